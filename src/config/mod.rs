@@ -1,0 +1,174 @@
+//! TOML to checked, typed settings. Each source and sink declares its own keys beside its code.
+
+mod de;
+mod error;
+mod load;
+mod secret;
+mod tree;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use error::{Error, Origin, nearest};
+pub use load::{Location, user_path};
+pub use secret::{Secret, credential_path};
+use serde::Deserialize;
+pub use tree::{Check, Mistake, Node, require};
+pub use values::{FilePath, Group, HttpUrl, Mode, Size, access};
+
+use crate::model::{DAY, Period};
+use crate::{api, protect, sink, source};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub location: Location,
+    /// The files read, and the patterns of those that would be included.
+    pub inputs: Vec<PathBuf>,
+    pub state_dir: PathBuf,
+    pub api: Option<api::Settings>,
+    /// Changes when `[api]` or any source does.
+    pub polling_digest: String,
+    pub sources: BTreeMap<String, source::Settings>,
+    pub sinks: BTreeMap<String, sink::Settings>,
+    pub protect: protect::Settings,
+    pub journal: Journal,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Journal {
+    /// How long delivered events stay, for `explain` and `replay`.
+    pub keep: Period,
+    /// How long a sink that left the config keeps its position.
+    pub keep_removed_sinks: Period,
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self { keep: Period(DAY * 30), keep_removed_sinks: Period(DAY * 7) }
+    }
+}
+
+impl Config {
+    pub fn load(location: &Location) -> Result<Self, Error> {
+        const KEYS: &[&str] = &["state_dir", "include", "api", "sources", "sinks", "protect", "journal"];
+        let (mut root, inputs) = location.gather()?;
+        let [state_dir, _, api, sources, sinks, protect, journal] =
+            std::array::from_fn(|index| root.take(KEYS[index]));
+        if let Some((key, node)) = root.clone().into_entries()?.first() {
+            return Err(Error::unknown("key", key, KEYS).at(&node.place));
+        }
+
+        let state_dir = state_dir.map(Node::parse::<FilePath>).transpose()?.map(|path| path.0);
+        let mut config = Self {
+            location: location.clone(),
+            inputs,
+            state_dir: state_dir
+                .or_else(load::default_state_dir)
+                .ok_or_else(|| root.place.error("set `state_dir`"))?,
+            polling_digest: api.iter().chain(&sources).map(Node::digest).collect(),
+            api: api.map(Node::parse_checked).transpose()?,
+            sources: BTreeMap::new(),
+            sinks: BTreeMap::new(),
+            protect: protect.map(Node::parse).transpose()?.unwrap_or_default(),
+            journal: journal.map(Node::parse).transpose()?.unwrap_or_default(),
+        };
+        for (name, node) in named_tables(sources)? {
+            let place = node.place.clone();
+            let source = source::Settings::parse(node)?;
+            if source.kind.needs_api() && config.api.is_none() {
+                return Err(place.error("this source needs an `[api]` table with `base_url`"));
+            }
+            config.sources.insert(name, source);
+        }
+        if config.sources.is_empty() {
+            return Err(root
+                .place
+                .error("no source is configured; add one, such as [sources.iocs] with type = \"iocs\""));
+        }
+        for (name, node) in named_tables(sinks)? {
+            let table = node.clone();
+            let sink = sink::Settings::parse(&name, node)?;
+            if sink.plugin.as_list().is_some() && sink.output().is_none() {
+                return Err(table.place.error("`path` is missing"));
+            }
+            config.check_sink(&sink).map_err(|Mistake(key, message)| table.place_of(key).error(message))?;
+            config.sinks.insert(name, sink);
+        }
+        Ok(config)
+    }
+
+    fn check_sink(&self, sink: &sink::Settings) -> Result<(), Mistake> {
+        if let Some(unknown) = sink.filter.named_sources().find(|name| !self.sources.contains_key(*name)) {
+            let hint = nearest(unknown, self.sources.keys().map(String::as_str));
+            let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+            return Err(Mistake("filter", format!("`sources` names a source that is not configured{hint}")));
+        }
+        let Some(path) = sink.output() else { return Ok(()) };
+        match self.sinks.iter().find(|(_, other)| other.output() == Some(path)) {
+            Some((other, _)) => Err(Mistake("path", format!("the sink `{other}` writes there too"))),
+            None => {
+                require(!self.files().iter().any(|input| input == path), "path", "iocsync reads that file")
+            }
+        }
+    }
+
+    /// Every file whose contents shape what the daemon does.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let protection =
+            self.protect.files.iter().chain(self.sinks.values().flat_map(|sink| sink.protection_files()));
+        let key = self.api.iter().filter_map(|api| api.key_file.as_ref());
+        self.inputs.iter().cloned().chain(protection.chain(key).map(|path| path.0.clone())).collect()
+    }
+
+    /// The hosts that this daemon needs to reach, each with what it is.
+    pub fn own_hosts(&self) -> Vec<(String, String)> {
+        let api =
+            self.api.iter().flat_map(api::Settings::hosts).map(|host| (host, "the API's host".to_owned()));
+        let sinks = self
+            .sinks
+            .iter()
+            .filter_map(|(name, sink)| Some((sink.plugin.host()?, format!("the host of sink `{name}`"))));
+        api.chain(sinks).collect()
+    }
+
+    /// The source or sink called `name`, or an error that lists the ones there are.
+    pub fn named<'a, T>(items: &'a BTreeMap<String, T>, noun: &str, name: &str) -> anyhow::Result<&'a T> {
+        items.get(name).ok_or_else(|| {
+            let names: Vec<_> = items.keys().map(String::as_str).collect();
+            crate::cli::Usage(format!("there is no {noun} `{name}`; the config has: {}", names.join(", ")))
+                .into()
+        })
+    }
+}
+
+/// Names turn up in URLs, file names and metrics, so they are kept plain.
+fn named_tables(node: Option<Node>) -> Result<Vec<(String, Node)>, Error> {
+    let tables = node.map(Node::into_entries).transpose()?.unwrap_or_default();
+    let plain = |name: &str| {
+        (1..=64).contains(&name.len())
+            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+    };
+    let checked = |(name, node): (String, Node)| {
+        node.clone().into_entries()?;
+        if plain(&name) {
+            Ok((name, node.typed()))
+        } else {
+            Err(node.place.error("a name takes up to 64 letters, digits, `-` and `_`"))
+        }
+    };
+    tables.into_iter().map(checked).collect()
+}
+
+/// Takes `type` out of a source's or sink's table.
+pub fn take_type<T: serde::de::DeserializeOwned>(node: &mut Node) -> Result<T, Error> {
+    if let Some(kind) = node.take_as("type")? {
+        return Ok(kind);
+    }
+    let entries = node.clone().into_entries()?;
+    match entries.iter().find(|(key, _)| key != "types" && nearest(key, ["type"]).is_some()) {
+        Some((key, misspelt)) => Err(Error::unknown("key", key, &["type"]).at(&misspelt.place)),
+        None => Err(node.place.error("`type` is missing")),
+    }
+}

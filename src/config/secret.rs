@@ -1,0 +1,97 @@
+//! Where a secret is kept. It is read when it is used, so a rotated one needs no restart.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde::de::{self, value::MapAccessDeserializer};
+
+use super::FilePath;
+use crate::sys::{blocking, text};
+
+#[derive(Clone, Debug)]
+pub enum Secret {
+    Inline(SecretString),
+    File(PathBuf),
+    Variable(String),
+    /// Handed over by systemd's `LoadCredential`.
+    Credential(String),
+}
+
+impl Secret {
+    /// The secret, without the white space that editors add.
+    pub fn read_blocking(&self) -> Result<SecretString> {
+        let text = match self {
+            Self::Inline(text) => text.expose_secret().to_owned(),
+            Self::File(path) => text::read(path)?,
+            // The standard error would quote the value.
+            Self::Variable(name) => {
+                std::env::var(name).ok().with_context(|| format!("${name} is not set"))?
+            }
+            Self::Credential(name) => text::read(
+                &credential_path(name).with_context(|| format!("systemd passed no credential `{name}`"))?,
+            )?,
+        };
+        let secret = text.trim();
+        ensure!(!secret.is_empty(), "{self} is empty");
+        ensure!(!secret.contains(char::is_control), "{self} holds more than one line");
+        Ok(secret.into())
+    }
+
+    pub async fn read(&self) -> Result<SecretString> {
+        let secret = self.clone();
+        blocking(move || secret.read_blocking()).await
+    }
+}
+
+pub fn credential_path(name: &str) -> Option<PathBuf> {
+    Some(Path::new(&std::env::var_os("CREDENTIALS_DIRECTORY")?).join(name)).filter(|path| path.exists())
+}
+
+impl std::fmt::Display for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Inline(_) => f.write_str("the secret in the config"),
+            Self::File(path) => write!(f, "{}", path.display()),
+            Self::Variable(name) => write!(f, "${name}"),
+            Self::Credential(name) => write!(f, "the systemd credential `{name}`"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_string(Visitor)
+    }
+}
+
+struct Visitor;
+
+impl<'de> de::Visitor<'de> for Visitor {
+    type Value = Secret;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("{ file = \"…\" }, { env = \"…\" }, { credential = \"…\" } or the secret itself")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Secret, E> {
+        Ok(Secret::Inline(text.into()))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Secret, A::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Table {
+            file: Option<FilePath>,
+            env: Option<String>,
+            credential: Option<String>,
+        }
+        match Table::deserialize(MapAccessDeserializer::new(map))? {
+            Table { file: Some(path), env: None, credential: None } => Ok(Secret::File(path.0)),
+            Table { file: None, env: Some(name), credential: None } => Ok(Secret::Variable(name)),
+            Table { file: None, env: None, credential: Some(name) } => Ok(Secret::Credential(name)),
+            _ => Err(de::Error::custom("expected exactly one of `file`, `env` and `credential`")),
+        }
+    }
+}

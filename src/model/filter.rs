@@ -1,0 +1,279 @@
+//! The one filter that sinks, lists and exports share.
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::vulnerability::tenth;
+use super::{
+    Action, Confidence, Entry, Indicator, IndicatorType, Kind, Record, Severity, Victim, Vulnerability,
+    country_code,
+};
+
+/// Admits what any of its tables admits. With no table it admits everything.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Filter(Vec<Conditions>);
+
+/// Every condition that is set must hold. A record that lacks a field fails the conditions on it.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Conditions {
+    kinds: Option<Vec<Kind>>,
+    actions: Option<Vec<Action>>,
+    backfill: Option<bool>,
+    sources: Option<Vec<String>>,
+    customers: Option<Vec<u64>>,
+    keywords: Option<Vec<String>>,
+
+    active: Option<bool>,
+    types: Option<Vec<IndicatorType>>,
+    min_confidence: Option<Confidence>,
+    tags: Option<Vec<String>>,
+
+    #[serde(default, deserialize_with = "cvss")]
+    min_cvss: Option<f64>,
+    min_severity: Option<Severity>,
+    #[serde(default, deserialize_with = "epss")]
+    min_epss: Option<f64>,
+    kev: Option<bool>,
+    exploit: Option<bool>,
+    ransomware: Option<bool>,
+    vendors: Option<Vec<String>>,
+    products: Option<Vec<String>>,
+
+    groups: Option<Vec<String>>,
+    countries: Option<Vec<Country>>,
+    sectors: Option<Vec<String>>,
+}
+
+impl Filter {
+    /// Whether a record is inside the filter.
+    pub fn admits(&self, entry: &Entry) -> bool {
+        self.any(|table| table.admit(entry))
+    }
+
+    /// Whether an event is to be delivered. Without an entry, only its action and origin are tested.
+    pub fn wants(&self, entry: Option<&Entry>, action: Action, backfill: bool) -> bool {
+        self.any(|table| {
+            among(&table.actions, |wanted| *wanted == action)
+                && is(table.backfill, backfill)
+                && entry.is_none_or(|entry| table.admit(entry))
+        })
+    }
+
+    /// The indicator types named, if every table names some.
+    pub fn types(&self) -> Option<Vec<IndicatorType>> {
+        let named: Option<Vec<_>> = self.0.iter().map(|table| table.types.clone()).collect();
+        named.filter(|tables| !tables.is_empty()).map(|tables| tables.concat())
+    }
+
+    pub fn tests_events(&self) -> bool {
+        self.0.iter().any(|table| table.actions.is_some() || table.backfill.is_some())
+    }
+
+    pub fn named_sources(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().filter_map(|table| table.sources.as_ref()).flatten()
+    }
+
+    pub fn can_admit_from(&self, source: &str) -> bool {
+        self.any(|table| among(&table.sources, |name| name == source))
+    }
+
+    pub fn can_admit(&self, kind: Kind) -> bool {
+        self.any(|table| table.admit_kind(kind))
+    }
+
+    /// The filter as a list applies it: to indicators, of medium confidence and up unless it says otherwise.
+    pub fn for_list(&self) -> Self {
+        let mut tables = if self.0.is_empty() { vec![Conditions::default()] } else { self.0.clone() };
+        tables.retain(|table| table.admit_kind(Kind::Indicator));
+        for table in &mut tables {
+            table.min_confidence.get_or_insert(Confidence::Medium);
+        }
+        Self(tables)
+    }
+
+    fn any(&self, test: impl Fn(&Conditions) -> bool) -> bool {
+        self.0.is_empty() || self.0.iter().any(test)
+    }
+}
+
+impl Conditions {
+    fn admit(&self, entry: &Entry) -> bool {
+        self.admit_kind(entry.record.kind())
+            && among(&self.sources, |name| entry.sources.contains(name))
+            && among(&self.customers, |id| entry.customer == Some(*id))
+            && among(&self.keywords, |word| mentions(&entry.record, word))
+            && match &entry.record {
+                Record::Indicator(indicator) => self.admit_indicator(indicator),
+                Record::Vulnerability(cve) => self.admit_vulnerability(cve),
+                Record::Victim(victim) => self.admit_victim(victim),
+            }
+    }
+
+    /// Without `kinds`, only the kinds that the conditions name are admitted.
+    fn admit_kind(&self, kind: Kind) -> bool {
+        if let Some(kinds) = &self.kinds {
+            return kinds.contains(&kind);
+        }
+        let indicator =
+            [self.active.is_some(), self.types.is_some(), self.min_confidence.is_some(), self.tags.is_some()];
+        let vulnerability = [
+            self.min_cvss.is_some(),
+            self.min_severity.is_some(),
+            self.min_epss.is_some(),
+            self.kev.is_some(),
+            self.exploit.is_some(),
+            self.ransomware.is_some(),
+            self.vendors.is_some(),
+            self.products.is_some(),
+        ];
+        let victim = [self.groups.is_some(), self.countries.is_some(), self.sectors.is_some()];
+        let named = [
+            (Kind::Indicator, indicator.contains(&true)),
+            (Kind::Vulnerability, vulnerability.contains(&true)),
+            (Kind::Victim, victim.contains(&true)),
+        ];
+        named.contains(&(kind, true)) || named.iter().all(|(_, named)| !named)
+    }
+
+    fn admit_indicator(&self, indicator: &Indicator) -> bool {
+        is(self.active, indicator.active)
+            && among(&self.types, |kind| *kind == indicator.kind)
+            && indicator.confidence >= self.min_confidence
+            && among(&self.tags, |wanted| indicator.tags.iter().any(|tag| tag_is(tag, wanted)))
+    }
+
+    fn admit_vulnerability(&self, cve: &Vulnerability) -> bool {
+        cve.score() >= self.min_cvss
+            && cve.severity() >= self.min_severity
+            && cve.epss_score.map_or(0, tenth) >= self.min_epss.map_or(0, tenth)
+            && is(self.kev, cve.is_kev())
+            && is(self.exploit, cve.is_exploited())
+            && is(self.ransomware, cve.is_used_by_ransomware())
+            && names_any(&self.vendors, cve.vendors())
+            && names_any(&self.products, cve.products())
+    }
+
+    fn admit_victim(&self, victim: &Victim) -> bool {
+        names_any(&self.groups, victim.group.as_slice())
+            && names_any(&self.sectors, victim.sector.as_slice())
+            && among(&self.countries, |Country(code)| victim.country.as_ref() == Some(code))
+    }
+}
+
+fn among<T>(wanted: &Option<Vec<T>>, test: impl Fn(&T) -> bool) -> bool {
+    wanted.as_ref().is_none_or(|wanted| wanted.iter().any(test))
+}
+
+fn is(wanted: Option<bool>, actual: bool) -> bool {
+    wanted.is_none_or(|wanted| wanted == actual)
+}
+
+fn names_any(wanted: &Option<Vec<String>>, names: &[String]) -> bool {
+    among(wanted, |wanted| names.iter().any(|name| same_name(name, wanted)))
+}
+
+/// CPE writes `palo_alto` where people write `Palo Alto`.
+fn same_name(a: &str, b: &str) -> bool {
+    let fold = |c: char| if c == '_' { ' ' } else { c }.to_lowercase();
+    a.chars().flat_map(fold).eq(b.chars().flat_map(fold))
+}
+
+/// `emotet` matches the tag `malware:Emotet`, and so does `malware:emotet`.
+fn tag_is(tag: &str, wanted: &str) -> bool {
+    same_name(tag, wanted) || tag.split_once(':').is_some_and(|(_, value)| same_name(value, wanted))
+}
+
+fn mentions(record: &Record, word: &str) -> bool {
+    let word = word.to_lowercase();
+    let found = |text: &str| text.to_lowercase().contains(&word);
+    let any = |texts: &[String]| texts.iter().any(|text| found(text));
+    found(record.title())
+        || match record {
+            // An indicator's reason is reworded between polls, and would move it in and out of lists.
+            Record::Indicator(indicator) => any(&indicator.tags),
+            Record::Vulnerability(cve) => {
+                any(cve.vendors()) || any(cve.products()) || any(cve.description.as_slice())
+            }
+            Record::Victim(victim) => any(victim.description.as_slice()),
+        }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+struct Country(String);
+
+impl TryFrom<String> for Country {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        country_code(&text)
+            .map(|code| Self(code.into()))
+            .ok_or("expected a country's two-letter code or English name")
+    }
+}
+
+fn cvss<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    let score = f64::deserialize(deserializer)?;
+    (0.0..=10.0)
+        .contains(&score)
+        .then_some(Some(score))
+        .ok_or_else(|| de::Error::custom("expected a score from 0 to 10"))
+}
+
+fn epss<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    let score = f64::deserialize(deserializer)?;
+    let whole_tenth = (0.0..=1.0).contains(&score) && (f64::from(tenth(score)) / 10.0 - score).abs() < 1e-9;
+    whole_tenth
+        .then_some(Some(score))
+        .ok_or_else(|| de::Error::custom("expected a tenth from 0 to 1, such as 0.3"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn admits(filter: Value, record: &Value) -> bool {
+        let entry =
+            serde_json::from_value(json!({"sources": ["a"], "customer": 7, "record": record})).unwrap();
+        serde_json::from_value::<Filter>(filter).unwrap().admits(&entry)
+    }
+
+    #[test]
+    fn conditions_test_only_the_kinds_that_have_their_field() {
+        let ioc = json!({"indicator": {"type": "domain", "value": "bad.example", "confidence": "high", "active": true,
+            "tags": ["malware:Emotet"]}});
+        let cve = json!({"vulnerability": {"cve_id": "CVE-2026-1", "cvss_v4_score": 9.4, "epss_score": 0.3,
+            "in_kev": true, "affected_vendors": ["palo_alto"], "description": "A Heap overflow"}});
+        let victim = json!({"victim": {"name": "Acme", "group": "qilin", "country": "DE"}});
+        for (filter, expected) in [
+            (json!([]), [true, true, true]),
+            (json!([{"kev": true}]), [false, true, false]),
+            (json!([{"min_confidence": "high", "min_cvss": 9.0}]), [true, true, false]),
+            (json!([{"kinds": ["victim", "vulnerability"], "min_cvss": 9.5}]), [false, false, true]),
+            (json!([{"tags": ["emotet"]}, {"countries": ["Germany"]}]), [true, false, true]),
+            (json!([{"vendors": ["Palo Alto"], "min_epss": 0.3}]), [false, true, false]),
+            (
+                json!([{"min_epss": 0.4}, {"exploit": true}, {"sectors": ["Energy"]}, {"active": false}]),
+                [false; 3],
+            ),
+            (json!([{"keywords": ["heap", "ACME"]}]), [false, true, true]),
+            (json!([{"sources": ["a"], "customers": [7]}]), [true; 3]),
+            (json!([{"sources": ["b"]}, {"customers": [8]}]), [false; 3]),
+        ] {
+            assert_eq!(
+                [&ioc, &cve, &victim].map(|record| admits(filter.clone(), record)),
+                expected,
+                "{filter}"
+            );
+        }
+    }
+
+    #[test]
+    fn epss_takes_only_tenths() {
+        assert!(serde_json::from_value::<Filter>(json!([{"min_epss": 0.25}])).is_err());
+    }
+}

@@ -1,0 +1,152 @@
+//! An indicator: what each source says about a value, and the one record made from that.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
+
+use super::{Entry, Extra, IndicatorType, Observable, Previous, Record, Time};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Confidence {
+    Low,
+    Medium,
+    High,
+}
+
+/// What one source says about a value. `None` means that it did not say.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub confidence: Option<Confidence>,
+    pub reason: Option<String>,
+    pub first_seen: Option<Time>,
+    pub last_seen: Option<Time>,
+    pub tags: Option<Vec<String>>,
+    pub publishers: Option<Vec<String>>,
+    pub source_count: Option<u32>,
+    #[serde(default, skip_serializing_if = "Extra::is_empty")]
+    pub extra: Extra,
+}
+
+/// Listings by source name.
+pub type Listings = BTreeMap<String, Listing>;
+
+impl Listing {
+    /// This listing, with what it leaves out taken from what was known.
+    pub fn over(self, known: &Self) -> Self {
+        let known = known.clone();
+        Self {
+            confidence: self.confidence.or(known.confidence),
+            reason: self.reason.or(known.reason),
+            first_seen: self.first_seen.or(known.first_seen),
+            last_seen: self.last_seen.or(known.last_seen),
+            tags: self.tags.or(known.tags),
+            publishers: self.publishers.or(known.publishers),
+            source_count: self.source_count.or(known.source_count),
+            extra: known.extra.into_iter().chain(self.extra).collect(),
+        }
+    }
+
+    /// Joins two reports of one value. The text comes from the more confident, and from `self` on a tie.
+    pub fn join(self, other: Self) -> Self {
+        let (best, rest) = if other.confidence > self.confidence { (other, self) } else { (self, other) };
+        Self {
+            first_seen: best.first_seen.into_iter().chain(rest.first_seen).min(),
+            last_seen: best.last_seen.max(rest.last_seen),
+            tags: union(&best.tags, &rest.tags),
+            publishers: union(&best.publishers, &rest.publishers),
+            source_count: best.source_count.max(rest.source_count),
+            ..best.over(&rest)
+        }
+    }
+}
+
+fn union(a: &Option<Vec<String>>, b: &Option<Vec<String>>) -> Option<Vec<String>> {
+    let mut all: Vec<String> = a.iter().chain(b).flatten().cloned().collect();
+    all.sort();
+    all.dedup();
+    (a.is_some() || b.is_some()).then_some(all)
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Indicator {
+    #[serde(rename = "type")]
+    pub kind: IndicatorType,
+    pub value: String,
+    pub confidence: Option<Confidence>,
+    pub active: bool,
+    /// Why it must not be blocked.
+    pub protected: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub historical: bool,
+    pub reason: Option<String>,
+    pub first_seen: Option<Time>,
+    pub last_seen: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub publishers: Vec<String>,
+    pub source_count: Option<u32>,
+    #[serde(default, skip_serializing_if = "Extra::is_empty")]
+    pub extra: Extra,
+}
+
+impl Indicator {
+    /// The record for a value with these listings, or `None` if nobody lists it.
+    pub fn entry(
+        value: Observable,
+        listings: Listings,
+        protected: Option<String>,
+        historical: bool,
+    ) -> Option<Entry> {
+        let (sources, listings): (Vec<_>, Vec<_>) = listings.into_iter().unzip();
+        let listing = listings.into_iter().reduce(Listing::join)?;
+        let indicator = Self {
+            kind: value.kind,
+            value: value.value,
+            confidence: listing.confidence,
+            active: protected.is_none() && !historical,
+            protected,
+            historical,
+            reason: listing.reason,
+            first_seen: listing.first_seen,
+            last_seen: listing.last_seen,
+            tags: listing.tags.unwrap_or_default(),
+            publishers: listing.publishers.unwrap_or_default(),
+            source_count: listing.source_count,
+            extra: listing.extra,
+        };
+        Some(Entry { sources, customer: None, record: Record::Indicator(indicator) })
+    }
+
+    pub fn observable(&self) -> Observable {
+        Observable { kind: self.kind, value: self.value.clone() }
+    }
+
+    pub(super) fn compare(&self, after: &Self, previous: &mut Previous) {
+        previous.note("confidence", &self.confidence, &after.confidence);
+        previous.note("tags", &self.tags, &after.tags);
+        previous.note("active", &self.active, &after.active);
+        // A reworded reason for the same protection is no change.
+        if self.protected.is_some() != after.protected.is_some() {
+            previous.note("protected", &self.protected, &after.protected);
+        }
+    }
+}

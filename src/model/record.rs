@@ -1,0 +1,230 @@
+//! What all kinds of record share.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
+
+use super::{Indicator, Time, Victim, Vulnerability};
+
+/// Fields that we do not model, as they arrived. They are never material.
+pub type Extra = BTreeMap<String, serde_json::Value>;
+
+/// Fills the fields that a thinner reply left out from what was known.
+macro_rules! fill {
+    ($record:ident, $known:ident: $($field:ident),+) => {
+        $(if $record.$field.is_none() {
+            $record.$field.clone_from(&$known.$field);
+        })+
+        for (name, value) in &$known.extra {
+            $record.extra.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    };
+}
+pub(super) use fill;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    Indicator,
+    Vulnerability,
+    Victim,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Record {
+    Indicator(Indicator),
+    Vulnerability(Box<Vulnerability>),
+    Victim(Box<Victim>),
+}
+
+impl Record {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Indicator(_) => Kind::Indicator,
+            Self::Vulnerability(_) => Kind::Vulnerability,
+            Self::Victim(_) => Kind::Victim,
+        }
+    }
+
+    pub fn indicator(&self) -> Option<&Indicator> {
+        match self {
+            Self::Indicator(indicator) => Some(indicator),
+            _ => None,
+        }
+    }
+
+    /// The date by which the service orders and windows this record.
+    pub fn date(&self) -> Option<Time> {
+        match self {
+            Self::Indicator(indicator) => indicator.last_seen,
+            Self::Vulnerability(cve) => cve.published_date,
+            Self::Victim(victim) => victim.discovered,
+        }
+    }
+
+    /// When the service last changed it, where it says.
+    pub fn modified(&self) -> Option<Time> {
+        match self {
+            Self::Vulnerability(cve) => cve.last_modified,
+            _ => None,
+        }
+    }
+
+    /// How much its detail would add to its list row: 0 for nothing that a filter needs.
+    pub fn detail_urgency(&self) -> u8 {
+        match self {
+            Self::Vulnerability(cve) if cve.is_kev() => 3,
+            Self::Vulnerability(cve) if cve.cvss_v3_score.is_none() => 1 + u8::from(cve.is_exploited()),
+            _ => 0,
+        }
+    }
+
+    /// What a person would call it.
+    pub fn title(&self) -> &str {
+        match self {
+            Self::Indicator(indicator) => &indicator.value,
+            Self::Vulnerability(cve) => &cve.cve_id,
+            Self::Victim(victim) => victim.name.as_deref().unwrap_or("unnamed victim"),
+        }
+    }
+
+    /// Its free text.
+    pub fn description(&self) -> Option<&str> {
+        match self {
+            Self::Indicator(indicator) => indicator.reason.as_deref(),
+            Self::Vulnerability(cve) => cve.description.as_deref(),
+            Self::Victim(victim) => victim.description.as_deref(),
+        }
+    }
+
+    /// The free text and the unmodelled fields: what may be cut when a message is too long.
+    pub fn expendable(&mut self) -> (&mut Option<String>, &mut Extra) {
+        match self {
+            Self::Indicator(indicator) => (&mut indicator.reason, &mut indicator.extra),
+            Self::Vulnerability(cve) => (&mut cve.description, &mut cve.extra),
+            Self::Victim(victim) => (&mut victim.description, &mut victim.extra),
+        }
+    }
+
+    pub fn keep_known(&mut self, known: &Self) {
+        match (self, known) {
+            (Self::Vulnerability(cve), Self::Vulnerability(known)) => cve.keep_known(known),
+            (Self::Victim(victim), Self::Victim(known)) => victim.keep_known(known),
+            _ => {}
+        }
+    }
+
+    /// Keeps at most `keep` items of each list, for a message that is too long.
+    pub fn truncate_lists(&mut self, keep: usize) {
+        let lists = match self {
+            Self::Indicator(indicator) => vec![Some(&mut indicator.tags), Some(&mut indicator.publishers)],
+            Self::Vulnerability(cve) => [
+                &mut cve.affected_vendors,
+                &mut cve.affected_products,
+                &mut cve.cwe_ids,
+                &mut cve.reference_urls,
+            ]
+            .map(Option::as_mut)
+            .into(),
+            _ => Vec::new(),
+        };
+        lists.into_iter().flatten().for_each(|list| list.truncate(keep));
+    }
+
+    pub fn fields(&self) -> Fields<'_> {
+        match self {
+            Self::Indicator(indicator) => Fields::Indicator(indicator),
+            Self::Vulnerability(cve) => Fields::Vulnerability(cve),
+            Self::Victim(victim) => Fields::Victim(victim),
+        }
+    }
+}
+
+/// Serializes a record without the tag that the store wraps it in.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Fields<'a> {
+    Indicator(&'a Indicator),
+    Vulnerability(&'a Vulnerability),
+    Victim(&'a Victim),
+}
+
+/// A record with where it came from: everything that a filter can test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub sources: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub customer: Option<u64>,
+    pub record: Record,
+}
+
+impl Entry {
+    /// The material fields that differ in `after`, with the values that they have here.
+    pub fn compare(&self, after: &Self) -> Previous {
+        let mut previous = Previous::default();
+        match (&self.record, &after.record) {
+            (Record::Indicator(before), Record::Indicator(record)) => {
+                previous.note("sources", &self.sources, &after.sources);
+                before.compare(record, &mut previous);
+            }
+            (Record::Vulnerability(before), Record::Vulnerability(record)) => {
+                before.compare(record, &mut previous)
+            }
+            (Record::Victim(before), Record::Victim(record)) => before.compare(record, &mut previous),
+            _ => {}
+        }
+        previous
+    }
+
+    /// Whether some filter admits one of the two and not the other. `sources` and `keywords` see more than is material.
+    pub fn could_filter_apart(&self, other: &Self) -> bool {
+        self.sources != other.sources
+            || self.record.description() != other.record.description()
+            || !self.compare(other).is_empty()
+    }
+
+    pub fn is_active_indicator(&self) -> bool {
+        self.record.indicator().is_some_and(|indicator| indicator.active)
+    }
+}
+
+/// The old values of the material fields that changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Previous(BTreeMap<&'static str, serde_json::Value>);
+
+impl Previous {
+    pub(super) fn note<T: PartialEq + Serialize>(&mut self, field: &'static str, before: &T, after: &T) {
+        if before != after {
+            self.0.insert(field, serde_json::to_value(before).unwrap_or_default());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn truncate_lists(&mut self, keep: usize) {
+        self.0.values_mut().filter_map(serde_json::Value::as_array_mut).for_each(|list| list.truncate(keep));
+    }
+
+    /// Such as `confidence was "medium"`.
+    pub fn describe(&self) -> String {
+        self.0.iter().map(|(field, value)| format!("{field} was {value}")).collect::<Vec<_>>().join(", ")
+    }
+}

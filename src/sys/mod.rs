@@ -1,0 +1,25 @@
+//! The machine we run on: its clock, files, processes and trust store.
+
+pub mod atomic;
+pub mod child;
+pub mod clock;
+pub mod net;
+pub mod signals;
+pub mod text;
+pub mod user;
+
+/// Runs blocking work off the async runtime.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) => match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and is about to drop this task too.
+            Err(_) => std::future::pending().await,
+        },
+    }
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+}
