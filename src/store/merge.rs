@@ -1,0 +1,217 @@
+//! Compares a sorted snapshot with the store in one ordered scan, then writes only what differs.
+//!
+//! The differences are spooled first, because the shrink guard must see them all before any is applied.
+
+use anyhow::{Result, bail};
+
+use super::column::Word;
+use super::guard::{Counts, Guard};
+use super::snapshot::{Snapshot, Spool, Verdict};
+use super::{Standing, Tx};
+use crate::model::{Cause, Listing, Listings, Time};
+
+/// A listing that the snapshot no longer has.
+pub struct Absence<'a> {
+    pub key: &'a str,
+    pub listing: &'a Listing,
+}
+
+/// What becomes of an absent listing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Departure {
+    /// Kept for now.
+    Retained,
+    /// Known to have left the window, which is no cause for alarm.
+    AgedOut,
+    Dropped(Cause),
+}
+
+#[derive(Debug, Default)]
+pub struct Merged {
+    /// Whether merging the same snapshot again could change nothing, however late.
+    pub settled: bool,
+}
+
+/// One spooled difference.
+enum Step<'a> {
+    /// A key that the store has no row for.
+    Insert(&'a str),
+    /// A key that this source did not list.
+    Add(&'a str),
+    Update(&'a str),
+    AgeOut,
+    Drop(Cause),
+}
+
+impl<'a> Step<'a> {
+    fn write(&self, key: &str, spool: &mut Spool) -> Result<()> {
+        let (tag, rest) = match *self {
+            Self::Insert(listing) => ("i", listing),
+            Self::Add(listing) => ("a", listing),
+            Self::Update(listing) => ("u", listing),
+            Self::AgeOut => ("o", ""),
+            Self::Drop(cause) => ("d", cause.into()),
+        };
+        Ok(spool.push(&[key, "\t", tag, rest])?)
+    }
+
+    fn read(line: &'a str) -> Result<(&'a str, Self)> {
+        let (key, step) = line.split_once('\t').unwrap_or_default();
+        let step = match step.split_at_checked(1) {
+            Some(("i", listing)) => Self::Insert(listing),
+            Some(("a", listing)) => Self::Add(listing),
+            Some(("u", listing)) => Self::Update(listing),
+            Some(("o", _)) => Self::AgeOut,
+            Some(("d", cause)) => Self::Drop(cause.parse()?),
+            _ => bail!("the spooled differences are damaged"),
+        };
+        Ok((key, step))
+    }
+}
+
+struct Comparison<'a> {
+    source: &'a str,
+    /// `{"source":`, which opens the listings of a row that no earlier source lists.
+    opening: String,
+    judge: &'a dyn Fn(Absence<'_>) -> Departure,
+    hold_began: Option<Time>,
+    steps: Spool,
+    counts: Counts,
+    retained: bool,
+}
+
+impl Tx<'_> {
+    /// Makes the store's listings from `source` match `snapshot`, as far as the guard allows.
+    pub fn merge(
+        &mut self,
+        source: &str,
+        mut snapshot: Snapshot,
+        guard: &Guard,
+        judge: &dyn Fn(Absence<'_>) -> Departure,
+    ) -> Result<Merged> {
+        let earlier = self.hold(source)?;
+        let mut comparison = Comparison {
+            source,
+            opening: format!("{{\"{source}\":"),
+            judge,
+            hold_began: earlier.as_ref().filter(|hold| hold.removals > 0).map(|hold| hold.version),
+            steps: Spool::new(self.folder),
+            counts: Counts::default(),
+            retained: false,
+        };
+        self.compare(&mut snapshot, &mut comparison)?;
+        let mut holding = guard.decide(source, &comparison.counts, earlier, snapshot.is_empty());
+        drop(snapshot);
+
+        let mut steps = comparison.steps.into_lines()?;
+        let mut line = String::new();
+        while steps.next_into(&mut line)? {
+            match Step::read(&line)? {
+                (key, Step::Insert(listing) | Step::Add(listing))
+                    if holding.keeps_out(self, key, listing)? => {}
+                (key, Step::Insert(listing)) => {
+                    self.list(key, None, source, serde_json::from_str(listing)?)?
+                }
+                (key, Step::Add(listing) | Step::Update(listing)) => {
+                    self.list(key, self.indicator(key)?, source, serde_json::from_str(listing)?)?;
+                }
+                (key, Step::AgeOut) => self.unlist(key, source, Cause::Expired)?,
+                (key, Step::Drop(cause)) if holding.keeps_in(self, key, cause)? => {}
+                (key, Step::Drop(cause)) => self.unlist(key, source, cause)?,
+            }
+        }
+        let held = holding.finish(self)?;
+        Ok(Merged { settled: !held && !comparison.retained })
+    }
+
+    fn compare(&self, snapshot: &mut Snapshot, comparison: &mut Comparison<'_>) -> Result<()> {
+        let mut statement =
+            self.db.prepare("SELECT key, standing, listings, created FROM indicators ORDER BY key")?;
+        let mut rows = statement.query([])?;
+        snapshot.advance()?;
+        loop {
+            let row = rows.next()?;
+            let stored_key = row.map(|row| anyhow::Ok(row.get_ref(0)?.as_str()?)).transpose()?;
+            while let Some((key, verdict)) = snapshot.current()
+                && stored_key.is_none_or(|stored| key < stored)
+            {
+                if let Verdict::Listed(listing) = verdict {
+                    comparison.add(key, &Step::Insert(listing))?;
+                }
+                snapshot.advance()?;
+            }
+            let (Some(row), Some(key)) = (row, stored_key) else { return Ok(()) };
+            let live = row.get::<_, Word<Standing>>(1)?.0 == Standing::Live;
+            let verdict =
+                snapshot.current().filter(|(current, _)| *current == key).map(|(_, verdict)| verdict);
+            let matched = verdict.is_some();
+            comparison.row(key, live.then_some(row.get_ref(2)?.as_str()?), row.get(3)?, verdict)?;
+            if matched {
+                snapshot.advance()?;
+            }
+        }
+    }
+}
+
+impl Comparison<'_> {
+    fn add(&mut self, key: &str, step: &Step<'_>) -> Result<()> {
+        self.counts.added += 1;
+        step.write(key, &mut self.steps)
+    }
+
+    /// Compares one stored row, whose `listings` are given if it is live, with the snapshot's word on it.
+    fn row(
+        &mut self,
+        key: &str,
+        listings: Option<&str>,
+        created: Time,
+        verdict: Option<Verdict<&str>>,
+    ) -> Result<()> {
+        // Nearly every row is unchanged and has one source, and is recognised without parsing.
+        if let (Some(listings), Some(Verdict::Listed(fresh))) = (listings, &verdict)
+            && listings.strip_prefix(&self.opening).and_then(|rest| rest.strip_suffix('}')) == Some(fresh)
+        {
+            self.counts.live += 1;
+            return Ok(());
+        }
+        let ours = match listings.filter(|listings| listings.contains(&self.opening[1..])) {
+            Some(listings) => serde_json::from_str::<Listings>(listings)?.remove(self.source),
+            None => None,
+        };
+        let Some(known) = ours else {
+            return if let Some(Verdict::Listed(listing)) = verdict {
+                self.add(key, &Step::Add(listing))
+            } else {
+                Ok(())
+            };
+        };
+        let departure = match verdict {
+            Some(Verdict::Listed(fresh)) => {
+                self.counts.live += 1;
+                let listing = serde_json::from_str::<Listing>(fresh)?.over(&known);
+                if listing == known {
+                    return Ok(());
+                }
+                return Step::Update(&serde_json::to_string(&listing)?).write(key, &mut self.steps);
+            }
+            Some(Verdict::Unreadable) => {
+                self.counts.live += 1;
+                return Ok(());
+            }
+            Some(Verdict::FalsePositive) => Departure::Dropped(Cause::Retracted),
+            None => (self.judge)(Absence { key, listing: &known }),
+        };
+        match departure {
+            Departure::Retained => self.retained = true,
+            Departure::AgedOut => Step::AgeOut.write(key, &mut self.steps)?,
+            Departure::Dropped(cause) => {
+                self.counts.live += 1;
+                self.counts.dropped += 1;
+                self.counts.dropped_from_before_hold +=
+                    u64::from(self.hold_began.is_none_or(|began| created < began));
+                Step::Drop(cause).write(key, &mut self.steps)?;
+            }
+        }
+        Ok(())
+    }
+}

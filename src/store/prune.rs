@@ -1,0 +1,49 @@
+//! Keeps the database from growing for ever.
+
+use anyhow::Result;
+
+use super::Tx;
+use crate::config::Journal;
+use crate::model::{DAY, Time};
+
+impl Tx<'_> {
+    /// `server_now` dates the ledger and the reports; the rest was dated by our own clock.
+    pub fn prune(&mut self, journal: &Journal, server_now: Time) -> Result<()> {
+        let old = self.now - journal.keep.0;
+        self.run("DELETE FROM sinks WHERE left_at < ?", [self.now - journal.keep_removed_sinks.0])?;
+        let head = self.head()?;
+        let needed: u64 = self.value("SELECT min(position) FROM sinks", [])?.unwrap_or(head);
+        let first_recent: Option<u64> =
+            self.value("SELECT seq FROM journal WHERE time >= ? ORDER BY seq LIMIT 1", [old])?;
+        let last_old = first_recent.map_or(head, |seq| seq - 1);
+        let pruned = self.run(
+            "DELETE FROM journal WHERE seq <= ? AND seq NOT IN (SELECT seq FROM refused)",
+            [needed.min(last_old)],
+        )?;
+        if pruned > 0 {
+            self.run("DELETE FROM indicators WHERE standing = 'removed' AND version < ?", [old])?;
+        }
+
+        // A report is remembered for as long as any query could return it. KEV sweeps reach back for ever.
+        let beyond_reach = |days: u32| server_now.min(self.now) - DAY * days;
+        self.run(
+            "DELETE FROM reports WHERE kind != 'vulnerability' AND date < ?1 AND created < ?1",
+            [beyond_reach(120)],
+        )?;
+        self.run(
+            "DELETE FROM reports WHERE kind = 'vulnerability' AND date < ?1 AND created < ?1
+             AND entry ->> '$.record.vulnerability.in_kev' IS NOT TRUE",
+            [beyond_reach(760)],
+        )?;
+
+        let last_year = self.now - DAY * 366;
+        self.run("DELETE FROM ledger WHERE time < ?", [beyond_reach(2)])?;
+        self.run("DELETE FROM daily_changes WHERE day < ?", [last_year])?;
+        self.run("DELETE FROM gaps WHERE acknowledged AND end < ?", [last_year])?;
+        self.run("DELETE FROM rejects WHERE time < ?", [old])?;
+        self.run("DELETE FROM allowances WHERE until < ?", [old])?;
+        self.run("DELETE FROM requests WHERE id < (SELECT max(id) - 100 FROM requests)", [])?;
+        // Each step of this statement gives one free page back to the file system.
+        self.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
+    }
+}
