@@ -1,0 +1,440 @@
+//! Makes a call: admitted to the budget, signed, bounded, and tried again if that may help.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use reqwest::header::{self, HeaderMap};
+use reqwest::{Method, StatusCode};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::credentials::{Key, Token};
+use super::error::Complaint;
+use super::meter::{Meter, Reading, Ticket};
+use super::settings::{Auth, Bounds};
+use super::{Body, Error, Result, Settings, wire};
+use crate::config::Config;
+use crate::model::{DAY, MINUTE, Time};
+use crate::schedule::{Account, Backoff, Endpoint, Priority, Purse};
+use crate::store::Store;
+use crate::sys::blocking;
+use crate::sys::net::{self, sensitive};
+
+pub const ME: Endpoint = Endpoint { path: "/me", cost: 0 };
+const OPENAPI: Endpoint = Endpoint { path: "/openapi.json", cost: 0 };
+const ATTEMPTS: u32 = 3;
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(5) };
+/// Only feeds may be as large as `max_body`; everything else is read into memory.
+const PAGE_BYTES: u64 = 32 << 20;
+
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    http: reqwest::Client,
+    meter: Meter,
+    scopes: Vec<&'static str>,
+    token: tokio::sync::Mutex<Option<Token>>,
+    /// When this process last asked `/me`, by our own clock.
+    refreshed: tokio::sync::Mutex<Option<Time>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub endpoint: Endpoint,
+    pub path: String,
+    pub priority: Priority,
+    pub query: Vec<(String, String)>,
+    pub validators: Validators,
+    pub method: Method,
+    pub json: Option<String>,
+    pub is_feed: bool,
+}
+
+impl Request {
+    pub fn new(endpoint: Endpoint, priority: Priority) -> Self {
+        let path = endpoint.path.into();
+        Self {
+            endpoint,
+            path,
+            priority,
+            query: Vec::new(),
+            validators: Validators::default(),
+            method: Method::GET,
+            json: None,
+            is_feed: false,
+        }
+    }
+
+    pub fn at(self, path: String) -> Self {
+        Self { path, ..self }
+    }
+
+    /// Fills in the path's `{}`.
+    pub fn of(mut self, argument: &str) -> Self {
+        self.path = self
+            .path
+            .replace("{}", &url::form_urlencoded::byte_serialize(argument.as_bytes()).collect::<String>());
+        self
+    }
+
+    pub fn with(self, name: &str, value: impl ToString) -> Self {
+        self.with_some(name, Some(value))
+    }
+
+    pub fn with_some(mut self, name: &str, value: Option<impl ToString>) -> Self {
+        self.query.extend(value.map(|value| (name.into(), value.to_string())));
+        self
+    }
+}
+
+/// What makes a request conditional.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Validators {
+    etag: Option<String>,
+    last_modified: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Body,
+    pub cost: u32,
+}
+
+impl Reply {
+    pub fn is_unchanged(&self) -> bool {
+        self.status == StatusCode::NOT_MODIFIED
+    }
+
+    pub fn validators(&self) -> Validators {
+        Validators { etag: self.header(header::ETAG), last_modified: self.header(header::LAST_MODIFIED) }
+    }
+
+    fn header(&self, name: header::HeaderName) -> Option<String> {
+        Some(self.headers.get(name)?.to_str().ok()?.into())
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        let text = self.header(header::RETRY_AFTER)?;
+        let until_date = || Some(Time::from_http_date(&text)?.since(Reading::of(&self.headers).date?));
+        text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
+    }
+}
+
+impl Api {
+    /// The client for a config's `[api]`, if it has one. `ledger` is the store whose budget it shares.
+    pub async fn new(config: &Config, ledger: &Store) -> anyhow::Result<Option<Self>> {
+        let Some(settings) = config.api.clone() else { return Ok(None) };
+        let meter = Meter::new(config, ledger);
+        let scopes: BTreeSet<_> =
+            config.sources.values().flat_map(|source| source.kind.profile().scopes).collect();
+        let scopes = scopes.into_iter().collect();
+        blocking(move || {
+            let http = http_client(&settings.base_url.0, Some(&settings))?;
+            Ok(Some(Self(Arc::new(Shared {
+                settings,
+                http,
+                meter,
+                scopes,
+                token: None.into(),
+                refreshed: None.into(),
+            }))))
+        })
+        .await
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// What is known about the key, and the credits at this moment.
+    pub async fn standing(&self) -> anyhow::Result<(Account, Purse)> {
+        let meter = self.0.meter.clone();
+        self.0.meter.store.read(move |store| meter.purse(store)).await
+    }
+
+    /// Changes when the key does.
+    pub async fn key_digest(&self) -> Result<String> {
+        Ok(Key::read(&self.0.settings).await?.digest)
+    }
+
+    /// Learns the balance afresh, since others may share the key. It costs nothing, and a server may offer none of it.
+    pub async fn refresh(&self) -> Result<()> {
+        let mut refreshed = self.0.refreshed.lock().await;
+        let (digest, now) = (self.key_digest().await?, self.0.meter.store.clock().now());
+        let (account, _) = self.standing().await?;
+        if account.key_digest != digest {
+            let fresh =
+                Account { key_digest: digest, skew_micros: account.skew_micros, ..Account::default() };
+            self.0.meter.learn(|account, _| *account = fresh).await?;
+        } else if refreshed.is_some_and(|then| (then..then + MINUTE).contains(&now)) {
+            return Ok(());
+        }
+        if let Some((reply, ticket)) = self.optional(ME).await? {
+            let (me, in_flight) =
+                (wire::Me::read(&reply.body.small_text()), self.0.meter.in_flight(ticket).await?);
+            self.0.meter.learn(move |account, now| me.apply(account, now, in_flight)).await?;
+        }
+        *refreshed = Some(now);
+
+        let (account, purse) = self.standing().await?;
+        if !account.extras_at.is_some_and(|then| (then..then + DAY).contains(&purse.now)) {
+            let reply = self.optional(OPENAPI).await?;
+            let extras = blocking(move || reply.map(|(reply, _)| wire::extra_parameters(&reply.body))).await;
+            self.0
+                .meter
+                .learn(|account, now| {
+                    (account.extras, account.extras_at) = (extras.unwrap_or_default(), Some(now))
+                })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// A call that polling can do without. It is tried once.
+    async fn optional(&self, endpoint: Endpoint) -> Result<Option<(Reply, Ticket)>> {
+        let key = Key::read(&self.0.settings).await?;
+        match self.attempt(&Request::new(endpoint, Priority::Due), &key).await {
+            Ok(Ok((reply, ticket))) if reply.status.is_success() => Ok(Some((reply, ticket))),
+            Ok(Ok((reply, _))) if reply.status == StatusCode::TOO_MANY_REQUESTS => {
+                self.throttled(&reply, &key).await.map(|_| None)
+            }
+            Ok(_) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Notes what a reply's envelope says about the key.
+    pub async fn learn_tier(&self, envelope: &wire::Envelope) -> Result<()> {
+        let (tier, days) = (envelope.tier.clone(), envelope.lookback_days);
+        if tier.is_none() && days.is_none() {
+            return Ok(());
+        }
+        let learn = move |account: &mut Account, _| {
+            account.tier = tier.or(account.tier.take());
+            account.lookback_days = days.or(account.lookback_days);
+        };
+        self.0.meter.learn(learn).await
+    }
+
+    pub async fn call(&self, request: &Request) -> Result<Reply> {
+        let key = Key::read(&self.0.settings).await?;
+        let repeatable = request.method == Method::GET;
+        let (mut failures, mut may_mint_again) = (0, self.0.settings.auth == Auth::Bearer);
+        loop {
+            let mut asked_to_wait = Duration::ZERO;
+            let (status, trouble) = match self.attempt(request, &key).await? {
+                Err(Trouble::Unreachable(cause)) => (None, cause),
+                Err(Trouble::Broken(error)) => return Err(error.context(request.path.clone()).into()),
+                Ok((reply, _)) if reply.status.is_success() || reply.is_unchanged() => return Ok(reply),
+                // Nothing was done, so even a write may be sent again.
+                Ok((reply, _))
+                    if reply.status == StatusCode::UNAUTHORIZED && std::mem::take(&mut may_mint_again) =>
+                {
+                    *self.0.token.lock().await = None;
+                    continue;
+                }
+                Ok((reply, _)) if reply.status == StatusCode::TOO_MANY_REQUESTS => {
+                    (Some(reply.status), self.throttled(&reply, &key).await?)
+                }
+                Ok((reply, _)) if reply.status.is_server_error() => {
+                    asked_to_wait = reply.retry_after().unwrap_or_default();
+                    (Some(reply.status), self.complaint(&reply, &key).await.message)
+                }
+                Ok((reply, _)) => return Err(self.refusal(&request.path, &reply, &key).await),
+            };
+            failures += 1;
+            if failures == ATTEMPTS || !repeatable || asked_to_wait > BACKOFF.longest {
+                let status = status.map_or("cannot connect".into(), |status| format!("HTTP {status}"));
+                let cause = if trouble.is_empty() { status } else { format!("{status}: {trouble}") };
+                return Err(anyhow!("{} at {}: {cause}", request.path, self.0.settings.base_url).into());
+            }
+            self.0.meter.store.clock().sleep(BACKOFF.delay(failures).max(asked_to_wait)).await;
+        }
+    }
+
+    async fn attempt(
+        &self,
+        request: &Request,
+        key: &Key,
+    ) -> Result<std::result::Result<(Reply, Ticket), Trouble>> {
+        let Shared { settings, http, meter, .. } = &*self.0;
+        let credential = match settings.auth {
+            Auth::Key => ("x-api-key", sensitive("", &key.secret)?),
+            Auth::Bearer => ("authorization", sensitive("Bearer ", &self.token(key).await?.secret)?),
+        };
+        let mut builder = http.request(request.method.clone(), settings.base_url.below(&request.path));
+        builder = builder
+            .query(&request.query)
+            .header(credential.0, credential.1)
+            .header(header::ACCEPT, "application/json");
+        if let Some(json) = &request.json {
+            builder = builder.header(header::CONTENT_TYPE, "application/json").body(json.clone());
+        }
+        let mut bounds = settings.bounds();
+        if !request.is_feed {
+            bounds.bytes = bounds.bytes.min(PAGE_BYTES);
+        }
+
+        let ticket = meter.admit(request.endpoint, request.priority).await?;
+        let response = match send(builder, &request.validators, bounds).await {
+            Ok(response) => response,
+            Err(trouble) => {
+                meter.settle(ticket, Reading::default(), matches!(trouble, Trouble::Broken(_))).await?;
+                return Ok(Err(trouble));
+            }
+        };
+        let (status, headers) = (response.status(), response.headers().clone());
+        let cost = meter.settle(ticket, Reading::of(&headers), !status.is_client_error()).await?;
+        tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
+        let body = Body::receive(response, bounds, meter.store.folder()).await;
+        Ok(body.map(|body| (Reply { status, headers, body, cost }, ticket)).map_err(Trouble::Broken))
+    }
+
+    async fn token(&self, key: &Key) -> Result<Token> {
+        let Shared { settings, http, meter, scopes, token, .. } = &*self.0;
+        let mut token = token.lock().await;
+        if let Some(token) = token.as_ref().filter(|token| token.is_good(key, meter.store.clock().now())) {
+            return Ok(token.clone());
+        }
+        // Asking for a scope that the key lacks would fail every source, not just the one that needs it.
+        let granted = self.standing().await?.0.scopes;
+        let mut wanted = scopes.clone();
+        wanted
+            .retain(|scope| granted.as_ref().is_none_or(|granted| granted.iter().any(|name| name == scope)));
+        loop {
+            let body = if wanted.is_empty() {
+                serde_json::json!({})
+            } else {
+                serde_json::json!({ "scopes": wanted })
+            };
+            let builder = http
+                .post(settings.auth_url("/api/auth/agent/token"))
+                .header("x-api-key", sensitive("", &key.secret)?);
+            let builder = builder.header(header::CONTENT_TYPE, "application/json").body(body.to_string());
+            let minted = meter.store.clock().now();
+            let reply = fetch(builder, &Validators::default(), settings.bounds(), meter.store.folder())
+                .await
+                .context("cannot mint a token")?;
+            if reply.status.is_success() {
+                return Ok(token.insert(Token::read(&reply.body.small_text(), key, minted)?).clone());
+            }
+            let lacking = Complaint::read(&reply.body.small_text()).required_scope;
+            match wanted.iter().position(|scope| Some(*scope) == lacking.as_deref()) {
+                Some(index) if wanted.len() > 1 => drop(wanted.remove(index)),
+                _ => return Err(refusal("minting a token", &reply, key, &redact(&reply, key, None))),
+            }
+        }
+    }
+
+    /// Records a 429, so that the next call waits. The daily budget's ends this one.
+    async fn throttled(&self, reply: &Reply, key: &Key) -> Result<String> {
+        let complaint = self.complaint(reply, key).await;
+        let wait = reply
+            .retry_after()
+            .or(complaint.retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()));
+        let daily = complaint.is_daily_budget();
+        // What is neither the day's limit nor the minute's is a token's own, which a new token lifts.
+        if self.0.settings.auth == Auth::Bearer && !daily && complaint.code != "rate_limit_exceeded" {
+            *self.0.token.lock().await = None;
+        }
+        self.0.meter.pause(wait, daily).await?;
+        match self.standing().await?.0.paused_until {
+            Some(until) if daily => Err(Error::Waiting { until }),
+            _ => Ok(complaint.message),
+        }
+    }
+
+    async fn complaint(&self, reply: &Reply, key: &Key) -> Complaint {
+        redact(reply, key, self.0.token.lock().await.as_ref())
+    }
+
+    async fn refusal(&self, path: &str, reply: &Reply, key: &Key) -> Error {
+        refusal(path, reply, key, &self.complaint(reply, key).await)
+    }
+}
+
+/// A server may echo the credential that it refuses.
+fn redact(reply: &Reply, key: &Key, token: Option<&Token>) -> Complaint {
+    let secrets = [Some(&key.secret), token.map(|token| &token.secret)].into_iter().flatten();
+    Complaint::read(
+        &secrets
+            .fold(reply.body.small_text(), |text, secret| text.replace(secret.expose_secret(), "[redacted]")),
+    )
+}
+
+fn refusal(what: &str, reply: &Reply, key: &Key, complaint: &Complaint) -> Error {
+    let said = if complaint.message.is_empty() { String::new() } else { format!(" ({})", complaint.message) };
+    let message = format!("{what}: HTTP {}{said}", reply.status);
+    match reply.status {
+        StatusCode::UNAUTHORIZED => Error::Denied(format!("{message}: put a valid key in {}", key.place)),
+        StatusCode::FORBIDDEN if complaint.code == "lookback_exceeded" => Error::Missing(message),
+        // A 403 that says nothing comes from something in front of the API, and may pass.
+        StatusCode::FORBIDDEN if !said.is_empty() => Error::Denied(format!("{message}: {}", complaint.advice())),
+        StatusCode::NOT_FOUND => Error::Missing(format!("{message}: check `api.base_url`")),
+        status if status.is_redirection() => {
+            anyhow!("{message}: redirects are not followed, since the key would go along; set `api.base_url` to the final address").into()
+        }
+        _ => anyhow!(message).into(),
+    }
+}
+
+enum Trouble {
+    /// Nothing was sent, so nothing was charged.
+    Unreachable(String),
+    Broken(anyhow::Error),
+}
+
+async fn send(
+    mut builder: reqwest::RequestBuilder,
+    validators: &Validators,
+    bounds: Bounds,
+) -> std::result::Result<reqwest::Response, Trouble> {
+    for (name, value) in
+        [(header::IF_NONE_MATCH, &validators.etag), (header::IF_MODIFIED_SINCE, &validators.last_modified)]
+    {
+        if let Some(value) = value {
+            builder = builder.header(name, value);
+        }
+    }
+    builder.send().await.map_err(|error| match error.is_connect() {
+        true => Trouble::Unreachable(net::describe(error, bounds.silence)),
+        false => Trouble::Broken(anyhow!(net::describe(error, bounds.silence))),
+    })
+}
+
+/// One request outside the budget.
+pub async fn fetch(
+    builder: reqwest::RequestBuilder,
+    validators: &Validators,
+    bounds: Bounds,
+    folder: &std::path::Path,
+) -> anyhow::Result<Reply> {
+    let response = send(builder, validators, bounds).await.map_err(|trouble| match trouble {
+        Trouble::Unreachable(cause) => anyhow!("cannot connect: {cause}"),
+        Trouble::Broken(error) => error,
+    })?;
+    let (status, headers) = (response.status(), response.headers().clone());
+    Ok(Reply { status, headers, body: Body::receive(response, bounds, folder).await?, cost: 0 })
+}
+
+/// A client for `url` with the trust, proxy and time limit of `[api]`. This may block.
+pub fn http_client(url: &Url, settings: Option<&Settings>) -> anyhow::Result<reqwest::Client> {
+    let tls = settings.map(|settings| settings.tls.clone()).unwrap_or_default();
+    let mut builder =
+        net::http_client(url, &tls, settings.map(Settings::bounds).unwrap_or_default().silence)?;
+    if let Some(proxy) = settings.and_then(|settings| settings.proxy.as_ref()) {
+        // The error would quote the URL, with any password in it.
+        let proxy = reqwest::Proxy::all(proxy.read_blocking()?.expose_secret())
+            .ok()
+            .context("`api.proxy` is not a URL")?;
+        builder = builder.proxy(proxy);
+    }
+    Ok(builder.build()?)
+}

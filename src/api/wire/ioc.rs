@@ -1,0 +1,55 @@
+//! A row of an indicator feed.
+
+use super::{Flaw, Row};
+use crate::model::{Family, Listing, Observable};
+use crate::store::Verdict;
+
+pub struct Ioc {
+    /// Present even for a bad row, if its value can be made out.
+    pub value: Option<Observable>,
+    pub verdict: Verdict,
+    pub flaw: Option<Flaw>,
+}
+
+impl Ioc {
+    /// `label` is the row's type, if it gives one.
+    pub fn new(label: Option<&str>, text: &str, grade: Option<&str>, mut listing: Listing) -> Self {
+        let parsed = match label.map(Family::from_label) {
+            Some(Some(family)) => Observable::parse(family, text).map_err(Flaw::Invalid),
+            Some(None) => Err(Flaw::UnknownType),
+            None => Observable::detect(text).ok_or(Flaw::Invalid("not an indicator")),
+        };
+        let grade = grade.map(|grade| grade.trim().to_ascii_lowercase());
+        listing.confidence = grade.as_ref().and_then(|grade| grade.parse().ok());
+        let false_positive = grade.is_some_and(|grade| grade.starts_with("false"));
+        match parsed {
+            Ok(value) if false_positive => {
+                Self { value: Some(value), verdict: Verdict::FalsePositive, flaw: None }
+            }
+            Ok(value) => Self { value: Some(value), verdict: Verdict::Listed(listing), flaw: None },
+            Err(flaw) => {
+                Self { value: Observable::detect(text), verdict: Verdict::Unreadable, flaw: Some(flaw) }
+            }
+        }
+    }
+}
+
+pub fn ioc(mut row: Row<'_>) -> Ioc {
+    let (label, text, grade) = (row.text("type"), row.text("value"), row.text("confidence"));
+    let tag = |mut tag: Row<'_>| {
+        let value = tag.string("value")?;
+        Some(tag.text("type").map(|kind| format!("{kind}:{value}")).unwrap_or(value))
+    };
+    let listing = Listing {
+        confidence: None,
+        reason: row.string("reason"),
+        first_seen: row.time("first_seen"),
+        last_seen: row.time("last_seen"),
+        tags: row.names("tags", tag),
+        publishers: row
+            .names("sources", |mut source| source.string("source").or_else(|| source.string("name"))),
+        source_count: row.number("source_count"),
+        extra: row.into_extra(),
+    };
+    Ioc::new(label.as_deref(), &text.unwrap_or_default(), grade.as_deref(), listing)
+}

@@ -1,0 +1,32 @@
+//! The one retry policy, for requests, polls and deliveries alike.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub first: Duration,
+    pub longest: Duration,
+}
+
+impl Backoff {
+    /// The wait after `failures` in a row: it doubles, and lands anywhere in its upper half so that a fleet spreads out.
+    pub fn delay(self, failures: u32) -> Duration {
+        let doubled = self.first.saturating_mul(1 << failures.saturating_sub(1).min(20));
+        doubled.min(self.longest).mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubles_up_to_its_limit_with_jitter() {
+        let backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(60) };
+        for (failures, most) in [(1, 2.0), (2, 4.0), (5, 32.0), (6, 60.0), (u32::MAX, 60.0)] {
+            let delays: Vec<f64> = (0..50).map(|_| backoff.delay(failures).as_secs_f64()).collect();
+            assert!(delays.iter().all(|delay| (most / 2.0..=most).contains(delay)), "{delays:?}");
+            assert!(delays.iter().any(|delay| *delay != delays[0]));
+        }
+    }
+}

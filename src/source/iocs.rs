@@ -1,0 +1,194 @@
+//! `/iocs/feed`: a rolling window with no tombstones, so each poll fetches all of it and compares.
+
+use serde::Deserialize;
+
+use super::feed::{Cursor, Feed, Parser, Scope};
+use super::run::bad_reply;
+use super::{History, Profile, Run, Source};
+use crate::api::{self, Request, wire};
+use crate::config::{Check, Mistake, require};
+use crate::model::{Confidence, DAY, Family, HOUR, IndicatorType, Kind, Listing, Period, Range};
+use crate::schedule::{Account, Endpoint};
+use crate::store::{Standing, Verdict};
+
+const FEED: Endpoint = Endpoint { path: "/iocs/feed", cost: 3 };
+const EXPORT: Endpoint = Endpoint { path: "/iocs/export", cost: 3 };
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Iocs {
+    #[serde(default)]
+    types: Types,
+    #[serde(default)]
+    confidence: Grades,
+    window: Option<Period>,
+    #[serde(default)]
+    categories: Vec<String>,
+    #[serde(default)]
+    retain: Period,
+    hold: Option<Period>,
+    max_added: Option<u64>,
+}
+
+/// Indicator types, among which `ip` and `hash` stand for several.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Types(pub Vec<IndicatorType>);
+
+impl TryFrom<Vec<String>> for Types {
+    type Error = crate::config::Error;
+
+    fn try_from(names: Vec<String>) -> Result<Self, Self::Error> {
+        let all = <IndicatorType as strum::VariantArray>::VARIANTS;
+        let mut types = Vec::new();
+        for name in &names {
+            let named = |kind: &&IndicatorType| {
+                name == "all" || <&str>::from(*kind) == name || <&str>::from(kind.family()) == name
+            };
+            let before = types.len();
+            types.extend(all.iter().filter(named));
+            if types.len() == before {
+                let valid: Vec<&str> = all.iter().map(Into::into).chain(["ip", "hash"]).collect();
+                return Err(crate::config::Error::unknown("value", name, &valid));
+            }
+        }
+        types.sort();
+        types.dedup();
+        Ok(Self(types))
+    }
+}
+
+/// Which rows to take. A grade means that grade or better.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Grades {
+    #[default]
+    Confirmed,
+    All,
+    High,
+    Medium,
+    Low,
+}
+
+impl Grades {
+    /// Nobody knows whether the service takes `medium` to include `high`, so a wider set is asked for and narrowed here.
+    fn parameter_and_minimum(self) -> (&'static str, Option<Confidence>) {
+        match self {
+            Self::Confirmed => ("confirmed", None),
+            Self::All => ("all", None),
+            Self::High => ("high", Some(Confidence::High)),
+            Self::Medium => ("confirmed", Some(Confidence::Medium)),
+            Self::Low => ("all", Some(Confidence::Low)),
+        }
+    }
+}
+
+impl Check for Iocs {
+    fn check(&self) -> Result<(), Mistake> {
+        require(self.window.is_none_or(|window| window.0 >= HOUR), "window", "cannot be under an hour")
+    }
+}
+
+impl Iocs {
+    fn window_hours(&self) -> u32 {
+        self.window.map_or(DAY * 30, |window| window.0).as_secs().div_ceil(3600) as u32
+    }
+
+    fn feed(&self) -> Feed {
+        let scope = Scope {
+            types: self.types.0.clone(),
+            min_confidence: self.confidence.parameter_and_minimum().1,
+            window_hours: Some(self.window_hours()),
+            selector: self.categories.join(","),
+        };
+        Feed { scope, retain: self.retain.0, hold: self.hold.map(|hold| hold.0), max_added: self.max_added }
+    }
+
+    fn request(&self, endpoint: Endpoint, run: &Run, hours: u64) -> Request {
+        let mut families: Vec<Family> = self.types.0.iter().map(|kind| kind.family()).collect();
+        families.dedup();
+        let types = match families[..] {
+            [family @ (Family::Ip | Family::Domain | Family::Hash | Family::Email)] => family.into(),
+            _ => "all",
+        };
+        let request = Request { is_feed: true, ..Request::new(endpoint, run.priority) };
+        let request = request.with("format", "json").with("types", types).with("hours", hours);
+        let categories = (!self.categories.is_empty()).then(|| self.categories.join(","));
+        request
+            .with("confidence", self.confidence.parameter_and_minimum().0)
+            .with_some("category", categories)
+    }
+}
+
+pub fn parser() -> Parser {
+    Box::new(|body, visit| wire::read_rows(body.reader()?, &["iocs"], |row| visit(wire::ioc(row))))
+}
+
+#[async_trait::async_trait]
+impl Source for Iocs {
+    fn profile(&self) -> Profile {
+        Profile { yields: Kind::Indicator, calls: vec![FEED], weight: 5.0, scopes: vec!["iocs:read"] }
+    }
+
+    async fn poll(&self, run: &mut Run) -> api::Result<()> {
+        // A server without the parameter would ignore it, and send everything.
+        if !self.categories.is_empty() && !run.account().await?.0.offers(FEED, "category") {
+            return Err(api::Error::Denied(
+                "this server's feed has no `category` filter: remove `categories`".into(),
+            ));
+        }
+        let (feed, cursor) = (self.feed(), run.state::<Cursor>().await?);
+        let request = Request {
+            validators: feed.validators(cursor.as_ref()),
+            ..self.request(FEED, run, self.window_hours().into())
+        };
+        let reply = run.api()?.call(&request).await?;
+        feed.apply(run, cursor, reply, FEED.path, true, parser()).await
+    }
+
+    fn history(&self) -> Option<&dyn History> {
+        Some(self)
+    }
+}
+
+#[async_trait::async_trait]
+impl History for Iocs {
+    fn estimate(&self, _: Range, account: &Account) -> u32 {
+        account.cost(EXPORT)
+    }
+
+    async fn backfill(&self, run: &mut Run, range: Range) -> api::Result<()> {
+        let (_, now) = run.account().await?;
+        let reply = run
+            .api()?
+            .call(&self.request(EXPORT, run, now.since(range.from).as_secs().div_ceil(3600).max(1)))
+            .await?;
+        let sorted = self.feed().sort(run, reply.body, parser()).await;
+        let (mut snapshot, mut envelope, _) =
+            sorted.map_err(|error| error.context(bad_reply(EXPORT.path)))?;
+        run.note(&mut envelope, None).await?;
+        let live_from =
+            now - (HOUR * self.window_hours()).min(run.account().await?.0.lookback().unwrap_or(DAY * 36_500));
+        let committed = run.commit(move |tx, source| {
+            // Once a source is polled, only its polls say what is live, so that the guard sees every addition.
+            let polled = tx.cursor::<Cursor>(source)?.is_some();
+            loop {
+                snapshot.advance()?;
+                let Some((key, verdict)) = snapshot.current() else { return Ok(()) };
+                let Verdict::Listed(listing) = verdict else { continue };
+                let listing: Listing = serde_json::from_str(listing)?;
+                let seen = listing.last_seen.map(|last| Range::new(listing.first_seen.unwrap_or(last), last));
+                if seen.is_none_or(|seen| seen.touches(range)) {
+                    let live = !polled && listing.last_seen > Some(live_from);
+                    tx.backfill_indicator(
+                        key,
+                        source,
+                        listing,
+                        if live { Standing::Live } else { Standing::Historical },
+                    )?;
+                }
+            }
+        });
+        Ok(committed.await?)
+    }
+}

@@ -1,0 +1,188 @@
+//! One poll or backfill of one source: what it may use, and what it has done so far.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::backfill::Progress;
+use crate::api::wire::{self, Envelope, Flaw, Row};
+use crate::api::{self, Api, Request};
+use crate::model::{Gap, Record, Time};
+use crate::schedule::{Account, Priority};
+use crate::store::{Arrival, Backlog, Reject, Store, Tally, Tx};
+use crate::sys::blocking;
+
+pub struct Run {
+    pub name: String,
+    pub store: Store,
+    pub api: Option<Api>,
+    /// The priority of the calls that every poll makes.
+    pub priority: Priority,
+    pub tally: Tally,
+    pub rejected: u64,
+    pub newest: Option<Time>,
+    /// Set once the source has worked out what it has left to do.
+    pub backlog: Option<Vec<Backlog>>,
+    /// Set in a backfill, whose state is kept apart from the cursor.
+    pub(super) backfill: Option<Progress>,
+    /// Hears what fraction of a backfill is done, and the events so far.
+    pub(super) on_progress: Arc<dyn Fn(f64, Tally) + Send + Sync>,
+    samples: Vec<Reject>,
+    gaps: Vec<Gap>,
+}
+
+pub struct Page {
+    pub records: Vec<Record>,
+    pub envelope: Envelope,
+}
+
+impl Run {
+    pub fn new(name: &str, store: &Store, api: Option<&Api>, priority: Priority) -> Self {
+        Self {
+            name: name.into(),
+            store: store.clone(),
+            api: api.cloned(),
+            priority,
+            tally: Tally::default(),
+            rejected: 0,
+            newest: None,
+            backlog: None,
+            backfill: None,
+            on_progress: Arc::new(|_, _| {}),
+            samples: Vec::new(),
+            gaps: Vec::new(),
+        }
+    }
+
+    pub fn api(&self) -> anyhow::Result<&Api> {
+        self.api.as_ref().context("this source needs an `[api]` table")
+    }
+
+    /// What is known about the key, and the server's time.
+    pub async fn account(&self) -> anyhow::Result<(Account, Time)> {
+        match &self.api {
+            Some(api) => api.standing().await.map(|(account, purse)| (account, purse.now)),
+            None => Ok((Account::default(), self.store.clock().now())),
+        }
+    }
+
+    /// The state that the last [`Self::commit`] left: the cursor, or a backfill's progress.
+    pub async fn state<T: DeserializeOwned + Send + 'static>(&self) -> anyhow::Result<Option<T>> {
+        match &self.backfill {
+            Some(progress) => {
+                Ok(progress.state.as_ref().map(|state| serde_json::from_str(state.get())).transpose()?)
+            }
+            None => {
+                let name = self.name.clone();
+                self.store.read(move |store| store.cursor(&name)).await
+            }
+        }
+    }
+
+    /// Fetches one page of a list whose rows lie under one of `fields`.
+    pub async fn page(
+        &mut self,
+        request: &Request,
+        fields: &'static [&'static str],
+        read: impl Fn(Row<'_>) -> Result<Record, Flaw> + Send + 'static,
+    ) -> api::Result<Page> {
+        let reply = self.api()?.call(request).await?;
+        self.read_page(reply.body, &request.path, fields, read).await
+    }
+
+    pub async fn read_page(
+        &mut self,
+        body: api::Body,
+        origin: &str,
+        fields: &'static [&'static str],
+        read: impl Fn(Row<'_>) -> Result<Record, Flaw> + Send + 'static,
+    ) -> api::Result<Page> {
+        let page = blocking(move || {
+            let mut records = Vec::new();
+            let envelope = wire::read_rows(body.reader()?, fields, |row| {
+                Ok(read(row).map(|record| records.push(record)).err())
+            })?;
+            anyhow::Ok(Page { records, envelope })
+        });
+        let mut page = page.await.with_context(|| bad_reply(origin))?;
+        self.note(&mut page.envelope, page.records.iter().filter_map(Record::date).max()).await?;
+        Ok(page)
+    }
+
+    /// Takes in what a reply showed about its rows and the key.
+    pub async fn note(&mut self, envelope: &mut Envelope, newest: Option<Time>) -> api::Result<()> {
+        self.rejected += envelope.rows.skipped();
+        self.samples.append(&mut envelope.rows.samples);
+        self.newest = self.newest.max(newest);
+        match &self.api {
+            Some(api) => api.learn_tier(envelope).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Records a gap with the next commit.
+    pub fn gap(&mut self, gap: Gap) {
+        self.gaps.push(gap);
+    }
+
+    pub fn report_progress(&self, fraction: f64) {
+        (self.on_progress)(fraction, self.tally);
+    }
+
+    /// Stores records together with the state that covers them.
+    pub async fn store_records(
+        &mut self,
+        state: &impl Serialize,
+        records: Vec<(Record, Arrival)>,
+    ) -> anyhow::Result<()> {
+        let state = serde_json::value::to_raw_value(state)?;
+        self.commit(move |tx, source| {
+            records
+                .into_iter()
+                .try_for_each(|(record, arrival)| tx.store_report(source, None, record, arrival))?;
+            Ok(state)
+        })
+        .await
+    }
+
+    /// Does `work` and stores the state that it returns, in one transaction.
+    pub async fn commit<S: Serialize>(
+        &mut self,
+        work: impl FnOnce(&mut Tx<'_>, &str) -> anyhow::Result<S> + Send + 'static,
+    ) -> anyhow::Result<()> {
+        let (name, mut backfill) = (self.name.clone(), self.backfill.clone());
+        let (samples, gaps) = (std::mem::take(&mut self.samples), std::mem::take(&mut self.gaps));
+        let committed = self.store.write(move |tx| {
+            let state = work(tx, &name)?;
+            tx.keep_rejects(&name, &samples)?;
+            if let Some(progress) = &mut backfill {
+                progress.state = Some(serde_json::value::to_raw_value(&state)?);
+                progress.out_of_reach.extend(gaps);
+                progress.added += tx.tally().added;
+                tx.set_backfill_progress(&name, &progress.request, progress)?;
+            } else {
+                gaps.into_iter().try_for_each(|gap| tx.record_gap(&name, gap))?;
+                tx.set_cursor(&name, &state)?;
+            }
+            Ok((tx.tally(), backfill))
+        });
+        let (tally, backfill) = committed.await?;
+        self.tally += tally;
+        self.backfill = backfill;
+        Ok(())
+    }
+}
+
+pub fn bad_reply(origin: &str) -> String {
+    format!("bad reply from {origin}, so nothing was changed")
+}
+
+/// Turns a lack of credits into `None`, for work that can wait.
+pub fn if_affordable<T>(result: api::Result<T>) -> api::Result<Option<T>> {
+    match result {
+        Err(api::Error::Waiting { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
