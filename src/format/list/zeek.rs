@@ -1,0 +1,42 @@
+//! An input file for Zeek's Intelligence Framework.
+
+use super::{BASIC, Format, List, Options, Output};
+use crate::format::one_line;
+use crate::model::IndicatorType::{Domain, Email, Ipv4, Ipv6, Md5, Sha1, Sha256, Url};
+
+pub static FORMAT: Format = Format {
+    name: "zeek",
+    types: &[Ipv4, Ipv6, Domain, Url, Email, Md5, Sha1, Sha256],
+    detailed: true,
+    cost: |value, _| usize::from(!value.without_scheme().starts_with('#')),
+    render,
+    ..BASIC
+};
+
+fn render(list: &List, _: &Options, output: &mut Output) {
+    output.line("#fields\tindicator\tindicator_type\tmeta.source\tmeta.desc");
+    for (value, entry) in &list.items {
+        let kind = match value.kind {
+            Ipv4 | Ipv6 if value.value.contains('/') => "SUBNET",
+            Ipv4 | Ipv6 => "ADDR",
+            Domain => "DOMAIN",
+            Url => "URL",
+            Email => "EMAIL",
+            _ => "FILE_HASH",
+        };
+        let description = field(entry.record.description().unwrap_or_default());
+        output.line(format_args!(
+            "{}\tIntel::{kind}\t{}\t{description}",
+            field(value.without_scheme()),
+            entry.sources.join("+")
+        ));
+    }
+}
+
+/// Zeek reads `\xNN` as a byte, and `-` as no value.
+fn field(text: &str) -> String {
+    match one_line(text).trim() {
+        "" => "-".into(),
+        text => text.replace('\\', r"\x5c"),
+    }
+}

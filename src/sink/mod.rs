@@ -1,0 +1,246 @@
+//! Where changes go. A new sink is a file that implements [`Plugin`], and a line in [`Settings::parse`].
+//!
+//! A stream sink supplies a [`Transport`], and `stream` feeds it from the journal. A list sink renders the live records.
+//! `worker` runs both kinds the same way.
+
+pub mod blocklist;
+mod elasticsearch;
+mod exec;
+mod file;
+mod http;
+mod splunk;
+mod stix;
+mod stream;
+mod syslog;
+mod webhook;
+mod worker;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use stream::{Receipt, Stream, Transport};
+use strum::{Display, IntoStaticStr};
+pub use worker::{Handle, Report, Worker};
+
+use crate::config::{self, Config, FilePath, Node, Secret};
+use crate::model::{Filter, Kind, MINUTE, Period};
+use crate::store::{Reader, Store};
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Type {
+    File,
+    Syslog,
+    Blocklist,
+    Stix,
+    #[serde(alias = "opensearch")]
+    Elasticsearch,
+    Splunk,
+    Webhook,
+    Exec,
+}
+
+/// A sink's own settings.
+pub trait Plugin: std::fmt::Debug + Send + Sync {
+    /// Touches no disk and no network: that waits for the first step, whose failures are retried.
+    fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink>;
+
+    /// The file or folder that it writes.
+    fn output(&self) -> Option<&Path> {
+        None
+    }
+
+    /// The host that it sends to, which no list may block.
+    fn host(&self) -> Option<String> {
+        None
+    }
+
+    fn secrets(&self) -> Vec<&Secret> {
+        Vec::new()
+    }
+
+    /// How often active indicators are announced again, if the config does not say.
+    fn refresh(&self) -> Option<Duration> {
+        None
+    }
+
+    fn as_list(&self) -> Option<&blocklist::Blocklist> {
+        None
+    }
+}
+
+#[async_trait::async_trait]
+pub trait Sink: Send {
+    /// Does a bounded piece of work.
+    async fn step(&mut self) -> Result<Step, Failure>;
+
+    /// Tries the destination without changing it.
+    async fn probe(&mut self) -> Result<(), Failure>;
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// It delivered this many events, or published a list, and there may be more to do.
+    Worked(u64),
+    CaughtUp,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// It may pass by itself.
+    #[error("{error:#}")]
+    Passing { error: anyhow::Error, retry_after: Option<Duration> },
+    /// The credentials were refused. The sink pauses, and drops nothing.
+    #[error("{0}")]
+    Denied(String),
+    /// Something in this batch will never be accepted.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Passing { error, retry_after: None }
+    }
+}
+
+/// What a sink may use.
+#[derive(Clone)]
+pub struct Context {
+    pub name: String,
+    pub store: Store,
+    pub filter: Filter,
+    pub refresh: Option<Duration>,
+    /// The sources whose records it can receive.
+    pub sources: Vec<String>,
+    /// Whether this is a daemon starting, rather than a single run.
+    pub is_daemon: bool,
+}
+
+impl Context {
+    /// How many of its sources have had a good poll into this store.
+    pub fn sources_polled(&self, store: &Reader<'_>) -> anyhow::Result<usize> {
+        self.sources.iter().try_fold(0, |count, source| {
+            Ok(count + usize::from(store.source_status(source)?.last_success.is_some()))
+        })
+    }
+
+    /// Whether this store knows enough to overrule what an earlier one left in the output.
+    pub async fn may_sweep(&self) -> anyhow::Result<bool> {
+        let context = self.clone();
+        self.store
+            .read(move |store| {
+                Ok(context.sources_polled(store)? == context.sources.len() && store.head()? > 0)
+            })
+            .await
+    }
+
+    pub async fn checkpoint<T: serde::de::DeserializeOwned + Send + 'static>(
+        &self,
+    ) -> anyhow::Result<Option<T>> {
+        let name = self.name.clone();
+        self.store.read(move |store| store.checkpoint(&name)).await
+    }
+
+    pub async fn set_checkpoint(
+        &self,
+        checkpoint: impl serde::Serialize + Send + 'static,
+    ) -> anyhow::Result<()> {
+        let name = self.name.clone();
+        self.store.write(move |tx| tx.set_checkpoint(&name, &checkpoint)).await
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name_of_type: Type,
+    pub plugin: Arc<dyn Plugin>,
+    pub filter: Filter,
+    refresh: Option<Duration>,
+    /// Its table in the config.
+    pub table: Node,
+}
+
+impl Settings {
+    pub fn parse(name: &str, mut node: Node) -> Result<Self, config::Error> {
+        let table = node.clone();
+        let name_of_type = config::take_type(&mut node)?;
+        let filter: Filter = node.take_as("filter")?.unwrap_or_default();
+        let is_stream = name_of_type != Type::Blocklist;
+        let refresh =
+            if is_stream { node.take_as::<Period>("refresh")?.map(|period| period.0) } else { None };
+        let plugin = match name_of_type {
+            Type::File => plugin::<file::File>(node),
+            Type::Syslog => plugin::<syslog::Syslog>(node),
+            Type::Blocklist => {
+                blocklist::Blocklist::parse(name, node, &filter, &table).map(|list| Arc::new(list) as _)
+            }
+            Type::Stix => plugin::<stix::Stix>(node),
+            Type::Elasticsearch => plugin::<elasticsearch::Elasticsearch>(node),
+            Type::Splunk => plugin::<splunk::Splunk>(node),
+            Type::Webhook => plugin::<webhook::Webhook>(node),
+            Type::Exec => plugin::<exec::Exec>(node),
+        };
+        let shared: &[&str] = if is_stream { &["filter", "refresh"] } else { &["filter"] };
+        let plugin = plugin.map_err(|error| error.also_valid(&table.place, shared))?;
+        let refresh = refresh.or(plugin.refresh()).filter(|every| !every.is_zero());
+        Ok(Self { name_of_type, plugin, filter, refresh, table })
+    }
+
+    pub fn output(&self) -> Option<&Path> {
+        self.plugin.output()
+    }
+
+    pub fn protection_files(&self) -> &[FilePath] {
+        self.plugin.as_list().map_or(&[], |list| &list.protect)
+    }
+
+    /// The filter, for a sink that reads the journal.
+    pub fn stream_filter(&self) -> Option<&Filter> {
+        self.plugin.as_list().is_none().then_some(&self.filter)
+    }
+
+    pub fn context(&self, name: &str, config: &Config, store: &Store, is_daemon: bool) -> Context {
+        let contributes = |(source, settings): &(&String, &crate::source::Settings)| {
+            let kind = settings.kind.profile().yields;
+            (kind == Kind::Indicator || self.stream_filter().is_some())
+                && self.filter.can_admit(kind)
+                && self.filter.can_admit_from(source)
+        };
+        let sources = config.sources.iter().filter(contributes).map(|(source, _)| source.clone()).collect();
+        Context {
+            name: name.into(),
+            store: store.clone(),
+            filter: self.filter.clone(),
+            refresh: self.refresh,
+            sources,
+            is_daemon,
+        }
+    }
+}
+
+fn plugin<P: Plugin + config::Check + serde::de::DeserializeOwned + 'static>(
+    node: Node,
+) -> Result<Arc<dyn Plugin>, config::Error> {
+    Ok(Arc::new(node.parse_checked::<P>()?))
+}
+
+/// A `timeout` key's value.
+fn time_limit(timeout: Option<Period>) -> Duration {
+    timeout.map_or(MINUTE / 2, |period| period.0)
+}
+
+/// Fails unless a file could be made at `path`, or in it if it is a folder.
+async fn probe_writable(path: &Path) -> Result<(), Failure> {
+    let path = path.to_owned();
+    let probe = crate::sys::blocking(move || {
+        let folder = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
+        anyhow::Context::with_context(tempfile::tempfile_in(folder), || {
+            format!("cannot write in {}", folder.display())
+        })
+    });
+    Ok(probe.await.map(drop)?)
+}
