@@ -1,0 +1,63 @@
+//! `iocsync init`
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Exit, Invocation, Usage};
+use crate::config::{self, HttpUrl};
+use crate::sys::atomic;
+
+const STARTER: &str = include_str!("../../config/starter.toml");
+const PLACEHOLDER: &str = "https://intel.example/api/public/v1";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The API's root, which ends in /api/public/v1
+    #[arg(long, value_name = "URL")]
+    base_url: String,
+    /// Replace a config that exists
+    #[arg(long)]
+    force: bool,
+}
+
+/// This blocks.
+pub fn run(args: Args, call: &Invocation) -> Result<Exit> {
+    let url = HttpUrl::try_from(args.base_url).map_err(|message| Usage(format!("--base-url: {message}")))?;
+    ensure!(!url.is_exposed(), Usage("--base-url: plain http would expose the key; use https".into()));
+    ensure!(
+        url.0.username().is_empty() && url.0.query().is_none(),
+        Usage("--base-url takes no user name or query".into())
+    );
+    let path = std::path::absolute(
+        call.path.clone().or_else(config::user_path).context("name the file to write with --config")?,
+    )?;
+    ensure!(args.force || !path.exists(), "{} exists; replace it with --force", path.display());
+
+    let base_url = serde_json::to_string(url.0.as_str().trim_end_matches('/'))?;
+    atomic::write(
+        &path,
+        STARTER.replace(&format!("\"{PLACEHOLDER}\""), &base_url).as_bytes(),
+        atomic::Access::default(),
+    )?;
+    let key_file = path.with_file_name("api.key");
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&key_file)
+        .with_context(|| format!("cannot create {}", key_file.display()))?;
+
+    let iocsync =
+        if call.path.is_some() { format!("iocsync --config {}", path.display()) } else { "iocsync".into() };
+    let lines = [
+        format!("Wrote {}. Next:", path.display()),
+        format!("  1. Put your API key in {}", key_file.display()),
+        format!("  2. {iocsync} check --online    (tries the key, and shows the plan)"),
+        format!("  3. {iocsync} once              (or `run`, to keep going)"),
+        format!("The outputs will be in {}.", path.with_file_name("out").display()),
+    ];
+    call.report(&serde_json::json!({ "config": path, "key_file": key_file }), lines)?;
+    Ok(Exit::Well)
+}

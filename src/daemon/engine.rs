@@ -1,0 +1,106 @@
+//! A config, a store and a client, reconciled with each other. Whoever makes one must hold the lock.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::api::Api;
+use crate::config::{self, Config};
+use crate::model::Kind;
+use crate::protect::{self, Protection};
+use crate::sink::Worker;
+use crate::store::{Allowance, Store};
+use crate::sys::blocking;
+use crate::sys::clock::Clock;
+
+/// Checking a larger database at every start would take seconds.
+const VERIFY_UP_TO: u64 = 32 << 20;
+
+#[derive(Clone)]
+pub struct Engine {
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub api: Option<Api>,
+}
+
+/// Reads every protection file, the lists' own too, so that a bad one is a config error before anything is changed.
+pub async fn load_protection(
+    config: &Arc<Config>,
+    allowances: Vec<Allowance>,
+) -> Result<Arc<Protection>, config::Error> {
+    let config = config.clone();
+    let loaded = blocking(move || {
+        config.sinks.values().try_for_each(|sink| protect::load_files(sink.protection_files()).map(drop))?;
+        protect::load(&config.protect, &config.own_hosts(), &allowances)
+    });
+    loaded.await.map(Arc::new).map_err(config::Error::new)
+}
+
+impl Engine {
+    pub async fn start(config: Arc<Config>, clock: Clock) -> Result<Self> {
+        let store = Store::create(&config.state_dir, clock).await?;
+        store.verify(VERIFY_UP_TO).await?;
+        let engine = Self::assemble(config, &store, &store).await?;
+        engine.reconcile().await?;
+        Ok(engine)
+    }
+
+    /// Changes nothing yet. Credits are entered in `ledger`, which differs from `store` when that is a scratch copy.
+    pub async fn assemble(config: Arc<Config>, store: &Store, ledger: &Store) -> Result<Self> {
+        let api = Api::new(&config, ledger).await.map_err(config::Error::new)?;
+        Ok(Self { config, store: store.clone(), api })
+    }
+
+    /// Reads protection and makes it the store's, without judging what is already stored.
+    pub async fn load_protection(&self) -> Result<()> {
+        self.store.set_protection(load_protection(&self.config, self.allowances().await?).await?);
+        Ok(())
+    }
+
+    pub async fn allowances(&self) -> Result<Vec<Allowance>> {
+        let now = self.store.clock().now();
+        self.store.read(move |store| store.allowances(now)).await
+    }
+
+    /// Brings the store into line with the config, in one transaction.
+    pub async fn reconcile(&self) -> Result<()> {
+        self.load_protection().await?;
+        let (config, now) = (self.config.clone(), self.store.clock().now());
+        let reconciled = self.store.write(move |tx| {
+            let server_now = tx.account()?.server_time(now);
+            for stored in tx.sources()? {
+                match config.sources.get(&stored.name) {
+                    None => tx.retire_source(&stored.name, server_now)?,
+                    Some(source) if source.kind.profile().yields == Kind::Indicator => {}
+                    // Its name has gone to a source of another kind, which will never withdraw what it listed.
+                    Some(source)
+                        if stored.hold.is_some() || stored.kind != source.name_of_type.to_string() =>
+                    {
+                        tx.withdraw_listings(&stored.name, server_now)?;
+                    }
+                    Some(_) => {}
+                }
+            }
+            config
+                .sources
+                .iter()
+                .try_for_each(|(name, source)| tx.register_source(name, source.name_of_type.into()))?;
+            tx.apply_protection()?;
+            config.sinks.iter().try_for_each(|(name, sink)| {
+                tx.register_sink(name, sink.name_of_type.into(), sink.stream_filter())
+            })?;
+            tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>())
+        });
+        reconciled.await
+    }
+
+    pub async fn prune(&self) -> Result<()> {
+        let (journal, now) = (self.config.journal.clone(), self.store.clock().now());
+        self.store.write(move |tx| tx.prune(&journal, tx.account()?.server_time(now))).await
+    }
+
+    pub fn worker(&self, name: &str, is_daemon: bool) -> Result<Worker> {
+        let settings = Config::named(&self.config.sinks, "sink", name)?;
+        Ok(Worker::new(settings, settings.context(name, &self.config, &self.store, is_daemon)))
+    }
+}

@@ -1,0 +1,98 @@
+//! Polls one source whenever the plan says so.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Engine;
+use crate::api::Meter;
+use crate::config::Config;
+use crate::model::Time;
+use crate::schedule::{Priority, Slot};
+use crate::source::{self, Outcome, Settings};
+use crate::store::SourceStatus;
+
+pub struct Poller {
+    engine: Engine,
+    name: String,
+    settings: Settings,
+    /// The key that a stalled source last tried, once this process has tried.
+    tried_key: Option<Option<String>>,
+    warned: Option<String>,
+}
+
+struct Turn {
+    status: SourceStatus,
+    now: Time,
+    at: Time,
+    priority: Priority,
+}
+
+impl Poller {
+    pub fn new(engine: &Engine, name: &str) -> Result<Self> {
+        let settings = Config::named(&engine.config.sources, "source", name)?.clone();
+        Ok(Self { engine: engine.clone(), name: name.into(), settings, tried_key: None, warned: None })
+    }
+
+    /// Polls if it is time. Returns how long there is to wait, which is nothing after a poll.
+    pub async fn tick(&mut self) -> Result<Duration> {
+        let Turn { status, now, at, priority } = self.turn().await?;
+        let stalled = status.parked || status.waiting_until.is_some();
+        if at <= now {
+            self.poll(priority).await?;
+        } else if stalled && self.tried_key != Some(self.key().await) {
+            self.poll(if status.parked { Priority::Early } else { Priority::Due }).await?;
+        } else {
+            return Ok(at.since(now));
+        }
+        Ok(Duration::ZERO)
+    }
+
+    /// Polls now, if the credits allow.
+    pub async fn poll_now(&mut self) -> Outcome {
+        let polled = async {
+            let Turn { status, now, at, priority } = self.turn().await?;
+            self.poll(if at <= now {
+                priority
+            } else if status.waiting_until.is_some() {
+                Priority::Due
+            } else {
+                Priority::Early
+            })
+            .await
+        };
+        polled.await.unwrap_or_else(|error| Outcome::Failed { error: format!("{error:#}") })
+    }
+
+    async fn poll(&mut self, priority: Priority) -> Result<Outcome> {
+        self.tried_key = Some(self.key().await);
+        let outcome =
+            source::poll(&self.name, &self.settings, &self.engine.store, self.engine.api.as_ref(), priority)
+                .await?;
+        if let Some(api) = &self.engine.api {
+            let warning = api.standing().await?.1.plan.slots.get(&self.name).and_then(Slot::warning);
+            warning
+                .iter()
+                .filter(|_| warning != self.warned)
+                .for_each(|warning| tracing::warn!(source = self.name, "{warning}"));
+            self.warned = warning;
+        }
+        Ok(outcome)
+    }
+
+    async fn key(&self) -> Option<String> {
+        self.engine.api.as_ref()?.key_digest().await.ok()
+    }
+
+    async fn turn(&self) -> Result<Turn> {
+        let (name, meter) = (self.name.clone(), Meter::new(&self.engine.config, &self.engine.store));
+        let (status, (_, purse)) = self
+            .engine
+            .store
+            .read(move |store| Ok((store.source_status(&name)?, meter.purse(store)?)))
+            .await?;
+        let (at, priority) =
+            source::next_poll(&self.settings, &status, purse.interval(&self.name), purse.now);
+        Ok(Turn { status, now: purse.now, at, priority })
+    }
+}

@@ -1,0 +1,305 @@
+//! Health, credits, gaps and lag.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::api::Meter;
+use crate::config::Config;
+use crate::daemon::lock::{self, Holder};
+use crate::format::list::Counts;
+use crate::model::{HOUR, Time, human};
+use crate::schedule::{Budget, Purse};
+use crate::sink::blocklist::Published;
+use crate::source;
+use crate::store::{Backlog, Hold, Reader, RecordedGap, Reject, SinkStatus, Store, StoredSource};
+use crate::sys::text::count;
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub time: Time,
+    /// What needs a person, each with what to do.
+    pub problems: Vec<String>,
+    pub daemon: Option<Holder>,
+    pub credits: Option<Credits>,
+    pub sources: BTreeMap<String, SourceReport>,
+    pub sinks: BTreeMap<String, SinkReport>,
+    /// The server's time, by which sources are dated.
+    #[serde(skip)]
+    pub server_time: Time,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Credits {
+    pub tier: Option<String>,
+    /// What we may spend in a day, and what is left of it. Neither is set if nothing limits us.
+    pub allowance: Option<u32>,
+    pub available: Option<u32>,
+    pub spent_today: u32,
+    pub resets_at: Time,
+    pub pack_balance: Option<u32>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SourceReport {
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// False for one that has left the config and still has removals held.
+    pub configured: bool,
+    pub last_success: Option<Time>,
+    pub newest_record: Option<Time>,
+    pub next_poll: Option<Time>,
+    pub interval_seconds: u64,
+    pub error: Option<String>,
+    pub parked: bool,
+    pub waiting_for_credits: bool,
+    pub hold: Option<HoldReport>,
+    pub gaps: Vec<RecordedGap>,
+    pub backlog: Vec<Backlog>,
+    pub rejected_rows: u64,
+    pub rejected_samples: Vec<Reject>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HoldReport {
+    pub since: Time,
+    pub removals: u64,
+    pub additions: u64,
+    pub summary: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SinkReport {
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Changes that it has yet to look at, and when the oldest was made.
+    pub lag: u64,
+    pub lag_since: Option<Time>,
+    pub refused: u64,
+    #[serde(flatten)]
+    pub status: SinkStatus,
+    pub list: Option<ListReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ListReport {
+    pub generation: u32,
+    pub changed: Time,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+impl Status {
+    pub async fn read(config: &Arc<Config>, store: &Store) -> Result<Self> {
+        let (config, meter, time) = (config.clone(), Meter::new(config, store), store.clock().now());
+        store.read(move |store| Self::gather(&config, store, &meter, time)).await
+    }
+
+    /// The status of a config that has never run.
+    pub fn without_store(config: &Config, time: Time) -> Self {
+        let problems = vec![format!(
+            "nothing has run in {} yet; start with `iocsync once` or `iocsync run`",
+            config.state_dir.display()
+        )];
+        Self {
+            time,
+            problems,
+            daemon: None,
+            credits: None,
+            sources: BTreeMap::new(),
+            sinks: BTreeMap::new(),
+            server_time: time,
+        }
+    }
+
+    fn gather(config: &Config, store: &Reader<'_>, meter: &Meter, time: Time) -> Result<Self> {
+        let (account, purse) = meter.purse(store)?;
+        let credits = (!account.key_digest.is_empty() && config.api.is_some()).then_some(Credits {
+            tier: account.tier,
+            allowance: if let Budget::Daily(credits) = purse.plan.allowance { Some(credits) } else { None },
+            available: purse.available,
+            spent_today: purse.spent,
+            resets_at: purse.reset.floor(crate::model::MINUTE),
+            pack_balance: account.pack_balance,
+        });
+        let daemon = lock::holder(&config.state_dir).filter(Holder::is_daemon);
+        let refused_edit = store.config_error()?.filter(|_| daemon.is_some());
+        let problems = refused_edit
+            .map(|error| format!("the daemon refused an edit, and runs on the old settings: {error}"))
+            .into_iter()
+            .collect();
+        let mut status = Self {
+            time,
+            problems,
+            daemon,
+            credits,
+            sources: BTreeMap::new(),
+            sinks: BTreeMap::new(),
+            server_time: purse.now,
+        };
+
+        for stored in store.sources()? {
+            if config.sources.contains_key(&stored.name) || stored.hold.is_some() {
+                status.add_source(config, store, stored, &purse)?;
+            }
+        }
+        for name in config.sinks.keys() {
+            status.add_sink(config, store, name)?;
+        }
+        Ok(status)
+    }
+
+    fn add_source(
+        &mut self,
+        config: &Config,
+        store: &Reader<'_>,
+        stored: StoredSource,
+        purse: &Purse,
+    ) -> Result<()> {
+        let StoredSource { name, kind, hold, status } = stored;
+        let (settings, interval) = (config.sources.get(&name), purse.interval(&name));
+        let planned = purse.plan.slots.get(&name).map_or(interval, |slot| slot.interval);
+        let hold = hold.map(|hold| {
+            let Hold { since, removals, additions, .. } = hold;
+            HoldReport { since, removals, additions, summary: hold.to_string() }
+        });
+        let report = SourceReport {
+            kind,
+            configured: settings.is_some(),
+            next_poll: settings.map(|settings| source::next_poll(settings, &status, interval, purse.now).0),
+            interval_seconds: planned.as_secs(),
+            last_success: status.last_success,
+            newest_record: status.newest_record,
+            error: status.error.filter(|_| settings.is_some()),
+            parked: status.parked,
+            waiting_for_credits: status.waiting_until.is_some(),
+            hold,
+            gaps: store.gaps(&name)?,
+            backlog: status.backlog,
+            rejected_rows: status.rejected,
+            rejected_samples: store.rejects(&name)?,
+        };
+
+        let mut problem = |text: String| self.problems.push(format!("source {name}: {text}"));
+        match (&report.error, report.next_poll) {
+            (Some(error), _) => problem(error.clone()),
+            (None, Some(due)) if purse.now.since(due) > planned.max(HOUR) => {
+                problem(format!(
+                    "stale, last polled {}; is the daemon or its timer running?",
+                    ago(report.last_success, purse.now)
+                ));
+            }
+            _ => {}
+        }
+        if let Some(hold) = &report.hold {
+            problem(format!("holding {}; review with `iocsync approve {name} --dry-run`", hold.summary));
+        }
+        for recorded in report.gaps.iter().filter(|recorded| !recorded.acknowledged) {
+            problem(format!("gap from {}; acknowledge with `iocsync approve {name}`", recorded.gap));
+        }
+        self.sources.insert(name, report);
+        Ok(())
+    }
+
+    fn add_sink(&mut self, config: &Config, store: &Reader<'_>, name: &str) -> Result<()> {
+        let Some(stored) = store.sink(name)? else { return Ok(()) };
+        let (lag, lag_since) =
+            stored.position.map(|position| store.lag(position)).transpose()?.unwrap_or_default();
+        let is_list = stored.position.is_none() && config.sinks[name].stream_filter().is_none();
+        let published: Option<Published> = if is_list { store.checkpoint(name)? } else { None };
+        let list = published.map(|list| ListReport {
+            generation: list.generation,
+            changed: list.time,
+            counts: Counts { cut_from: None, ..list.counts },
+        });
+        let report = SinkReport {
+            kind: stored.kind,
+            lag,
+            lag_since,
+            refused: store.refusal_count(name)?,
+            status: stored.status,
+            list,
+        };
+
+        let mut problem = |text: String| self.problems.push(format!("sink {name}: {text}"));
+        match (&report.status.error, lag_since) {
+            (Some(error), _) => problem(error.clone()),
+            (None, Some(since))
+                if self.time.since(since.max(report.status.last_success.unwrap_or(since))) > HOUR =>
+            {
+                problem(format!(
+                    "{} behind, the oldest from {}",
+                    count(lag, "change"),
+                    ago(Some(since), self.time)
+                ));
+            }
+            _ => {}
+        }
+        if report.refused > 0 {
+            problem(format!(
+                "{} set aside; see `iocsync replay {name} --refused --list`",
+                count(report.refused, "refused event")
+            ));
+        }
+        self.sinks.insert(name.into(), report);
+        Ok(())
+    }
+}
+
+impl Credits {
+    pub fn summary(&self) -> String {
+        let tier = self.tier.as_ref().map(|tier| format!("{tier} key, ")).unwrap_or_default();
+        match (self.available, self.allowance) {
+            (Some(available), Some(allowance)) => {
+                format!("{tier}{available} of {allowance} left until {}", self.resets_at.with_seconds())
+            }
+            _ => format!("{tier}{} spent today, no daily limit known", self.spent_today),
+        }
+    }
+}
+
+impl SourceReport {
+    /// In a word or two.
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self { configured: false, .. } => "unconfigured",
+            Self { parked: true, .. } => "parked",
+            Self { error: Some(_), .. } => "failing",
+            Self { hold: Some(_), .. } => "holding",
+            Self { waiting_for_credits: true, .. } => "waiting for credits",
+            Self { last_success: None, .. } => "not polled yet",
+            _ => "ok",
+        }
+    }
+}
+
+impl SinkReport {
+    pub fn state(&self) -> &'static str {
+        match &self.status {
+            SinkStatus { paused: true, .. } => "paused",
+            SinkStatus { error: Some(_), .. } => "failing",
+            _ => "ok",
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        match (&self.list, self.lag) {
+            (Some(list), _) => list.counts.to_string(),
+            (None, _) if self.kind == "blocklist" => "not published yet".into(),
+            (None, 0) => "up to date".into(),
+            (None, lag) => format!("{} behind", count(lag, "change")),
+        }
+    }
+}
+
+/// Such as `5m ago`, `in 2h` or `never`.
+pub fn ago(time: Option<Time>, now: Time) -> String {
+    let whole_seconds = |length: std::time::Duration| human(std::time::Duration::from_secs(length.as_secs()));
+    match time {
+        None => "never".into(),
+        Some(time) if time.since(now).as_secs() > 2 => format!("in {}", whole_seconds(time.since(now))),
+        Some(time) => format!("{} ago", whole_seconds(now.since(time))),
+    }
+}

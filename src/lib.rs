@@ -1,0 +1,26 @@
+//! Keeps firewalls, resolvers and SIEMs true to a threat-intelligence API.
+//!
+//! This library is the `iocsync` program, and has no other interface. `docs/architecture.md` is the tour.
+
+mod api;
+mod cli;
+mod config;
+mod daemon;
+mod format;
+mod inspect;
+mod model;
+mod protect;
+mod schedule;
+#[allow(dead_code, reason = "the demo uses little of what the tests do")]
+mod sim;
+mod sink;
+mod source;
+mod store;
+mod sys;
+#[cfg(test)]
+mod testing;
+
+/// Runs the program with this process's arguments and environment.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

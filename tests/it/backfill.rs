@@ -1,0 +1,132 @@
+//! History: resumable, within the budget, and never in a list.
+
+use nix::sys::signal::Signal;
+
+use crate::sim::{Fault, Switches, Tier};
+use crate::support::*;
+
+/// One indicator, CVE and victim of each of these ages, in days.
+fn history(site: &Site, ages: &[i64]) {
+    for age in ages {
+        let mut world = site.world();
+        let then = world.hours_ago(age * 24);
+        world.add_ioc("domain", &format!("day{age}.example")).last_seen = then;
+        world.add_cve(then).ingested = then;
+        world.add_victim("akira", then).ingested = then;
+    }
+}
+
+fn ten_pages(site: &Site) {
+    for number in 0..980 {
+        let published = site.world().hours_ago(200 + number);
+        site.world().add_cve(published).ingested = published;
+    }
+}
+
+#[test]
+fn history_reaches_stream_sinks_but_no_list_and_alters_nothing_known() {
+    for switches in EVERY_SWITCH {
+        let site = Site::on(Tier::Business, switches, &[IOCS, CVES, VICTIMS, EVENTS, LIST]);
+        history(&site, &[1, 60, 200]);
+        site.sync();
+        site.world().iocs[0].confidence = "low".into();
+        site.run(&["backfill", "--since", "100d"])
+            .exits(0)
+            .says("the endpoint sees only 90d back")
+            .says("source cves: 1 new record, complete");
+        assert_eq!(
+            site.news(),
+            ["added CVE-2099-10002", "added domain:day60.example", "added victim:0000000000000002"]
+        );
+        let event = &site.events()[4];
+        assert!(
+            event["backfill"] == true
+                && event["record"]["historical"] == true
+                && event["record"]["active"] == false
+        );
+        assert_eq!(site.list(), ["day1.example"]);
+
+        site.world().iocs[0].confidence = "high".into();
+        assert!(site.sync().is_empty());
+        site.feed(["domain:day60.example"]);
+        assert_eq!((site.sync(), site.list().len()), (vec!["added domain:day60.example".to_owned()], 2));
+    }
+}
+
+#[test]
+fn output_gets_the_whole_range_and_no_sink_hears_of_it() {
+    let site = Site::new(&[IOCS, CVES, VICTIMS, EVENTS]);
+    history(&site, &[1, 3, 60, 80]);
+    site.sync();
+    let arguments =
+        ["backfill", "--since", "70d", "--until", "2d", "--output", "hunt.csv", "--format", "csv"];
+    site.run(&arguments).exits(0);
+    let hunt = site.lines("hunt.csv");
+    assert!(
+        hunt.len() == 7
+            && hunt[0].starts_with("id,seq,time")
+            && hunt.iter().any(|row| row.contains("day3.example")),
+        "{hunt:?}"
+    );
+    assert!(
+        site.sync().is_empty()
+            && !files_in(&site.path("")).iter().any(|file| file.to_string_lossy().contains(".backfill"))
+    );
+    site.run(&arguments).exits(2).says("exists");
+}
+
+#[test]
+fn a_dry_run_warns_of_the_tiers_reach_and_spends_nothing() {
+    let site = Site::on(Tier::Free, Switches::LIKELY, &[IOCS, CVES, VICTIMS]);
+    site.run(&["backfill", "--since", "2026-01-01", "--dry-run"])
+        .exits(0)
+        .says("the key's plan sees only 7d back")
+        .says("In all about 269 credits");
+    assert_eq!((site.world().used_today, site.path("state").exists()), (0, false));
+    site.run(&["backfill", "--since", "whenever"]).exits(2);
+    site.run(&["backfill", "--since", "1d", "--source", "nope"]).exits(2).says("cves, iocs, victims");
+}
+
+#[test]
+fn it_resumes_after_a_429_a_kill_or_ctrl_c_without_paying_twice() {
+    for (signal, output) in [(Signal::SIGKILL, &[][..]), (Signal::SIGINT, &["--output", "out/events.jsonl"])]
+    {
+        let site = Site::new(&[CVES, EVENTS]);
+        ten_pages(&site);
+        let faults = [None, None, None, Some(Fault::RateLimited(1)), None, Some(Fault::Hang)];
+        site.world().next_faults.insert("/vulnerabilities".into(), faults.into());
+        let arguments = [&["backfill", "--since", "90d"], output].concat();
+        let mut first = Process::start(&mut site.command(&arguments), &site.path("first.log"));
+        eventually("it is stuck on its fifth page", || site.world().calls_to("/vulnerabilities").len() == 6);
+        first.end(signal);
+        site.run(&arguments).exits(0).says("980 new records, complete").says("cves: 100%");
+        assert_eq!(
+            (site.events().len(), distinct(&site.events(), "key").len(), site.world().used_today),
+            (980, 980, 10)
+        );
+    }
+}
+
+#[test]
+fn it_stops_short_of_live_pollings_share_and_goes_on_the_next_day() {
+    let site = Site::on(Tier::Starter, Switches::LIKELY, &["daily_credits = 30", CVES, EVENTS]);
+    ten_pages(&site);
+    let backfill = || site.run(&["backfill", "--since", "90d", "--json"]).exits(0).json();
+    assert!(backfill()["sources"]["cves"]["stopped"].as_str().unwrap().starts_with("waiting for credits"));
+    assert!((1..10).contains(&site.world().used_today));
+    assert_eq!(site.json(&["once"])["sources"]["cves"]["outcome"], "polled");
+    site.world().advance_hours(24);
+    assert_eq!((&backfill()["complete"], site.events().len()), (&true.into(), 980));
+}
+
+#[test]
+fn it_runs_beside_the_daemon_and_recovers_capped_victims() {
+    let site = Site::new(&[VICTIMS, EVENTS]);
+    for number in 0..700 {
+        let discovered = site.world().hours_ago(300 + number);
+        site.world().add_victim(["akira", "qilin", "play"][number as usize % 3], discovered);
+    }
+    let _daemon = site.daemon();
+    site.run(&["backfill", "--since", "60d"]).exits(0);
+    assert_eq!(site.events().len(), 700);
+}

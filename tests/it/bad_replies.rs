@@ -1,0 +1,78 @@
+//! A bad reply changes nothing, a bad row costs only itself, and neither stops anything else.
+
+use serde_json::json;
+
+use crate::sim::{Fault, Simulator, World};
+use crate::support::*;
+
+#[test]
+fn each_bad_reply_is_named_and_leaves_state_and_outputs_alone() {
+    let site = Site::new(&["timeout = '3s'\nmax_time = '4s'\nmax_body = '2MB'", IOCS, EVENTS, LIST]);
+    let elsewhere = Simulator::start(World::default()).unwrap();
+    site.feed_names(0..3);
+    site.sync();
+    let list = site.list();
+    for (fault, message) in [
+        (Fault::Html, "it is HTML"),
+        (Fault::WrongEnvelope, "it has no `iocs` array"),
+        (Fault::ShortOfCount, "it announces 5 rows but holds 0"),
+        (Fault::Cut, "cut short"),
+        (Fault::Endless, "larger than the limit"),
+        (Fault::Bomb, "larger than the limit"),
+        (Fault::Drip, "had not ended after 4s"),
+        (Fault::Hang, "nothing arrived for 3s"),
+        (Fault::Redirect(format!("{}/iocs/feed", elsewhere.base_url())), "redirects are not followed"),
+        (Fault::EchoKey, "Unknown credential [redacted]"),
+    ] {
+        site.world().faults.insert("/iocs".into(), fault);
+        site.run(&["once", "--log-level", "trace"]).exits(1).says(message);
+        assert_eq!((site.news().len(), site.list()), (0, list.clone()));
+    }
+    assert!(elsewhere.world().calls.is_empty());
+    site.world().faults.clear();
+    assert!(site.sync().is_empty());
+}
+
+#[test]
+fn a_bad_row_is_skipped_and_sampled_and_its_value_is_not_absent() {
+    let site = Site::new(&[IOCS, EVENTS]);
+    site.feed_names(0..4);
+    site.sync();
+    site.world().iocs[0].kind = "ipv4".into();
+    site.feed(["domain:two words", "ja3:abc", "ja3:def", "ja3:ghi", "ja3:jkl", "domain:new.example"]);
+    assert_eq!(site.sync(), ["added domain:new.example"]);
+    let source = &site.json(&["status"])["sources"]["iocs"];
+    assert_eq!(source["rejected_rows"], 6);
+    assert!(source["rejected_samples"].to_string().contains("unknown type"));
+
+    let mostly_invalid =
+        json!({"iocs": [{"type": "domain", "value": "only.example"}, {"type": "ipv4", "value": "x"}, 7]});
+    site.world().canned.insert("/iocs/feed".into(), mostly_invalid.to_string());
+    site.run(&["once"]).exits(1).says("2 of its 3 rows are invalid");
+    assert!(site.news().is_empty());
+}
+
+#[test]
+fn a_deeply_nested_field_costs_only_itself() {
+    let site = Site::new(&[IOCS, EVENTS]);
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    let row = format!(
+        r#"{{"type": "domain", "value": "a.example", "reason": "\ud800", "a": {}, "b": {}}}"#,
+        nested(125),
+        nested(100_000)
+    );
+    site.world().canned.insert("/iocs/feed".into(), format!(r#"{{"iocs": [{row}]}}"#));
+    site.sync();
+    assert_eq!(site.events()[0]["record"], json!({"type": "domain", "value": "a.example", "active": true}));
+}
+
+#[test]
+fn one_failing_source_or_sink_stops_no_other() {
+    let dead = format!("[sinks.siem]\ntype = 'syslog'\naddress = 'tcp://{}:5514'", own_address());
+    let site = Site::new(&[IOCS, CVES, &dead, EVENTS, LIST]);
+    site.feed_names(0..2);
+    site.world().faults.insert("/vulnerabilities".into(), Fault::Html);
+    site.run(&["once"]).exits(1).says("bad reply from /vulnerabilities").says("cannot connect to");
+    assert_eq!((site.news().len(), site.list().len()), (2, 2));
+    assert_eq!(site.json(&["status"])["sinks"]["siem"]["lag"], 2);
+}

@@ -1,0 +1,96 @@
+use serde_json::Value;
+
+use super::*;
+
+const HOSTILE: &str = "a|b\\c=d 'e' \"f\" src=192.0.2.66\nCEF:0|é";
+
+/// A store with every kind and type, hostile text, and an update, a removal and a backfill behind it.
+pub fn eventful(sinks: &[&str]) -> Site {
+    let site = Site::new(&[&[IOCS, CVES, VICTIMS, EVENTS], sinks].concat());
+    site.feed([
+        "ipv4:192.0.2.1",
+        "ipv4:203.0.113.0/24",
+        "ipv6:2001:db8::1",
+        "ipv4:8.8.8.8",
+        "domain:a.example",
+        "domain:gone.example",
+        "domain:old.example",
+    ]);
+    site.feed([
+        r"url:http://a.example/it's?a=\b|c",
+        "email:o'neil@a.example",
+        "eth:0xab000000000000000000000000000000000000cd",
+    ]);
+    site.feed([32, 40, 64, 128].map(|digits| format!("hash:{}", "a".repeat(digits))));
+    let [then, long_ago] = [1, 2000].map(|hours| site.world().hours_ago(hours));
+    site.world().iocs.iter_mut().for_each(|ioc| ioc.reason = HOSTILE.into());
+    site.world().iocs[6].last_seen = long_ago;
+    site.world().add_cve(then).description = HOSTILE.into();
+    site.world().add_victim("akira", then).description = HOSTILE.into();
+    site.world().victims[0].name = HOSTILE.into();
+    site.sync();
+    site.world().withdraw("gone.example");
+    site.world().iocs[0].confidence = "low".into();
+    site.world().cves[0].kev = true;
+    site.sync();
+    site.run(&["backfill", "--since", "100d"]).exits(0);
+    site
+}
+
+/// Strict, but for the advisory against UUIDv5 ids.
+pub fn validate_stix(site: &Site, paths: &str) {
+    shell(
+        site,
+        &format!("{} --strict --disable 103 -r {paths}", tool("python/bin/stix2_validator").display()),
+    );
+}
+
+#[test]
+#[ignore = "needs Python's stix2 and stix2-validator"]
+fn the_stix_validator_and_library_accept_every_layout_and_read_back_the_values() {
+    let site = eventful(&[
+        STIX,
+        "[sinks.drop]\ntype = 'stix'\nlayout = 'bundles'\ntlp = 'clear'\npath = 'out/bundles'",
+    ]);
+    site.write("out/export.json", site.run(&["export", "--format", "stix"]).exits(0).stdout);
+    validate_stix(&site, "out/stix out/bundles out/export.json");
+    let read = python(
+        &site,
+        "import json, stix2
+from stix2patterns.v21.pattern import Pattern
+source = stix2.FileSystemSource('out/stix')
+for id in {o.id for o in source.query([])}:
+    o = source.get(id)
+    value = Pattern(o.pattern).inspect().comparisons.popitem()[1][0][2][1:-1].replace(\"\\\\'\", \"'\").replace('\\\\\\\\', '\\\\') if 'pattern' in o else o.get('name')
+    print(json.dumps({'value': value, 'description': o.get('description'), 'active': 'valid_until' not in o, 'confidence': o.get('confidence')}))",
+    );
+    let read = json_lines(&read);
+    for event in site.events() {
+        let value = ["value", "cve_id", "name"].iter().find_map(|field| event["record"].get(field)).unwrap();
+        assert!(
+            read.iter().any(|object| object["value"] == *value && object["description"] == HOSTILE),
+            "{value}"
+        );
+    }
+    assert_eq!(
+        Vec::from_iter(distinct(read.iter().filter(|object| object["active"] == false), "value")),
+        ["8.8.8.8", "gone.example", "old.example"]
+    );
+    assert!(read.iter().any(|object| object["value"] == "192.0.2.1" && object["confidence"] == 15));
+}
+
+#[test]
+#[ignore = "needs Python's pyvrl"]
+fn vectors_cef_parser_reads_back_the_values() {
+    let site = eventful(&["[sinks.cef]\ntype = 'file'\nformat = 'cef'\npath = 'out/events.cef'"]);
+    let script = "import json, pyvrl\nfor line in open('out/events.cef'): print(json.dumps(pyvrl.Transform('. = parse_cef!(.m)').remap({'m': line[:-1]})))";
+    let (parsed, events) = (json_lines(&python(&site, script)), site.events());
+    assert_eq!(parsed.len(), events.len());
+    for (parsed, event) in parsed.iter().zip(&events) {
+        let value = ["value", "cve_id", "name"].iter().find_map(|field| event["record"].get(field)).unwrap();
+        assert_eq!(
+            [&parsed["externalId"], &parsed["act"], &parsed["cs1"], &parsed["msg"], &parsed["src"]],
+            [&event["id"], &event["action"], value, &HOSTILE.into(), &Value::Null]
+        );
+    }
+}

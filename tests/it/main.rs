@@ -1,0 +1,21 @@
+//! Tests through the real binary. They are one crate, so that they link once.
+
+#[allow(dead_code, reason = "the demo uses parts that no test does")]
+#[path = "../../src/sim/mod.rs"]
+mod sim;
+mod support;
+
+mod backfill;
+mod bad_replies;
+mod commands;
+mod config;
+mod consumers;
+mod credits;
+mod cursors;
+mod daemon;
+mod delivery;
+mod files;
+mod lifecycle;
+mod lists;
+mod protection;
+mod stix;

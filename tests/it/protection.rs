@@ -1,0 +1,155 @@
+//! Nothing harmful is blocked.
+
+use serde_json::json;
+
+use crate::sim::Fault;
+use crate::support::*;
+
+const ALLOW: &str = "[protect]\nfiles = ['allow.txt']";
+
+#[test]
+fn by_default_nothing_vital_reaches_a_list_and_each_is_counted_with_its_reason() {
+    let site = Site::new(&[IOCS, EVENTS, LIST]);
+    site.feed([
+        "ipv4:8.8.8.8",
+        "ipv4:127.0.0.1",
+        "ipv4:10.0.0.0/8",
+        "ipv4:0.0.0.0/0",
+        "ipv6:::ffff:8.8.8.8",
+        "domain:r2.dev",
+        "domain:x.r2.dev",
+    ]);
+    site.sync();
+    assert_eq!(site.list(), ["x.r2.dev"]);
+    let reasons = json!({"Google Public DNS": 1, "the API's host": 1, "private network (RFC 1918)": 1, "wider than /12": 1, "Cloudflare R2 buckets": 1});
+    assert_eq!(site.json(&["status"])["sinks"]["list"]["list"]["protected"], reasons);
+    assert_eq!(
+        site.events()
+            .iter()
+            .filter(|event| event["record"]["active"] == false && event["record"]["protected"].is_string())
+            .count(),
+        5
+    );
+
+    site.configure(&[IOCS, EVENTS, LIST, "[protect]\ndisable = ['resolvers']"]);
+    assert_eq!(
+        (site.sync(), site.list()),
+        (vec!["updated ipv4:8.8.8.8".into()], vec!["8.8.8.8".to_owned(), "x.r2.dev".into()])
+    );
+}
+
+#[test]
+fn a_url_never_blocks_its_host_and_our_own_hosts_are_safe() {
+    let urls = "[sinks.urls]\ntype = 'blocklist'\npath = 'out/urls.txt'\nfilter = { types = ['url'] }";
+    let site = Site::new(&["auth_url = 'https://intel.example'", IOCS, LIST, urls]);
+    site.feed([
+        "url:https://github.com/u/r/x.exe",
+        "url:http://192.0.2.1/x",
+        "domain:intel.example",
+        "domain:bad.example",
+    ]);
+    site.sync();
+    assert_eq!(site.list(), ["bad.example"]);
+    assert_eq!(site.lines("out/urls.txt"), ["http://192.0.2.1/x", "https://github.com/u/r/x.exe"]);
+    site.configure(&[IOCS, "[sinks.siem]\ntype = 'syslog'\naddress = 'udp://192.0.2.9'"]);
+    site.run(&["explain", "192.0.2.9"]).says("protected: the host of sink `siem`");
+}
+
+#[test]
+fn an_allowlist_edit_cuts_a_range_even_while_the_api_is_down() {
+    let site = Site::new(&[IOCS, LIST, ALLOW]);
+    site.write("allow.txt", "");
+    site.feed(["ipv4:198.51.100.0/30"]);
+    site.sync();
+    site.world().faults.insert("/".into(), Fault::Html);
+    site.write("allow.txt", "198.51.100.1\n");
+    site.run(&["once"]).exits(1);
+    assert_eq!(site.list(), ["198.51.100.0", "198.51.100.2/31"]);
+}
+
+#[test]
+fn allowlists_give_the_same_result_however_they_were_saved() {
+    let site = Site::new(&[IOCS, LIST, ALLOW]);
+    site.feed(["ipv4:192.0.2.1", "ipv4:192.0.2.9", "domain:www.bücher.example", "domain:bad.example"]);
+    let clean = "192.0.2.0/30\nbücher.example\n";
+    let misp =
+        |mode: &str, list| json!({"name": "Ours", "type": mode, "list": list}).to_string().into_bytes();
+    for saved in [
+        clean.as_bytes().to_vec(),
+        format!("\u{feff}{clean}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        b"# ours\r\r 192.0.2.0 - 192.0.2.3 # office\r*.B\xfccher.example.".to_vec(),
+        "Allowed;;\n\nOwner;IP Address;Domain\nme;\"192.0.2[.]1\";\n;;\nyou;;https://xn--bcher-kva.example/\n".into(),
+        "192.0.2.1, bücher.example\n".into(),
+        misp("string", json!(["192.0.2.1", "www.bücher.example", "3::"])),
+        misp("hostname", json!(["192.0.2.1", "xn--bcher-kva.example"])),
+        misp("substring", json!(["0.2.1", "BCHER"])),
+        misp("regex", json!([r"/\.1$/", r"/^WWW\./i"])),
+    ] {
+        site.write("allow.txt", &saved);
+        site.sync();
+        assert_eq!(site.list(), ["192.0.2.9", "bad.example"], "{}", String::from_utf8_lossy(&saved));
+    }
+}
+
+#[test]
+fn an_unreadable_line_or_a_missing_file_is_an_error_that_names_the_place() {
+    let site = Site::new(&[IOCS, LIST, ALLOW]);
+    site.run(&["once"]).exits(78).says("allow.txt: No such file");
+    for (text, message) in [
+        ("a.example\n\n192.0.2.300\n", "allow.txt:3: `192.0.2.300` is not an address"),
+        ("192.0.2.0 /24", "allow.txt:1:"),
+        ("192.0.2.0 255.255.255.0", "write a range as CIDR"),
+        ("value,reason\na.example,x\n,forgot\n", "allow.txt:3: the row has no value"),
+        (r#"{"type": "cidr", "list": ["192.0.2.0/24", "nope"]}"#, "entry 2 of `list` cannot be read: nope"),
+    ] {
+        site.write("allow.txt", text);
+        site.run(&["once"]).exits(78).says(message);
+    }
+    assert!(!site.path("out").exists());
+}
+
+#[test]
+fn allow_takes_effect_at_once_waits_for_apply_and_can_be_taken_back() {
+    for with_daemon in [false, true] {
+        let site = Site::new(&[IOCS, EVENTS, LIST, "apply = ['cp', '{path}', 'applied.txt']"]);
+        site.feed(["domain:www.a.example", "domain:b.example"]);
+        site.sync();
+        let _daemon = with_daemon.then(|| site.daemon());
+        site.run(&["allow", "A[.]example", "--reason", "our shop"]).exits(0).says("1 entry, 1 protected");
+        assert_eq!(
+            (site.lines("applied.txt"), site.news()),
+            (vec!["b.example".to_owned()], vec!["updated domain:www.a.example".to_owned()])
+        );
+        site.run(&["allow", "--list"]).says("domain:a.example  until removed  our shop");
+        site.run(&["explain", "www.a.example"]).says("protected: allowed by hand: our shop");
+        site.run(&["allow", "--remove", "a.example"]).exits(0);
+        assert_eq!(site.lines("applied.txt").len(), 2);
+        site.run(&["allow", "--remove", "a.example"]).exits(1);
+        site.run(&["allow", "nonsense"]).exits(2);
+    }
+}
+
+#[test]
+fn an_allowance_ends_by_itself() {
+    let site = Site::new(&[IOCS, EVENTS, LIST]);
+    site.feed_names(0..1);
+    site.sync();
+    let _daemon = site.daemon();
+    site.run(&["allow", "host0.example", "--for", "5s"]).exits(0);
+    eventually("it has been spared and is blocked again", || {
+        site.events().len() == 3 && site.list().len() == 1
+    });
+}
+
+#[test]
+fn one_lists_exception_is_not_everyones() {
+    let site = Site::new(&[
+        IOCS,
+        LIST,
+        "[sinks.acme]\ntype = 'blocklist'\npath = 'out/acme.txt'\nprotect = ['acme.txt']",
+    ]);
+    site.write("acme.txt", "host0.example");
+    site.feed_names(0..2);
+    site.sync();
+    assert_eq!((site.list().len(), site.lines("out/acme.txt")), (2, vec!["host1.example".to_owned()]));
+}

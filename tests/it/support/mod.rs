@@ -1,0 +1,292 @@
+//! A scratch installation of iocsync with a simulator of its own.
+
+pub mod receivers;
+pub mod tls;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::MutexGuard;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::sim::{KEY, Simulator, Switches, Tier, World};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_iocsync");
+pub const IOCS: &str = "[sources.iocs]\ntype = 'iocs'\n";
+pub const CVES: &str = "[sources.cves]\ntype = 'vulnerabilities'\n";
+pub const VICTIMS: &str = "[sources.victims]\ntype = 'victims'\n";
+pub const EVENTS: &str = "[sinks.events]\ntype = 'file'\npath = 'out/events.jsonl'\n";
+pub const LIST: &str = "[sinks.list]\ntype = 'blocklist'\npath = 'out/list.txt'\n";
+pub const STIX: &str = "[sinks.tip]\ntype = 'stix'\npath = 'out/stix'\n";
+pub const EVERY_SWITCH: [Switches; 3] = [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED];
+
+pub struct Site {
+    folder: tempfile::TempDir,
+    pub simulator: Simulator,
+    seen: std::cell::Cell<usize>,
+}
+
+impl Site {
+    /// The parts follow `[api]` in the config, so a first part may add keys to it.
+    pub fn new(parts: &[&str]) -> Self {
+        Self::on(Tier::Business, Switches::LIKELY, parts)
+    }
+
+    pub fn on(tier: Tier, switches: Switches, parts: &[&str]) -> Self {
+        let mut world = World::new(tier, switches);
+        // What credits allow depends on the time of day, which must not depend on when the tests run.
+        if tier != Tier::Business {
+            world.set_time("2026-06-01T03:00:00Z".parse().unwrap());
+        }
+        let site = Self {
+            folder: tempfile::tempdir().unwrap(),
+            simulator: Simulator::start(world).unwrap(),
+            seen: 0.into(),
+        };
+        site.write("api.key", KEY);
+        site.configure(parts);
+        site
+    }
+
+    pub fn config_text(&self, parts: &[&str]) -> String {
+        format!(
+            "state_dir = 'state'\n[api]\nbase_url = '{}'\nkey_file = 'api.key'\n{}\n",
+            self.simulator.base_url(),
+            parts.join("\n")
+        )
+    }
+
+    pub fn configure(&self, parts: &[&str]) {
+        self.write("iocsync.toml", self.config_text(parts));
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.simulator.world()
+    }
+
+    /// Adds indicators of high confidence, each written `type:value`.
+    pub fn feed<S: AsRef<str>>(&self, keys: impl IntoIterator<Item = S>) {
+        for key in keys {
+            let (kind, value) = key.as_ref().split_once(':').unwrap();
+            self.world().add_ioc(kind, value);
+        }
+    }
+
+    pub fn feed_names(&self, numbers: std::ops::Range<usize>) {
+        self.feed(numbers.map(|number| format!("domain:host{number}.example")));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Replaces the file in one step, as a careful editor does.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(".saving"), contents).unwrap();
+        fs::rename(self.path(".saving"), self.path(name)).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+    }
+
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        self.read(name).lines().map(Into::into).collect()
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        self.lines("out/list.txt")
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        json_lines(&self.read("out/events.jsonl"))
+    }
+
+    /// The events since the last call, each as `action key`, with any cause.
+    pub fn news(&self) -> Vec<String> {
+        let events = self.events();
+        events[self.seen.replace(events.len())..].iter().map(summary).collect()
+    }
+
+    /// Runs `once`, which must succeed, and returns [`Self::news`].
+    pub fn sync(&self) -> Vec<String> {
+        self.run(&["once"]).exits(0);
+        self.news()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.path("home"));
+        command
+            .env("IOCSYNC_CONFIG", self.path("iocsync.toml"))
+            .current_dir(self.folder.path())
+            .args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.command(arguments))
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        self.run(&[arguments, &["--json"]].concat()).json()
+    }
+
+    pub fn daemon(&self) -> Process {
+        let daemon = Process::start(&mut self.command(&["run"]), &self.path("daemon.log"));
+        daemon.says("running ");
+        daemon
+    }
+}
+
+pub fn summary(event: &Value) -> String {
+    let parts =
+        [&event["action"], &event["key"], &event["cause"]].map(|part| part.as_str().unwrap_or_default());
+    parts.join(" ").trim_end().into()
+}
+
+/// A last line that is still being written is left out.
+pub fn json_lines(text: &str) -> Vec<Value> {
+    let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    whole.map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))).collect()
+}
+
+pub fn distinct<'a>(events: impl IntoIterator<Item = &'a Value>, field: &str) -> BTreeSet<String> {
+    events.into_iter().map(|event| event[field].as_str().unwrap().to_owned()).collect()
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let ran = Self { code: output.status.code(), stdout, stderr };
+        assert!(!ran.all().contains(KEY) && !ran.stderr.contains("panicked"), "{}", ran.all());
+        ran
+    }
+
+    pub fn all(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}", self.all());
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.all().contains(text), "expected `{text}` in:\n{}", self.all());
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}", self.all()))
+    }
+}
+
+/// A process of ours, which is killed when this is dropped.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, log: &Path) -> Self {
+        let file = fs::File::create(log).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")),
+            log: log.into(),
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into()
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) {
+        assert!(holds_soon(|| self.log().contains(text)), "expected `{text}` in:\n{}", self.log());
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+    }
+
+    /// Sends the signal and returns the exit code.
+    pub fn end(&mut self, signal: Signal) -> Option<i32> {
+        self.signal(signal);
+        self.wait()
+    }
+
+    pub fn wait(&mut self) -> Option<i32> {
+        eventually("the process ends", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if thread::panicking() {
+            eprintln!("--- {}\n{}", self.log.display(), fs::read_to_string(&self.log).unwrap_or_default());
+        }
+    }
+}
+
+/// The limit only keeps a broken test from hanging; nothing is being timed.
+fn holds_soon(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline =
+        Instant::now() + Duration::from_secs(if std::env::var_os("CI").is_some() { 240 } else { 30 });
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    true
+}
+
+#[track_caller]
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    assert!(holds_soon(condition), "timed out waiting until {what}");
+}
+
+/// A loopback address that is this caller's alone, so that its ports stay free while a receiver is stopped.
+pub fn own_address() -> std::net::Ipv4Addr {
+    static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(1);
+    let number = NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+    [127, 1 + (std::process::id() % 250) as u8, (number / 250) as u8, 1 + (number % 250) as u8].into()
+}
+
+/// Every file below `folder`.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
