@@ -2,6 +2,7 @@
 
 mod explain;
 mod status;
+mod story;
 
-pub use explain::{Explanation, Found};
-pub use status::{SinkReport, SourceReport, Status, ago};
+pub use explain::Explanation;
+pub use status::{Credits, SinkReport, SourceReport, Status, ago};

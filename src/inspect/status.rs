@@ -14,7 +14,7 @@ use crate::model::{HOUR, Time, human};
 use crate::schedule::{Budget, Purse};
 use crate::sink::blocklist::Published;
 use crate::source;
-use crate::store::{Backlog, Hold, Reader, RecordedGap, Reject, SinkStatus, Store, StoredSource};
+use crate::store::{Backlog, Fetch, Hold, Reader, RecordedGap, Reject, SinkStatus, Store, StoredSource};
 use crate::sys::text::count;
 
 #[derive(Debug, Serialize)]
@@ -81,6 +81,9 @@ pub struct SinkReport {
     #[serde(flatten)]
     pub status: SinkStatus,
     pub list: Option<ListReport>,
+    /// Who fetches it from the server.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clients: Vec<Fetch>,
 }
 
 #[derive(Debug, Serialize)]
@@ -95,6 +98,26 @@ impl Status {
     pub async fn read(config: &Arc<Config>, store: &Store) -> Result<Self> {
         let (config, meter, time) = (config.clone(), Meter::new(config, store), store.clock().now());
         store.read(move |store| Self::gather(&config, store, &meter, time)).await
+    }
+
+    /// What is worth knowing, and needs nobody.
+    pub fn notes(&self) -> Vec<String> {
+        let sources = self.sources.iter().flat_map(|(name, source)| {
+            source_notes(source).into_iter().map(move |note| format!("{name}: {note}"))
+        });
+        let clients = self
+            .sinks
+            .iter()
+            .flat_map(|(name, sink)| sink.clients.iter().map(move |fetch| (name, fetch)))
+            .map(|(name, fetch)| {
+                let verb = if fetch.is_overdue(self.time) {
+                    "has stopped asking: it last fetched it"
+                } else {
+                    "last fetched it"
+                };
+                format!("{name}: {} {verb} {}", fetch.client, ago(Some(fetch.last), self.time))
+            });
+        sources.chain(clients).collect()
     }
 
     /// The status of a config that has never run.
@@ -220,6 +243,7 @@ impl Status {
             lag_since,
             refused: store.refusal_count(name)?,
             status: stored.status,
+            clients: store.fetches(name)?,
             list,
         };
 
@@ -302,4 +326,34 @@ pub fn ago(time: Option<Time>, now: Time) -> String {
         Some(time) if time.since(now).as_secs() > 2 => format!("in {}", whole_seconds(time.since(now))),
         Some(time) => format!("{} ago", whole_seconds(now.since(time))),
     }
+}
+
+fn source_notes(source: &SourceReport) -> Vec<String> {
+    let mut notes: Vec<String> = source
+        .gaps
+        .iter()
+        .filter(|gap| gap.acknowledged)
+        .map(|recorded| format!("gap from {}", recorded.gap))
+        .collect();
+    if let Some(range) = source.backlog.iter().map(|backlog| backlog.range).reduce(|a, b| a.union(b)) {
+        let rows = source
+            .backlog
+            .iter()
+            .filter_map(|backlog| backlog.rows)
+            .max()
+            .map(|rows| format!(" of {} or more", count(rows, "row")));
+        notes.push(format!(
+            "backlog{} from {range}, to be fetched as credits allow",
+            rows.unwrap_or_default()
+        ));
+    }
+    if let Some(sample) = source.rejected_samples.first().filter(|_| source.rejected_rows > 0) {
+        notes.push(format!(
+            "{} rejected in the last poll, such as {} ({})",
+            count(source.rejected_rows, "row"),
+            sample.sample,
+            sample.reason
+        ));
+    }
+    notes
 }

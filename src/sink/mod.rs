@@ -12,6 +12,7 @@ mod splunk;
 mod stix;
 mod stream;
 mod syslog;
+pub mod taxii;
 mod webhook;
 mod worker;
 
@@ -41,6 +42,9 @@ pub enum Type {
     Splunk,
     Webhook,
     Exec,
+    /// Configured under `[server.collections]`.
+    #[serde(skip)]
+    Taxii,
 }
 
 /// A sink's own settings.
@@ -167,7 +171,8 @@ pub struct Settings {
 impl Settings {
     pub fn parse(name: &str, mut node: Node) -> Result<Self, config::Error> {
         let table = node.clone();
-        let name_of_type = config::take_type(&mut node)?;
+        let name_of_type =
+            if name.starts_with(taxii::PREFIX) { Type::Taxii } else { config::take_type(&mut node)? };
         let filter: Filter = node.take_as("filter")?.unwrap_or_default();
         let is_stream = name_of_type != Type::Blocklist;
         let refresh =
@@ -182,6 +187,7 @@ impl Settings {
             Type::Elasticsearch => plugin::<elasticsearch::Elasticsearch>(node),
             Type::Splunk => plugin::<splunk::Splunk>(node),
             Type::Webhook => plugin::<webhook::Webhook>(node),
+            Type::Taxii => plugin::<taxii::Collection>(node),
             Type::Exec => plugin::<exec::Exec>(node),
         };
         let shared: &[&str] = if is_stream { &["filter", "refresh"] } else { &["filter"] };
@@ -205,10 +211,10 @@ impl Settings {
 
     pub fn context(&self, name: &str, config: &Config, store: &Store, is_daemon: bool) -> Context {
         let contributes = |(source, settings): &(&String, &crate::source::Settings)| {
-            let kind = settings.kind.profile().yields;
-            (kind == Kind::Indicator || self.stream_filter().is_some())
-                && self.filter.can_admit(kind)
-                && self.filter.can_admit_from(source)
+            let taken = |kind: &Kind| {
+                (*kind == Kind::Indicator || self.stream_filter().is_some()) && self.filter.can_admit(*kind)
+            };
+            settings.kind.profile().yields.iter().any(taken) && self.filter.can_admit_from(source)
         };
         let sources = config.sources.iter().filter(contributes).map(|(source, _)| source.clone()).collect();
         Context {

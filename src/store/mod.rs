@@ -14,6 +14,7 @@ mod open;
 mod prune;
 mod reports;
 mod requests;
+mod served;
 mod sinks;
 mod snapshot;
 mod sources;
@@ -35,6 +36,7 @@ pub use reports::Arrival;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use served::{Fetch, ObjectQuery, StoredObject, Versions};
 pub use sinks::SinkStatus;
 pub use snapshot::{Snapshot, SnapshotBuilder, Verdict};
 pub use sources::{Backlog, RecordedGap, Reject, SourceStatus, StoredSource};
@@ -284,6 +286,11 @@ impl<'a> Deref for Tx<'a> {
 }
 
 impl Tx<'_> {
+    /// Where scratch files go.
+    pub fn folder(&self) -> &Path {
+        self.folder
+    }
+
     /// The events journalled so far in this transaction.
     pub fn tally(&self) -> Tally {
         self.tally

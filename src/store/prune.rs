@@ -26,8 +26,11 @@ impl Tx<'_> {
 
         // A report is remembered for as long as any query could return it. KEV sweeps reach back for ever.
         let beyond_reach = |days: u32| server_now.min(self.now) - DAY * days;
+        // The lists of exposures, company posts and keyword hits have no window at all.
         self.run(
-            "DELETE FROM reports WHERE kind != 'vulnerability' AND date < ?1 AND created < ?1",
+            "DELETE FROM reports WHERE kind IN ('victim', 'threat', 'alert') AND date < ?1 AND created < ?1 AND NOT EXISTS (
+                 SELECT 1 FROM json_each(entry, '$.sources') JOIN sources ON name = value
+                 WHERE sources.type IN ('company', 'keyword-hits'))",
             [beyond_reach(120)],
         )?;
         self.run(
@@ -40,6 +43,8 @@ impl Tx<'_> {
         self.run("DELETE FROM ledger WHERE time < ?", [beyond_reach(2)])?;
         self.run("DELETE FROM daily_changes WHERE day < ?", [last_year])?;
         self.run("DELETE FROM gaps WHERE acknowledged AND end < ?", [last_year])?;
+        self.run("DELETE FROM fetches WHERE last < ?", [self.now - DAY * 30])?;
+        self.prune_objects(self.now - DAY * 180)?;
         self.run("DELETE FROM rejects WHERE time < ?", [old])?;
         self.run("DELETE FROM allowances WHERE until < ?", [old])?;
         self.run("DELETE FROM requests WHERE id < (SELECT max(id) - 100 FROM requests)", [])?;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::column::{Json, Word, json};
 use super::journal::Draft;
 use super::{Reader, Tx};
-use crate::model::{Action, Entry, Kind, Record, Time, Victim};
+use crate::model::{Action, Entry, Filter, Kind, Record, Time, Victim};
 use crate::sys::sha256;
 
 /// How a row reached us.
@@ -52,12 +52,22 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The keys of `source`'s reports whose detail is wanted, most urgent and newest first.
-    pub fn wanting_detail(&self, source: &str, kind: Kind, limit: usize) -> Result<Vec<(String, Entry)>> {
-        let sql = "SELECT key, entry FROM reports
-                   WHERE kind = ? AND wants_detail > 0 AND ? IN (SELECT value FROM json_each(entry, '$.sources'))
-                   ORDER BY wants_detail DESC, date DESC LIMIT ?";
-        self.all(sql, (Word(kind), source, limit), |row| Ok((row.get(0)?, json(row, "entry")?)))
+    /// `source`'s reports inside the filter whose detail is wanted, most urgent and newest first.
+    pub fn wanting_detail(
+        &self,
+        source: &str,
+        kind: Kind,
+        filter: &Filter,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        let sql = "SELECT entry FROM reports WHERE kind = ? AND wants_detail > 0 ORDER BY wants_detail DESC, date DESC";
+        let wanted = |entry: &Entry| entry.sources.iter().any(|name| name == source) && filter.admits(entry);
+        let mut statement = self.db.prepare(sql)?;
+        let entries = statement.query_map([Word(kind)], |row| json(row, "entry"))?;
+        Ok(entries
+            .filter(|entry| entry.as_ref().map_or(true, wanted))
+            .take(limit)
+            .collect::<Result<_, _>>()?)
     }
 
     fn stored_report(&self, column: &str, value: &str) -> Result<Option<StoredReport>> {
@@ -70,12 +80,16 @@ impl Reader<'_> {
     }
 
     /// The key that a record has or will get, and its row if it has one.
-    fn locate(&self, record: &Record) -> Result<(String, Option<StoredReport>)> {
+    fn locate(&self, record: &Record, customer: Option<u64>) -> Result<(String, Option<StoredReport>)> {
         let key = match record {
             Record::Indicator(indicator) => indicator.observable().key(),
             Record::Vulnerability(cve) => cve.cve_id.clone(),
             Record::Victim(victim) => return self.locate_victim(victim),
+            Record::Threat(threat) => format!("threat:{}", threat.cluster_id),
+            Record::Alert(alert) => format!("alert:{}:{}", alert.alert_source, alert.trigger_id),
+            Record::Exposure(exposure) => format!("exposure:{}", exposure.subject),
         };
+        let key = customer.map(|customer| format!("customer:{customer}:{key}")).unwrap_or(key);
         Ok((key.clone(), self.stored_report("key", &key)?))
     }
 
@@ -107,7 +121,7 @@ impl Tx<'_> {
         mut record: Record,
         arrival: Arrival,
     ) -> Result<()> {
-        let (key, known) = self.locate(&record)?;
+        let (key, known) = self.locate(&record, customer)?;
         if known.is_some() && arrival == Arrival::Backfilled {
             return Ok(());
         }

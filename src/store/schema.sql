@@ -146,3 +146,27 @@ CREATE TABLE requests (
     request TEXT NOT NULL,              -- JSON Request
     answer  TEXT                        -- JSON Answer
 );
+
+-- The STIX objects of TAXII collections, each of which is a sink.
+CREATE TABLE objects (
+    sink    TEXT NOT NULL REFERENCES sinks ON DELETE CASCADE,
+    added   INTEGER NOT NULL,
+    type    TEXT NOT NULL,
+    id      TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    lasting INTEGER NOT NULL,
+    json    TEXT NOT NULL,
+    UNIQUE (sink, added),
+    UNIQUE (sink, id, version)
+);
+CREATE INDEX objects_that_age ON objects (added) WHERE NOT lasting;
+
+-- Which clients fetch which served lists.
+CREATE TABLE fetches (
+    sink   TEXT NOT NULL REFERENCES sinks ON DELETE CASCADE,
+    client TEXT NOT NULL,
+    first  INTEGER NOT NULL,
+    last   INTEGER NOT NULL,
+    count  INTEGER NOT NULL,
+    UNIQUE (sink, client)
+);

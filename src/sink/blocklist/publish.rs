@@ -15,7 +15,7 @@ use crate::format::list::{Counts, Output, serial_of};
 use crate::model::{MINUTE, Time};
 use crate::sink::{Context, Failure, Sink, Step, probe_writable};
 use crate::store::Reader;
-use crate::sys::atomic::{self, Staged};
+use crate::sys::atomic::{self, Signature, Staged};
 use crate::sys::{blocking, sha256};
 
 /// Large lists are rendered one at a time, to bound memory.
@@ -38,12 +38,6 @@ pub struct Published {
 struct Seen {
     revision: u64,
     files: Vec<(PathBuf, Option<Signature>)>,
-}
-
-type Signature = (u64, u64, i64, i64);
-
-fn signature(path: &Path) -> Option<Signature> {
-    fs::metadata(path).ok().map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
 }
 
 pub struct Publisher {
@@ -76,7 +70,7 @@ impl Publisher {
         let unchanged = move |store: &Reader<'_>| {
             let revision = store.revision()?;
             Ok(seen.is_some_and(|seen| {
-                seen.revision == revision && seen.files.iter().all(|(path, was)| signature(path) == *was)
+                seen.revision == revision && seen.files.iter().all(|(path, was)| Signature::at(path) == *was)
             }))
         };
         if self.context.store.read(unchanged).await? {
@@ -86,7 +80,8 @@ impl Publisher {
         let (list, context, path) = (self.list.clone(), self.context.clone(), self.path.clone());
         let turn = RENDERING.lock().await;
         let rendered = self.context.store.read(move |store| {
-            let inputs: Vec<_> = list.protect.iter().map(|file| (file.0.clone(), signature(file))).collect();
+            let inputs: Vec<_> =
+                list.protect.iter().map(|file| (file.0.clone(), Signature::at(file))).collect();
             Ok((store.revision()?, inputs, draft(&list, &context, &path, store)?))
         });
         let (revision, mut files, Draft { staged, files: outputs, published }) = rendered.await?;
@@ -114,7 +109,9 @@ impl Publisher {
         let written = blocking(move || {
             staged.into_iter().try_for_each(Staged::publish)?;
             let _ = fs::remove_dir(staging);
-            anyhow::Ok(outputs.into_iter().map(|path| (path.clone(), signature(&path))).collect::<Vec<_>>())
+            anyhow::Ok(
+                outputs.into_iter().map(|path| (path.clone(), Signature::at(&path))).collect::<Vec<_>>(),
+            )
         });
         files.extend(written.await?);
         self.seen = Some(Seen { revision, files });

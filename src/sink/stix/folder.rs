@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::format::stix::Object;
 use crate::model::Time;
-use crate::sys::atomic::{self, Access};
+use crate::sys::atomic::{self, Access, Signature};
 
 #[derive(Clone)]
 pub struct Folder {
@@ -31,11 +31,7 @@ impl Folder {
     pub fn put(&self, objects: Vec<Object>) -> Result<()> {
         for object in objects {
             let versions = versions(&self.home_of(&object));
-            let object = match latest(&versions) {
-                Some(earlier) => object.succeeding(&earlier),
-                None => Some(object),
-            };
-            let Some(object) = object else { continue };
+            let Some(object) = object.succeeding(latest(&versions).as_ref()) else { continue };
             let file = self.file_of(&object);
             self.write(&file, &object)?;
             if versions.is_empty() {
@@ -78,18 +74,12 @@ impl Folder {
             is_json(path)
                 && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"bundle-"))
         }) {
-            let written = fs::metadata(&bundle)
-                .and_then(|metadata| metadata.modified())
-                .ok()
-                .and_then(|time| jiff::Timestamp::try_from(time).ok());
-            if written.is_some_and(|written| Time::from(written) < old) {
+            if Signature::at(&bundle).is_some_and(|written| written.modified() < old) {
                 fs::remove_file(bundle)?;
             }
         }
         self.each_latest(None, producer, |object| {
-            let stale = object.modified.is_some_and(|modified| modified.0 < old)
-                && !object.is_timeless()
-                && !object.is_active_indicator();
+            let stale = object.modified.is_some_and(|modified| modified.0 < old) && !object.is_lasting();
             Ok(if stale { fs::remove_dir_all(self.home_of(&object)) } else { Ok(()) }?)
         })
     }
