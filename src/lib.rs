@@ -11,6 +11,7 @@ mod inspect;
 mod model;
 mod protect;
 mod schedule;
+mod server;
 #[allow(dead_code, reason = "the demo uses little of what the tests do")]
 mod sim;
 mod sink;

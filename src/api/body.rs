@@ -56,6 +56,20 @@ impl Body {
         Ok(body)
     }
 
+    pub fn of_text(text: &str) -> Self {
+        Self { tail: text.into(), ..Self::default() }
+    }
+
+    /// This blocks.
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        let (mut file, mut digest, mut chunk) =
+            (File::open(path)?, digest::Context::new(&digest::SHA256), vec![0; 64 << 10]);
+        while let read @ 1.. = file.read(&mut chunk)? {
+            digest.update(&chunk[..read]);
+        }
+        Ok(Self { spilled: Some(file), tail: Vec::new(), digest: hex::encode(digest.finish()) })
+    }
+
     async fn spill(&mut self, folder: &Path) -> Result<()> {
         let (file, mut tail, place) =
             (self.spilled.take(), std::mem::take(&mut self.tail), folder.to_owned());

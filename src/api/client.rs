@@ -108,6 +108,11 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// A file, as if it had been served.
+    pub fn local(body: Body) -> Self {
+        Self { status: StatusCode::OK, headers: HeaderMap::new(), body, cost: 0 }
+    }
+
     pub fn is_unchanged(&self) -> bool {
         self.status == StatusCode::NOT_MODIFIED
     }
@@ -134,7 +139,13 @@ impl Api {
         let meter = Meter::new(config, ledger);
         let scopes: BTreeSet<_> =
             config.sources.values().flat_map(|source| source.kind.profile().scopes).collect();
-        let scopes = scopes.into_iter().collect();
+        // The scope of some endpoints is not documented, and then a token must have all of the key's.
+        let undocumented = config
+            .sources
+            .values()
+            .map(|source| source.kind.profile())
+            .any(|profile| !profile.calls.is_empty() && profile.scopes.is_empty());
+        let scopes = scopes.into_iter().filter(|_| !undocumented).collect();
         blocking(move || {
             let http = http_client(&settings.base_url.0, Some(&settings))?;
             Ok(Some(Self(Arc::new(Shared {
@@ -208,6 +219,22 @@ impl Api {
             Ok(_) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Asks the site, outside the budget: `/api/status`, or with the key `/api/iocs/lookup`. Returns the reply's JSON.
+    pub async fn ask_site(&self, url: Url, with_key: bool) -> anyhow::Result<serde_json::Value> {
+        let Shared { settings, http, meter, .. } = &*self.0;
+        let (path, key) = (url.path().to_owned(), Key::read(settings).await.ok().filter(|_| with_key));
+        let mut builder = http.get(url);
+        if let Some(key) = &key {
+            builder = builder.header("x-api-key", sensitive("", &key.secret)?);
+        }
+        let reply = fetch(builder, &Validators::default(), settings.bounds(), meter.store.folder())
+            .await
+            .context(path.clone())?;
+        anyhow::ensure!(reply.status.is_success(), "{path}: HTTP {}", reply.status);
+        serde_json::from_str(&reply.body.small_text())
+            .with_context(|| format!("{path} did not answer with JSON"))
     }
 
     /// Notes what a reply's envelope says about the key.

@@ -10,7 +10,7 @@ mod settings;
 pub mod wire;
 
 pub use body::Body;
-pub use client::{Api, ME, Reply, Request, Validators};
+pub use client::{Api, ME, Reply, Request, Validators, fetch, http_client};
 pub use credentials::Key;
 pub use error::{Error, Result};
 pub use meter::Meter;

@@ -12,6 +12,7 @@ use crate::config::{self, Config};
 use crate::daemon::{Engine, load_protection};
 use crate::model::human;
 use crate::schedule::{Account, Budget, Plan};
+use crate::source;
 use crate::sys::text::count;
 
 #[derive(clap::Args)]
@@ -25,6 +26,8 @@ pub struct Args {
 struct Findings {
     problems: Vec<String>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_status: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<KeyFindings>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -54,18 +57,24 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     load_protection(&config, Vec::new()).await?;
     require_key(&config).await?;
     let mut findings = Findings::default();
-    for (name, sink) in &config.sinks {
-        for secret in sink.plugin.secrets() {
-            match (secret.read().await, secret) {
-                // Only the service is handed its credentials.
-                (Err(error), config::Secret::Credential(_)) => {
-                    findings.warnings.push(format!("sink {name}: {error:#}"))
-                }
-                (result, _) => {
-                    drop(result.map_err(|error| config::Error::new(format!("sinks.{name}: {error:#}")))?)
-                }
+    let sinks = config.sinks.iter().flat_map(|(name, sink)| {
+        sink.plugin.secrets().into_iter().map(move |secret| (format!("sinks.{name}"), secret))
+    });
+    let server =
+        config.server.iter().flat_map(|server| server.secrets()).map(|secret| ("server".into(), secret));
+    for (table, secret) in sinks.chain(server).collect::<Vec<_>>() {
+        match (secret.read().await, secret) {
+            // Only the service is handed its credentials.
+            (Err(error), config::Secret::Credential(_)) => {
+                findings.warnings.push(format!("{table}: {error:#}"))
             }
+            (result, _) => drop(result.map_err(|error| config::Error::new(format!("{table}: {error:#}")))?),
         }
+    }
+    if let Some(server) = config.server.clone() {
+        crate::sys::blocking(move || crate::server::check_certificate(&server))
+            .await
+            .map_err(config::Error::new)?;
     }
     if config.sinks.is_empty() {
         findings.warnings.push("no sink is configured, so records only go into the store".into());
@@ -76,7 +85,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let mut lines = vec![format!(
         "{subject} is valid: {}, {}.",
         count(config.sources.len(), "source"),
-        count(config.sinks.len(), "sink")
+        count(config.sinks.len() - config.collections().count(), "sink")
     )];
     if args.online {
         lines.extend(go_online(&config, call, &mut findings).await?);
@@ -106,6 +115,14 @@ async fn go_online(config: &Arc<Config>, call: &Invocation, findings: &mut Findi
                 findings.warnings.push(format!("the key cannot be used until {}", until.with_seconds()))
             }
             Err(error) => findings.problems.push(error.to_string()),
+        }
+    }
+    if let Some(api) = &engine.api {
+        match api.ask_site(api.settings().site_url("/api/status"), false).await {
+            Ok(status) => {
+                lines.push(format!("The service's status: {}", findings.service_status.insert(status)))
+            }
+            Err(error) => findings.warnings.push(format!("the service's status is unknown: {error:#}")),
         }
     }
     for name in config.sinks.keys() {
@@ -140,6 +157,10 @@ fn describe_key(
         findings
             .problems
             .extend(lacking.map(|scope| format!("source {name}: the key lacks the scope `{scope}`")));
+    }
+    let has = |wanted| config.sources.values().any(|source| source.name_of_type == wanted);
+    if account.lookback().is_some() && has(source::Type::Iocs) && !has(source::Type::PublicIocs) {
+        findings.warnings.push("this key sees only part of the 30 days that the public feed has; add a source with type = \"public-iocs\"".into());
     }
     let key = findings.key.insert(KeyFindings {
         tier: account.tier.clone(),

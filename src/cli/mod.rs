@@ -10,6 +10,7 @@ mod demo;
 mod dry_run;
 mod explain;
 mod export;
+mod health;
 mod init;
 mod log;
 mod manual;
@@ -69,6 +70,8 @@ enum Command {
     Backfill(backfill::Args),
     /// Show health, credits, gaps and lag
     Status,
+    /// Exit 0 if the daemon is running, for a container's health check
+    Health,
     /// Tell who reported a value, and why each output does or does not have it
     Explain(explain::Args),
     /// Unblock a value now
@@ -157,6 +160,7 @@ async fn dispatch(command: Command, call: Invocation) -> Result<Exit> {
         Command::Once(args) => once::run(args, &call).await,
         Command::Backfill(args) => backfill::run(args, &call).await,
         Command::Status => status::run(&call).await,
+        Command::Health => health::run(&call).await,
         Command::Explain(args) => explain::run(args, &call).await,
         Command::Allow(args) => allow::run(args, &call).await,
         Command::Approve(args) => approve::run(args, &call).await,

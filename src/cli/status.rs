@@ -5,7 +5,6 @@ use anyhow::Result;
 use super::{Exit, Invocation, table};
 use crate::inspect::{SinkReport, SourceReport, Status, ago};
 use crate::store::Store;
-use crate::sys::text::count;
 
 pub async fn run(call: &Invocation) -> Result<Exit> {
     let config = call.config().await?;
@@ -61,43 +60,9 @@ fn lines(status: &Status) -> Vec<String> {
         ));
     }
 
-    let notes: Vec<String> = status
-        .sources
-        .iter()
-        .flat_map(|(name, source)| notes(source).into_iter().map(move |note| format!("  {name}: {note}")))
-        .collect();
+    let notes: Vec<String> = status.notes().iter().map(|note| format!("  {note}")).collect();
     if !notes.is_empty() {
         lines.extend([String::new(), "Notes:".into()].into_iter().chain(notes));
     }
     lines
-}
-
-fn notes(source: &SourceReport) -> Vec<String> {
-    let mut notes: Vec<String> = source
-        .gaps
-        .iter()
-        .filter(|gap| gap.acknowledged)
-        .map(|recorded| format!("gap from {}", recorded.gap))
-        .collect();
-    if let Some(range) = source.backlog.iter().map(|backlog| backlog.range).reduce(|a, b| a.union(b)) {
-        let rows = source
-            .backlog
-            .iter()
-            .filter_map(|backlog| backlog.rows)
-            .max()
-            .map(|rows| format!(" of {} or more", count(rows, "row")));
-        notes.push(format!(
-            "backlog{} from {range}, to be fetched as credits allow",
-            rows.unwrap_or_default()
-        ));
-    }
-    if let Some(sample) = source.rejected_samples.first().filter(|_| source.rejected_rows > 0) {
-        notes.push(format!(
-            "{} rejected in the last poll, such as {} ({})",
-            count(source.rejected_rows, "row"),
-            sample.sample,
-            sample.reason
-        ));
-    }
-    notes
 }

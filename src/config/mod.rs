@@ -18,7 +18,7 @@ pub use tree::{Check, Mistake, Node, require};
 pub use values::{FilePath, Group, HttpUrl, Mode, Size, access};
 
 use crate::model::{DAY, Period};
-use crate::{api, protect, sink, source};
+use crate::{api, protect, server, sink, source};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -33,6 +33,7 @@ pub struct Config {
     pub sinks: BTreeMap<String, sink::Settings>,
     pub protect: protect::Settings,
     pub journal: Journal,
+    pub server: Option<server::Settings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -52,14 +53,23 @@ impl Default for Journal {
 
 impl Config {
     pub fn load(location: &Location) -> Result<Self, Error> {
-        const KEYS: &[&str] = &["state_dir", "include", "api", "sources", "sinks", "protect", "journal"];
+        const KEYS: &[&str] =
+            &["state_dir", "include", "api", "sources", "sinks", "protect", "journal", "server"];
         let (mut root, inputs) = location.gather()?;
-        let [state_dir, _, api, sources, sinks, protect, journal] =
+        let [state_dir, _, api, sources, sinks, protect, journal, mut server] =
             std::array::from_fn(|index| root.take(KEYS[index]));
         if let Some((key, node)) = root.clone().into_entries()?.first() {
             return Err(Error::unknown("key", key, KEYS).at(&node.place));
         }
 
+        let collections = match &mut server {
+            Some(server) => {
+                let all = vec![("all".to_owned(), Node::empty(server.place.origin.clone()))];
+                server.take("collections").map_or(Ok(all), |named| named_tables(Some(named)))?
+            }
+            None => Vec::new(),
+        };
+        let server_table = server.clone();
         let state_dir = state_dir.map(Node::parse::<FilePath>).transpose()?.map(|path| path.0);
         let mut config = Self {
             location: location.clone(),
@@ -73,6 +83,13 @@ impl Config {
             sinks: BTreeMap::new(),
             protect: protect.map(Node::parse).transpose()?.unwrap_or_default(),
             journal: journal.map(Node::parse).transpose()?.unwrap_or_default(),
+            server: server
+                .map(|node| {
+                    node.clone()
+                        .parse_checked()
+                        .map_err(|error| error.also_valid(&node.place, &["collections"]))
+                })
+                .transpose()?,
         };
         for (name, node) in named_tables(sources)? {
             let place = node.place.clone();
@@ -87,16 +104,37 @@ impl Config {
                 .place
                 .error("no source is configured; add one, such as [sources.iocs] with type = \"iocs\""));
         }
-        for (name, node) in named_tables(sinks)? {
+        let collections = collections.into_iter().map(|(name, node)| (sink::taxii::sink_name(&name), node));
+        for (name, node) in named_tables(sinks)?.into_iter().chain(collections) {
             let table = node.clone();
             let sink = sink::Settings::parse(&name, node)?;
-            if sink.plugin.as_list().is_some() && sink.output().is_none() {
-                return Err(table.place.error("`path` is missing"));
+            if sink.plugin.as_list().is_some() && sink.output().is_none() && config.server.is_none() {
+                return Err(table.place.error("`path` is missing, and there is no `[server]` to serve it"));
             }
             config.check_sink(&sink).map_err(|Mistake(key, message)| table.place_of(key).error(message))?;
             config.sinks.insert(name, sink);
         }
+        if let Some(table) = server_table {
+            config.check_clients().map_err(|Mistake(key, message)| table.place_of(key).error(message))?;
+        }
         Ok(config)
+    }
+
+    fn check_clients(&self) -> Result<(), Mistake> {
+        for (name, client) in self.server.iter().flat_map(|server| &server.clients) {
+            let is_list =
+                |name: &String| self.sinks.get(name).is_some_and(|sink| sink.plugin.as_list().is_some());
+            let is_collection = |name: &String| self.collections().any(|collection| collection == name);
+            let known = client.lists.iter().flatten().all(is_list)
+                && client.collections.iter().flatten().all(is_collection);
+            require(known, "clients", format!("`{name}` names a list or collection that is not configured"))?;
+        }
+        Ok(())
+    }
+
+    /// The names of the TAXII collections.
+    pub fn collections(&self) -> impl Iterator<Item = &str> {
+        self.sinks.keys().filter_map(|name| name.strip_prefix(sink::taxii::PREFIX))
     }
 
     fn check_sink(&self, sink: &sink::Settings) -> Result<(), Mistake> {
@@ -108,9 +146,16 @@ impl Config {
         let Some(path) = sink.output() else { return Ok(()) };
         match self.sinks.iter().find(|(_, other)| other.output() == Some(path)) {
             Some((other, _)) => Err(Mistake("path", format!("the sink `{other}` writes there too"))),
-            None => {
-                require(!self.files().iter().any(|input| input == path), "path", "iocsync reads that file")
-            }
+            None => require(
+                !self
+                    .files()
+                    .iter()
+                    .map(PathBuf::as_path)
+                    .chain(self.sources.values().filter_map(|source| source.kind.input()))
+                    .any(|input| input == path),
+                "path",
+                "iocsync reads that file",
+            ),
         }
     }
 
@@ -119,7 +164,12 @@ impl Config {
         let protection =
             self.protect.files.iter().chain(self.sinks.values().flat_map(|sink| sink.protection_files()));
         let key = self.api.iter().filter_map(|api| api.key_file.as_ref());
-        self.inputs.iter().cloned().chain(protection.chain(key).map(|path| path.0.clone())).collect()
+        self.inputs
+            .iter()
+            .cloned()
+            .chain(self.server.iter().flat_map(server::Settings::files))
+            .chain(protection.chain(key).map(|path| path.0.clone()))
+            .collect()
     }
 
     /// The hosts that this daemon needs to reach, each with what it is.
@@ -130,7 +180,11 @@ impl Config {
             .sinks
             .iter()
             .filter_map(|(name, sink)| Some((sink.plugin.host()?, format!("the host of sink `{name}`"))));
-        api.chain(sinks).collect()
+        let sources = self
+            .sources
+            .iter()
+            .filter_map(|(name, source)| Some((source.kind.host()?, format!("the host of source `{name}`"))));
+        api.chain(sinks).chain(sources).collect()
     }
 
     /// The source or sink called `name`, or an error that lists the ones there are.

@@ -18,8 +18,8 @@ use crate::source::Outcome;
 
 /// A sink has this long to finish its batch. After that the batch is abandoned, and sent again at the next start.
 const GRACE: Duration = Duration::from_secs(3);
-/// A source looks this often for a new key or a clock that has jumped.
-const LOOK: Duration = Duration::from_secs(2);
+/// A source looks this often for a new key, an edited list or a clock that has jumped.
+const LOOK: Duration = Duration::from_secs(1);
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(10);
 
 /// Ways to ask the running tasks to work now.

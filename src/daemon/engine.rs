@@ -71,11 +71,9 @@ impl Engine {
             for stored in tx.sources()? {
                 match config.sources.get(&stored.name) {
                     None => tx.retire_source(&stored.name, server_now)?,
-                    Some(source) if source.kind.profile().yields == Kind::Indicator => {}
-                    // Its name has gone to a source of another kind, which will never withdraw what it listed.
-                    Some(source)
-                        if stored.hold.is_some() || stored.kind != source.name_of_type.to_string() =>
-                    {
+                    Some(source) if source.kind.profile().yields.contains(&Kind::Indicator) => {}
+                    // It no longer gives indicators, and would never withdraw those that it gave.
+                    Some(source) if stored.hold.is_some() || stored.status.settings != source.digest => {
                         tx.withdraw_listings(&stored.name, server_now)?;
                     }
                     Some(_) => {}

@@ -11,6 +11,7 @@ use crate::model::Time;
 use crate::schedule::{Priority, Slot};
 use crate::source::{self, Outcome, Settings};
 use crate::store::SourceStatus;
+use crate::sys::atomic::Signature;
 
 pub struct Poller {
     engine: Engine,
@@ -19,6 +20,9 @@ pub struct Poller {
     /// The key that a stalled source last tried, once this process has tried.
     tried_key: Option<Option<String>>,
     warned: Option<String>,
+    /// A local file as it was when last polled, and when last looked at.
+    polled_input: Option<Signature>,
+    seen_input: Option<Signature>,
 }
 
 struct Turn {
@@ -31,14 +35,25 @@ struct Turn {
 impl Poller {
     pub fn new(engine: &Engine, name: &str) -> Result<Self> {
         let settings = Config::named(&engine.config.sources, "source", name)?.clone();
-        Ok(Self { engine: engine.clone(), name: name.into(), settings, tried_key: None, warned: None })
+        Ok(Self {
+            engine: engine.clone(),
+            name: name.into(),
+            settings,
+            tried_key: None,
+            warned: None,
+            polled_input: None,
+            seen_input: None,
+        })
     }
 
     /// Polls if it is time. Returns how long there is to wait, which is nothing after a poll.
     pub async fn tick(&mut self) -> Result<Duration> {
         let Turn { status, now, at, priority } = self.turn().await?;
         let stalled = status.parked || status.waiting_until.is_some();
-        if at <= now {
+        let input = self.input().await;
+        // A file that is the same at two looks is no longer being written.
+        let edited = std::mem::replace(&mut self.seen_input, input) == input && input != self.polled_input;
+        if at <= now || edited {
             self.poll(priority).await?;
         } else if stalled && self.tried_key != Some(self.key().await) {
             self.poll(if status.parked { Priority::Early } else { Priority::Due }).await?;
@@ -65,6 +80,7 @@ impl Poller {
     }
 
     async fn poll(&mut self, priority: Priority) -> Result<Outcome> {
+        self.polled_input = self.input().await;
         self.tried_key = Some(self.key().await);
         let outcome =
             source::poll(&self.name, &self.settings, &self.engine.store, self.engine.api.as_ref(), priority)
@@ -78,6 +94,10 @@ impl Poller {
             self.warned = warning;
         }
         Ok(outcome)
+    }
+
+    async fn input(&self) -> Option<Signature> {
+        tokio::fs::metadata(self.settings.kind.input()?).await.ok().map(|file| Signature::of(&file))
     }
 
     async fn key(&self) -> Option<String> {

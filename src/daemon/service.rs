@@ -8,12 +8,13 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::control::{self, Request};
-use super::crew::Crew;
+use super::crew::{Crew, Handles};
 use super::watch::Watch;
 use super::{Engine, load_protection, lock, systemd};
 use crate::config::Config;
 use crate::inspect::Status;
 use crate::model::{HOUR, MINUTE};
+use crate::server::Server;
 use crate::store::Allowance;
 use crate::sys::blocking;
 use crate::sys::clock::Clock;
@@ -27,6 +28,9 @@ const STATUS_LINE: Duration = Duration::from_secs(2);
 struct Service {
     engine: Engine,
     crew: Crew,
+    server: Server,
+    /// The crew's handles as they are now, for the server's webhooks.
+    handles: tokio::sync::watch::Sender<Handles>,
     watch: Watch,
     /// What the watched files held when they were last loaded.
     loaded: String,
@@ -87,6 +91,8 @@ impl Service {
             housekeeping: keep_house(&engine),
             engine,
             crew: Crew::default(),
+            server: Server::default(),
+            handles: Default::default(),
             watch,
             loaded,
             refusal: None,
@@ -94,6 +100,7 @@ impl Service {
             progress: (0, 0),
             status_line: (Instant::now(), String::new()),
         };
+        service.serve(&service.engine.clone()).await?;
         service.start_tasks().await?;
         service.update_status_line().await?;
         Ok(service)
@@ -101,6 +108,7 @@ impl Service {
 
     async fn start_tasks(&mut self) -> Result<()> {
         self.crew.start_missing(&self.engine)?;
+        self.handles.send_replace(self.crew.handles.clone());
         let config = &self.engine.config;
         tracing::info!(
             "running {} and {}",
@@ -108,6 +116,13 @@ impl Service {
             count(config.sinks.len(), "sink")
         );
         Ok(())
+    }
+
+    async fn serve(&mut self, engine: &Engine) -> Result<()> {
+        let handles = self.handles.subscribe();
+        self.server
+            .configure(&engine.config, &engine.store, Arc::new(move |source| handles.borrow().wake(source)))
+            .await
     }
 
     fn is_alive(&self) -> bool {
@@ -150,6 +165,7 @@ impl Service {
             self.housekeeping = keep_house(&self.engine);
         }
         if self.status_line.0.elapsed() >= STATUS_LINE {
+            self.server.record_fetches(&self.engine.store).await?;
             self.update_status_line().await?;
         }
         Ok(())
@@ -217,9 +233,11 @@ impl Service {
         load_protection(&config, Vec::new()).await?;
         let next = Engine::assemble(config, &self.engine.store, &self.engine.store).await?;
 
+        self.serve(&next).await?;
         self.crew.stop_outdated(Some(&next)).await;
         if let Err(error) = next.reconcile().await {
-            self.crew.start_missing(&self.engine)?;
+            self.start_tasks().await?;
+            self.serve(&self.engine.clone()).await?;
             bail!(error);
         }
         self.engine = next;

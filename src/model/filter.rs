@@ -44,6 +44,9 @@ struct Conditions {
     groups: Option<Vec<String>>,
     countries: Option<Vec<Country>>,
     sectors: Option<Vec<String>>,
+
+    #[serde(default, deserialize_with = "tens")]
+    min_threat_score: Option<u8>,
 }
 
 impl Filter {
@@ -108,6 +111,10 @@ impl Conditions {
                 Record::Indicator(indicator) => self.admit_indicator(indicator),
                 Record::Vulnerability(cve) => self.admit_vulnerability(cve),
                 Record::Victim(victim) => self.admit_victim(victim),
+                Record::Threat(threat) => {
+                    threat.score_in_tens() >= self.min_threat_score.map(|score| score / 10)
+                }
+                Record::Alert(_) | Record::Exposure(_) => true,
             }
     }
 
@@ -133,6 +140,7 @@ impl Conditions {
             (Kind::Indicator, indicator.contains(&true)),
             (Kind::Vulnerability, vulnerability.contains(&true)),
             (Kind::Victim, victim.contains(&true)),
+            (Kind::Threat, self.min_threat_score.is_some()),
         ];
         named.contains(&(kind, true)) || named.iter().all(|(_, named)| !named)
     }
@@ -196,7 +204,7 @@ fn mentions(record: &Record, word: &str) -> bool {
             Record::Vulnerability(cve) => {
                 any(cve.vendors()) || any(cve.products()) || any(cve.description.as_slice())
             }
-            Record::Victim(victim) => any(victim.description.as_slice()),
+            _ => record.description().is_some_and(found),
         }
 }
 
@@ -228,6 +236,13 @@ fn epss<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Er
     whole_tenth
         .then_some(Some(score))
         .ok_or_else(|| de::Error::custom("expected a tenth from 0 to 1, such as 0.3"))
+}
+
+fn tens<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {
+    let score = u8::deserialize(deserializer)?;
+    (score <= 100 && score % 10 == 0)
+        .then_some(Some(score))
+        .ok_or_else(|| de::Error::custom("expected a multiple of 10 up to 100"))
 }
 
 #[cfg(test)]

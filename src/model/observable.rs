@@ -184,11 +184,6 @@ impl Observable {
             _ => None,
         }
     }
-
-    /// The value in a form that no mail or chat client turns into a link.
-    pub fn defanged(&self) -> String {
-        self.value.replacen("http", "hxxp", usize::from(self.kind == IndicatorType::Url)).replace('.', "[.]")
-    }
 }
 
 impl From<IpNet> for Observable {
@@ -203,6 +198,21 @@ impl fmt::Display for Observable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.value)
     }
+}
+
+/// The text with its names, addresses and URLs in a form that nothing turns into a link.
+pub fn defang(text: &str) -> String {
+    let word = |word: &str| {
+        let is_number = word.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().is_ok()
+            && !word.contains(char::is_alphabetic);
+        let (inner, end) = word.split_at(word.trim_end_matches(|c: char| !c.is_alphanumeric()).len());
+        if is_number {
+            word.to_owned()
+        } else {
+            inner.replace("http://", "hxxp://").replace("https://", "hxxps://").replace('.', "[.]") + end
+        }
+    };
+    text.split_inclusive(char::is_whitespace).map(word).collect()
 }
 
 /// Trims a value and undoes the usual ways of making it unclickable.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Indicator, Time, Victim, Vulnerability};
+use super::{Alert, Exposure, Indicator, Threat, Time, Victim, Vulnerability};
 
 /// Fields that we do not model, as they arrived. They are never material.
 pub type Extra = BTreeMap<String, serde_json::Value>;
@@ -43,6 +43,9 @@ pub enum Kind {
     Indicator,
     Vulnerability,
     Victim,
+    Threat,
+    Alert,
+    Exposure,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +54,9 @@ pub enum Record {
     Indicator(Indicator),
     Vulnerability(Box<Vulnerability>),
     Victim(Box<Victim>),
+    Threat(Box<Threat>),
+    Alert(Box<Alert>),
+    Exposure(Box<Exposure>),
 }
 
 impl Record {
@@ -59,6 +65,9 @@ impl Record {
             Self::Indicator(_) => Kind::Indicator,
             Self::Vulnerability(_) => Kind::Vulnerability,
             Self::Victim(_) => Kind::Victim,
+            Self::Threat(_) => Kind::Threat,
+            Self::Alert(_) => Kind::Alert,
+            Self::Exposure(_) => Kind::Exposure,
         }
     }
 
@@ -75,6 +84,9 @@ impl Record {
             Self::Indicator(indicator) => indicator.last_seen,
             Self::Vulnerability(cve) => cve.published_date,
             Self::Victim(victim) => victim.discovered,
+            Self::Threat(threat) => threat.date_range_latest,
+            Self::Alert(alert) => alert.triggered_at,
+            Self::Exposure(_) => None,
         }
     }
 
@@ -82,15 +94,17 @@ impl Record {
     pub fn modified(&self) -> Option<Time> {
         match self {
             Self::Vulnerability(cve) => cve.last_modified,
+            Self::Threat(threat) => threat.date_range_latest,
             _ => None,
         }
     }
 
-    /// How much its detail would add to its list row: 0 for nothing that a filter needs.
+    /// How much its detail would add to its list row: 0 for nothing.
     pub fn detail_urgency(&self) -> u8 {
         match self {
             Self::Vulnerability(cve) if cve.is_kev() => 3,
             Self::Vulnerability(cve) if cve.cvss_v3_score.is_none() => 1 + u8::from(cve.is_exploited()),
+            Self::Threat(_) | Self::Victim(_) => 1,
             _ => 0,
         }
     }
@@ -101,6 +115,9 @@ impl Record {
             Self::Indicator(indicator) => &indicator.value,
             Self::Vulnerability(cve) => &cve.cve_id,
             Self::Victim(victim) => victim.name.as_deref().unwrap_or("unnamed victim"),
+            Self::Threat(threat) => threat.title.as_ref().unwrap_or(&threat.cluster_id),
+            Self::Alert(alert) => alert.title.as_ref().unwrap_or(&alert.trigger_id),
+            Self::Exposure(exposure) => exposure.title.as_ref().unwrap_or(&exposure.subject),
         }
     }
 
@@ -110,6 +127,9 @@ impl Record {
             Self::Indicator(indicator) => indicator.reason.as_deref(),
             Self::Vulnerability(cve) => cve.description.as_deref(),
             Self::Victim(victim) => victim.description.as_deref(),
+            Self::Threat(threat) => threat.summary.as_deref(),
+            Self::Alert(alert) => alert.description.as_deref(),
+            Self::Exposure(exposure) => exposure.description.as_deref(),
         }
     }
 
@@ -119,6 +139,9 @@ impl Record {
             Self::Indicator(indicator) => (&mut indicator.reason, &mut indicator.extra),
             Self::Vulnerability(cve) => (&mut cve.description, &mut cve.extra),
             Self::Victim(victim) => (&mut victim.description, &mut victim.extra),
+            Self::Threat(threat) => (&mut threat.summary, &mut threat.extra),
+            Self::Alert(alert) => (&mut alert.description, &mut alert.extra),
+            Self::Exposure(exposure) => (&mut exposure.description, &mut exposure.extra),
         }
     }
 
@@ -126,6 +149,9 @@ impl Record {
         match (self, known) {
             (Self::Vulnerability(cve), Self::Vulnerability(known)) => cve.keep_known(known),
             (Self::Victim(victim), Self::Victim(known)) => victim.keep_known(known),
+            (Self::Threat(threat), Self::Threat(known)) => threat.keep_known(known),
+            (Self::Alert(alert), Self::Alert(known)) => alert.keep_known(known),
+            (Self::Exposure(exposure), Self::Exposure(known)) => exposure.keep_known(known),
             _ => {}
         }
     }
@@ -142,6 +168,11 @@ impl Record {
             ]
             .map(Option::as_mut)
             .into(),
+            Self::Threat(threat) => {
+                threat.related.iter_mut().for_each(|related| related.truncate(keep));
+                threat.relationships.iter_mut().for_each(|relationships| relationships.truncate(keep));
+                vec![threat.keywords.as_mut(), threat.publishers.as_mut()]
+            }
             _ => Vec::new(),
         };
         lists.into_iter().flatten().for_each(|list| list.truncate(keep));
@@ -152,6 +183,9 @@ impl Record {
             Self::Indicator(indicator) => Fields::Indicator(indicator),
             Self::Vulnerability(cve) => Fields::Vulnerability(cve),
             Self::Victim(victim) => Fields::Victim(victim),
+            Self::Threat(threat) => Fields::Threat(threat),
+            Self::Alert(alert) => Fields::Alert(alert),
+            Self::Exposure(exposure) => Fields::Exposure(exposure),
         }
     }
 }
@@ -163,6 +197,9 @@ pub enum Fields<'a> {
     Indicator(&'a Indicator),
     Vulnerability(&'a Vulnerability),
     Victim(&'a Victim),
+    Threat(&'a Threat),
+    Alert(&'a Alert),
+    Exposure(&'a Exposure),
 }
 
 /// A record with where it came from: everything that a filter can test.
@@ -186,6 +223,13 @@ impl Entry {
             (Record::Vulnerability(before), Record::Vulnerability(record)) => {
                 before.compare(record, &mut previous)
             }
+            (Record::Threat(before), Record::Threat(record)) => before.compare(record, &mut previous),
+            (Record::Alert(before), Record::Alert(record)) => {
+                previous.note("state", &before.state, &record.state)
+            }
+            (Record::Exposure(before), Record::Exposure(record)) => {
+                previous.note("strength", &before.strength, &record.strength)
+            }
             (Record::Victim(before), Record::Victim(record)) => before.compare(record, &mut previous),
             _ => {}
         }
@@ -195,6 +239,7 @@ impl Entry {
     /// Whether some filter admits one of the two and not the other. `sources` and `keywords` see more than is material.
     pub fn could_filter_apart(&self, other: &Self) -> bool {
         self.sources != other.sources
+            || self.record.title() != other.record.title()
             || self.record.description() != other.record.description()
             || !self.compare(other).is_empty()
     }

@@ -27,6 +27,8 @@ pub struct Victim {
     pub status: Option<VictimStatus>,
     pub website: Option<String>,
     pub description: Option<String>,
+    /// Set once its detail has been fetched into `extra`, so that sinks hear of it.
+    pub enriched: Option<bool>,
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
 }
@@ -39,13 +41,14 @@ impl Victim {
     }
 
     pub fn keep_known(&mut self, known: &Self) {
-        fill!(self, known: id, name, group, discovered, country, sector, status, website, description);
+        fill!(self, known: id, name, group, discovered, country, sector, status, website, description, enriched);
     }
 
     pub(super) fn compare(&self, after: &Self, previous: &mut Previous) {
         previous.note("name", &self.name, &after.name);
         previous.note("group", &self.group, &after.group);
         previous.note("country", &self.country, &after.country);
+        previous.note("enriched", &self.enriched, &after.enriched);
         previous.note("sector", &self.sector, &after.sector);
         let status = |victim: &Self| victim.status.unwrap_or(VictimStatus::Listed);
         previous.note("status", &status(self), &status(after));

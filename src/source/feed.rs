@@ -121,7 +121,8 @@ impl Feed {
             now,
         };
         let committed = run.commit(move |tx, source| {
-            let settled = tx.merge(source, snapshot, &guard, &|absence| judge.departure(&absence))?.settled;
+            let settled = tx.merge(source, snapshot, &guard, &|absence| judge.departure(&absence))?.settled
+                && !envelope.expires;
             Ok(Cursor { time: now, scope: judge.scope, validators, digest, window_hours, settled })
         });
         Ok(committed.await?)

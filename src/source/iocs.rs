@@ -25,6 +25,12 @@ pub struct Iocs {
     #[serde(default)]
     categories: Vec<String>,
     #[serde(default)]
+    enrich: bool,
+    #[serde(default)]
+    threat_score: bool,
+    #[serde(default)]
+    related_entities: bool,
+    #[serde(default)]
     retain: Period,
     hold: Option<Period>,
     max_added: Option<u64>,
@@ -127,7 +133,7 @@ pub fn parser() -> Parser {
 #[async_trait::async_trait]
 impl Source for Iocs {
     fn profile(&self) -> Profile {
-        Profile { yields: Kind::Indicator, calls: vec![FEED], weight: 5.0, scopes: vec!["iocs:read"] }
+        Profile { weight: 5.0, ..Profile::keyed(Kind::Indicator, FEED, &["iocs:read"]) }
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
@@ -142,6 +148,14 @@ impl Source for Iocs {
             validators: feed.validators(cursor.as_ref()),
             ..self.request(FEED, run, self.window_hours().into())
         };
+        let context = [
+            ("enrich", self.enrich || self.threat_score || self.related_entities),
+            ("threat_score", self.threat_score),
+            ("related_entities", self.related_entities),
+        ];
+        let request = context
+            .into_iter()
+            .fold(request, |request, (name, wanted)| request.with_some(name, wanted.then_some(true)));
         let reply = run.api()?.call(&request).await?;
         feed.apply(run, cursor, reply, FEED.path, true, parser()).await
     }

@@ -1,10 +1,22 @@
 //! Sources turn calls to the service into batches for the store. A new one is a file and a line in [`Settings::parse`].
 
+mod alerts;
 pub mod backfill;
+mod company;
+mod exposure;
 mod feed;
+mod gathered;
 mod iocs;
+mod keyless;
+mod keyword_hits;
+mod list;
+mod misp;
+mod paged;
 mod poll;
+mod public;
+mod rss;
 mod run;
+mod threats;
 mod victims;
 mod vulnerabilities;
 
@@ -28,16 +40,38 @@ pub enum Type {
     Iocs,
     Vulnerabilities,
     Victims,
+    Threats,
+    Feed,
+    Alerts,
+    Company,
+    KeywordHits,
+    Exposure,
+    PublicIocs,
+    PublicVictims,
+    Misp,
+    Rss,
+    List,
 }
 
 /// What the rest of the program needs to know about a source without polling it.
 pub struct Profile {
-    pub yields: Kind,
+    pub yields: Vec<Kind>,
     /// The calls that every poll makes; none if it needs no key.
     pub calls: Vec<Endpoint>,
     /// Its claim on the credits, against the other sources'.
     pub weight: f64,
     pub scopes: Vec<&'static str>,
+}
+
+impl Profile {
+    /// `scopes` is empty where the specification does not give one.
+    fn keyed(kind: Kind, call: Endpoint, scopes: &[&'static str]) -> Self {
+        Self { yields: vec![kind], calls: vec![call], weight: 1.0, scopes: scopes.into() }
+    }
+
+    fn keyless(kind: Kind) -> Self {
+        Self { yields: vec![kind], calls: Vec::new(), weight: 0.0, scopes: Vec::new() }
+    }
 }
 
 #[async_trait::async_trait]
@@ -46,6 +80,16 @@ pub trait Source: std::fmt::Debug + Send + Sync {
 
     fn needs_api(&self) -> bool {
         true
+    }
+
+    /// A local file, which is polled whenever it changes.
+    fn input(&self) -> Option<&std::path::Path> {
+        None
+    }
+
+    /// The host that it fetches from, if not the service's, which no list may block.
+    fn host(&self) -> Option<String> {
+        None
     }
 
     /// Fetches what is new, committing as it goes.
@@ -92,6 +136,17 @@ impl Settings {
             Type::Iocs => plugin::<iocs::Iocs>(node),
             Type::Vulnerabilities => plugin::<vulnerabilities::Vulnerabilities>(node),
             Type::Victims => plugin::<victims::Victims>(node),
+            Type::Threats => plugin::<threats::Clusters<false>>(node),
+            Type::Feed => plugin::<threats::Clusters<true>>(node),
+            Type::Alerts => plugin::<alerts::Alerts>(node),
+            Type::Company => plugin::<company::Company>(node),
+            Type::KeywordHits => plugin::<keyword_hits::KeywordHits>(node),
+            Type::Exposure => plugin::<exposure::Exposure>(node),
+            Type::PublicIocs => plugin::<public::PublicIocs>(node),
+            Type::PublicVictims => plugin::<public::PublicVictims>(node),
+            Type::Misp => plugin::<misp::Misp>(node),
+            Type::Rss => plugin::<rss::Rss>(node),
+            Type::List => plugin::<list::List>(node),
         };
         Ok(Self {
             name_of_type,

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::backfill::Progress;
 use crate::api::wire::{self, Envelope, Flaw, Row};
 use crate::api::{self, Api, Request};
-use crate::model::{Gap, Record, Time};
+use crate::model::{Gap, GapReason, Range, Record, Time};
 use crate::schedule::{Account, Priority};
 use crate::store::{Arrival, Backlog, Reject, Store, Tally, Tx};
 use crate::sys::blocking;
@@ -20,6 +20,8 @@ pub struct Run {
     pub api: Option<Api>,
     /// The priority of the calls that every poll makes.
     pub priority: Priority,
+    /// The managed customer whose records these are.
+    pub customer: Option<u64>,
     pub tally: Tally,
     pub rejected: u64,
     pub newest: Option<Time>,
@@ -45,6 +47,7 @@ impl Run {
             store: store.clone(),
             api: api.cloned(),
             priority,
+            customer: None,
             tally: Tally::default(),
             rejected: 0,
             newest: None,
@@ -137,14 +140,23 @@ impl Run {
         state: &impl Serialize,
         records: Vec<(Record, Arrival)>,
     ) -> anyhow::Result<()> {
-        let state = serde_json::value::to_raw_value(state)?;
+        let (state, customer) = (serde_json::value::to_raw_value(state)?, self.customer);
         self.commit(move |tx, source| {
             records
                 .into_iter()
-                .try_for_each(|(record, arrival)| tx.store_report(source, None, record, arrival))?;
+                .try_for_each(|(record, arrival)| tx.store_report(source, customer, record, arrival))?;
             Ok(state)
         })
         .await
+    }
+
+    /// Stores a list that has no paging. If it was `cut` at the endpoint's limit, that is a gap for as long as it lasts.
+    pub async fn store_whole_list(&mut self, records: Vec<Record>, cut: bool) -> anyhow::Result<()> {
+        let (_, now) = self.account().await?;
+        if cut && self.state::<bool>().await? != Some(true) {
+            self.gap(Gap { range: Range::new(now, now), reason: GapReason::Capped, rows: None });
+        }
+        self.store_records(&cut, records.into_iter().map(|record| (record, Arrival::Listed)).collect()).await
     }
 
     /// Does `work` and stores the state that it returns, in one transaction.

@@ -2,10 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+
+use crate::model::Time;
 
 /// Who may read a file.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +28,31 @@ impl Access {
             fchown(file, None, self.group)?;
         }
         file.set_permissions(Permissions::from_mode(self.mode))
+    }
+}
+
+/// Changes when a file is edited or replaced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Signature {
+    inode: u64,
+    length: u64,
+    modified: Time,
+}
+
+impl Signature {
+    pub fn of(file: &fs::Metadata) -> Self {
+        let modified = Time::from_micros(
+            file.mtime().saturating_mul(1_000_000).saturating_add(file.mtime_nsec() / 1000),
+        );
+        Self { inode: file.ino(), length: file.len(), modified }
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().map(|file| Self::of(&file))
+    }
+
+    pub fn modified(self) -> Time {
+        self.modified
     }
 }
 

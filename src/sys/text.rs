@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -20,13 +21,54 @@ pub fn read(path: &Path) -> Result<String> {
 
 /// Decodes UTF-8, UTF-16 or Windows-1252, and ends every line with a line feed alone.
 pub fn decode(bytes: &[u8]) -> String {
-    let (text, _) = encoding_of(bytes).decode_with_bom_removal(bytes);
-    // Joining files leaves byte order marks inside, and DOS tools end a file with Ctrl-Z.
-    text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "")
+    // Reading from memory cannot fail.
+    std::io::read_to_string(Tidy::new(bytes, encoding_of(bytes))).unwrap_or_default().replace('\u{feff}', "")
+}
+
+/// Like [`decode`], as it is read. The encoding is told from the first 64 KiB.
+pub fn decoder(mut bytes: impl Read) -> std::io::Result<impl Read> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(64 << 10).read_to_end(&mut start)?;
+    let encoding = encoding_of(&start);
+    Ok(Tidy::new(std::io::Cursor::new(start).chain(bytes), encoding))
+}
+
+struct Tidy<R> {
+    text: DecodeReaderBytes<R, Vec<u8>>,
+    after_return: bool,
+}
+
+impl<R: Read> Tidy<R> {
+    fn new(bytes: R, encoding: &'static Encoding) -> Self {
+        Self {
+            text: DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(bytes),
+            after_return: false,
+        }
+    }
+}
+
+impl<R: Read> Read for Tidy<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        loop {
+            let (read, mut kept) = (self.text.read(buffer)?, 0);
+            for index in 0..read {
+                let byte = buffer[index];
+                let ends_a_pair = std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n';
+                // DOS tools end a file with Ctrl-Z.
+                if !ends_a_pair && byte != 0x1a {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            if kept > 0 || read == 0 {
+                return Ok(kept);
+            }
+        }
+    }
 }
 
 /// The encoding of a file that begins with these bytes.
-pub fn encoding_of(start: &[u8]) -> &'static Encoding {
+fn encoding_of(start: &[u8]) -> &'static Encoding {
     match (Encoding::for_bom(start), start) {
         (Some((encoding, _)), _) => encoding,
         (None, [1..=255, 0, ..]) => UTF_16LE,

@@ -76,6 +76,8 @@ pub struct Envelope {
     pub hours: Option<u32>,
     pub tier: Option<String>,
     pub lookback_days: Option<u32>,
+    /// Some row will lapse by itself, so even an unchanged list must be read again.
+    pub expires: bool,
 }
 
 /// Visits each row of the array under one of `fields`, or of a bare array if `fields` has `""`.
@@ -143,6 +145,8 @@ impl<R: Read> Scanner<R> {
                 return Ok(());
             }
             let text = String::from_utf8_lossy(scanner.value()?);
+            // Some lists are arrays of bare values.
+            let text = if text.starts_with('"') { format!("{{\"value\":{text}}}").into() } else { text };
             let flaw =
                 serde_json::from_str(&text).map_or(Ok(Some(Flaw::Invalid("not an object"))), &mut *visit)?;
             rows.count(flaw, || text.to_string());

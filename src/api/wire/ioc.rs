@@ -1,6 +1,8 @@
 //! A row of an indicator feed.
 
-use super::{Flaw, Row};
+use std::borrow::Cow;
+
+use super::{Flaw, Row, context};
 use crate::model::{Family, Listing, Observable};
 use crate::store::Verdict;
 
@@ -35,7 +37,14 @@ impl Ioc {
 }
 
 pub fn ioc(mut row: Row<'_>) -> Ioc {
-    let (label, text, grade) = (row.text("type"), row.text("value"), row.text("confidence"));
+    let text = row.text("value").unwrap_or_default();
+    let (label, grade, listing) = describe(row);
+    Ioc::new(label.as_deref(), &text, grade.as_deref(), listing)
+}
+
+/// All but a row's value: its type, its grade, and the rest.
+pub(super) fn describe(mut row: Row<'_>) -> (Option<Cow<'_, str>>, Option<Cow<'_, str>>, Listing) {
+    let (label, grade) = (row.text("type"), row.text("confidence"));
     let tag = |mut tag: Row<'_>| {
         let value = tag.string("value")?;
         Some(tag.text("type").map(|kind| format!("{kind}:{value}")).unwrap_or(value))
@@ -51,5 +60,14 @@ pub fn ioc(mut row: Row<'_>) -> Ioc {
         source_count: row.number("source_count"),
         extra: row.into_extra(),
     };
-    Ioc::new(label.as_deref(), &text.unwrap_or_default(), grade.as_deref(), listing)
+    let context = context::tags(&listing.extra);
+    (
+        label,
+        grade,
+        if context.is_empty() {
+            listing
+        } else {
+            listing.join(Listing { tags: Some(context), ..Listing::default() })
+        },
+    )
 }

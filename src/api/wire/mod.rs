@@ -1,9 +1,12 @@
 //! What the service sends. A bad field costs that field, a bad row that row, and a bad reply changes nothing.
 
 mod account;
+mod context;
 mod cve;
 mod envelope;
 mod ioc;
+mod listed;
+mod notice;
 mod row;
 mod victim;
 
@@ -11,5 +14,7 @@ pub use account::{Me, extra_parameters};
 pub use cve::cve;
 pub use envelope::{Envelope, Flaw, read_rows};
 pub use ioc::{Ioc, ioc};
+pub use listed::read_list;
+pub use notice::{alert, bundle, exposure, threat};
 pub use row::Row;
 pub use victim::{Facet, Facets, victim};

@@ -36,6 +36,11 @@ impl<'a> Row<'a> {
         self.text(name).map(Cow::into_owned)
     }
 
+    /// The first of these fields that holds text.
+    pub fn first_of(&mut self, names: &[&str]) -> Option<String> {
+        names.iter().find_map(|name| self.text(name)).map(|text| text.trim().to_owned())
+    }
+
     pub fn parsed<T: std::str::FromStr>(&mut self, name: &str) -> Option<T> {
         self.text(name)?.trim().parse().ok()
     }

@@ -6,11 +6,8 @@ use super::{Flaw, Row};
 use crate::model::{Record, Victim, VictimStatus, country_code, stated};
 
 pub fn victim(mut row: Row<'_>) -> Result<Record, Flaw> {
-    let (name, group) = (["name", "victim", "victim_name"], ["group", "group_name"]);
-    let mut first = |names: &[&str]| {
-        names.iter().filter_map(|name| row.text(name)).next().map(|text| text.trim().to_owned())
-    };
-    let (name, group) = (first(&name), first(&group));
+    let (name, group) =
+        (row.first_of(&["name", "victim", "victim_name"]), row.first_of(&["group", "group_name"]));
     let mut told = |name| stated(&row.text(name)?);
     let (country, sector, website, description) =
         (told("country"), told("sector"), told("website"), told("description"));
@@ -20,12 +17,13 @@ pub fn victim(mut row: Row<'_>) -> Result<Record, Flaw> {
         id: row.id("id"),
         name,
         group,
-        discovered: row.time("discovered"),
+        discovered: row.time("discovered").or_else(|| row.time("date")),
         country: country.map(|text| country_code(&text).map_or(text, Into::into)),
         sector,
         status: delisted.map(|delisted| if delisted { VictimStatus::Delisted } else { VictimStatus::Listed }),
         website,
         description,
+        enriched: None,
         extra: row.into_extra(),
     };
     if victim.id.is_none() && victim.natural_id().is_none() {

@@ -14,6 +14,9 @@ fn custom_fields(kind: Kind) -> &'static [Field] {
         Kind::Vulnerability => {
             &[Field::Kev, Field::Exploit, Field::Vendors, Field::Products, Field::Severity, Field::Previous]
         }
+        Kind::Threat | Kind::Alert | Kind::Exposure => {
+            &[Field::Key, Field::Type, Field::Status, Field::Tags, Field::Severity, Field::Previous]
+        }
         Kind::Victim => {
             &[Field::Group, Field::Country, Field::Sector, Field::Status, Field::Key, Field::Previous]
         }

@@ -1,7 +1,7 @@
 //! A sentence for a chat room, in which feed text can make no link, no mention and no markup.
 
 use super::facts;
-use crate::model::{Event, Record};
+use crate::model::{Event, Record, defang};
 use crate::sys::text::printable;
 
 pub fn message(event: &Event) -> String {
@@ -24,20 +24,10 @@ pub fn message(event: &Event) -> String {
 
 /// Chat services differ in their escapes, so characters with a meaning give way to ones that look alike.
 fn inert(text: &str) -> String {
-    let mut inert = String::new();
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
-        match (c, chars.peek()) {
-            ('.', Some(next)) if next.is_alphabetic() => inert.push_str("[.]"),
-            (':', Some('/')) => inert.push_str("[:]"),
-            ('<' | '>' | '@' | '*' | '`' | '~' | '|' | '[' | ']' | '#' | '&' | '\\', _) => {
-                // The full-width forms lie at a fixed distance from ASCII.
-                inert.extend(char::from_u32(u32::from(c) + 0xfee0));
-            }
-            _ => inert.push(c),
-        }
-    }
-    inert
+    // The full-width forms lie at a fixed distance from ASCII.
+    let alike =
+        |c: char| char::from_u32(u32::from(c) + 0xfee0).filter(|_| "<>@*`~|[]#&\\".contains(c)).unwrap_or(c);
+    defang(&text.chars().map(alike).collect::<String>())
 }
 
 #[cfg(test)]
@@ -47,7 +37,7 @@ mod tests {
         let victim = serde_json::json!({"victim": {"name": "<!channel> @everyone", "group": "qilin", "description": "[pay](https://bad.example) 9.8"}});
         assert_eq!(
             super::message(&crate::testing::event(victim)),
-            "ransomware claim added: ＜!channel＞ ＠everyone (group qilin)\n［pay］(https[:]//bad[.]example) 9.8"
+            "ransomware claim added: ＜!channel＞ ＠everyone (group qilin)\n［pay］(hxxps://bad[.]example) 9.8"
         );
     }
 }

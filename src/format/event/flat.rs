@@ -86,6 +86,16 @@ impl Flat {
                 flat.set(Field::Vendors, cve.vendors().join(","));
                 flat.set(Field::Products, cve.products().join(","));
             }
+            Record::Threat(threat) => {
+                flat.maybe(Field::Score, threat.threat_score);
+                flat.maybe(Field::Severity, threat.urgency_level.as_ref());
+                flat.maybe(Field::Tags, threat.keywords.as_ref().map(|keywords| keywords.join(",")));
+            }
+            Record::Alert(alert) => {
+                flat.set(Field::Type, &alert.alert_source);
+                flat.maybe(Field::Status, alert.state.as_ref());
+            }
+            Record::Exposure(exposure) => flat.maybe(Field::Status, exposure.strength.as_ref()),
             Record::Victim(victim) => {
                 flat.maybe(Field::Group, victim.group.as_ref());
                 flat.maybe(Field::Country, victim.country.as_ref());

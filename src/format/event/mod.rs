@@ -120,6 +120,14 @@ impl Level {
                 _ => Self::Low,
             },
             Record::Victim(_) => Self::Medium,
+            Record::Alert(_) | Record::Exposure(_) => Self::Medium,
+            Record::Threat(threat) => {
+                if threat.score_in_tens() >= Some(7) {
+                    Self::Medium
+                } else {
+                    Self::Low
+                }
+            }
         }
     }
 

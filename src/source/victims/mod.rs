@@ -14,12 +14,13 @@ use super::{History, Profile, Run, Source};
 use crate::api::wire::{self, Facets};
 use crate::api::{self, Request};
 use crate::config::Check;
-use crate::model::{DAY, Gap, GapReason, Kind, MINUTE, Period, Range, Record, Time};
+use crate::model::{DAY, Filter, Gap, GapReason, Kind, MINUTE, Period, Range, Record, Time};
 use crate::schedule::{Account, Endpoint, Priority};
 use crate::store::Arrival;
 
 const LIST: Endpoint = Endpoint { path: "/darkweb/ransomware/victims", cost: 1 };
 const FACETS: Endpoint = Endpoint { path: "/darkweb/ransomware/victims/facets", cost: 1 };
+const DETAIL: Endpoint = Endpoint { path: "/darkweb/ransomware/victim/{}", cost: 10 };
 const HORIZON: Duration = Duration::from_secs(90 * 86_400);
 const LIMIT: usize = 500;
 
@@ -30,6 +31,8 @@ pub struct Victims {
     group: Option<String>,
     sector: Option<String>,
     country: Option<String>,
+    /// The victims whose detail is fetched, at 10 credits each.
+    detail_filter: Option<Filter>,
 }
 
 impl Check for Victims {}
@@ -112,7 +115,7 @@ async fn stored_sightings(run: &Run, since: Time) -> anyhow::Result<Sightings> {
 #[async_trait::async_trait]
 impl Source for Victims {
     fn profile(&self) -> Profile {
-        Profile { yields: Kind::Victim, calls: vec![LIST], weight: 1.25, scopes: vec!["darkweb:read"] }
+        Profile { weight: 1.25, ..Profile::keyed(Kind::Victim, LIST, &["darkweb:read"]) }
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::search::{Query, Search, Sightings};
 use super::{
-    HORIZON, LIST, Listed, Victims, days_since, facets, gap_without_facets, list, request, sightings,
+    DETAIL, HORIZON, LIST, Listed, Victims, days_since, facets, gap_without_facets, list, request, sightings,
     stored_sightings,
 };
-use crate::api;
-use crate::model::{DAY, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Time};
+use crate::api::{self, Request, wire};
+use crate::model::{DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Time};
 use crate::schedule::{Account, Budget, Priority};
-use crate::source::Run;
-use crate::source::run::if_affordable;
+use crate::source::run::{bad_reply, if_affordable};
+use crate::source::{Run, keyless};
 use crate::store::{Arrival, Backlog};
 
 /// A search begins with a call that fetches no rows, so it is not begun with fewer credits than this.
@@ -72,7 +72,7 @@ pub async fn poll(settings: &Victims, run: &mut Run) -> api::Result<()> {
             Cursor { query: settings.query(), ..times }
         });
     let mut pass = Pass { run, cursor, account, now };
-    let result = pass.work().await;
+    let result = pass.work(settings.detail_filter.as_ref()).await;
     let backlog = |doubt: &Doubt| Backlog {
         range: Range::new(doubt.from, now),
         rows: Some(doubt.missing.values().sum()).filter(|rows| *rows > 0),
@@ -82,7 +82,7 @@ pub async fn poll(settings: &Victims, run: &mut Run) -> api::Result<()> {
 }
 
 impl Pass<'_> {
-    async fn work(&mut self) -> api::Result<()> {
+    async fn work(&mut self, detail_filter: Option<&Filter>) -> api::Result<()> {
         let (newest, since) = self.newest_rows().await?;
         // Rows can arrive backdated, behind the cap, with nothing in the list to show it.
         if self.cursor.doubt.is_none()
@@ -97,6 +97,9 @@ impl Pass<'_> {
             && self.run.api()?.standing().await?.1.spendable(Priority::Recovery) >= WORTH_SEARCHING
         {
             if_affordable(self.search(newest).await)?;
+        }
+        if let Some(filter) = detail_filter {
+            if_affordable(self.fetch_details(filter.clone()).await)?;
         }
         if newest.1.is_some() || since > self.floor() {
             if_affordable(self.look_for_changes().await)?;
@@ -212,6 +215,32 @@ impl Pass<'_> {
         }
         (self.cursor.doubt, self.cursor.audited) = (None, self.now);
         self.store(records).await
+    }
+
+    async fn fetch_details(&mut self, filter: Filter) -> api::Result<()> {
+        let name = self.run.name.clone();
+        for entry in
+            self.run.store.read(move |store| store.wanting_detail(&name, Kind::Victim, &filter, 10)).await?
+        {
+            let Record::Victim(mut victim) = entry.record else { continue };
+            let Some(id) = &victim.id else { continue };
+            let request = Request::new(DETAIL, Priority::Spare).of(id);
+            match self.run.api()?.call(&request).await {
+                Err(api::Error::Missing(_)) => {}
+                reply => {
+                    let text = keyless::text(reply?.body).await?;
+                    let detail = serde_json::from_str(&text).ok().and_then(|row| wire::victim(row).ok());
+                    let Some(Record::Victim(detail)) = detail else {
+                        return Err(anyhow::anyhow!(bad_reply(&request.path)).into());
+                    };
+                    // The list stays the authority for what both give, or the two would undo each other's spelling.
+                    victim.keep_known(&detail);
+                    victim.enriched = Some(true);
+                }
+            }
+            self.run.store_records(&self.cursor, vec![(Record::Victim(victim), Arrival::Detailed)]).await?;
+        }
+        Ok(())
     }
 
     /// Rows that were missing when the last search stopped, and no longer are, have left the key's window.

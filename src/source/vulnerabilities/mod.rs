@@ -102,12 +102,7 @@ async fn with_detail(run: &Run, listed: &Record, priority: Priority) -> api::Res
 #[async_trait::async_trait]
 impl Source for Vulnerabilities {
     fn profile(&self) -> Profile {
-        Profile {
-            yields: Kind::Vulnerability,
-            calls: vec![LIST, LIST],
-            weight: 1.0,
-            scopes: vec!["vulns:read"],
-        }
+        Profile { calls: vec![LIST, LIST], ..Profile::keyed(Kind::Vulnerability, LIST, &["vulns:read"]) }
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {

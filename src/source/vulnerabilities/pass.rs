@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::walk::Walk;
 use super::{LIST, Query, Vulnerabilities, fetch_page, with_detail};
 use crate::api::{self, Request};
-use crate::model::{DAY, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Severity, Time};
+use crate::model::{DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Severity, Time};
 use crate::schedule::{Account, Priority};
 use crate::source::Run;
 use crate::source::run::if_affordable;
@@ -365,10 +365,12 @@ impl Pass<'_> {
             return Ok(());
         }
         let name = self.run.name.clone();
-        for (_, entry) in self
+        for entry in self
             .run
             .store
-            .read(move |store| store.wanting_detail(&name, Kind::Vulnerability, DETAILS_PER_POLL))
+            .read(move |store| {
+                store.wanting_detail(&name, Kind::Vulnerability, &Filter::default(), DETAILS_PER_POLL)
+            })
             .await?
         {
             let priority =

@@ -1,14 +1,16 @@
 //! STIX 2.1 objects. Ids come from keys, so they are the same on every install.
 
+mod kinds;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
-use crate::model::{
-    Action, Confidence, Event, Indicator, IndicatorType, Record, Time, Victim, Vulnerability,
-};
+pub use self::kinds::observable_type;
+use self::kinds::{indicator, note, threat, victim, vulnerability};
+use crate::model::{Action, Event, Record, Time};
 
 /// Fixed for ever: changing it would give every object a new id.
 const NAMESPACE: Uuid = uuid::uuid!("7d1f6a52-0c3b-4e59-9a8e-5b1c2f64d7a3");
@@ -114,12 +116,18 @@ impl Object {
         self.modified.is_none_or(|modified| modified.0.seconds() == TIMELESS)
     }
 
+    /// Whether it stays however long it goes unchanged.
+    pub fn is_lasting(&self) -> bool {
+        self.is_timeless() || self.is_active_indicator()
+    }
+
     pub fn is_active_indicator(&self) -> bool {
         self.kind == "indicator" && self.valid_until.is_none()
     }
 
     /// This object as the version after `earlier`, or `None` if it says nothing new.
-    pub fn succeeding(mut self, earlier: &Self) -> Option<Self> {
+    pub fn succeeding(mut self, earlier: Option<&Self>) -> Option<Self> {
+        let Some(earlier) = earlier else { return Some(self) };
         let modified = self.modified;
         (self.created, self.modified) = (earlier.created, earlier.modified);
         self.valid_from = self.valid_from.min(earlier.valid_from);
@@ -224,6 +232,13 @@ impl Publisher {
         let mut objects = match record {
             Record::Indicator(record) => vec![indicator(base("indicator"), record, event.time)],
             Record::Vulnerability(cve) => vec![vulnerability(base("vulnerability"), cve)],
+            Record::Threat(record) => threat(base("report"), record, self.identity().id),
+            Record::Alert(alert) => {
+                vec![note(base("note"), "alert", alert.state.as_ref(), self.identity().id)]
+            }
+            Record::Exposure(exposure) => {
+                vec![note(base("note"), "exposure", exposure.strength.as_ref(), self.identity().id)]
+            }
             Record::Victim(record) => victim(base("identity"), record, &event.key),
         };
         for object in &mut objects {
@@ -236,105 +251,4 @@ impl Publisher {
         }
         objects
     }
-}
-
-pub fn observable_type(kind: IndicatorType) -> &'static str {
-    match kind {
-        IndicatorType::Ipv4 => "ipv4-addr",
-        IndicatorType::Ipv6 => "ipv6-addr",
-        IndicatorType::Domain => "domain-name",
-        IndicatorType::Url => "url",
-        IndicatorType::Email => "email-addr",
-        IndicatorType::Md5 | IndicatorType::Sha1 | IndicatorType::Sha256 | IndicatorType::Sha512 => "file",
-        IndicatorType::Btc | IndicatorType::Eth | IndicatorType::Xmr => "x-cryptocurrency-wallet",
-    }
-}
-
-fn indicator(base: Object, record: &Indicator, time: Time) -> Object {
-    let property = match record.kind {
-        IndicatorType::Md5 => "hashes.MD5",
-        IndicatorType::Sha1 => "hashes.'SHA-1'",
-        IndicatorType::Sha256 => "hashes.'SHA-256'",
-        IndicatorType::Sha512 => "hashes.'SHA-512'",
-        _ => "value",
-    };
-    let value = record.value.replace('\\', r"\\").replace('\'', r"\'");
-    let protected = record.protected.as_ref().map(|_| "protected".to_owned());
-    let object = Object {
-        pattern: Some(format!("[{}:{property} = '{value}']", observable_type(record.kind))),
-        pattern_type: Some("stix".into()),
-        indicator_types: Some(vec!["malicious-activity".into()]),
-        valid_from: Some(Stamp::new(record.first_seen.unwrap_or(time).min(base.created.0).min(time))),
-        // The specification's scale for None, Low, Med and High.
-        confidence: record.confidence.map(|confidence| match confidence {
-            Confidence::Low => 15,
-            Confidence::Medium => 50,
-            Confidence::High => 85,
-        }),
-        labels: Some(record.tags.iter().cloned().chain(protected).collect()),
-        ..base
-    };
-    match record.last_seen {
-        _ if record.active => object,
-        Some(last_seen) if record.historical => object.ended(last_seen.min(time)),
-        _ => object.ended(time),
-    }
-}
-
-fn vulnerability(base: Object, cve: &Vulnerability) -> Object {
-    let flags = [
-        (cve.is_kev(), "kev"),
-        (cve.is_exploited(), "exploited"),
-        (cve.is_used_by_ransomware(), "ransomware"),
-    ];
-    let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, label)| label.to_owned());
-    let scores =
-        [label("cvss", cve.score()), label("severity", cve.severity()), label("epss", cve.epss_score)];
-    let affected = [("vendor", cve.vendors()), ("product", cve.products())];
-    let affected = affected
-        .into_iter()
-        .flat_map(|(name, values)| values.iter().take(50).map(move |value| format!("{name}:{value}")));
-    // The validator holds that a CVE's number has at least four digits.
-    let source_name = if cve.cve_id.len() >= "CVE-2000-0000".len() { "cve" } else { "upstream" }.into();
-    Object {
-        labels: Some(flags.chain(scores.into_iter().flatten()).chain(affected).collect()),
-        external_references: Some(vec![Reference {
-            source_name,
-            external_id: Some(cve.cve_id.clone()),
-            ..Reference::default()
-        }]),
-        ..base
-    }
-}
-
-/// The victim, the group, and the claim that links them.
-fn victim(base: Object, record: &Victim, key: &str) -> Vec<Object> {
-    let labels = [
-        label("country", record.country.as_ref()),
-        label("sector", record.sector.as_ref()),
-        label("status", record.status),
-    ];
-    let labels = Some(labels.into_iter().flatten().chain(["ransomware-victim".into()]).collect());
-    let identity = Object { identity_class: Some("organization".into()), labels, ..base };
-    let Some(name) = record.group.as_ref().map(|name| name.to_lowercase()) else { return vec![identity] };
-    let group = Object {
-        description: Some("A ransomware group with a leak site.".into()),
-        name: Some(name.clone()),
-        ..Object::new("intrusion-set", &format!("group:{name}"))
-    };
-    let claim = Object {
-        created: identity.created,
-        modified: identity.modified,
-        relationship_type: Some("targets".into()),
-        description: Some("Claimed on the group's leak site. A claim does not confirm a breach.".into()),
-        source_ref: Some(group.id.clone()),
-        target_ref: Some(identity.id.clone()),
-        labels: Some(label("status", record.status).into_iter().collect()),
-        ..Object::new("relationship", &format!("{key} claimed by {name}"))
-    };
-    vec![identity, group, claim]
-}
-
-fn label(name: &str, value: Option<impl std::fmt::Display>) -> Option<String> {
-    value.map(|value| format!("{name}:{value}"))
 }

@@ -1,0 +1,127 @@
+//! The kinds whose rows the specification barely describes. Only their documented fields are modelled.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::fill;
+use super::{Extra, Previous, Time};
+
+/// A cluster of reports about one incident.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Threat {
+    pub cluster_id: String,
+    pub title: Option<String>,
+    pub summary: Option<String>,
+    pub threat_score: Option<f64>,
+    pub urgency_level: Option<String>,
+    pub article_count: Option<u32>,
+    pub keywords: Option<Vec<String>>,
+    pub publishers: Option<Vec<String>>,
+    pub date_range_latest: Option<Time>,
+    /// What its STIX bundle names, without the ids and times that change with each request.
+    pub related: Option<Vec<Related>>,
+    pub relationships: Option<Vec<Relationship>>,
+    #[serde(default, skip_serializing_if = "Extra::is_empty")]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Related {
+    #[serde(rename = "type")]
+    pub kind: RelatedKind,
+    pub name: String,
+}
+
+/// STIX's own names for them.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum RelatedKind {
+    ThreatActor,
+    IntrusionSet,
+    Campaign,
+    Malware,
+    Tool,
+    AttackPattern,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Relationship {
+    pub source: Related,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub target: Related,
+}
+
+impl Threat {
+    /// Scores drift as a story ages, so only their tens count.
+    pub fn score_in_tens(&self) -> Option<u8> {
+        self.threat_score.map(|score| (score / 10.0) as u8)
+    }
+
+    pub fn keep_known(&mut self, known: &Self) {
+        fill!(self, known: title, summary, threat_score, urgency_level, article_count, keywords, publishers,
+            date_range_latest, related, relationships);
+    }
+
+    pub(super) fn compare(&self, after: &Self, previous: &mut Previous) {
+        if self.score_in_tens() != after.score_in_tens() {
+            previous.note("threat_score", &self.threat_score, &after.threat_score);
+        }
+        previous.note("urgency_level", &self.urgency_level, &after.urgency_level);
+        previous.note("article_count", &self.article_count, &after.article_count);
+        previous.note("related", &self.related, &after.related);
+        previous.note("relationships", &self.relationships, &after.relationships);
+    }
+}
+
+/// One firing of an alert rule.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Alert {
+    pub trigger_id: String,
+    pub alert_source: String,
+    pub triggered_at: Option<Time>,
+    pub state: Option<String>,
+    pub title: Option<String>,
+    pub description: Option<String>,
+    #[serde(default, skip_serializing_if = "Extra::is_empty")]
+    pub extra: Extra,
+}
+
+impl Alert {
+    pub fn keep_known(&mut self, known: &Self) {
+        fill!(self, known: triggered_at, state, title, description);
+    }
+}
+
+/// A threat or a CVE that bears on something in the inventory.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exposure {
+    /// Made of whichever identifying fields the row has.
+    pub subject: String,
+    pub strength: Option<String>,
+    pub title: Option<String>,
+    pub description: Option<String>,
+    #[serde(default, skip_serializing_if = "Extra::is_empty")]
+    pub extra: Extra,
+}
+
+impl Exposure {
+    pub fn keep_known(&mut self, known: &Self) {
+        fill!(self, known: strength, title, description);
+    }
+}

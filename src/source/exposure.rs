@@ -1,0 +1,50 @@
+//! `/inventory/threats`: what bears on the pushed inventory, worst first, with no paging.
+
+use serde::Deserialize;
+
+use super::{Profile, Run, Source};
+use crate::api::{self, Request, wire};
+use crate::config::Check;
+use crate::model::Kind;
+use crate::schedule::Endpoint;
+
+const THREATS: Endpoint = Endpoint { path: "/inventory/threats", cost: 1 };
+const LIMIT: u64 = 500;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exposure {
+    strength: Option<Strength>,
+    mssp_customer_id: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+enum Strength {
+    Direct,
+    Related,
+}
+
+impl Check for Exposure {}
+
+#[async_trait::async_trait]
+impl Source for Exposure {
+    fn profile(&self) -> Profile {
+        Profile::keyed(Kind::Exposure, THREATS, &[])
+    }
+
+    async fn poll(&self, run: &mut Run) -> api::Result<()> {
+        run.customer = self.mssp_customer_id;
+        let request =
+            Request::new(THREATS, run.priority).with("limit", LIMIT).with_some("strength", self.strength);
+        let page = run
+            .page(
+                &request.with_some("mssp_customer_id", run.customer),
+                &["threats", "rows", "items", ""],
+                wire::exposure,
+            )
+            .await?;
+        Ok(run.store_whole_list(page.records, page.envelope.rows.received >= LIMIT).await?)
+    }
+}

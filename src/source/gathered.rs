@@ -1,0 +1,60 @@
+//! Indicators that come in parts, each fetched once: a MISP feed's events, or the IOCs of clusters.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::wire::Ioc;
+use crate::model::{Cause, DAY, HOUR, Listing, Time};
+use crate::store::{Absence, Departure, Guard, SnapshotBuilder, Tx, Verdict};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Gathered(pub BTreeMap<String, Part>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub date: Time,
+    rows: Vec<(String, Listing)>,
+}
+
+impl Part {
+    pub fn new(date: Time, iocs: impl IntoIterator<Item = Ioc>) -> Self {
+        let row = |ioc: Ioc| match ioc.verdict {
+            Verdict::Listed(listing) => {
+                Some((ioc.value?.key(), Listing { last_seen: Some(date), ..listing }))
+            }
+            _ => None,
+        };
+        Self { date, rows: iocs.into_iter().filter_map(row).collect() }
+    }
+}
+
+impl Gathered {
+    /// Makes the source's listings those of these parts. What goes once it is older than `window` has aged out.
+    pub fn merge(
+        &self,
+        tx: &mut Tx<'_>,
+        source: &str,
+        window: Option<Duration>,
+        now: Time,
+    ) -> anyhow::Result<()> {
+        let mut snapshot = SnapshotBuilder::new(tx.folder());
+        self.0
+            .values()
+            .flat_map(|part| &part.rows)
+            .try_for_each(|(key, listing)| snapshot.push(key, &Verdict::Listed(listing.clone())))?;
+        let guard = Guard {
+            now,
+            hold: HOUR * 6,
+            hold_if_empty: window.unwrap_or(DAY * 7),
+            polls: 3,
+            max_added: None,
+        };
+        let judge = |absence: Absence<'_>| match absence.listing.last_seen.zip(window) {
+            Some((last_seen, window)) if now.since(last_seen) >= window => Departure::AgedOut,
+            _ => Departure::Dropped(Cause::Retracted),
+        };
+        tx.merge(source, snapshot.finish()?, &guard, &judge).map(drop)
+    }
+}

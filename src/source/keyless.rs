@@ -1,0 +1,54 @@
+//! Fetching what needs no key. The key is never sent from here, so redirects may be followed.
+
+use anyhow::{Context, anyhow, ensure};
+use url::Url;
+
+use super::Run;
+use crate::api::{self, Reply, Validators};
+use crate::sys::blocking;
+
+const MOST_REDIRECTS: usize = 5;
+
+pub fn site_url(run: &Run, path: &str) -> anyhow::Result<Url> {
+    Ok(run.api()?.settings().site_url(path))
+}
+
+/// Messages name only the origin, since the rest of a list's URL may hold a token.
+pub async fn fetch(run: &Run, mut url: Url, validators: &Validators) -> anyhow::Result<Reply> {
+    let settings = run.api.as_ref().map(|api| api.settings().clone());
+    let bounds = settings.as_ref().map(api::Settings::bounds).unwrap_or_default();
+    for _ in 0..=MOST_REDIRECTS {
+        let (origin, target, settings) = (url.origin().ascii_serialization(), url.clone(), settings.clone());
+        let client = blocking(move || api::http_client(&target, settings.as_ref())).await?;
+        let reply = api::fetch(client.get(url.clone()), validators, bounds, run.store.folder())
+            .await
+            .context(origin.clone())?;
+        if reply.status.is_success() || reply.is_unchanged() {
+            return Ok(reply);
+        }
+        let location = reply.headers.get("location").filter(|_| reply.status.is_redirection());
+        let next = location
+            .and_then(|location| url.join(location.to_str().ok()?).ok())
+            .ok_or_else(|| anyhow!("{origin}: HTTP {}", reply.status))?;
+        ensure!(
+            next.scheme() == "https" || next.scheme() == url.scheme(),
+            "{origin} redirects from https to something less safe"
+        );
+        url = next;
+    }
+    Err(anyhow!("it redirects more than {MOST_REDIRECTS} times"))
+}
+
+/// The whole of a small document.
+pub async fn text(body: api::Body) -> anyhow::Result<String> {
+    const MOST_BYTES: u64 = 32 << 20;
+    blocking(move || {
+        let text = std::io::read_to_string(std::io::Read::take(
+            crate::sys::text::decoder(body.reader()?)?,
+            MOST_BYTES,
+        ))?;
+        ensure!((text.len() as u64) < MOST_BYTES, "it is larger than 32 MiB");
+        Ok(text)
+    })
+    .await
+}
