@@ -66,6 +66,10 @@ impl Address {
         }
     }
 
+    pub fn is_unacknowledged_stream(&self) -> bool {
+        matches!(self, Self::Tcp(_) | Self::Tls(_))
+    }
+
     pub fn is_datagram(&self) -> bool {
         matches!(self, Self::Udp(_) | Self::Unix(_))
     }

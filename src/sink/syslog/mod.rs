@@ -2,6 +2,7 @@
 
 mod link;
 mod message;
+mod recent;
 mod relp;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use serde::Deserialize;
 
 use self::link::{Address, Link};
 use self::message::{Facility, Framing, Protocol, Severity};
+use self::recent::Recent;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
 use crate::config::{Check, Mistake, Size, require};
 use crate::format::event::{self, Format, Level};
@@ -93,7 +95,10 @@ impl Plugin for Syslog {
         };
         let hostname =
             self.hostname.clone().or_else(machine).filter(|name| !name.is_empty()).unwrap_or("-".into());
-        Stream::open(Sender { settings: self, hostname, link: None, not_before: None }, context)
+        Stream::open(
+            Sender { settings: self, hostname, link: None, recent: Recent::default(), not_before: None },
+            context,
+        )
     }
 
     fn host(&self) -> Option<String> {
@@ -105,8 +110,21 @@ struct Sender {
     settings: Arc<Syslog>,
     hostname: String,
     link: Option<Link>,
+    recent: Recent,
     /// When the rate allows the next batch.
     not_before: Option<tokio::time::Instant>,
+}
+
+impl Sender {
+    async fn transmit(&mut self, messages: &[String]) -> anyhow::Result<()> {
+        // A link is put back only after a success, so a failure or a cancelled step leaves none half used.
+        let link = match self.link.take().filter(Link::seems_open) {
+            Some(link) => link,
+            None => Link::connect(&self.settings).await?,
+        };
+        self.link = link.send(&[&self.recent.owed, messages].concat(), &self.settings).await?;
+        Ok(())
+    }
 }
 
 #[async_trait::async_trait]
@@ -128,13 +146,11 @@ impl Transport for Sender {
             self.not_before =
                 Some(tokio::time::Instant::now() + Duration::from_secs(messages.len() as u64) / rate.get());
         }
-        // A link is put back only after a success, so a failure or a cancelled step leaves none half used.
-        let link = match self.link.take().filter(Link::seems_open) {
-            Some(link) => link,
-            None => Link::connect(&self.settings).await?,
-        };
-        self.link = link.send(&messages, &self.settings).await?;
-        Ok(receipt)
+        let sent = self.transmit(&messages).await;
+        self.recent.note(
+            sent.is_ok().then_some(messages).filter(|_| self.settings.address.is_unacknowledged_stream()),
+        );
+        Ok(sent.map(|()| receipt)?)
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
