@@ -18,4 +18,6 @@ mod files;
 mod lifecycle;
 mod lists;
 mod protection;
+mod server;
+mod sources;
 mod stix;

@@ -184,7 +184,8 @@ impl Pass<'_> {
             return Ok(());
         }
         let walk = Walk::new(range);
-        let request = self.cursor.query.request(Priority::Recovery);
+        // Skipping it would lose rows without a gap to say so, so it outranks fetching them.
+        let request = self.cursor.query.request(Priority::Early);
         let Some((records, listed)) = if_affordable(fetch_page(self.run, &walk, request).await)? else {
             return Ok(());
         };

@@ -7,6 +7,7 @@ mod parsers;
 mod resolvers;
 mod samples;
 mod scanners;
+mod served;
 mod syslog;
 
 use std::path::PathBuf;

@@ -94,3 +94,45 @@ fn vectors_cef_parser_reads_back_the_values() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs Python's stix2-validator"]
+fn the_stix_validator_accepts_threats_alerts_and_exposures() {
+    let site = Site::new(&[]);
+    site.configure(&[
+        &crate::sources::SOURCES.map(|(kind, keys, _)| crate::sources::table(&site, kind, keys)).join("\n"),
+        STIX,
+    ]);
+    crate::sources::populate(&site);
+    site.sync();
+    assert!(["report", "note", "malware"].iter().all(|kind| site.path("out/stix").join(kind).exists()));
+    validate_stix(&site, "out/stix");
+}
+
+const PYMISP: &str = "
+import json
+from pymisp import MISPEvent, MISPObject
+event = MISPEvent()
+event.info = 'An invented campaign'
+event.add_tag('tlp:clear')
+for kind, value, to_ids in [('ip-dst|port', '192.0.2.1|443', True), ('hostname', 'bad.example', True), ('domain', 'context.example', False), ('comment', 'x', False)]:
+    event.add_attribute(kind, value, to_ids=to_ids)
+file = MISPObject('file')
+file.add_attribute('md5', value='a' * 32, to_ids=True)
+event.add_object(file)
+feed = event.to_feed()
+print(json.dumps({'/misp/manifest.json': json.dumps(event.manifest), f'/misp/{event.uuid}.json': json.dumps(feed)}))
+";
+
+#[test]
+#[ignore = "needs PyMISP"]
+fn a_feed_written_by_pymisp_is_read() {
+    let site = Site::new(&["[sources.misp]\ntype = 'misp'", EVENTS]);
+    site.world().canned = serde_json::from_str(&python(&site, PYMISP)).unwrap();
+    assert_eq!(
+        site.sync(),
+        ["added domain:bad.example", "added ipv4:192.0.2.1", &format!("added md5:{}", "a".repeat(32))]
+    );
+    let record = &site.events()[0]["record"];
+    assert!(record["reason"] == "An invented campaign" && record["tags"][0] == "tlp:clear");
+}

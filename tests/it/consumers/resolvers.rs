@@ -62,12 +62,7 @@ fn unbound_refuses_an_rpz_name_and_answers_a_protected_one_beneath_it() {
 #[ignore = "needs root and Unbound"]
 fn unbound_loads_local_zones() {
     with_each_feed("unbound", "list", |site, feed| {
-        unbound(
-            site,
-            feed,
-            &format!("include: '{}'", site.path("list").display()),
-            &[("www.bad.example", true)],
-        )
+        unbound(site, feed, &format!("include: {:?}", site.path("list")), &[("www.bad.example", true)])
     });
 }
 

@@ -72,3 +72,45 @@ fn real_warninglists_protect_what_they_list() {
     }
     assert!(site.json(&["explain", "192.0.2.1"])["protected"].is_null());
 }
+
+#[test]
+#[ignore = "needs the captures in ../shared"]
+fn no_row_of_the_real_keyless_files_is_lost() {
+    for name in
+        ["feed.csv", "feed.txt", "hashes.csv", "hashes.txt", "crypto.csv", "crypto.txt", "mixed-types.csv"]
+    {
+        let text = std::fs::read_to_string(shared(&format!("upstream/samples/public-{name}"))).unwrap();
+        let is_csv = name.ends_with("csv");
+        let rows = text.lines().filter(|line| !line.starts_with('#')).skip(is_csv.into());
+        let values: std::collections::BTreeSet<_> =
+            rows.map(|row| row.split(',').nth(is_csv.into()).unwrap().to_lowercase()).collect();
+        let site = Site::new(&["[sources.own]\ntype = 'list'\npath = 'own'", EVENTS]);
+        site.write("own", text.replace("# Count:", "# Cut from:"));
+        site.sync();
+        assert!(
+            site.events()
+                .iter()
+                .map(|event| event["record"]["value"].as_str().unwrap().to_lowercase())
+                .collect::<std::collections::BTreeSet<_>>()
+                == values,
+            "{name}"
+        );
+    }
+    let hashes = "[sources.hashes]\ntype = 'public-iocs'\nfeed = 'hashes'";
+    let site = Site::new(&[
+        "[sources.a]\ntype = 'public-iocs'\n[sources.b]\ntype = 'public-victims'\n[sources.c]\ntype = 'threats'",
+        hashes,
+        EVENTS,
+    ]);
+    let rows = [
+        ("/api/iocs/public/feed.json", "public-feed.json", "iocs"),
+        ("/api/darkweb/public/victims.json", "public-victims.json", "victims"),
+        ("/threats", "threats-page.json", "threats"),
+    ];
+    let rows: usize = rows.iter().map(|(path, sample, field)| serve(&site, path, sample, field).len()).sum();
+    site.world().canned.insert(
+        "/api/iocs/public/hashes.csv".into(),
+        std::fs::read_to_string(shared("upstream/samples/public-hashes.csv")).unwrap(),
+    );
+    assert_eq!(site.sync().len(), rows + 13);
+}

@@ -259,8 +259,7 @@ impl Drop for Process {
 
 /// The limit only keeps a broken test from hanging; nothing is being timed.
 fn holds_soon(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline =
-        Instant::now() + Duration::from_secs(if std::env::var_os("CI").is_some() { 240 } else { 30 });
+    let deadline = Instant::now() + Duration::from_secs(180);
     while !condition() {
         if Instant::now() > deadline {
             return false;
