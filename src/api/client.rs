@@ -318,7 +318,10 @@ impl Api {
             }
         };
         let (status, headers) = (response.status(), response.headers().clone());
-        let cost = meter.settle(ticket, Reading::of(&headers), !status.is_client_error()).await?;
+        // Counting errors as spent would let an outage's retries use up the day.
+        let cost = meter
+            .settle(ticket, Reading::of(&headers), !status.is_client_error() && !status.is_server_error())
+            .await?;
         tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
         let body = Body::receive(response, bounds, meter.store.folder()).await;
         Ok(body.map(|body| (Reply { status, headers, body, cost }, ticket)).map_err(Trouble::Broken))

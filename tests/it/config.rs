@@ -167,19 +167,35 @@ fn init_writes_a_starter_that_syncs_and_the_working_directory_is_never_read() {
 fn the_schema_and_the_reference_have_exactly_the_keys_that_are_accepted() {
     let schema: serde_json::Value = serde_json::from_str(include_str!("../../config/schema.json")).unwrap();
     let properties = &schema["properties"];
-    let mut tables = vec![("".to_owned(), &properties["api"]), (format!("{IOCS}{EVENTS}[sinks.events.filter]"), &schema["definitions"]["conditions"])];
-    tables.extend(["protect", "journal", "server"].map(|name| (format!("{IOCS}[{name}]"), &properties[name])));
+    let mut tables = vec![
+        ("".to_owned(), &properties["api"]),
+        (format!("{IOCS}{EVENTS}[sinks.events.filter]"), &schema["definitions"]["conditions"]),
+    ];
+    tables
+        .extend(["protect", "journal", "server"].map(|name| (format!("{IOCS}[{name}]"), &properties[name])));
     for group in ["sources", "sinks"] {
         let variants = properties[group]["additionalProperties"]["oneOf"].as_array().unwrap();
-        tables.extend(variants.iter().map(|table| (format!("{IOCS}[{group}.x]\ntype = {}", table["properties"]["type"]["enum"][0]), table)));
+        tables.extend(variants.iter().map(|table| {
+            (format!("{IOCS}[{group}.x]\ntype = {}", table["properties"]["type"]["enum"][0]), table)
+        }));
     }
     let site = Site::new(&[]);
     for (opening, table) in tables {
         site.configure(&[&opening, "qqqq = 1"]);
         let said = site.run(&["check"]).exits(78).stderr;
-        let mut accepted: Vec<_> = said.split_once("expected one of ").unwrap().1.trim().split(", ").collect();
+        let mut accepted: Vec<_> =
+            said.split_once("expected one of ").unwrap().1.trim().split(", ").collect();
         accepted.sort_unstable();
-        assert_eq!(accepted, table["properties"].as_object().unwrap().keys().filter(|key| *key != "type").collect::<Vec<_>>(), "{opening}");
-        assert!(accepted.iter().all(|key| include_str!("../../docs/configuration.md").contains(&format!("`{key}`"))), "{opening}");
+        assert_eq!(
+            accepted,
+            table["properties"].as_object().unwrap().keys().filter(|key| *key != "type").collect::<Vec<_>>(),
+            "{opening}"
+        );
+        assert!(
+            accepted
+                .iter()
+                .all(|key| include_str!("../../docs/configuration.md").contains(&format!("`{key}`"))),
+            "{opening}"
+        );
     }
 }

@@ -16,6 +16,7 @@ use crate::store::Arrival;
 
 const RECENT: Duration = Duration::from_secs(30 * 86_400);
 const ARCHIVE: Duration = Duration::from_secs(730 * 86_400);
+const AUDITED_SPAN: Duration = Duration::from_secs(2 * 86_400);
 /// These keep one poll from holding up the next, when credits are plenty.
 const DETAILS_PER_POLL: usize = 20;
 const ARCHIVE_PAGES_PER_POLL: u32 = 3;
@@ -146,6 +147,14 @@ impl Pass<'_> {
             .filter_map(|walk| walk.clip(reach))
             .map(|range| (range, GapReason::Credits))
             .collect();
+        // With a backlog, new rows are read without overlap, so late ones are sure to be missing wherever no audit has been.
+        let audited_to = self
+            .account
+            .lookback()
+            .filter(|_| !cursor.backlog.is_empty())
+            .map(|lookback| cursor.audited - lookback + AUDITED_SPAN);
+        let unaudited = audited_to.map(|to| Range::new(to.max(cursor.start), reach.min(cursor.frontier)));
+        lost.extend(unaudited.filter(|range| !range.is_empty()).map(|range| (range, GapReason::Credits)));
         cursor.backlog.retain(|walk| !walk.is_done());
         if cursor.frontier + MINUTE < reach {
             lost.push((Range::new(cursor.frontier, reach), GapReason::Outage));
@@ -175,8 +184,10 @@ impl Pass<'_> {
 
     /// Once a day, counts the rows that are about to leave the key's window, and queues them if any came late.
     async fn audit(&mut self) -> api::Result<()> {
-        let range =
-            Range::new(self.reach().max(self.cursor.start) + MINUTE, (self.reach() + DAY * 2).min(self.now));
+        let range = Range::new(
+            self.reach().max(self.cursor.start) + MINUTE,
+            (self.reach() + AUDITED_SPAN).min(self.now),
+        );
         if self.account.lookback().is_none()
             || self.now.since(self.cursor.audited) < HOUR * 20
             || range.is_empty()
@@ -184,7 +195,7 @@ impl Pass<'_> {
             return Ok(());
         }
         let walk = Walk::new(range);
-        // Skipping it would lose rows without a gap to say so, so it outranks fetching them.
+        // It is what finds the rows to recover, so it outranks fetching them.
         let request = self.cursor.query.request(Priority::Early);
         let Some((records, listed)) = if_affordable(fetch_page(self.run, &walk, request).await)? else {
             return Ok(());

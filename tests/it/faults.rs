@@ -1,0 +1,173 @@
+//! Kills and full disks, checked against a model of what each sink should hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::files::all_events;
+use crate::support::*;
+
+/// What the feed says now: each key with its confidence.
+fn model(site: &Site) -> BTreeMap<String, String> {
+    site.world().iocs.iter().map(|ioc| (format!("domain:{}", ioc.value), ioc.confidence.clone())).collect()
+}
+
+fn blockable(model: &BTreeMap<String, String>) -> Vec<String> {
+    model
+        .iter()
+        .filter(|(_, confidence)| *confidence != "low")
+        .map(|(key, _)| key["domain:".len()..].to_owned())
+        .collect()
+}
+
+/// What a reader of the events ends up with. It fails on an event that is no change.
+fn replayed(events: &[Value]) -> BTreeMap<String, String> {
+    assert_eq!(distinct(events, "id").len(), events.len());
+    let mut state = BTreeMap::new();
+    for event in events {
+        let [key, confidence] = [&event["key"], &event["record"]["confidence"]]
+            .map(|text| text.as_str().unwrap_or_default().to_owned());
+        let before = if event["action"] == "removed" {
+            state.remove(&key)
+        } else {
+            state.insert(key, confidence.clone())
+        };
+        assert!(
+            before.is_none() == (event["action"] == "added")
+                && (event["action"] != "updated" || before != Some(confidence)),
+            "{event}"
+        );
+    }
+    state
+}
+
+fn stix_objects(site: &Site) -> Vec<Value> {
+    let files = files_in(&site.path("out/stix/indicator"))
+        .into_iter()
+        .filter(|file| file.extension().unwrap() == "json");
+    files
+        .map(|file| {
+            serde_json::from_slice(&std::fs::read(&file).unwrap())
+                .unwrap_or_else(|_| panic!("{} is torn", file.display()))
+        })
+        .collect()
+}
+
+#[test]
+fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
+    let kills = std::env::var("KILLS").map_or(30, |kills| kills.parse().unwrap());
+    let site = Site::new(&[
+        IOCS,
+        CVES,
+        EVENTS,
+        "rotate_size = '8KB'\nkeep = 100000",
+        LIST,
+        STIX,
+        "filter.kinds = ['indicator']",
+    ]);
+    site.feed_names(0..100);
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut lists = BTreeSet::from([blockable(&model(&site))]);
+    site.run(&["once"]).exits(0);
+    // Kills are spread over the length of a run on this machine.
+    let started = Instant::now();
+    site.run(&["once"]).exits(0);
+    let span = started.elapsed() * 2;
+
+    for kill in 0..kills {
+        for number in [(); 5].map(|()| random.usize(..150)) {
+            let (name, mut world) = (format!("host{number}.example"), site.world());
+            match world.ioc(&name) {
+                None => drop(world.add_ioc("domain", &name)),
+                Some(ioc) if random.bool() => {
+                    ioc.confidence = random.choice(["low", "medium", "high"]).unwrap().into()
+                }
+                Some(_) => world.withdraw(&name),
+            }
+        }
+        let long_ago = site.world().hours_ago(300 + kill);
+        site.world().add_cve(long_ago).ingested = long_ago;
+        // The simulator's minute would otherwise fill up with calls.
+        site.world().advance(jiff::SignedDuration::from_mins(2));
+        lists.insert(blockable(&model(&site)));
+
+        let arguments: &[&str] =
+            if kill % 4 == 0 { &["backfill", "--since", "400d", "--source", "cves"] } else { &["once"] };
+        let mut victim = Process::start(&mut site.command(arguments), &site.path("killed.log"));
+        std::thread::sleep(span.mul_f64(random.f64()));
+        victim.end(Signal::SIGKILL);
+        assert!(lists.contains(&site.list()) && !stix_objects(&site).is_empty(), "after kill {kill}");
+    }
+
+    site.run(&["backfill", "--since", "401d", "--source", "cves"]).exits(0);
+    site.run(&["once"]).exits(0);
+    let (model, cves) = (
+        model(&site),
+        site.world().cves.iter().map(|cve| (cve.id.clone(), String::new())).collect::<Vec<_>>(),
+    );
+    assert_eq!(replayed(&all_events(&site)), model.clone().into_iter().chain(cves).collect());
+    assert_eq!(site.list(), blockable(&model));
+    let latest: BTreeMap<_, _> = stix_objects(&site)
+        .into_iter()
+        .map(|object| (format!("domain:{}", object["name"].as_str().unwrap()), object))
+        .collect();
+    assert!(
+        latest
+            .iter()
+            .filter(|(_, object)| object["valid_until"].is_null())
+            .map(|(key, _)| key)
+            .eq(model.keys())
+    );
+    let database = rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap();
+    assert_eq!(
+        database.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(),
+        "ok"
+    );
+}
+
+/// A small file system of our own.
+struct Volume(std::path::PathBuf);
+
+impl Volume {
+    fn mount(&self, options: &str) {
+        std::fs::create_dir_all(&self.0).unwrap();
+        Ran::of(Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(&self.0)).exits(0);
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn a_full_or_read_only_disk_is_named_and_recovered_from_without_a_restart() {
+    for (folder, read_only, message) in
+        [("state", false, "is full"), ("out", false, "No space left"), ("out", true, "Read-only file system")]
+    {
+        let site = Site::new(&[IOCS, EVENTS, LIST]);
+        let volume = Volume(site.path(folder));
+        volume.mount("size=8m");
+        site.feed_names(0..10);
+        let daemon = site.daemon();
+        site.run(&["once"]).exits(0);
+        if read_only {
+            volume.mount("remount,ro");
+        } else {
+            std::fs::write(volume.0.join("ballast"), vec![0; 9 << 20]).unwrap_err();
+        }
+        site.feed_names(10..2000);
+        daemon.signal(Signal::SIGUSR1);
+        daemon.says(message);
+        assert_eq!(site.list().len(), 10);
+
+        volume.mount("remount,rw,size=64m");
+        site.run(&["once"]).exits(0);
+        assert_eq!((replayed(&site.events()), site.list()), (model(&site), blockable(&model(&site))));
+    }
+}
