@@ -5,23 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use reqwest::header::{self, HeaderMap};
+use reqwest::header;
 use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::credentials::{Key, Token};
 use super::error::Complaint;
 use super::meter::{Meter, Reading, Ticket};
-use super::settings::{Auth, Bounds};
-use super::{Body, Error, Result, Settings, wire};
+use super::settings::Auth;
+use super::transfer::{Trouble, fetch, http_client, send};
+use super::{Body, Error, Reply, Request, Result, Settings, Validators, wire};
 use crate::config::Config;
 use crate::model::{DAY, MINUTE, Time};
 use crate::schedule::{Account, Backoff, Endpoint, Priority, Purse};
 use crate::store::Store;
 use crate::sys::blocking;
-use crate::sys::net::{self, sensitive};
+use crate::sys::net::sensitive;
 
 pub const ME: Endpoint = Endpoint { path: "/me", cost: 0 };
 const OPENAPI: Endpoint = Endpoint { path: "/openapi.json", cost: 0 };
@@ -41,95 +41,6 @@ struct Shared {
     token: tokio::sync::Mutex<Option<Token>>,
     /// When this process last asked `/me`, by our own clock.
     refreshed: tokio::sync::Mutex<Option<Time>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub endpoint: Endpoint,
-    pub path: String,
-    pub priority: Priority,
-    pub query: Vec<(String, String)>,
-    pub validators: Validators,
-    pub method: Method,
-    pub json: Option<String>,
-    pub is_feed: bool,
-}
-
-impl Request {
-    pub fn new(endpoint: Endpoint, priority: Priority) -> Self {
-        let path = endpoint.path.into();
-        Self {
-            endpoint,
-            path,
-            priority,
-            query: Vec::new(),
-            validators: Validators::default(),
-            method: Method::GET,
-            json: None,
-            is_feed: false,
-        }
-    }
-
-    pub fn at(self, path: String) -> Self {
-        Self { path, ..self }
-    }
-
-    /// Fills in the path's `{}`.
-    pub fn of(mut self, argument: &str) -> Self {
-        self.path = self
-            .path
-            .replace("{}", &url::form_urlencoded::byte_serialize(argument.as_bytes()).collect::<String>());
-        self
-    }
-
-    pub fn with(self, name: &str, value: impl ToString) -> Self {
-        self.with_some(name, Some(value))
-    }
-
-    pub fn with_some(mut self, name: &str, value: Option<impl ToString>) -> Self {
-        self.query.extend(value.map(|value| (name.into(), value.to_string())));
-        self
-    }
-}
-
-/// What makes a request conditional.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Validators {
-    etag: Option<String>,
-    last_modified: Option<String>,
-}
-
-#[derive(Debug)]
-pub struct Reply {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Body,
-    pub cost: u32,
-}
-
-impl Reply {
-    /// A file, as if it had been served.
-    pub fn local(body: Body) -> Self {
-        Self { status: StatusCode::OK, headers: HeaderMap::new(), body, cost: 0 }
-    }
-
-    pub fn is_unchanged(&self) -> bool {
-        self.status == StatusCode::NOT_MODIFIED
-    }
-
-    pub fn validators(&self) -> Validators {
-        Validators { etag: self.header(header::ETAG), last_modified: self.header(header::LAST_MODIFIED) }
-    }
-
-    fn header(&self, name: header::HeaderName) -> Option<String> {
-        Some(self.headers.get(name)?.to_str().ok()?.into())
-    }
-
-    fn retry_after(&self) -> Option<Duration> {
-        let text = self.header(header::RETRY_AFTER)?;
-        let until_date = || Some(Time::from_http_date(&text)?.since(Reading::of(&self.headers).date?));
-        text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
-    }
 }
 
 impl Api {
@@ -413,58 +324,4 @@ fn refusal(what: &str, reply: &Reply, key: &Key, complaint: &Complaint) -> Error
         }
         _ => anyhow!(message).into(),
     }
-}
-
-enum Trouble {
-    /// Nothing was sent, so nothing was charged.
-    Unreachable(String),
-    Broken(anyhow::Error),
-}
-
-async fn send(
-    mut builder: reqwest::RequestBuilder,
-    validators: &Validators,
-    bounds: Bounds,
-) -> std::result::Result<reqwest::Response, Trouble> {
-    for (name, value) in
-        [(header::IF_NONE_MATCH, &validators.etag), (header::IF_MODIFIED_SINCE, &validators.last_modified)]
-    {
-        if let Some(value) = value {
-            builder = builder.header(name, value);
-        }
-    }
-    builder.send().await.map_err(|error| match error.is_connect() {
-        true => Trouble::Unreachable(net::describe(error, bounds.silence)),
-        false => Trouble::Broken(anyhow!(net::describe(error, bounds.silence))),
-    })
-}
-
-/// One request outside the budget.
-pub async fn fetch(
-    builder: reqwest::RequestBuilder,
-    validators: &Validators,
-    bounds: Bounds,
-    folder: &std::path::Path,
-) -> anyhow::Result<Reply> {
-    let response = send(builder, validators, bounds).await.map_err(|trouble| match trouble {
-        Trouble::Unreachable(cause) => anyhow!("cannot connect: {cause}"),
-        Trouble::Broken(error) => error,
-    })?;
-    let (status, headers) = (response.status(), response.headers().clone());
-    Ok(Reply { status, headers, body: Body::receive(response, bounds, folder).await?, cost: 0 })
-}
-
-/// A client for `url` with the trust, proxy and time limit of `[api]`. This may block.
-pub fn http_client(url: &Url, settings: Option<&Settings>) -> anyhow::Result<reqwest::Client> {
-    let tls = settings.map(|settings| settings.tls.clone()).unwrap_or_default();
-    let mut builder =
-        net::http_client(url, &tls, settings.map(Settings::bounds).unwrap_or_default().silence)?;
-    if let Some(proxy) = settings.and_then(|settings| settings.proxy.as_ref()) {
-        // The error would quote the URL, with any password in it.
-        let proxy = reqwest::Proxy::all(proxy.read_blocking()?.expose_secret())
-            .ok()
-            .context("`api.proxy` is not a URL")?;
-        builder = builder.proxy(proxy);
-    }
-    Ok(builder.build()?)
 }

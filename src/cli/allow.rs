@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::{Exit, Invocation, Usage, once, table};
 use crate::daemon::control::Request;
+use crate::inspect::Status;
 use crate::model::{Observable, Period, human};
 use crate::store::{Allowance, Store};
 use crate::sys::text::printable;
@@ -67,5 +68,23 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         Some(period) => format!("{value} is allowed for {}", human(period.0)),
         None => format!("{value} is allowed"),
     });
+    let status = Status::read(&config, &call.store(&config).await?).await?;
+    for (name, report) in &mut answer.sinks {
+        let path = config
+            .sinks
+            .get(name)
+            .and_then(|sink| sink.plugin.as_list())
+            .map(|list| list.path(name, &config.state_dir));
+        let Some(path) = path.filter(|_| status.sinks.get(name).is_some_and(|sink| sink.list.is_none()))
+        else {
+            continue;
+        };
+        if tokio::fs::try_exists(&path).await? {
+            report.error.get_or_insert(format!(
+                "{} is an earlier store's and is still in force unchanged; edit or delete it",
+                path.display()
+            ));
+        }
+    }
     Ok(Exit::well_if(once::conclude(&config, call, &answer, false).await?))
 }

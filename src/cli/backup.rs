@@ -1,6 +1,7 @@
 //! `iocsync backup` and `iocsync restore`
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
@@ -13,7 +14,7 @@ use crate::sys::{atomic, blocking, user};
 
 #[derive(clap::Args)]
 pub struct Backup {
-    /// The file to write. One that exists is replaced
+    /// The file to write. An earlier backup there is replaced
     file: PathBuf,
 }
 
@@ -33,6 +34,9 @@ pub async fn backup(Backup { file }: Backup, call: &Invocation) -> Result<Exit> 
             fs::canonicalize(&target).ok() != fs::canonicalize(database).ok(),
             "it is the database itself"
         );
+        let mut start = Vec::new();
+        let _ = File::open(&target).and_then(|existing| existing.take(6).read_to_end(&mut start));
+        ensure!(start.is_empty() || start == b"SQLite", "it exists, and is no earlier backup");
         let _ = fs::remove_file(&staged);
         Ok(File::options().write(true).create_new(true).mode(0o600).open(staged)?)
     });

@@ -54,7 +54,7 @@ struct Planned {
 
 pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let config = call.config().await?;
-    load_protection(&config, Vec::new()).await?;
+    load_protection(&config).await?;
     require_key(&config).await?;
     let mut findings = Findings::default();
     let sinks = config.sinks.iter().flat_map(|(name, sink)| {

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::{Exit, Invocation, table};
-use crate::api::Api;
-use crate::daemon::load_protection;
+use crate::daemon::Engine;
 use crate::inspect::Explanation;
 
 #[derive(clap::Args)]
@@ -27,10 +26,8 @@ struct Answer {
 pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let config = call.config().await?;
     let (store, _scratch) = call.store_or_scratch(&config).await?;
-    let now = call.clock.now();
-    store.set_protection(
-        load_protection(&config, store.read(move |store| store.allowances(now)).await?).await?,
-    );
+    let engine = Engine::assemble(config.clone(), &store, &store).await?;
+    engine.protect().await?;
     let explanation = Explanation::read(&config, &store, &args.value).await?;
 
     let mut lines = vec![explanation.key.clone().unwrap_or(explanation.value.clone())];
@@ -42,7 +39,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     lines.extend(table(sinks));
     let mut lookup = None;
     if args.online {
-        let api = Api::new(&config, &store).await?.context("--online needs an `[api]` table")?;
+        let api = engine.api.context("--online needs an `[api]` table")?;
         let mut url = api.settings().auth_url("/api/iocs/lookup");
         url.query_pairs_mut().append_pair("value", &explanation.value);
         let answer = lookup.insert(api.ask_site(url, true).await?);

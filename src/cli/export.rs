@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Exit, Invocation, Usage};
 use crate::config::{Config, Node, Origin};
-use crate::daemon::load_protection;
+use crate::daemon::Engine;
 use crate::format::stix::{Publisher, Tlp};
 use crate::format::{event, list};
 use crate::model::{Action, Event, Filter, Kind, Previous, Time};
@@ -59,8 +59,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     if list::Format::named(format).is_some() && (format != "csv" || filter.can_admit(Kind::Indicator)) {
         let settings =
             sink::Settings::parse(args.sink.as_deref().unwrap_or("iocsync"), table).map_err(usage)?;
-        let protection =
-            load_protection(&config, store.read(move |store| store.allowances(now)).await?).await?;
+        let protection = Engine::assemble(config.clone(), &store, &store).await?.protect().await?;
         store
             .read(move |store| {
                 settings.plugin.as_list().map_or(Ok(()), |list| print_list(list, store, &protection, now))

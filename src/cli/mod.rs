@@ -189,7 +189,7 @@ impl Invocation {
     /// The config, once the key and the protection files are known to be readable.
     async fn runnable_config(&self) -> Result<Arc<Config>> {
         let config = self.config().await?;
-        crate::daemon::load_protection(&config, Vec::new()).await?;
+        crate::daemon::load_protection(&config).await?;
         let folder = config.state_dir.clone();
         // A running daemon has the key, perhaps from a credential that we cannot see.
         if !blocking(move || crate::daemon::lock::holder(&folder))

@@ -8,7 +8,7 @@ mod tree;
 mod values;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 pub use error::{Error, Origin, nearest};
 pub use load::{Location, user_path};
@@ -143,20 +143,17 @@ impl Config {
             let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
             return Err(Mistake("filter", format!("`sources` names a source that is not configured{hint}")));
         }
-        let Some(path) = sink.output() else { return Ok(()) };
-        match self.sinks.iter().find(|(_, other)| other.output() == Some(path)) {
-            Some((other, _)) => Err(Mistake("path", format!("the sink `{other}` writes there too"))),
-            None => require(
-                !self
-                    .files()
-                    .iter()
-                    .map(PathBuf::as_path)
-                    .chain(self.sources.values().filter_map(|source| source.kind.input()))
-                    .any(|input| input == path),
-                "path",
-                "iocsync reads that file",
-            ),
+        let Some(path) = sink.output().map(without_detours) else { return Ok(()) };
+        if let Some((other, _)) =
+            self.sinks.iter().find(|(_, other)| other.output().map(without_detours).as_ref() == Some(&path))
+        {
+            return Err(Mistake("path", format!("the sink `{other}` writes there too")));
         }
+        let state = ["iocsync.db", "iocsync.db-wal", "iocsync.db-shm", "iocsync.lock"]
+            .map(|name| self.state_dir.join(name));
+        let lists = self.sources.values().filter_map(|source| source.kind.input().map(Path::to_owned));
+        let mut inputs = self.files().into_iter().chain(state).chain(lists);
+        require(!inputs.any(|input| without_detours(&input) == path), "path", "iocsync reads that file")
     }
 
     /// Every file whose contents shape what the daemon does.
@@ -195,6 +192,13 @@ impl Config {
                 .into()
         })
     }
+}
+
+/// `a/c` for `a/b/../c`.
+fn without_detours(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |path, part| {
+        if part == Component::ParentDir { path.parent().unwrap_or(&path).into() } else { path.join(part) }
+    })
 }
 
 /// Names turn up in URLs, file names and metrics, so they are kept plain.

@@ -128,7 +128,12 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
         Request::Deliver => {}
         Request::Sync => answer.sources = poll_all(engine, running).await?,
         Request::Approve { source } => {
+            let settings = engine.config.sources.get(&source).map(|settings| settings.digest.clone());
             let approve = engine.store.write(move |tx| {
+                // They were found under other settings, which may have asked for more.
+                if settings != Some(tx.source_status(&source)?.settings) {
+                    tx.forget_held_additions(&source)?;
+                }
                 tx.release(&source)?;
                 tx.acknowledge_gaps(&source)?;
                 Ok((source, Outcome::Polled(tx.tally())))

@@ -147,11 +147,10 @@ impl Crew {
 
 fn sink_digest(engine: &Engine, name: &str) -> Option<String> {
     let settings = engine.config.sinks.get(name)?;
-    let sources = settings.context(name, &engine.config, &engine.store, true).sources;
+    let sink::Context { digest, sources, .. } = settings.context(name, &engine.config, &engine.store, true);
     // A syslog sink does not care which sources there are, and would lose its connection.
     Some(
-        settings.table.digest()
-            + &if settings.name_of_type == sink::Type::Syslog { String::new() } else { sources.join(",") },
+        digest + &if settings.name_of_type == sink::Type::Syslog { String::new() } else { sources.join(",") },
     )
 }
 

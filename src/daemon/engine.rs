@@ -21,17 +21,16 @@ pub struct Engine {
     pub config: Arc<Config>,
     pub store: Store,
     pub api: Option<Api>,
+    /// As the files were when it was assembled.
+    protection: Arc<Protection>,
 }
 
 /// Reads every protection file, the lists' own too, so that a bad one is a config error before anything is changed.
-pub async fn load_protection(
-    config: &Arc<Config>,
-    allowances: Vec<Allowance>,
-) -> Result<Arc<Protection>, config::Error> {
+pub async fn load_protection(config: &Arc<Config>) -> Result<Arc<Protection>, config::Error> {
     let config = config.clone();
     let loaded = blocking(move || {
         config.sinks.values().try_for_each(|sink| protect::load_files(sink.protection_files()).map(drop))?;
-        protect::load(&config.protect, &config.own_hosts(), &allowances)
+        protect::load(&config.protect, &config.own_hosts())
     });
     loaded.await.map(Arc::new).map_err(config::Error::new)
 }
@@ -48,13 +47,16 @@ impl Engine {
     /// Changes nothing yet. Credits are entered in `ledger`, which differs from `store` when that is a scratch copy.
     pub async fn assemble(config: Arc<Config>, store: &Store, ledger: &Store) -> Result<Self> {
         let api = Api::new(&config, ledger).await.map_err(config::Error::new)?;
-        Ok(Self { config, store: store.clone(), api })
+        Ok(Self { protection: load_protection(&config).await?, config, store: store.clone(), api })
     }
 
-    /// Reads protection and makes it the store's, without judging what is already stored.
-    pub async fn load_protection(&self) -> Result<()> {
-        self.store.set_protection(load_protection(&self.config, self.allowances().await?).await?);
-        Ok(())
+    /// Gives the store our protection with its allowances, without judging what is already stored.
+    pub async fn protect(&self) -> Result<Arc<Protection>> {
+        let (protection, now) = (self.protection.clone(), self.store.clock().now());
+        let protection =
+            self.store.read(move |store| Ok(protection.with_allowances(&store.allowances(now)?))).await?;
+        self.store.set_protection(protection.clone());
+        Ok(protection)
     }
 
     pub async fn allowances(&self) -> Result<Vec<Allowance>> {
@@ -64,7 +66,7 @@ impl Engine {
 
     /// Brings the store into line with the config, in one transaction.
     pub async fn reconcile(&self) -> Result<()> {
-        self.load_protection().await?;
+        self.protect().await?;
         let (config, now) = (self.config.clone(), self.store.clock().now());
         let reconciled = self.store.write(move |tx| {
             let server_now = tx.account()?.server_time(now);

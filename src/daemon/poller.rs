@@ -76,7 +76,8 @@ impl Poller {
             })
             .await
         };
-        polled.await.unwrap_or_else(|error| Outcome::Failed { error: format!("{error:#}") })
+        let polled = polled.await.inspect_err(|error| tracing::error!(source = self.name, "{error:#}"));
+        polled.unwrap_or_else(|error| Outcome::Failed { error: format!("{error:#}") })
     }
 
     async fn poll(&mut self, priority: Priority) -> Result<Outcome> {

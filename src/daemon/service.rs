@@ -10,7 +10,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::control::{self, Request};
 use super::crew::{Crew, Handles};
 use super::watch::Watch;
-use super::{Engine, load_protection, lock, systemd};
+use super::{Engine, lock, systemd};
 use crate::config::Config;
 use crate::inspect::Status;
 use crate::model::{HOUR, MINUTE};
@@ -159,9 +159,7 @@ impl Service {
         }
         if self.housekeeping.0.elapsed() >= HOUR && self.housekeeping.1.is_finished() {
             // Holds on sources that have left the config are released by time alone.
-            if self.refusal.is_none() {
-                self.engine.reconcile().await.unwrap_or_else(|error| tracing::error!("{error:#}"));
-            }
+            self.engine.reconcile().await.unwrap_or_else(|error| tracing::error!("{error:#}"));
             self.housekeeping = keep_house(&self.engine);
         }
         if self.status_line.0.elapsed() >= STATUS_LINE {
@@ -230,7 +228,6 @@ impl Service {
             api.pinned_key.clone_from(&old.pinned_key);
         }
         let config = Arc::new(config);
-        load_protection(&config, Vec::new()).await?;
         let next = Engine::assemble(config, &self.engine.store, &self.engine.store).await?;
 
         self.serve(&next).await?;

@@ -172,17 +172,22 @@ impl Explanation {
             first => first,
         };
         let error = store.sink(name)?.and_then(|sink| sink.status.error);
-        Ok(match (protected, best, error) {
-            (Some(reason), ..) => Because::Protection.since(format!("protected: {reason}")),
-            (_, None, _) => Because::Unknown.since("no source has reported it"),
-            (_, Some(best), _) if best.present && published.is_none() => {
-                Because::Pending.since("the list has not been published yet")
+        let presence = match (protected, best) {
+            (Some(reason), _) => Because::Protection.since(format!("protected: {reason}")),
+            (_, None) => Because::Unknown.since("no source has reported it"),
+            (_, Some(best)) if best.present && published.is_none() => {
+                Because::Pending.since("due to be listed")
             }
-            (_, Some(best), Some(error)) => {
-                Presence { detail: format!("{}, but the sink is failing: {error}", best.detail), ..best }
+            (_, Some(best)) => best,
+        };
+        let caveat = match error {
+            Some(error) => format!("; but the sink is failing, so an older list may be in force: {error}"),
+            None if published.is_none() => {
+                "; but nothing is published yet, so any older list is in force".into()
             }
-            (_, Some(best), None) => best,
-        })
+            None => String::new(),
+        };
+        Ok(Presence { detail: presence.detail + &caveat, ..presence })
     }
 }
 

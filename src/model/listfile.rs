@@ -47,7 +47,7 @@ pub struct Line<'a> {
     pub number: u64,
     /// The cells that must be values.
     pub values: Vec<&'a str>,
-    /// Further cells of a line without a header: values or remarks.
+    /// Further cells that no heading accounts for: values or remarks.
     pub others: Vec<&'a str>,
     pub note: Option<&'a str>,
     /// Every cell of a table's row, under its heading.
@@ -74,7 +74,8 @@ pub fn each_line<E: From<io::Error>>(
         let at_end = line.is_empty();
         if let Some(plain) = plain_line(number, &line) {
             // What comes before a header is a title, so nothing is visited until it is clear that there is none.
-            searching &= opening.len() < MAX_TITLE_LINES && !plain.values.iter().any(|cell| is_value(cell));
+            searching &=
+                opening.len() < MAX_TITLE_LINES && !plain.values.iter().any(|cell| begins_like_a_value(cell));
             opening.push((number, line));
         }
         if !searching || at_end {
@@ -98,6 +99,14 @@ pub fn address_range(text: &str) -> Option<Vec<IpNet>> {
 
 fn is_value(cell: &str) -> bool {
     Observable::detect(cell.trim_start_matches(['*', '.'])).is_some() || address_range(cell).is_some()
+}
+
+/// Even a mistyped address is no title.
+fn begins_like_a_value(cell: &str) -> bool {
+    let word = cell.split_whitespace().next().unwrap_or_default();
+    is_value(cell)
+        || is_value(word)
+        || word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() >= 3
 }
 
 fn is_comment(line: &str) -> bool {
@@ -125,7 +134,10 @@ fn plain_line(number: u64, line: &str) -> Option<Line<'_>> {
     let (content, note) =
         comment.map_or((line, None), |(at, mark)| (line[..at].trim(), Some(line[at + mark.len()..].trim())));
     // Commas and semicolons are legal inside a URL.
-    let whole_url = is_url && !content.contains([' ', '\t', '"']) && !content.ends_with([',', ';']);
+    let whole_url = is_url
+        && !content.contains([' ', '\t', '"'])
+        && !content.ends_with([',', ';'])
+        && ![",http", ";http", "|http"].iter().any(|joint| content.contains(joint));
     let mut cells: Vec<&str> = content
         .split(|c: char| !whole_url && c.is_ascii() && DELIMITERS.contains(&(c as u8)))
         .map(unquote)
@@ -221,7 +233,7 @@ impl Header {
             visit(Line {
                 number,
                 values,
-                others: Vec::new(),
+                others: cells.get(self.headings.len()..).unwrap_or_default().into(),
                 note: self.note_column.as_ref().and_then(cell),
                 columns,
             })?;

@@ -173,7 +173,8 @@ impl Observable {
 
     /// Whether it is a URL that names a site and no page.
     pub fn is_front_page(&self) -> bool {
-        self.kind == IndicatorType::Url && !self.without_scheme().trim_end_matches('/').contains('/')
+        let address = self.without_scheme().split('#').next().unwrap_or_default();
+        self.kind == IndicatorType::Url && !address.trim_end_matches(['/', '?', '*']).contains('/')
     }
 
     /// The host of a URL, or the domain of an email address.

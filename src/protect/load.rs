@@ -3,8 +3,9 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest;
 use serde::Deserialize;
 
@@ -65,11 +66,7 @@ const BUILT_IN: [(Group, &str); 7] = [
 ];
 
 /// `own_hosts` pairs each host with what it is.
-pub fn load(
-    settings: &Settings,
-    own_hosts: &[(String, String)],
-    allowances: &[Allowance],
-) -> Result<Protection> {
+pub fn load(settings: &Settings, own_hosts: &[(String, String)]) -> Result<Protection> {
     let on = |group| !settings.disable.contains(&group);
     ensure!(
         settings.widest_ipv4_prefix <= 32 && settings.widest_ipv6_prefix <= 128,
@@ -100,18 +97,28 @@ pub fn load(
         builder.add(entry.clone(), "listed in protect.entries", true);
     }
     settings.files.iter().try_for_each(|path| builder.add_file(path))?;
-    for allowance in allowances {
-        let reason = allowance
-            .reason
-            .as_ref()
-            .map_or("allowed by hand".into(), |reason| format!("allowed by hand: {reason}"));
-        builder.add(
-            Observable::from_key(&allowance.key).context("a stored allowance is malformed")?.into(),
-            &reason,
-            true,
-        );
-    }
     Ok(builder.finish())
+}
+
+impl Protection {
+    /// This reads no file, so an allowance works while a bad edit waits to be mended.
+    pub fn with_allowances(self: &Arc<Self>, allowances: &[Allowance]) -> Arc<Self> {
+        if allowances.is_empty() {
+            return self.clone();
+        }
+        let mut builder = Builder { protection: Self::clone(self), ..Builder::new() };
+        builder.digest.update(self.fingerprint.as_bytes());
+        for (value, allowance) in
+            allowances.iter().filter_map(|allowance| Some((Observable::from_key(&allowance.key)?, allowance)))
+        {
+            let reason = allowance
+                .reason
+                .as_ref()
+                .map_or("allowed by hand".into(), |reason| format!("allowed by hand: {reason}"));
+            builder.add(value.into(), &reason, true);
+        }
+        Arc::new(builder.finish())
+    }
 }
 
 /// A list's own protection, which has nothing built in.
@@ -185,14 +192,17 @@ impl Builder {
 fn entries(line: &Line<'_>) -> Result<Vec<Entry>> {
     ensure!(!line.values.is_empty(), "the row has no value");
     let mut found = Vec::new();
+    let read = |cell: &str| {
+        Entry::parse(cell)
+            .map(|entry| vec![entry])
+            .or_else(|| cell.split_whitespace().map(Entry::parse).collect())
+    };
     for cell in &line.values {
-        let several = || cell.split_whitespace().map(Entry::parse).collect::<Option<Vec<_>>>();
-        match Entry::parse(cell).map(|entry| vec![entry]).or_else(several) {
-            Some(entries) => found.extend(entries),
-            None => bail!("`{}` is {NOT_AN_ENTRY}; a remark needs a # before it", printable(cell, 80)),
-        }
+        found.extend(read(cell).with_context(|| {
+            format!("`{}` is {NOT_AN_ENTRY}; a remark needs a # before it", printable(cell, 80))
+        })?);
     }
-    found.extend(line.others.iter().filter_map(|cell| Entry::parse(cell)));
+    found.extend(line.others.iter().filter_map(|cell| read(cell)).flatten());
     let is_netmask = |rule: &Rule| matches!(rule, Rule::Network(network) if network.addr().to_string().starts_with("255."));
     let has_prefix_cell = line.others.iter().any(|cell| cell.starts_with('/'));
     ensure!(

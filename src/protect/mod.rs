@@ -20,7 +20,7 @@ struct Ground {
     by_user: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Protection {
     networks: Vec<(IpNet, Ground)>,
     addresses: AddressSet,
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn built_in_groups_protect_platforms_but_not_their_tenants() {
-        let protection = load(&Settings::default(), &[], &[]).unwrap();
+        let protection = load(&Settings::default(), &[]).unwrap();
         for (text, expected) in [
             ("::ffff:8.8.8.8", "Google Public DNS"),
             ("10.0.0.0/8", "private network (RFC 1918)"),
@@ -161,6 +161,8 @@ mod tests {
             ("r2.dev", "Cloudflare R2 buckets"),
             ("api.github.com", "GitHub"),
             ("https://github.com/", "GitHub"),
+            ("https://github.com/?#x", "GitHub"),
+            ("https://github.com/*", "GitHub"),
             ("http://192.168.1.1/x", "private network (RFC 1918)"),
             ("D41D8CD98F00B204E9800998ECF8427E", "MD5 of the empty file"),
         ] {
@@ -184,7 +186,7 @@ mod tests {
     #[test]
     fn a_users_name_covers_its_subdomains_urls_and_mailboxes() {
         let settings = serde_json::json!({"entries": ["ours.example", "http://cdn.example/ok.js"], "disable": ["resolvers"]});
-        let protection = load(&serde_json::from_value(settings).unwrap(), &[], &[]).unwrap();
+        let protection = load(&serde_json::from_value(settings).unwrap(), &[]).unwrap();
         for text in
             ["a.b.ours.example", "https://www.ours.example/x", "me@ours.example", "https://cdn.example/ok.js"]
         {

@@ -120,6 +120,8 @@ pub struct Context {
     pub refresh: Option<Duration>,
     /// The sources whose records it can receive.
     pub sources: Vec<String>,
+    /// Changes when any of its keys does.
+    pub digest: String,
     /// Whether this is a daemon starting, rather than a single run.
     pub is_daemon: bool,
 }
@@ -222,6 +224,7 @@ impl Settings {
             store: store.clone(),
             filter: self.filter.clone(),
             refresh: self.refresh,
+            digest: self.table.digest(),
             sources,
             is_daemon,
         }

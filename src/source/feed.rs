@@ -108,14 +108,24 @@ impl Feed {
             clamp(self.scope.window_hours.map(|asked| asked.min(envelope.hours.unwrap_or(asked))), &account);
         note_outage(run, cursor.as_ref(), window_hours, now);
 
-        let window = window_hours.map(|hours| HOUR * hours);
+        // A reply cannot excuse its own emptiness by claiming a shorter window than the last.
+        let trusted_hours = window_hours.max(
+            cursor
+                .as_ref()
+                .filter(|cursor| cursor.scope == self.scope)
+                .and_then(|cursor| cursor.window_hours),
+        );
+        let [window, trusted_window] =
+            [window_hours, trusted_hours].map(|hours| hours.map(|hours| HOUR * hours));
         let hold = self.hold.unwrap_or(HOUR * 6);
         // The first snapshot is no flood, however large.
         let max_added = self.max_added.filter(|_| cursor.is_some());
-        let guard = Guard { now, hold, hold_if_empty: window.unwrap_or(DAY * 7), polls: 3, max_added };
+        let guard =
+            Guard { now, hold, hold_if_empty: trusted_window.unwrap_or(DAY * 7), polls: 3, max_added };
         let judge = Judge {
             scope: self.scope.clone(),
             earlier: cursor.map(|cursor| cursor.scope),
+            trusted_window,
             window,
             retain: self.retain,
             now,
@@ -123,6 +133,7 @@ impl Feed {
         let committed = run.commit(move |tx, source| {
             let settled = tx.merge(source, snapshot, &guard, &|absence| judge.departure(&absence))?.settled
                 && !envelope.expires;
+            let window_hours = if tx.hold(source)?.is_some() { trusted_hours } else { window_hours };
             Ok(Cursor { time: now, scope: judge.scope, validators, digest, window_hours, settled })
         });
         Ok(committed.await?)
@@ -176,6 +187,7 @@ fn note_outage(run: &mut Run, cursor: Option<&Cursor>, window_hours: Option<u32>
 struct Judge {
     scope: Scope,
     earlier: Option<Scope>,
+    trusted_window: Option<Duration>,
     window: Option<Duration>,
     retain: Duration,
     now: Time,
@@ -183,14 +195,19 @@ struct Judge {
 
 impl Judge {
     fn departure(&self, absence: &Absence<'_>) -> Departure {
-        let age = absence.listing.last_seen.map(|last_seen| self.now.since(last_seen));
+        // A zero date is a placeholder, not an age.
+        let age = absence
+            .listing
+            .last_seen
+            .filter(|last_seen| *last_seen > Time::EPOCH)
+            .map(|last_seen| self.now.since(last_seen));
         if self.was_narrowed_out(absence, age) {
             return Departure::Dropped(Cause::Unconfigured);
         }
         let Some((age, window)) = age.zip(self.window) else { return Departure::Dropped(Cause::Expired) };
         // The server's cache and its rounding blur the window's edge.
         let margin = DAY.min(window / 4);
-        if age + HOUR.min(margin) >= window {
+        if age + HOUR.min(margin) >= self.trusted_window.unwrap_or(window) {
             if !self.retain.is_zero() && age < window + self.retain {
                 Departure::Retained
             } else {

@@ -190,6 +190,11 @@ fn read_held(row: &rusqlite::Row<'_>) -> rusqlite::Result<HeldChange> {
 }
 
 impl Tx<'_> {
+    /// Forgets the held additions, which the next poll finds again if they are still wanted.
+    pub fn forget_held_additions(&mut self, source: &str) -> Result<()> {
+        self.run("DELETE FROM held WHERE source = ? AND cause IS NULL", [source]).map(drop)
+    }
+
     /// Applies everything that is held for `source`.
     pub fn release(&mut self, source: &str) -> Result<()> {
         let db = self.reader.db;

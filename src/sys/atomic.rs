@@ -32,7 +32,7 @@ impl Access {
 }
 
 /// Changes when a file is edited or replaced.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Signature {
     inode: u64,
     length: u64,

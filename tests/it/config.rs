@@ -59,7 +59,8 @@ fn a_mistake_gets_its_file_line_key_and_the_nearest_spelling() {
         (&[IOCS, LIST, "zone = 'a.example'"], "sinks.list.zone: the format `plain` does not take it"),
         (&[IOCS, LIST, "apply = 'nft -f x'"], "sinks.list.apply: expected an array"),
         (&[IOCS, LIST, "filter = { kev = true }"], "admits no indicators"),
-        (&[IOCS, LIST, "[sinks.other]\ntype = 'file'\npath = './out/list.txt'"], "writes there too"),
+        (&[IOCS, LIST, "[sinks.other]\ntype = 'file'\npath = './sub/../out/list.txt'"], "writes there too"),
+        (&[IOCS, "[sinks.x]\ntype = 'file'\npath = 'state/iocsync.db'"], "iocsync reads that file"),
         (
             &[IOCS, "[protect]\nentries = ['a.example',\n'192.0.2.300']"],
             "iocsync.toml:10: protect.entries: not an address",

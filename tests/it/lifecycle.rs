@@ -276,3 +276,31 @@ fn a_newer_foreign_or_corrupt_database_is_refused_and_left_untouched() {
         assert!(std::fs::read(site.path("state/iocsync.db")).unwrap() == bytes, "{advice}");
     }
 }
+
+#[test]
+fn an_empty_reply_is_not_excused_by_its_own_window_or_by_placeholder_dates() {
+    for (last_seen, empty) in
+        [(None, json!({"iocs": [], "hours": 1})), (Some("0001-01-01T00:00:00Z"), json!({"iocs": []}))]
+    {
+        let site = Site::new(&[IOCS, LIST]);
+        site.feed_names(0..3);
+        site.world()
+            .iocs
+            .iter_mut()
+            .for_each(|ioc| ioc.more.extend(last_seen.map(|time| ("last_seen".into(), time.into()))));
+        site.sync();
+        site.world().canned.insert("/iocs/feed".into(), empty.to_string());
+        (0..2).for_each(|_| drop(site.run(&["once"]).exits(1).says("holding 3 removals")));
+    }
+}
+
+#[test]
+fn approve_adds_nothing_that_the_config_has_since_excluded() {
+    let site = Site::new(&[IOCS, "max_added = 1", LIST]);
+    site.sync();
+    site.feed_names(0..3);
+    site.run(&["once"]).exits(1);
+    site.configure(&[IOCS, "types = ['ip']", LIST]);
+    site.run(&["approve", "iocs"]).exits(0);
+    assert_eq!(site.list(), NOTHING);
+}

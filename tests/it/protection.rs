@@ -80,6 +80,9 @@ fn allowlists_give_the_same_result_however_they_were_saved() {
         b"# ours\r\r 192.0.2.0 - 192.0.2.3 # office\r*.B\xfccher.example.".to_vec(),
         "Allowed;;\n\nOwner;IP Address;Domain\nme;\"192.0.2[.]1\";\n;;\nyou;;https://xn--bcher-kva.example/\n".into(),
         "192.0.2.1, bücher.example\n".into(),
+"https://192.0.2.1/,https://bücher.example/".into(),
+"domain\n192.0.2.1,bücher.example".into(),
+"a.example, 192.0.2.1 bücher.example".into(),
         misp("string", json!(["192.0.2.1", "www.bücher.example", "3::"])),
         misp("hostname", json!(["192.0.2.1", "xn--bcher-kva.example"])),
         misp("substring", json!(["0.2.1", "BCHER"])),
@@ -98,6 +101,8 @@ fn an_unreadable_line_or_a_missing_file_is_an_error_that_names_the_place() {
     for (text, message) in [
         ("a.example\n\n192.0.2.300\n", "allow.txt:3: `192.0.2.300` is not an address"),
         ("192.0.2.0 /24", "allow.txt:1:"),
+        ("192.0.2.300\ndomain\na.example", "allow.txt:1:"),
+        ("a.example b.example\nhost\nc.example", "allow.txt:2:"),
         ("192.0.2.0 255.255.255.0", "write a range as CIDR"),
         ("value,reason\na.example,x\n,forgot\n", "allow.txt:3: the row has no value"),
         (r#"{"type": "cidr", "list": ["192.0.2.0/24", "nope"]}"#, "entry 2 of `list` cannot be read: nope"),
@@ -152,4 +157,25 @@ fn one_lists_exception_is_not_everyones() {
     site.feed_names(0..2);
     site.sync();
     assert_eq!((site.list().len(), site.lines("out/acme.txt")), (2, vec!["host1.example".to_owned()]));
+}
+
+#[test]
+fn lists_and_allow_keep_working_while_a_bad_edit_waits_to_be_mended() {
+    let site = Site::new(&[IOCS, LIST, "protect = ['own.txt']", ALLOW]);
+    ["own.txt", "allow.txt"].iter().for_each(|file| site.write(file, "host0.example"));
+    site.feed_names(0..3);
+    let daemon = site.daemon();
+    site.sync();
+    ["own.txt", "allow.txt"].iter().for_each(|file| site.write(file, "bad line"));
+    daemon.says("the old settings keep running");
+    site.run(&["allow", "host1.example"]).exits(0);
+    assert_eq!(site.list(), ["host2.example"]);
+}
+
+#[test]
+fn allow_and_explain_say_so_when_an_older_list_stays_in_force() {
+    let site = Site::new(&[IOCS, LIST]);
+    site.write("out/list.txt", "a.example\n");
+    site.run(&["allow", "a.example"]).exits(1).says("still in force");
+    site.run(&["explain", "a.example"]).says("any older list is in force");
 }

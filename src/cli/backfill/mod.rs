@@ -71,7 +71,7 @@ struct SourceSummary {
 pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let config = call.config().await?;
     require_key(&config).await?;
-    load_protection(&config, Vec::new()).await?;
+    load_protection(&config).await?;
     let names = chosen_sources(&args, &config)?;
     let (ledger, _scratch) = match args.dry_run {
         true => call.store_or_scratch(&config).await?,
@@ -109,8 +109,8 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         Some(output) => output.engine.clone(),
         None => {
             call.execute(&config, "backfill", Request::Reconcile).await?;
-            let engine = Engine { config: config.clone(), store: ledger.clone(), api: Some(api.clone()) };
-            engine.load_protection().await.map(|()| engine)?
+            let engine = Engine::assemble(config.clone(), &ledger, &ledger).await?;
+            engine.protect().await.map(|_| engine)?
         }
     };
 

@@ -4,7 +4,7 @@ mod publish;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 pub use publish::Published;
@@ -49,6 +49,8 @@ pub struct Blocklist {
     types: Vec<IndicatorType>,
     filter: Filter,
     keys: Keys,
+    /// Its own protection as last read, which stays in force while an edit is bad.
+    own: Mutex<Option<Arc<Protection>>>,
 }
 
 impl Blocklist {
@@ -73,8 +75,15 @@ impl Blocklist {
             stem,
             generation: 0,
         };
-        let list =
-            Self { format, protect: keys.protect.clone(), options, types, filter: filter.for_list(), keys };
+        let list = Self {
+            format,
+            protect: keys.protect.clone(),
+            options,
+            types,
+            filter: filter.for_list(),
+            keys,
+            own: Mutex::default(),
+        };
         list.check(filter).map_err(|Mistake(key, message)| table.place_of(key).error(message))?;
         Ok(list)
     }
@@ -171,7 +180,11 @@ impl Blocklist {
 
     /// This blocks, and reads the list's own protection files.
     pub fn select(&self, store: &Reader<'_>, protection: &Protection) -> Result<(List, Counts)> {
-        let own = crate::protect::load_files(&self.protect)?;
+        let mut last = self.own.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = crate::protect::load_files(&self.protect)
+            .map(Arc::new)
+            .or_else(|error| last.clone().ok_or(error))?;
+        let own = last.insert(own).clone();
         self.policy([protection, &own])
             .select(&|kind, visit| store.each_live(Some(kind), |row| row.into_entry().map(&mut *visit)))
     }

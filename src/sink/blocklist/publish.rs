@@ -31,11 +31,16 @@ pub struct Published {
     digest: String,
     /// The boot in which `apply` last succeeded for this generation. A reboot empties the kernel's sets.
     applied_in: Option<String>,
+    /// Spares the next process a rendering.
+    #[serde(default)]
+    seen: Option<Seen>,
 }
 
 /// What a list was last rendered from, and what its files looked like afterwards.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Seen {
+    /// The digest of the sink's table.
+    settings: String,
     revision: u64,
     files: Vec<(PathBuf, Option<Signature>)>,
 }
@@ -66,12 +71,20 @@ impl Publisher {
 
     /// Returns whether the files were replaced.
     async fn publish(&mut self) -> Result<bool> {
-        let seen = self.seen.clone();
+        // A daemon renders at its start in any case, and so has read the list's own protection before any bad edit.
+        let (seen, context, trusts_store) =
+            (self.seen.clone(), self.context.clone(), !self.context.is_daemon);
         let unchanged = move |store: &Reader<'_>| {
-            let revision = store.revision()?;
-            Ok(seen.is_some_and(|seen| {
-                seen.revision == revision && seen.files.iter().all(|(path, was)| Signature::at(path) == *was)
-            }))
+            let stored = store
+                .checkpoint::<Published>(&context.name)?
+                .and_then(|published| published.seen)
+                .filter(|_| trusts_store);
+            let inputs = (store.revision()?, context.digest);
+            let is_current = |seen: Seen| {
+                (seen.revision, seen.settings) == inputs
+                    && seen.files.iter().all(|(path, was)| Signature::at(path) == *was)
+            };
+            Ok(seen.or(stored).is_some_and(is_current))
         };
         if self.context.store.read(unchanged).await? {
             return Ok(false);
@@ -114,7 +127,12 @@ impl Publisher {
             )
         });
         files.extend(written.await?);
-        self.seen = Some(Seen { revision, files });
+        self.seen = Some(Seen { settings: self.context.digest.clone(), revision, files });
+        if let Some(published) =
+            self.context.checkpoint::<Published>().await?.filter(|published| published.seen != self.seen)
+        {
+            self.context.set_checkpoint(Published { seen: self.seen.clone(), ..published }).await?;
+        }
         Ok(replaced)
     }
 

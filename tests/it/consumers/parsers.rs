@@ -111,9 +111,11 @@ fn the_stix_validator_accepts_threats_alerts_and_exposures() {
 
 const PYMISP: &str = "
 import json
-from pymisp import MISPEvent, MISPObject
+from pymisp import MISPEvent, MISPObject, MISPOrganisation
 event = MISPEvent()
 event.info = 'An invented campaign'
+event.Orgc = MISPOrganisation()
+event.Orgc.from_dict(name='Example', uuid='5b1c2f64-d7a3-4e59-9a8e-7d1f6a520c3b')
 event.add_tag('tlp:clear')
 for kind, value, to_ids in [('ip-dst|port', '192.0.2.1|443', True), ('hostname', 'bad.example', True), ('domain', 'context.example', False), ('comment', 'x', False)]:
     event.add_attribute(kind, value, to_ids=to_ids)

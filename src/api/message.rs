@@ -1,0 +1,101 @@
+//! A request and its reply.
+
+use std::time::Duration;
+
+use reqwest::header::{self, HeaderMap};
+use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::Body;
+use super::meter::Reading;
+use crate::model::Time;
+use crate::schedule::{Endpoint, Priority};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub endpoint: Endpoint,
+    pub path: String,
+    pub priority: Priority,
+    pub query: Vec<(String, String)>,
+    pub validators: Validators,
+    pub method: Method,
+    pub json: Option<String>,
+    pub is_feed: bool,
+}
+
+impl Request {
+    pub fn new(endpoint: Endpoint, priority: Priority) -> Self {
+        let path = endpoint.path.into();
+        Self {
+            endpoint,
+            path,
+            priority,
+            query: Vec::new(),
+            validators: Validators::default(),
+            method: Method::GET,
+            json: None,
+            is_feed: false,
+        }
+    }
+
+    pub fn at(self, path: String) -> Self {
+        Self { path, ..self }
+    }
+
+    /// Fills in the path's `{}`.
+    pub fn of(mut self, argument: &str) -> Self {
+        self.path = self
+            .path
+            .replace("{}", &url::form_urlencoded::byte_serialize(argument.as_bytes()).collect::<String>());
+        self
+    }
+
+    pub fn with(self, name: &str, value: impl ToString) -> Self {
+        self.with_some(name, Some(value))
+    }
+
+    pub fn with_some(mut self, name: &str, value: Option<impl ToString>) -> Self {
+        self.query.extend(value.map(|value| (name.into(), value.to_string())));
+        self
+    }
+}
+
+/// What makes a request conditional.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Validators {
+    pub(super) etag: Option<String>,
+    pub(super) last_modified: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Body,
+    pub cost: u32,
+}
+
+impl Reply {
+    /// A file, as if it had been served.
+    pub fn local(body: Body) -> Self {
+        Self { status: StatusCode::OK, headers: HeaderMap::new(), body, cost: 0 }
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        self.status == StatusCode::NOT_MODIFIED
+    }
+
+    pub fn validators(&self) -> Validators {
+        Validators { etag: self.header(header::ETAG), last_modified: self.header(header::LAST_MODIFIED) }
+    }
+
+    fn header(&self, name: header::HeaderName) -> Option<String> {
+        Some(self.headers.get(name)?.to_str().ok()?.into())
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        let text = self.header(header::RETRY_AFTER)?;
+        let until_date = || Some(Time::from_http_date(&text)?.since(Reading::of(&self.headers).date?));
+        text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
+    }
+}
