@@ -196,6 +196,8 @@ fn replay(events: &[Event]) -> BTreeMap<&str, &Event> {
 
 async fn simulate(tier: Tier, switches: Switches, days: i64) {
     let run = Run::new(tier, switches);
+    // The jitter of retries comes from this thread's generator.
+    fastrand::seed(std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap()));
     let (engine, heads) = run.live(days, 2026 + tier as u64).await;
     let collected = Arc::new(Mutex::new(Vec::new()));
     let collector = collected.clone();

@@ -1,6 +1,7 @@
 //! One poll of victims: the newest rows, then a search for any that the cap hid, then a look for later changes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ use crate::store::{Arrival, Backlog};
 
 /// A search begins with a call that fetches no rows, so it is not begun with fewer credits than this.
 const WORTH_SEARCHING: u32 = 4;
+/// How long after its discovery a row is still expected to turn up.
+const LATE_BY: Duration = Duration::from_secs(2 * 86_400);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Cursor {
@@ -30,6 +33,9 @@ struct Cursor {
     /// Set while rows from this time on may be missing.
     doubt: Option<Doubt>,
     audited: Time,
+    /// When a search last accounted for every row.
+    #[serde(default)]
+    settled: Time,
     /// By group: how many rows are out of reach, and the time that they all precede.
     given_up: BTreeMap<String, (u64, Time)>,
     /// The groups still to be read again for changes, and when that round began.
@@ -213,7 +219,7 @@ impl Pass<'_> {
             self.cursor.given_up.insert(group, (rows, gap.range.to));
             self.run.gap(gap);
         }
-        (self.cursor.doubt, self.cursor.audited) = (None, self.now);
+        (self.cursor.doubt, self.cursor.audited, self.cursor.settled) = (None, self.now, self.now);
         self.store(records).await
     }
 
@@ -255,7 +261,9 @@ impl Pass<'_> {
             .iter()
             .map(|(group, rows)| rows.saturating_sub(still.get(group).copied().unwrap_or(0)))
             .sum();
-        if gone > 0 || doubt.grew {
+        // Rows that had long been in place at the last whole search are not among those hidden since.
+        let unsettled = passed.to + LATE_BY > self.cursor.settled;
+        if gone > 0 || doubt.grew && unsettled {
             self.lose(passed, GapReason::Credits, (!doubt.grew).then_some(gone));
         }
     }
