@@ -196,8 +196,6 @@ fn replay(events: &[Event]) -> BTreeMap<&str, &Event> {
 
 async fn simulate(tier: Tier, switches: Switches, days: i64) {
     let run = Run::new(tier, switches);
-    // The jitter of retries comes from this thread's generator.
-    fastrand::seed(std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap()));
     let (engine, heads) = run.live(days, 2026 + tier as u64).await;
     let collected = Arc::new(Mutex::new(Vec::new()));
     let collector = collected.clone();
@@ -265,8 +263,10 @@ async fn simulate(tier: Tier, switches: Switches, days: i64) {
                 .map(|other| other.gap.range)
                 .filter(|other| other.touches(gap.range))
                 .fold(gap.range, Range::union);
+            // Whether a late CVE lay in a stretch that credits never let us read again cannot be known.
+            let unread = name == "cves" && gap.reason == GapReason::Credits;
             assert!(
-                missing.iter().any(|time| stretch.contains(*time)),
+                unread || missing.iter().any(|time| stretch.contains(*time)),
                 "{case}: {name} lacks nothing in the gap from {gap}"
             );
             assert!(tier == Tier::Free, "{case}: {gap}");

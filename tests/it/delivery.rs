@@ -8,9 +8,11 @@ use serde_json::Value;
 use crate::support::receivers::{Mood, POISON, Protocol, Receiver};
 use crate::support::*;
 
-/// Its behaviour is switched by files in its working folder.
+/// Its behaviour is switched by files in its working folder. The lock and the empty line keep a killed daemon's
+/// plugin from mixing its output with its successor's.
 const PLUGIN: &str = "[ -e Down ] && exit 1; [ -e Denying ] && exit 77; while [ -e Stalled ]; do touch waiting; sleep 0.1; done; \
-    batch=$(cat); [ ! -e Lenient ] && echo \"$batch\" | grep -q poison && exit 65; echo \"$batch\" >> received";
+    batch=$(cat); [ ! -e Lenient ] && echo \"$batch\" | grep -q poison && exit 65; \
+    (echo; echo \"$batch\") | flock lock cat >> received";
 
 /// A sink called `subject`, beside a healthy file sink that shows what it should get.
 struct Subject {
