@@ -193,7 +193,8 @@ impl Api {
                 let cause = if trouble.is_empty() { status } else { format!("{status}: {trouble}") };
                 return Err(anyhow!("{} at {}: {cause}", request.path, self.0.settings.base_url).into());
             }
-            self.0.meter.store.clock().sleep(BACKOFF.delay(failures).max(asked_to_wait)).await;
+            let clock = self.0.meter.store.clock();
+            clock.sleep(BACKOFF.delay(failures, clock.jitter()).max(asked_to_wait)).await;
         }
     }
 

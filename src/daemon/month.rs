@@ -16,8 +16,6 @@ use crate::sim::{self, Fault, Simulator, Switches, Tier, World};
 use crate::sys::clock::Timekeeper;
 
 const START: &str = "2026-03-02T09:17:00Z";
-const SECTORS: [&str; 8] =
-    ["Manufacturing", "Healthcare", "Technology", "Education", "Energy", "Retail", "Legal", "Not Found"];
 /// After the last row, the run goes on for this long, so that what can be caught up is.
 const QUIET_DAYS: i64 = 3;
 
@@ -25,6 +23,7 @@ const QUIET_DAYS: i64 = 3;
 struct SkewedClock {
     simulator: Arc<Simulator>,
     skew_seconds: AtomicI64,
+    random: Mutex<fastrand::Rng>,
 }
 
 #[async_trait::async_trait]
@@ -37,68 +36,14 @@ impl Timekeeper for SkewedClock {
     async fn sleep(&self, duration: Duration) {
         self.simulator.world().advance(duration.try_into().unwrap());
     }
+
+    fn jitter(&self) -> f64 {
+        self.random.lock().unwrap().f64()
+    }
 }
 
 fn minutes(count: i64) -> SignedDuration {
     SignedDuration::from_mins(count)
-}
-
-/// Adds an hour's rows and changes, at the volumes seen on the real service.
-fn an_hour_passes(world: &mut World, random: &mut fastrand::Rng) {
-    let now = world.now();
-    let within = |random: &mut fastrand::Rng, most: i64| {
-        now - SignedDuration::from_millis(random.i64(..).rem_euclid(most * 60_000))
-    };
-    for _ in 0..random.u8(0..=4) {
-        let late = if random.u8(..10) == 0 { 4 * 1440 } else { 60 };
-        let (value, last_seen) = (format!("host{}.example", random.u64(..)), within(random, late));
-        world.add_ioc("domain", &value).last_seen = last_seen;
-    }
-    if random.u8(..12) == 0 && world.iocs.len() > 50 {
-        world.iocs.remove(world.iocs.len() - random.usize(1..50));
-    }
-
-    // One hour in a hundred brings a vendor's batch, all with one timestamp.
-    let batch = (random.u8(..100) == 0).then(|| within(random, 60));
-    for _ in 0..if batch.is_some() { 40 } else { random.u8(0..=16) } {
-        let late = if random.u8(..20) == 0 { 3 * 1440 } else { 60 };
-        let cve = world.add_cve(batch.unwrap_or_else(|| within(random, late)));
-        cve.v3 = (random.u8(..12) > 0).then(|| f64::from(random.u8(20..=99)) / 10.0);
-        cve.v4 = cve.v3.is_none().then_some(8.7);
-    }
-    for change in 0..3 {
-        let index = world.cves.len().saturating_sub(random.usize(1..800));
-        let Some(cve) = world.cves.get_mut(index).filter(|_| random.u8(..[40, 20, 4][change]) == 0) else {
-            continue;
-        };
-        match change {
-            0 => cve.kev = true,
-            1 => cve.exploit = true,
-            _ => cve.v3 = cve.v3.map(|score| (score + 1.0_f64).min(10.0)),
-        }
-        cve.modified = now;
-    }
-
-    let burst = (random.u8(..120) == 0).then(|| random.u8(..6));
-    for _ in
-        0..if burst.is_some() { 15 } else { random.u8(0..=3).saturating_sub(u8::from(random.u8(..4) == 0)) }
-    {
-        // A few groups post most victims.
-        let group = burst.unwrap_or_else(|| (random.f64().powi(3) * 40.0) as u8);
-        let late = if burst.is_some() {
-            5
-        } else if random.u8(..30) == 0 {
-            1440
-        } else {
-            60
-        };
-        let victim = world.add_victim(&format!("group{group}"), within(random, late));
-        victim.sector = SECTORS[random.usize(..SECTORS.len())].into();
-        victim.country = random
-            .choice([None, Some("US"), Some("United States"), Some("DE"), Some("BR")])
-            .flatten()
-            .map(Into::into);
-    }
 }
 
 struct Run {
@@ -126,7 +71,11 @@ impl Run {
         .unwrap();
         let mut config = Config::load(&Location::alone(path)).unwrap();
         config.api.as_mut().unwrap().pinned_key = Some(crate::config::Secret::Inline(sim::KEY.into()));
-        let clock = Arc::new(SkewedClock { simulator: simulator.clone(), skew_seconds: AtomicI64::new(0) });
+        let clock = Arc::new(SkewedClock {
+            simulator: simulator.clone(),
+            skew_seconds: AtomicI64::new(0),
+            random: Mutex::new(fastrand::Rng::with_seed(0)),
+        });
         Self { simulator, clock, config: Arc::new(config), _folder: folder }
     }
 
@@ -143,7 +92,7 @@ impl Run {
         let (mut heads, mut outage_ends) = (Vec::new(), 0);
         for hour in 0..(days + QUIET_DAYS) * 24 {
             if hour < days * 24 {
-                an_hour_passes(&mut self.simulator.world(), &mut random);
+                sim::traffic::add_an_hour(&mut self.simulator.world(), &mut random);
                 if random.u8(..150) == 0 {
                     outage_ends = hour + random.i64(1..=14);
                 }
@@ -194,9 +143,9 @@ fn replay(events: &[Event]) -> BTreeMap<&str, &Event> {
     state
 }
 
-async fn simulate(tier: Tier, switches: Switches, days: i64) {
+async fn simulate(tier: Tier, switches: Switches, days: i64, seed: u64) {
     let run = Run::new(tier, switches);
-    let (engine, heads) = run.live(days, 2026 + tier as u64).await;
+    let (engine, heads) = run.live(days, seed).await;
     let collected = Arc::new(Mutex::new(Vec::new()));
     let collector = collected.clone();
     engine
@@ -206,7 +155,7 @@ async fn simulate(tier: Tier, switches: Switches, days: i64) {
         .unwrap();
     let status = Status::read(&engine.config, &engine.store).await.unwrap();
     let (events, world) = (collected.lock().unwrap(), run.simulator.world());
-    let (state, case) = (replay(&events), format!("{tier:?} {switches:?}"));
+    let (state, case) = (replay(&events), format!("{tier:?}, seed {seed}, {switches:?}"));
     assert_eq!((world.budget_refusals, world.rate_refusals, world.pack_balance), (0, 0, 2000), "{case}");
 
     let window_start = world.clamp(world.hours_ago(720));
@@ -263,10 +212,8 @@ async fn simulate(tier: Tier, switches: Switches, days: i64) {
                 .map(|other| other.gap.range)
                 .filter(|other| other.touches(gap.range))
                 .fold(gap.range, Range::union);
-            // Whether a late CVE lay in a stretch that credits never let us read again cannot be known.
-            let unread = name == "cves" && gap.reason == GapReason::Credits;
             assert!(
-                unread || missing.iter().any(|time| stretch.contains(*time)),
+                missing.iter().any(|time| stretch.contains(*time)),
                 "{case}: {name} lacks nothing in the gap from {gap}"
             );
             assert!(tier == Tier::Free, "{case}: {gap}");
@@ -329,14 +276,30 @@ async fn simulate(tier: Tier, switches: Switches, days: i64) {
 }
 
 async fn a_month_on(tier: Tier) {
-    for switches in [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED] {
-        simulate(tier, switches, 30).await;
+    for seed in 0..std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap()) {
+        for switches in [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED] {
+            simulate(tier, switches, 30, 2026 + seed).await;
+        }
     }
 }
 
 #[tokio::test]
 async fn nine_days_on_a_free_key() {
-    simulate(Tier::Free, Switches::CONTRARY, 9).await;
+    simulate(Tier::Free, Switches::CONTRARY, 9, 2026).await;
+}
+
+#[tokio::test]
+async fn a_seed_repeats_call_for_call() {
+    let mut calls = Vec::new();
+    for run in [(); 2].map(|()| Run::new(Tier::Free, Switches::LIKELY)) {
+        run.simulator
+            .world()
+            .next_faults
+            .insert("/vulnerabilities".into(), vec![Some(Fault::Status(502)); 7].into());
+        run.live(0, 2026).await;
+        calls.push(format!("{:?}", run.simulator.world().calls));
+    }
+    assert!(calls[0] == calls[1] && calls[0].matches("status: 0,").count() >= 7);
 }
 
 #[tokio::test]

@@ -10,9 +10,9 @@ pub struct Backoff {
 
 impl Backoff {
     /// The wait after `failures` in a row: it doubles, and lands anywhere in its upper half so that a fleet spreads out.
-    pub fn delay(self, failures: u32) -> Duration {
+    pub fn delay(self, failures: u32, jitter: f64) -> Duration {
         let doubled = self.first.saturating_mul(1 << failures.saturating_sub(1).min(20));
-        doubled.min(self.longest).mul_f64(0.5 + fastrand::f64() / 2.0)
+        doubled.min(self.longest).mul_f64(0.5 + jitter / 2.0)
     }
 }
 
@@ -24,9 +24,8 @@ mod tests {
     fn doubles_up_to_its_limit_with_jitter() {
         let backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(60) };
         for (failures, most) in [(1, 2.0), (2, 4.0), (5, 32.0), (6, 60.0), (u32::MAX, 60.0)] {
-            let delays: Vec<f64> = (0..50).map(|_| backoff.delay(failures).as_secs_f64()).collect();
-            assert!(delays.iter().all(|delay| (most / 2.0..=most).contains(delay)), "{delays:?}");
-            assert!(delays.iter().any(|delay| *delay != delays[0]));
+            let delays = [0.0, 0.5, 1.0].map(|jitter| backoff.delay(failures, jitter).as_secs_f64());
+            assert_eq!(delays, [most * 0.5, most * 0.75, most]);
         }
     }
 }

@@ -102,12 +102,13 @@ impl World {
         if let Some(lacking) = scopes.iter().flatten().find(|scope| !self.scopes().contains(scope)) {
             return forbidden("insufficient_scope", Some(lacking));
         }
+        let seconds = self.token_seconds.unwrap_or(900);
         let token = Token {
             text: format!("eyJ.simulated.{}", fastrand::u64(..)),
             scopes,
-            expires: self.now() + SignedDuration::from_mins(15),
+            expires: self.now() + SignedDuration::from_secs(seconds),
         };
-        let reply = json!({"access_token": token.text, "token_type": "Bearer", "expires_in": 900, "scopes": token.scopes});
+        let reply = json!({"access_token": token.text, "token_type": "Bearer", "expires_in": seconds, "scopes": token.scopes});
         self.tokens.push(token);
         Reply::json(200, &reply)
     }
@@ -156,6 +157,12 @@ impl World {
     pub fn spend_elsewhere(&mut self, credits: u32) {
         self.day = self.now().as_second().div_euclid(86_400);
         self.used_today += credits;
+    }
+
+    /// The same, until only so many of today's are left.
+    pub fn leave_credits(&mut self, credits: u32) {
+        self.used_today = 0;
+        self.spend_elsewhere(self.tier.daily_credits().map_or(0, |limit| limit - credits));
     }
 
     pub(super) fn add_budget_headers(&self, reply: Reply, cost: u32) -> Reply {

@@ -8,6 +8,7 @@ mod faults;
 mod feeds;
 mod routes;
 pub mod story;
+pub mod traffic;
 mod world;
 
 use std::net::SocketAddr;

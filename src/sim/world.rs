@@ -150,6 +150,8 @@ pub struct World {
     pub switches: Switches,
     /// The valid key, if not [`KEY`](super::KEY).
     pub key: Option<String>,
+    /// How long a token lasts, if not 15 minutes.
+    pub token_seconds: Option<i64>,
     pub missing_scopes: Vec<&'static str>,
     pub iocs: Vec<Ioc>,
     pub cves: Vec<Cve>,

@@ -122,7 +122,7 @@ impl Worker {
             Failure::Passing { retry_after: Some(wait), .. } => wait.clamp(BACKOFF.first, HOUR),
             // Hammering a receiver with a bad password can lock the account.
             Failure::Denied(_) => MINUTE / 2,
-            _ => BACKOFF.delay(self.failures),
+            _ => BACKOFF.delay(self.failures, self.context.store.clock().jitter()),
         })
     }
 

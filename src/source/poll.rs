@@ -76,7 +76,7 @@ pub async fn poll(
         Err(error) => Outcome::Failed { error: error.to_string() },
     };
 
-    let (source, digest) = (name.to_owned(), settings.digest.clone());
+    let (source, digest, jitter) = (name.to_owned(), settings.digest.clone(), store.clock().jitter());
     let recorded = store.write(move |tx| {
         let before = tx.source_status(&source)?;
         let mut status =
@@ -97,7 +97,7 @@ pub async fn poll(
                 status.parked = matches!(error, api::Error::Denied(_));
                 (status.last_attempt, status.failures, status.error) =
                     (Some(now), status.failures + 1, Some(error.to_string()));
-                status.retry_at = (!status.parked).then(|| now + BACKOFF.delay(status.failures));
+                status.retry_at = (!status.parked).then(|| now + BACKOFF.delay(status.failures, jitter));
             }
         }
         tx.set_source_status(&source, &status)?;

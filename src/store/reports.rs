@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::column::{Json, Word, json};
 use super::journal::Draft;
 use super::{Reader, Tx};
-use crate::model::{Action, Entry, Filter, Kind, Record, Time, Victim};
+use crate::model::{Action, Entry, Filter, Kind, Range, Record, Time, Victim};
 use crate::sys::sha256;
 
 /// How a row reached us.
@@ -50,6 +50,12 @@ impl Reader<'_> {
             visit(row.get(0)?, json(row, "entry")?, row.get(2)?)?;
         }
         Ok(())
+    }
+
+    pub fn report_dates(&self, source: &str, kind: Kind, range: Range) -> Result<Vec<Time>> {
+        let sql = "SELECT date FROM reports WHERE kind = ? AND date BETWEEN ? AND ?
+                   AND ? IN (SELECT value FROM json_each(entry, '$.sources'))";
+        self.all(sql, (Word(kind), range.from, range.to, source), |row| row.get(0))
     }
 
     /// `source`'s reports inside the filter whose detail is wanted, most urgent and newest first.

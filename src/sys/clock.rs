@@ -9,6 +9,8 @@ use crate::model::Time;
 pub trait Timekeeper: Send + Sync {
     fn now(&self) -> Time;
     async fn sleep(&self, duration: Duration);
+    /// A random number from 0 to 1, to spread waits with. It is here so that a simulation can repeat itself.
+    fn jitter(&self) -> f64;
 }
 
 pub type Clock = Arc<dyn Timekeeper>;
@@ -27,5 +29,9 @@ impl Timekeeper for System {
 
     async fn sleep(&self, duration: Duration) {
         tokio::time::sleep(duration).await;
+    }
+
+    fn jitter(&self) -> f64 {
+        fastrand::f64()
     }
 }

@@ -1,5 +1,8 @@
 //! History: resumable, within the budget, and never in a list.
 
+use std::io::Read;
+use std::process::Stdio;
+
 use nix::sys::signal::Signal;
 
 use crate::sim::{Fault, Switches, Tier};
@@ -129,4 +132,37 @@ fn it_runs_beside_the_daemon_and_recovers_capped_victims() {
     let _daemon = site.daemon();
     site.run(&["backfill", "--since", "60d"]).exits(0);
     assert_eq!(site.events().len(), 700);
+}
+
+#[test]
+fn told_to_wait_it_goes_on_after_the_reset() {
+    let site = Site::on(Tier::Starter, Switches::LIKELY, &[CVES, EVENTS]);
+    site.world().set_time("2026-06-01T23:59:00Z".parse().unwrap());
+    ten_pages(&site);
+    site.world().leave_credits(0);
+    // The simulator's clock stands just short of midnight until the backfill is waiting.
+    site.world().freeze_at("2026-06-01T23:59:59Z".parse().unwrap());
+    let mut backfill =
+        Process::start(&mut site.command(&["backfill", "--since", "90d", "--wait"]), &site.path("log"));
+    backfill.says("waiting for credits until 2026-06-02T00:00:05Z");
+    site.world().advance(jiff::SignedDuration::from_secs(7));
+    assert_eq!(backfill.wait(), Some(0));
+    assert_eq!((site.events().len(), site.world().budget_refusals), (980, 0));
+}
+
+#[test]
+fn a_terminal_gets_a_bar_in_place_of_lines() {
+    let site = Site::new(&[CVES, EVENTS]);
+    ten_pages(&site);
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut backfill = site.command(&["backfill", "--since", "90d"]);
+    let mut child =
+        backfill.env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal.slave).spawn().unwrap();
+    drop(backfill);
+    // A terminal ends with an error, once nobody has it open.
+    let mut shown = Vec::new();
+    std::fs::File::from(terminal.master).read_to_end(&mut shown).unwrap_err();
+    assert!(child.wait().unwrap().success());
+    let shown = String::from_utf8_lossy(&shown);
+    assert!(shown.contains("cves ░") && shown.contains('█') && !shown.contains("cves: "), "{shown}");
 }

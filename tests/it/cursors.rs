@@ -177,3 +177,60 @@ fn a_stall_shows_in_the_ages_that_status_gives() {
     site.sync();
     site.run(&["status"]).exits(0).says("s ago        6h ago");
 }
+
+/// Moves on by some hours, leaves the key only `credits` for the rest of its day, and runs `once`.
+fn poll_with(site: &Site, hours: i64, credits: u32) -> Ran {
+    site.world().advance_hours(hours);
+    site.world().leave_credits(credits);
+    // Any reply shows the server's time.
+    site.run(&["api", "/openapi.json"]).exits(0);
+    site.run(&["once"])
+}
+
+fn gaps(site: &Site, source: &str) -> Vec<String> {
+    let status = site.json(&["status"]);
+    let gaps = status["sources"][source]["gaps"].as_array().unwrap();
+    gaps.iter().map(|gap| gap["reason"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn cves_that_left_the_window_unread_are_a_gap_only_if_one_is_really_missing() {
+    for (late_row_age, expected) in [(155, &[][..]), (167, &["credits"])] {
+        let site =
+            Site::on(Tier::Free, Switches { ingested_since: false, ..Switches::LIKELY }, &[CVES, EVENTS]);
+        site.sync();
+        for _ in 0..2 {
+            site.world().advance_hours(24 * 4);
+            (1..96).for_each(|age| {
+                let published = site.world().hours_ago(age);
+                site.world().add_cve(published);
+            });
+            site.sync();
+        }
+        site.world().advance(jiff::SignedDuration::from_mins(10));
+        // The daily count finds that a row has come late, but is the last call that can be afforded.
+        let published = site.world().hours_ago(late_row_age - 20);
+        site.world().add_cve(published);
+        poll_with(&site, 20, 6).exits(0);
+        assert_eq!(site.events().len(), 190);
+        poll_with(&site, 6, 100);
+        assert_eq!(gaps(&site, "cves"), expected);
+        assert_eq!(site.events().len(), 191 - expected.len());
+    }
+}
+
+#[test]
+fn hidden_victims_are_a_gap_only_if_the_search_starves_until_they_leave_the_window() {
+    for (starved_days, expected) in [(1, &[][..]), (8, &["credits"])] {
+        let site = Site::on(Tier::Free, Switches::CONTRARY, &[VICTIMS, EVENTS]);
+        burst(&site, "akira", &["Retail", "Legal"], 6);
+        assert_eq!(site.sync().len(), 12);
+        // The daily count falls due and cannot be afforded, and then a burst hides rows.
+        poll_with(&site, 24, 2).exits(0);
+        burst(&site, "qilin", &["Retail", "Energy"], 7);
+        (0..starved_days).for_each(|_| drop(poll_with(&site, 24, 2).exits(0).says("a backlog waits")));
+        poll_with(&site, 24, 100);
+        assert_eq!(gaps(&site, "victims"), expected);
+        assert_eq!(site.events().len(), if expected.is_empty() { 26 } else { 22 });
+    }
+}

@@ -1,5 +1,6 @@
 //! `/vulnerabilities`: CVEs arrive late and change after they are published, and nothing lists what changed.
 
+mod census;
 mod pass;
 mod walk;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::census::Census;
 use super::walk::Walk;
 use super::{LIST, Query, Vulnerabilities, fetch_page, with_detail};
 use crate::api::{self, Request};
@@ -12,7 +13,7 @@ use crate::model::{DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Recor
 use crate::schedule::{Account, Priority};
 use crate::source::Run;
 use crate::source::run::if_affordable;
-use crate::store::Arrival;
+use crate::store::{Arrival, Backlog};
 
 const RECENT: Duration = Duration::from_secs(30 * 86_400);
 const ARCHIVE: Duration = Duration::from_secs(730 * 86_400);
@@ -34,6 +35,8 @@ struct Cursor {
     backlog: Vec<Walk>,
     sweeps: BTreeMap<Lane, Sweep>,
     audited: Time,
+    #[serde(default)]
+    census: Census,
 }
 
 /// A reason to read old rows again.
@@ -92,12 +95,15 @@ pub async fn poll(settings: &Vulnerabilities, run: &mut Run) -> api::Result<()> 
                 backlog: Vec::new(),
                 sweeps: BTreeMap::new(),
                 audited: now,
+                census: Census::default(),
             }
         });
     let mut pass = Pass { settings, run, cursor, account, now };
     let result = pass.work().await;
     let recent = pass.cursor.sweeps.get(&Lane::Recent).and_then(|sweep| sweep.walk.as_ref());
-    pass.run.backlog = Some(pass.cursor.backlog.iter().chain(recent).map(Walk::left).collect());
+    let undecided = pass.cursor.census.undecided().map(|range| Backlog { range, rows: None });
+    let walks = pass.cursor.backlog.iter().chain(recent).map(Walk::left);
+    pass.run.backlog = Some(undecided.into_iter().chain(walks).collect());
     result
 }
 
@@ -122,6 +128,10 @@ impl Pass<'_> {
             self.sweep(Lane::Critical, Priority::Spare, u32::MAX).await?;
         }
         self.drain(Target::Backlog, Priority::Spare, BACKLOG_PAGES_PER_POLL).await?;
+        let known = self.known_dates().await?;
+        for range in self.cursor.census.settle(&known, &mut self.cursor.backlog) {
+            self.lose(range, GapReason::Credits);
+        }
         if !first_poll && self.account.offers(LIST, "ingested_since") {
             self.sweep(Lane::Ingested, Priority::Spare, u32::MAX).await?;
         }
@@ -145,6 +155,7 @@ impl Pass<'_> {
             .backlog
             .iter_mut()
             .filter_map(|walk| walk.clip(reach))
+            .flat_map(|unread| cursor.census.lapse(unread))
             .map(|range| (range, GapReason::Credits))
             .collect();
         // With a backlog, new rows are read without overlap, so late ones are sure to be missing wherever no audit has been.
@@ -160,14 +171,16 @@ impl Pass<'_> {
             lost.push((Range::new(cursor.frontier, reach), GapReason::Outage));
         }
         cursor.frontier = cursor.frontier.max(reach);
-        for (Range { from, to }, reason) in lost {
-            let split = cursor.first_poll.clamp(from, to);
-            for (range, reason) in
-                [(Range::new(from, split), GapReason::History), (Range::new(split, to), reason)]
-            {
-                if !range.is_empty() {
-                    self.run.gap(Gap { range, reason, rows: None });
-                }
+        lost.into_iter().for_each(|(range, reason)| self.lose(range, reason));
+    }
+
+    fn lose(&mut self, Range { from, to }: Range, reason: GapReason) {
+        let split = self.cursor.first_poll.clamp(from, to);
+        for (range, reason) in
+            [(Range::new(from, split), GapReason::History), (Range::new(split, to), reason)]
+        {
+            if !range.is_empty() {
+                self.run.gap(Gap { range, reason, rows: None });
             }
         }
     }
@@ -188,10 +201,10 @@ impl Pass<'_> {
             self.reach().max(self.cursor.start) + MINUTE,
             (self.reach() + AUDITED_SPAN).min(self.now),
         );
-        if self.account.lookback().is_none()
-            || self.now.since(self.cursor.audited) < HOUR * 20
-            || range.is_empty()
-        {
+        let uncounted_backlog = self.cursor.census.span().is_none()
+            && self.cursor.backlog.iter().any(|walk| walk.left().range.touches(range));
+        let due = uncounted_backlog || self.now.since(self.cursor.audited) >= HOUR * 20;
+        if self.account.lookback().is_none() || !due || range.is_empty() {
             return Ok(());
         }
         let walk = Walk::new(range);
@@ -201,16 +214,8 @@ impl Pass<'_> {
             return Ok(());
         };
         self.store(records).await?;
-        let (name, asked) = (self.run.name.clone(), walk.asked());
-        let known = self.run.store.read(move |store| {
-            let mut known = 0;
-            store.each_report(Some((Kind::Vulnerability, asked.from)), |_, entry, _| {
-                known += u64::from(entry.sources.contains(&name) && entry.record.date() <= Some(asked.to));
-                Ok(())
-            })?;
-            Ok(known)
-        });
-        if listed.total > Some(known.await?) {
+        listed.total.inspect(|total| self.cursor.census.record(walk.asked(), *total));
+        if self.cursor.census.lacks_rows(&self.known_dates().await?) {
             let (overlapping, mut rest): (Vec<_>, Vec<_>) =
                 self.cursor.backlog.drain(..).partition(|walk| walk.left().range.touches(range));
             rest.push(Walk::new(
@@ -221,6 +226,14 @@ impl Pass<'_> {
         }
         self.cursor.audited = self.now;
         Ok(())
+    }
+
+    /// The dates of this source's stored rows, in the stretches that have been counted.
+    async fn known_dates(&self) -> anyhow::Result<Vec<Time>> {
+        let (Some(span), name) = (self.cursor.census.span(), self.run.name.clone()) else {
+            return Ok(Vec::new());
+        };
+        self.run.store.read(move |store| store.report_dates(&name, Kind::Vulnerability, span)).await
     }
 
     async fn sweep(&mut self, lane: Lane, priority: Priority, most_pages: u32) -> api::Result<()> {
