@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::walk::Walk;
-use crate::model::{MINUTE, Range, Time};
+use crate::model::{Range, Time};
 
 /// The counts of the stretches that still have a backlog, oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,13 +46,11 @@ impl Census {
         let (mut uncounted, mut from) = (Vec::new(), unread.from);
         for count in self.0.iter_mut().filter(|count| count.range.touches(unread)) {
             count.lapsed = Some(count.lapsed.map_or(unread, |lapsed| lapsed.union(unread)));
-            // A count keeps a minute clear of the window's edge.
-            if from + MINUTE * 2 < count.range.from {
-                uncounted.push(Range::new(from, count.range.from));
-            }
+            uncounted.push(Range::new(from, count.range.from));
             from = from.max(count.range.to);
         }
-        uncounted.extend(Some(Range::new(from, unread.to)).filter(|rest| !rest.is_empty()));
+        uncounted.push(Range::new(from, unread.to));
+        uncounted.retain(|range| !range.is_empty());
         uncounted
     }
 
