@@ -90,7 +90,8 @@ impl Subject {
 
     fn catches_up(&self, count: usize) {
         eventually("the sink has caught up", || {
-            self.site.json(&["status"])["sinks"]["subject"]["lag"] == 0 && self.received().len() == count
+            let sinks = &self.site.json(&["status"])["sinks"];
+            sinks["subject"]["lag"] == 0 && sinks["events"]["lag"] == 0 && self.received().len() == count
         });
         let (received, ids) = (self.received(), distinct(&self.site.events(), "id"));
         assert!(
