@@ -7,6 +7,8 @@ mod cli;
 mod config;
 mod daemon;
 mod format;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
 mod inspect;
 mod model;
 mod protect;

@@ -5,8 +5,8 @@ use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use aws_lc_rs::digest;
 use bytesize::ByteSize;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::settings::Bounds;
 use crate::model::human;
@@ -14,11 +14,15 @@ use crate::sys::{blocking, net};
 
 /// A body is kept in memory up to this size, and in an unnamed file beyond it.
 const MEMORY_BYTES: usize = 1 << 20;
+/// The limits on a body that is parsed whole. Each part is a comma, an opening bracket or an XML tag.
+pub const DOCUMENT_BYTES: u64 = 32 << 20;
+const DOCUMENT_PARTS: usize = 1_000_000;
 
 #[derive(Debug, Default)]
 pub struct Body {
     spilled: Option<File>,
     tail: Vec<u8>,
+    /// Only shows that a feed has not changed, so it need not be cryptographic.
     pub digest: String,
 }
 
@@ -26,7 +30,7 @@ impl Body {
     /// `bounds.bytes` counts bytes after decompression.
     pub async fn receive(mut response: reqwest::Response, bounds: Bounds, folder: &Path) -> Result<Self> {
         let mut body = Self::default();
-        let mut digest = digest::Context::new(&digest::SHA256);
+        let mut digest = Box::new(Xxh3Default::new());
         let mut size = 0;
         let receive = async {
             loop {
@@ -52,7 +56,7 @@ impl Body {
         received
             .ok()
             .with_context(|| format!("timed out: the reply had not ended after {}", human(bounds.total)))??;
-        body.digest = hex::encode(digest.finish());
+        body.digest = format!("{:x}", digest.digest128());
         Ok(body)
     }
 
@@ -62,12 +66,11 @@ impl Body {
 
     /// This blocks.
     pub fn of_file(path: &Path) -> io::Result<Self> {
-        let (mut file, mut digest, mut chunk) =
-            (File::open(path)?, digest::Context::new(&digest::SHA256), vec![0; 64 << 10]);
+        let (mut file, mut digest, mut chunk) = (File::open(path)?, Xxh3Default::new(), vec![0; 64 << 10]);
         while let read @ 1.. = file.read(&mut chunk)? {
             digest.update(&chunk[..read]);
         }
-        Ok(Self { spilled: Some(file), tail: Vec::new(), digest: hex::encode(digest.finish()) })
+        Ok(Self { spilled: Some(file), tail: Vec::new(), digest: format!("{:x}", digest.digest128()) })
     }
 
     async fn spill(&mut self, folder: &Path) -> Result<()> {
@@ -89,6 +92,16 @@ impl Body {
         let Some(mut file) = self.spilled.as_ref() else { return Ok(Box::new(&self.tail[..])) };
         file.rewind()?;
         Ok(Box::new(file.chain(&self.tail[..])))
+    }
+
+    /// All of it, unless it would take too much memory once parsed. This may block.
+    pub fn document(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.reader()?.take(DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= DOCUMENT_BYTES, "it is larger than 32 MiB");
+        let parts = bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{' | b'<')).count();
+        ensure!(parts <= DOCUMENT_PARTS, "it has more than a million parts");
+        Ok(bytes)
     }
 
     /// The text of a small body, such as an error's; nothing of a large one.

@@ -10,6 +10,7 @@ use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
 use url::Url;
 
+use super::body::DOCUMENT_BYTES;
 use super::credentials::{Key, Token};
 use super::error::Complaint;
 use super::meter::{Meter, Reading, Ticket};
@@ -27,8 +28,6 @@ pub const ME: Endpoint = Endpoint { path: "/me", cost: 0 };
 const OPENAPI: Endpoint = Endpoint { path: "/openapi.json", cost: 0 };
 const ATTEMPTS: u32 = 3;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(5) };
-/// Only feeds may be as large as `max_body`; everything else is read into memory.
-const PAGE_BYTES: u64 = 32 << 20;
 
 #[derive(Clone)]
 pub struct Api(Arc<Shared>);
@@ -92,8 +91,12 @@ impl Api {
         let (digest, now) = (self.key_digest().await?, self.0.meter.store.clock().now());
         let (account, _) = self.standing().await?;
         if account.key_digest != digest {
-            let fresh =
-                Account { key_digest: digest, skew_micros: account.skew_micros, ..Account::default() };
+            let fresh = Account {
+                key_digest: digest,
+                skew_micros: account.skew_micros,
+                dated: account.dated,
+                ..Account::default()
+            };
             self.0.meter.learn(|account, _| *account = fresh).await?;
         } else if refreshed.is_some_and(|then| (then..then + MINUTE).contains(&now)) {
             return Ok(());
@@ -218,7 +221,7 @@ impl Api {
         }
         let mut bounds = settings.bounds();
         if !request.is_feed {
-            bounds.bytes = bounds.bytes.min(PAGE_BYTES);
+            bounds.bytes = bounds.bytes.min(DOCUMENT_BYTES);
         }
 
         let ticket = meter.admit(request.endpoint, request.priority).await?;

@@ -9,7 +9,7 @@ use reqwest::header::HeaderMap;
 use super::{Error, Result};
 use crate::config::Config;
 use crate::model::{DAY, MINUTE, Time};
-use crate::schedule::{Account, Budget, Demand, Endpoint, Limits, Plan, Priority, Purse};
+use crate::schedule::{Account, Budget, Demand, Endpoint, Limits, Plan, Priority, Purse, TOLERATED_SKEW};
 use crate::store::{Reader, Store};
 
 /// A pause up to this long is sat out; a longer one ends the poll.
@@ -103,6 +103,8 @@ impl Meter {
                     .transpose()?
                     .flatten();
                 let by_rate = oldest.map(|time| time + MINUTE + Duration::from_secs(2));
+                // No pause is set for this long, so the clock has gone back since.
+                account.paused_until.take_if(|until| *until > now + DAY * 2);
                 if let Some(until) = account.paused_until.max(by_rate).filter(|until| *until > now) {
                     return Ok(Admission::Paused(until.since(now), until));
                 }
@@ -128,7 +130,9 @@ impl Meter {
         let local = self.store.clock().now();
         let settled = self.store.write(move |tx| {
             let mut account = tx.account()?;
-            reading.date.inspect(|date| account.learn_time(*date, local));
+            if reading.date.is_some_and(|date| account.learn_time(date, local) > TOLERATED_SKEW) {
+                account.clock_warning().inspect(|warning| tracing::warn!("{warning}"));
+            }
             let now = account.server_time(local);
             account.roll(now);
             let cost = reading.cost.unwrap_or(if charged { ticket.cost } else { 0 });

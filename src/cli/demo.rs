@@ -9,10 +9,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Exit, Invocation, once, table};
 use crate::config::{Config, Location};
-use crate::daemon::control::Request;
+use crate::daemon::control::{self, Request};
 use crate::inspect::Status;
+use crate::model::DAY;
 use crate::sim::{self, Simulator};
-use crate::sys::{blocking, signals};
+use crate::sys::{blocking, clock, signals};
 
 const CONFIG: &str = include_str!("../../config/demo.toml");
 const PLACEHOLDER: &str = "http://127.0.0.1:8080/api/public/v1";
@@ -33,9 +34,10 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         address.ip().is_loopback(),
         super::Usage("--serve takes a loopback address, such as 127.0.0.1:8080".into())
     );
-    let simulator = blocking(move || Simulator::listen(sim::story::first_day(), address))
-        .await
-        .context("cannot start the simulator")?;
+    // The story ends at the present.
+    let world = sim::story::first_day(if args.serve.is_some() { 0 } else { 48 });
+    let simulator =
+        blocking(move || Simulator::listen(world, address)).await.context("cannot start the simulator")?;
     if args.serve.is_some() {
         let mut signals = signals::listen(false)?;
         say([format!("Simulating {} with the key {}", simulator.base_url(), sim::KEY)])?;
@@ -46,7 +48,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let (folder, base_url) = (args.dir.clone(), simulator.base_url());
     let config = Arc::new(blocking(move || set_up(&folder, &base_url)).await?);
     say(["A first sync, against a simulated service with invented data:".to_owned()])?;
-    let first = call.execute(&config, "demo", Request::Sync).await?;
+    let first = control::execute(&config, &clock::behind(DAY * 2), "demo", Request::Sync).await?;
     let store = call.store(&config).await?;
     say(indented(once::rows(&first, &Status::read(&config, &store).await?)))?;
 

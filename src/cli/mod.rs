@@ -33,7 +33,7 @@ use crate::daemon::control::{self, Answer, Request};
 use crate::model::{Period, Time};
 use crate::store::Store;
 use crate::sys::clock::{self, Clock};
-use crate::sys::{blocking, text};
+use crate::sys::{blocking, memory, text};
 
 const EXIT_STATUS: &str =
     "Exit status: 0 all is well; 1 something failed or needs a person; 2 usage; 78 bad config.";
@@ -112,6 +112,7 @@ impl Exit {
 }
 
 pub fn main() -> ExitCode {
+    memory::configure();
     let cli = Cli::parse();
     cli.log.start(matches!(cli.command, Command::Run));
     let result = tokio::runtime::Builder::new_multi_thread()
@@ -267,11 +268,7 @@ impl Invocation {
 }
 
 async fn require_key(config: &Config) -> Result<(), config::Error> {
-    match config
-        .api
-        .as_ref()
-        .filter(|_| config.sources.values().any(|source| !source.kind.profile().calls.is_empty()))
-    {
+    match config.api.as_ref().filter(|_| config.needs_key()) {
         Some(api) => Key::read(api).await.map(drop).map_err(config::Error::new),
         None => Ok(()),
     }

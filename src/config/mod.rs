@@ -120,6 +120,10 @@ impl Config {
         Ok(config)
     }
 
+    pub fn needs_key(&self) -> bool {
+        self.sources.values().any(|source| !source.kind.profile().calls.is_empty())
+    }
+
     fn check_clients(&self) -> Result<(), Mistake> {
         for (name, client) in self.server.iter().flat_map(|server| &server.clients) {
             let is_list =

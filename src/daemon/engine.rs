@@ -69,7 +69,12 @@ impl Engine {
         self.protect().await?;
         let (config, now) = (self.config.clone(), self.store.clock().now());
         let reconciled = self.store.write(move |tx| {
-            let server_now = tx.account()?.server_time(now);
+            let mut account = tx.account()?;
+            // No reply will confirm the time again, and retention must not wait for one.
+            if !config.needs_key() && account.dated.take().is_some() {
+                tx.set_account(&account)?;
+            }
+            let server_now = account.server_time(now);
             for stored in tx.sources()? {
                 match config.sources.get(&stored.name) {
                     None => tx.retire_source(&stored.name, server_now)?,
@@ -95,8 +100,8 @@ impl Engine {
     }
 
     pub async fn prune(&self) -> Result<()> {
-        let (journal, now) = (self.config.journal.clone(), self.store.clock().now());
-        self.store.write(move |tx| tx.prune(&journal, tx.account()?.server_time(now))).await
+        let journal = self.config.journal.clone();
+        self.store.write(move |tx| tx.prune(&journal)).await
     }
 
     pub fn worker(&self, name: &str, is_daemon: bool) -> Result<Worker> {

@@ -3,6 +3,7 @@
 pub mod control;
 mod crew;
 mod engine;
+mod housekeeping;
 pub mod lock;
 #[cfg(test)]
 mod month;

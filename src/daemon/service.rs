@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::control::{self, Request};
 use super::crew::{Crew, Handles};
+use super::housekeeping::Housekeeping;
 use super::watch::Watch;
 use super::{Engine, lock, systemd};
 use crate::config::Config;
 use crate::inspect::Status;
-use crate::model::{HOUR, MINUTE};
+use crate::model::HOUR;
 use crate::server::Server;
 use crate::store::Allowance;
 use crate::sys::blocking;
@@ -40,8 +40,7 @@ struct Service {
     last_request: i64,
     /// The journal's head and the lists' revision, to notice a backfill beside us.
     progress: (u64, u64),
-    /// When housekeeping last began, and its task.
-    housekeeping: (Instant, JoinHandle<()>),
+    housekeeping: Housekeeping,
     status_line: (Instant, String),
 }
 
@@ -88,7 +87,7 @@ impl Service {
         engine.store.write(|tx| tx.set_config_error(None)).await?;
         let mut service = Self {
             allowances: engine.allowances().await?,
-            housekeeping: keep_house(&engine),
+            housekeeping: Housekeeping::start(&engine),
             engine,
             crew: Crew::default(),
             server: Server::default(),
@@ -126,8 +125,7 @@ impl Service {
     }
 
     fn is_alive(&self) -> bool {
-        let (began, task) = &self.housekeeping;
-        !self.crew.is_stuck() && (task.is_finished() || began.elapsed() < MINUTE * 15)
+        !self.crew.is_stuck() && !self.housekeeping.is_stuck()
     }
 
     async fn tick(&mut self) -> Result<()> {
@@ -157,14 +155,15 @@ impl Service {
             self.last_request = id;
             self.answer(id, reconciled.and_then(|()| Ok(request?)));
         }
-        if self.housekeeping.0.elapsed() >= HOUR && self.housekeeping.1.is_finished() {
+        if self.housekeeping.is_due(now) {
             // Holds on sources that have left the config are released by time alone.
             self.engine.reconcile().await.unwrap_or_else(|error| tracing::error!("{error:#}"));
-            self.housekeeping = keep_house(&self.engine);
+            self.housekeeping = Housekeeping::start(&self.engine);
         }
         if self.status_line.0.elapsed() >= STATUS_LINE {
             self.server.record_fetches(&self.engine.store).await?;
             self.update_status_line().await?;
+            self.engine.store.shed_memory().await;
         }
         Ok(())
     }
@@ -242,14 +241,4 @@ impl Service {
         self.engine.store.announce_news();
         self.start_tasks().await
     }
-}
-
-fn keep_house(engine: &Engine) -> (Instant, JoinHandle<()>) {
-    let engine = engine.clone();
-    (
-        Instant::now(),
-        tokio::spawn(async move {
-            engine.prune().await.unwrap_or_else(|error| tracing::error!("cannot prune the store: {error:#}"))
-        }),
-    )
 }

@@ -19,6 +19,13 @@ pub fn shorten(text: &str, characters: usize) -> &str {
     text.char_indices().nth(characters).map_or(text, |(end, _)| &text[..end])
 }
 
+/// The text with a backslash before each backslash, and before each of `specials`.
+pub fn backslashed(text: &str, specials: &str) -> String {
+    text.chars()
+        .flat_map(|c| (c == '\\' || specials.contains(c)).then_some('\\').into_iter().chain([c]))
+        .collect()
+}
+
 /// One CSV row without its line ending. A cell that a spreadsheet would run as a formula gets an apostrophe.
 pub fn csv_row<'a>(cells: impl IntoIterator<Item = &'a str>) -> String {
     let cell = |text: &str| {
@@ -46,6 +53,17 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::testing::seeded(500))]
+
+        #[test]
+        fn backslashed_text_reads_back_and_cannot_end_its_quotes(text in r#"[\\"'\]aé]{0,12}"#, specials in r#"'|"\]"#) {
+            let escaped = backslashed(&text, &specials);
+            let (mut read, mut chars) = (String::new(), escaped.chars());
+            while let Some(c) = chars.next() {
+                prop_assert!(!specials.contains(c));
+                read.push(if c == '\\' { chars.next().unwrap() } else { c });
+            }
+            prop_assert_eq!(read, text);
+        }
 
         #[test]
         fn csv_cells_read_back_and_are_never_formulas(cells in prop::collection::vec("[-=+@\",;' \t\r\naé]{0,8}", 2..5)) {

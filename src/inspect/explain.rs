@@ -291,7 +291,7 @@ fn reports_about(store: &Reader<'_>, text: &str) -> Result<Vec<Found>> {
             standing: Standing::Live,
             sources,
             entry,
-            listings: Listings::new(),
+            listings: Listings::default(),
         })
     };
     keys.into_iter().rev().take(MOST_MATCHES).map(found).collect()

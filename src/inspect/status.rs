@@ -29,6 +29,8 @@ pub struct Status {
     /// The server's time, by which sources are dated.
     #[serde(skip)]
     pub server_time: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -117,7 +119,7 @@ impl Status {
                 };
                 format!("{name}: {} {verb} {}", fetch.client, ago(Some(fetch.last), self.time))
             });
-        sources.chain(clients).collect()
+        self.clock.clone().into_iter().chain(sources).chain(clients).collect()
     }
 
     /// The status of a config that has never run.
@@ -134,11 +136,13 @@ impl Status {
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
             server_time: time,
+            clock: None,
         }
     }
 
     fn gather(config: &Config, store: &Reader<'_>, meter: &Meter, time: Time) -> Result<Self> {
         let (account, purse) = meter.purse(store)?;
+        let clock = account.clock_warning();
         let credits = (!account.key_digest.is_empty() && config.api.is_some()).then_some(Credits {
             tier: account.tier,
             allowance: if let Budget::Daily(credits) = purse.plan.allowance { Some(credits) } else { None },
@@ -161,6 +165,7 @@ impl Status {
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
             server_time: purse.now,
+            clock,
         };
 
         for stored in store.sources()? {

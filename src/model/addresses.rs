@@ -1,63 +1,76 @@
-//! Sets of IP addresses, as sorted ranges that neither overlap nor touch.
+//! Sets of IP addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
+/// The fewest CIDR ranges that make up the set, in order, IPv4 first.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct AddressSet(Vec<(IpAddr, IpAddr)>);
+pub struct AddressSet(Vec<IpNet>);
+
+/// It merges in place, where `IpNet::aggregate` makes several copies.
+impl From<Vec<IpNet>> for AddressSet {
+    fn from(mut networks: Vec<IpNet>) -> Self {
+        networks.sort_unstable_by_key(|network| match network {
+            IpNet::V4(v4) => (false, u128::from(v4.network().to_bits()), v4.prefix_len()),
+            IpNet::V6(v6) => (true, v6.network().to_bits(), v6.prefix_len()),
+        });
+        let mut kept: usize = 0;
+        for index in 0..networks.len() {
+            let mut network = networks[index].trunc();
+            if networks[..kept].last().is_some_and(|last| last.contains(&network)) {
+                continue;
+            }
+            while networks[..kept].last().is_some_and(|last| last.is_sibling(&network))
+                && let Some(both) = network.supernet()
+            {
+                (network, kept) = (both, kept - 1);
+            }
+            (networks[kept], kept) = (network, kept + 1);
+        }
+        networks.truncate(kept);
+        Self(networks)
+    }
+}
 
 impl FromIterator<IpNet> for AddressSet {
     fn from_iter<I: IntoIterator<Item = IpNet>>(networks: I) -> Self {
-        let mut ranges: Vec<_> =
-            networks.into_iter().map(|network| (network.network(), network.broadcast())).collect();
-        ranges.sort_unstable();
-        ranges.dedup_by(|next, kept| {
-            let joins = next.0 <= kept.1 || Some(next.0) == step(kept.1, 1);
-            if joins {
-                kept.1 = kept.1.max(next.1);
-            }
-            joins
-        });
-        Self(ranges)
+        Vec::from_iter(networks).into()
     }
 }
 
 impl AddressSet {
     pub fn covers(&self, network: IpNet) -> bool {
-        self.from(network.network())
-            .first()
-            .is_some_and(|(first, last)| *first <= network.network() && network.broadcast() <= *last)
+        self.overlapping(network).next().is_some_and(|found| found.contains(&network))
     }
 
     pub fn overlaps(&self, network: IpNet) -> bool {
-        self.from(network.network()).first().is_some_and(|(first, _)| *first <= network.broadcast())
+        self.overlapping(network).next().is_some()
     }
 
-    /// The fewest CIDR ranges that make up the set, IPv4 first.
     pub fn networks(&self) -> impl Iterator<Item = IpNet> {
-        self.0.iter().flat_map(|(first, last)| networks_between(*first, *last))
+        self.0.iter().copied()
     }
 
     /// What is left of `network` without this set.
     pub fn cut_from(&self, network: IpNet) -> Vec<IpNet> {
-        let (mut next, last) = (Some(network.network()), network.broadcast());
-        let mut rest = Vec::new();
-        for (cut_first, cut_last) in
-            self.from(network.network()).iter().take_while(|(first, _)| *first <= last)
-        {
-            if let (Some(first), Some(before)) = (next, step(*cut_first, -1)) {
+        let (mut next, mut rest) = (Some(network.network()), Vec::new());
+        for hole in self.overlapping(network) {
+            if let (Some(first), Some(before)) = (next, step(hole.network(), -1)) {
                 rest.extend(networks_between(first, before));
             }
-            next = step(*cut_last, 1);
+            next = step(hole.broadcast(), 1);
         }
-        rest.extend(next.into_iter().flat_map(|first| networks_between(first, last)));
+        rest.extend(next.into_iter().flat_map(|first| networks_between(first, network.broadcast())));
         rest
     }
 
-    /// The ranges that end at or after `address`.
-    fn from(&self, address: IpAddr) -> &[(IpAddr, IpAddr)] {
-        &self.0[self.0.partition_point(|(_, last)| *last < address)..]
+    fn overlapping(&self, network: IpNet) -> impl Iterator<Item = &IpNet> {
+        let (first, last) = (network.network(), network.broadcast());
+        // Of the ranges that begin before it, only the last can reach it.
+        let start = self.0.partition_point(|ours| ours.addr() < first).saturating_sub(1);
+        let onwards = self.0[start..].iter().skip_while(move |ours| ours.broadcast() < first);
+        onwards.take_while(move |ours| ours.addr() <= last)
     }
 }
 

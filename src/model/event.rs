@@ -102,7 +102,7 @@ impl Serialize for Event {
         // The id comes first because Splunk tells files apart by their opening bytes.
         map.serialize_entry("id", &self.id)?;
         map.serialize_entry("seq", &self.seq)?;
-        map.serialize_entry("time", &self.time.with_millis())?;
+        map.serialize_entry("time", &format_args!("{:.3}", self.time.timestamp()))?;
         map.serialize_entry("action", &self.action)?;
         map.serialize_entry("kind", &self.record().kind())?;
         map.serialize_entry("key", &self.key)?;

@@ -1,7 +1,5 @@
 //! An indicator: what each source says about a value, and the one record made from that.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
@@ -44,8 +42,33 @@ pub struct Listing {
     pub extra: Extra,
 }
 
-/// Listings by source name.
-pub type Listings = BTreeMap<String, Listing>;
+/// Listings in the order of their sources' names. There is nearly always just one, so a map would be waste.
+#[serde_with::serde_as]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Listings(#[serde_as(as = "serde_with::Map<_, _>")] Vec<(String, Listing)>);
+
+impl Listings {
+    pub fn of(source: &str, listing: Listing) -> Self {
+        Self(vec![(source.into(), listing)])
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(String, Listing)> {
+        self.0.iter()
+    }
+
+    pub fn insert(&mut self, source: &str, listing: Listing) {
+        self.remove(source);
+        self.0.insert(self.0.partition_point(|(name, _)| name.as_str() < source), (source.into(), listing));
+    }
+
+    pub fn remove(&mut self, source: &str) -> Option<Listing> {
+        Some(self.0.remove(self.0.iter().position(|(name, _)| name == source)?).1)
+    }
+}
 
 impl Listing {
     /// This listing, with what it leaves out taken from what was known.
@@ -61,6 +84,11 @@ impl Listing {
             source_count: self.source_count.or(known.source_count),
             extra: known.extra.into_iter().chain(self.extra).collect(),
         }
+    }
+
+    /// The bytes that it takes to give a copy to each of so many values.
+    pub fn size_for(&self, values: usize) -> usize {
+        serde_json::to_vec(self).map_or(usize::MAX, |json| json.len().saturating_mul(values))
     }
 
     /// Joins two reports of one value. The text comes from the more confident, and from `self` on a tie.
@@ -116,8 +144,9 @@ impl Indicator {
         protected: Option<String>,
         historical: bool,
     ) -> Option<Entry> {
-        let (sources, listings): (Vec<_>, Vec<_>) = listings.into_iter().unzip();
-        let listing = listings.into_iter().reduce(Listing::join)?;
+        let Listings(mut listings) = listings;
+        let sources = listings.iter_mut().map(|(source, _)| std::mem::take(source)).collect();
+        let listing = listings.into_iter().map(|(_, listing)| listing).reduce(Listing::join)?;
         let indicator = Self {
             kind: value.kind,
             value: value.value,

@@ -65,7 +65,7 @@ pub fn each_line<E: From<io::Error>>(
     loop {
         let mut line = String::new();
         if text.by_ref().take(MAX_LINE_BYTES).read_line(&mut line)? as u64 == MAX_LINE_BYTES {
-            return Err(io::Error::other(format!("line {} is longer than 1 MiB", number + 1)).into());
+            return Err(too_long(number + 1).into());
         }
         number += 1;
         if searching && let Some(header) = Header::read(&line) {
@@ -87,6 +87,10 @@ pub fn each_line<E: From<io::Error>>(
             return Ok(());
         }
     }
+}
+
+fn too_long(line: u64) -> io::Error {
+    io::Error::other(format!("line {line} is longer than 1 MiB"))
 }
 
 /// The CIDR ranges of `first-last`.
@@ -203,7 +207,7 @@ impl Header {
             .has_headers(false)
             .flexible(true)
             .comment(Some(b'#'))
-            .from_reader(rows.chain(&b"\n"[..]));
+            .from_reader(rows.chain(&b"\n"[..]).take(MAX_LINE_BYTES));
         let mut row = csv::StringRecord::new();
         while reader.read_record(&mut row).map_err(io::Error::from)? {
             let cells: Vec<&str> = row.iter().map(unquote).collect();
@@ -211,6 +215,10 @@ impl Header {
             let inner_lines = row.as_slice().matches('\n').count() as u64;
             let start = row.position().map_or(1, csv::Position::line);
             let number = lines_before + (reader.position().line() - 1).saturating_sub(inner_lines).max(start);
+            if reader.get_ref().limit() == 0 {
+                return Err(too_long(lines_before + start).into());
+            }
+            reader.get_mut().set_limit(MAX_LINE_BYTES);
             // An unclosed quote swallows the rows after it.
             let swallowed = |line: &str| {
                 line.split(char::from(self.delimiter)).nth(self.value_columns[0]).is_some_and(is_value)
@@ -238,7 +246,12 @@ impl Header {
                 columns,
             })?;
         }
-        Ok(())
+        // Comments alone can use up the limit, which would pass for the end of the file.
+        if reader.get_ref().limit() == 0 {
+            Err(too_long(lines_before + reader.position().line()).into())
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
@@ -86,12 +86,13 @@ impl IndicatorType {
 
 impl Family {
     pub fn from_label(label: &str) -> Option<Self> {
-        match label.trim().to_ascii_lowercase().as_str() {
+        let exactly = |label: &str| match label {
             "ip" | "cidr" => Some(Self::Ip),
             "hash" => Some(Self::Hash),
             "hostname" => Some(Self::Domain),
             other => other.parse().ok().map(IndicatorType::family),
-        }
+        };
+        exactly(label).or_else(|| exactly(&label.trim().to_ascii_lowercase()))
     }
 }
 
@@ -110,6 +111,10 @@ impl Observable {
         let text = refang(text);
         let of = |kind, value: Option<String>| value.map(|value| Self { kind, value });
         match family {
+            // The parser takes an IPv4 address in its one spelling alone, so there is no need to print it again.
+            Family::Ip if text.parse::<Ipv4Addr>().is_ok() => {
+                Ok(Self { kind: IndicatorType::Ipv4, value: text.into() })
+            }
             Family::Ip => parse_network(&text).map(Self::from).ok_or("not an IP address or range"),
             Family::Domain => of(IndicatorType::Domain, normalise_name(&text)).ok_or("not a domain name"),
             Family::Url => of(IndicatorType::Url, url(&text)).ok_or("not a URL"),
@@ -154,12 +159,16 @@ impl Observable {
     }
 
     pub fn key(&self) -> String {
-        [self.kind.into(), ":", self.value.as_str()].concat()
+        self.key_parts().concat()
+    }
+
+    pub fn key_parts(&self) -> [&str; 3] {
+        [self.kind.into(), ":", &self.value]
     }
 
     pub fn from_key(key: &str) -> Option<Self> {
-        let (kind, value) = key.split_once(':')?;
-        Some(Self { kind: kind.parse().ok()?, value: value.to_owned() })
+        let colon = key.bytes().position(|byte| byte == b':')?;
+        Some(Self { kind: key[..colon].parse().ok()?, value: key[colon + 1..].to_owned() })
     }
 
     pub fn network(&self) -> Option<IpNet> {
@@ -168,7 +177,8 @@ impl Observable {
 
     /// A URL from its host on; any other value whole.
     pub fn without_scheme(&self) -> &str {
-        self.value.split_once("://").map_or(&self.value, |(_, rest)| rest)
+        let parts = (self.kind == IndicatorType::Url).then(|| self.value.split_once("://"));
+        parts.flatten().map_or(&self.value, |(_, rest)| rest)
     }
 
     /// Whether it is a URL that names a site and no page.
@@ -235,7 +245,7 @@ pub fn refang(text: &str) -> Cow<'_, str> {
     ];
     let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}');
     let mut text = Cow::Borrowed(text.trim_matches(invisible));
-    if text.contains(['[', '(', '{']) {
+    if any_byte(&text, |byte| matches!(byte, b'[' | b'(' | b'{')) {
         while let Some((fanged, plain)) = FANGS.iter().find(|(fanged, _)| text.contains(fanged)) {
             text = Cow::Owned(text.replace(fanged, plain));
         }
@@ -250,6 +260,9 @@ pub fn refang(text: &str) -> Cow<'_, str> {
 
 /// An address or a CIDR range. Leading zeros are refused, since programs disagree on whether they mean octal.
 pub fn parse_network(text: &str) -> Option<IpNet> {
+    if let Ok(address) = text.parse::<Ipv4Addr>() {
+        return Some(IpAddr::V4(address).into());
+    }
     let (address, prefix) =
         text.split_once('/').map_or((text, None), |(address, prefix)| (address, Some(prefix)));
     let address = address.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(address);
@@ -268,14 +281,15 @@ pub fn parse_network(text: &str) -> Option<IpNet> {
 
 /// A DNS name in lower-case ASCII, without a trailing dot.
 pub fn normalise_name(text: &str) -> Option<String> {
-    let ascii = if text.is_ascii() { text.to_ascii_lowercase() } else { idna::domain_to_ascii(text).ok()? };
-    let name = ascii.strip_suffix('.').unwrap_or(&ascii);
-    let label_ok = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
-    };
-    let numeric_tail = name.rsplit('.').next()?.bytes().all(|b| b.is_ascii_digit());
-    (name.len() <= 253 && name.split('.').all(label_ok) && !numeric_tail).then(|| name.to_owned())
+    let mut name =
+        if text.is_ascii() { text.to_ascii_lowercase() } else { idna::domain_to_ascii(text).ok()? };
+    name.truncate(name.strip_suffix('.').unwrap_or(&name).len());
+    let mut labels = name.as_bytes().rsplit(|byte| *byte == b'.').peekable();
+    let valid = name.len() <= 253
+        && !any_byte(&name, |byte| !(byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')))
+        && !labels.peek()?.iter().all(u8::is_ascii_digit)
+        && labels.all(|label| (1..=63).contains(&label.len()));
+    valid.then_some(name)
 }
 
 fn url(text: &str) -> Option<String> {
@@ -288,7 +302,9 @@ fn url(text: &str) -> Option<String> {
     if let url::Host::Domain(name) = url.host()? {
         // Only well-known schemes have their IPv4 hosts recognised by the parser.
         let host = normalise_name(name).or_else(|| parse_network(name).map(|_| name.to_owned()))?;
-        url.set_host(Some(&host)).ok()?;
+        if host != name {
+            url.set_host(Some(&host)).ok()?;
+        }
     }
     Some(String::from(url)).filter(|url| url.len() <= MAX_VALUE_BYTES && refang(url) == *url)
 }
@@ -325,7 +341,12 @@ fn monero(text: &str) -> Option<String> {
 }
 
 fn is_hex(text: &str) -> bool {
-    text.bytes().all(|b| b.is_ascii_hexdigit())
+    !any_byte(text, |byte| !byte.is_ascii_hexdigit())
+}
+
+/// It never stops early, which lets the compiler test many bytes at once.
+fn any_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
+    text.bytes().fold(false, |found, byte| found | test(byte))
 }
 
 fn is_base58(text: &str) -> bool {

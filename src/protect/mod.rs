@@ -42,6 +42,9 @@ impl Protection {
 
     /// Why no part of `value` may be blocked, if that is so.
     pub fn reason(&self, value: &Observable) -> Option<String> {
+        if self.is_empty() {
+            return None;
+        }
         let direct = match value.kind {
             IndicatorType::Ipv4 | IndicatorType::Ipv6 => self.network_reason(value.network()?),
             IndicatorType::Domain => self.name_reason(&value.value),
@@ -68,6 +71,13 @@ impl Protection {
             .map(|(name, _)| name)
             .take_while(move |name| name.starts_with(&prefix))
             .map(|name| backwards(name))
+    }
+
+    /// As a list's own protection usually is.
+    fn is_empty(&self) -> bool {
+        let Self { networks, names, values, patterns, widest, public_suffixes, .. } = self;
+        let has_rules = networks.len() + names.len() + values.len() + patterns.len() > 0;
+        !has_rules && widest.is_none() && !public_suffixes
     }
 
     fn network_reason(&self, network: IpNet) -> Option<String> {

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DAY, Time};
+use crate::model::{DAY, Time, human};
 
 const FREE_CREDITS: u32 = 100;
 const FREE_RATE: u32 = 30;
 const FREE_LOOKBACK_DAYS: u32 = 7;
 /// Our idea of the server's clock may be a little ahead, and a call just before the reset would be paid from a pack.
 const RESET_MARGIN: Duration = Duration::from_secs(5);
+pub const TOLERATED_SKEW: Duration = Duration::from_secs(300);
 
 /// A path of the API, with `{}` for its argument, and what the specification says that it costs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +65,8 @@ pub struct Account {
     pub paused_until: Option<Time>,
     /// The server's clock minus ours.
     pub skew_micros: i64,
+    /// The last reply's `Date`.
+    pub dated: Option<Time>,
     pub refreshed_at: Option<Time>,
     /// The query parameters that `/openapi.json` shows beyond the specification, by path.
     pub extras: BTreeMap<String, Vec<String>>,
@@ -76,10 +79,28 @@ impl Account {
     }
 
     /// Follows a reply's `Date`, which has whole seconds and took time to arrive.
-    pub fn learn_time(&mut self, date: Time, local: Time) {
-        if self.server_time(local).micros().abs_diff(date.micros()) > 2_000_000 {
+    /// Returns how far our idea of the server's time was out.
+    pub fn learn_time(&mut self, date: Time, local: Time) -> Duration {
+        let error = Duration::from_micros(self.server_time(local).micros().abs_diff(date.micros()));
+        if error > Duration::from_secs(2) {
             self.skew_micros = date.micros() - local.micros();
         }
+        self.dated = Some(date);
+        error
+    }
+
+    /// The time to judge what is old by. A clock that has jumped ahead must not delete what is still young.
+    pub fn confirmed(&self, time: Time) -> Time {
+        self.dated.map_or(time, |dated| time.min(dated + DAY * 2))
+    }
+
+    /// What is wrong with this machine's clock, if anything.
+    pub fn clock_warning(&self) -> Option<String> {
+        let skew = Duration::from_micros(self.skew_micros.unsigned_abs());
+        let way = if self.skew_micros < 0 { "ahead of" } else { "behind" };
+        (skew > TOLERATED_SKEW).then(|| {
+            format!("this machine's clock is {} {way} the service's; polls go by the service's, but events bear this one's time", human(skew))
+        })
     }
 
     fn is_free(&self) -> bool {

@@ -206,3 +206,17 @@ fn explanation(explanation: &Explanation) -> Html {
         story.chain([table(["Sink", "Has it", "Why"], rows)]),
     )
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(500))]
+
+    #[test]
+    fn text_reads_back_from_an_element_and_from_an_attribute(text in r#"a([<>&"'é]|amp;|#60;|]]){0,10}a"#) {
+        let Html(escaped) = Html::from(&text);
+        let markup = format!("<p title=\"{escaped}\">{escaped}</p>");
+        let document = roxmltree::Document::parse(&markup).unwrap();
+        let element = document.root_element();
+        proptest::prop_assert_eq!([element.text(), element.attribute("title")], [Some(text.as_str()); 2]);
+    }
+}

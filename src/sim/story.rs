@@ -2,8 +2,9 @@
 
 use super::{Switches, Tier, World};
 
-pub fn first_day() -> World {
+pub fn first_day(hours_ago: i64) -> World {
     let mut world = World::new(Tier::Starter, Switches::LIKELY);
+    world.advance_hours(-hours_ago);
     for (kind, value, confidence, reason, hours_old) in [
         ("ipv4", "192.0.2.10", "high", "Command server of an invented loader", 5),
         ("ipv4", "198.51.100.0/25", "high", "Bulletproof hosting range", 30),

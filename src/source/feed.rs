@@ -42,7 +42,10 @@ pub struct Cursor {
     pub time: Time,
     scope: Scope,
     validators: Validators,
+    /// Of its bytes, and of its rows in any order.
     digest: String,
+    #[serde(default)]
+    rows_digest: String,
     /// The window that the server really applied.
     window_hours: Option<u32>,
     /// Whether the same feed would change nothing.
@@ -117,6 +120,8 @@ impl Feed {
         );
         let [window, trusted_window] =
             [window_hours, trusted_hours].map(|hours| hours.map(|hours| HOUR * hours));
+        let rows_digest = snapshot.digest();
+        let same_rows = self.settled(cursor.as_ref()).is_some_and(|cursor| cursor.rows_digest == rows_digest);
         let hold = self.hold.unwrap_or(HOUR * 6);
         // The first snapshot is no flood, however large.
         let max_added = self.max_added.filter(|_| cursor.is_some());
@@ -131,10 +136,19 @@ impl Feed {
             now,
         };
         let committed = run.commit(move |tx, source| {
-            let settled = tx.merge(source, snapshot, &guard, &|absence| judge.departure(&absence))?.settled
-                && !envelope.expires;
+            let settled = same_rows
+                || tx.merge(source, snapshot, &guard, &|absence| judge.departure(&absence))?.settled;
+            let settled = settled && !envelope.expires;
             let window_hours = if tx.hold(source)?.is_some() { trusted_hours } else { window_hours };
-            Ok(Cursor { time: now, scope: judge.scope, validators, digest, window_hours, settled })
+            Ok(Cursor {
+                time: now,
+                scope: judge.scope,
+                validators,
+                digest,
+                rows_digest,
+                window_hours,
+                settled,
+            })
         });
         Ok(committed.await?)
     }
@@ -158,14 +172,14 @@ impl Feed {
                         && listing.confidence.is_none()
                         && scope.admits(value.kind, Some(Confidence::High))
                     {
-                        builder.push(&value.key(), &Verdict::Unreadable)?;
+                        builder.push(&value, &Verdict::Unreadable)?;
                     }
                     if !graded {
                         return Ok(flaw);
                     }
                     newest = newest.max(listing.last_seen);
                 }
-                builder.push(&value.key(), &verdict)?;
+                builder.push(&value, &verdict)?;
                 Ok(flaw)
             })?;
             Ok((builder.finish()?, envelope, newest))

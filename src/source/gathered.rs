@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::api::wire::Ioc;
-use crate::model::{Cause, DAY, HOUR, Listing, Time};
+use crate::model::{Cause, DAY, HOUR, Listing, Observable, Time};
 use crate::store::{Absence, Departure, Guard, SnapshotBuilder, Tx, Verdict};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,10 +41,10 @@ impl Gathered {
         now: Time,
     ) -> anyhow::Result<()> {
         let mut snapshot = SnapshotBuilder::new(tx.folder());
-        self.0
-            .values()
-            .flat_map(|part| &part.rows)
-            .try_for_each(|(key, listing)| snapshot.push(key, &Verdict::Listed(listing.clone())))?;
+        for (key, listing) in self.0.values().flat_map(|part| &part.rows) {
+            let value = Observable::from_key(key).context("the cursor holds a malformed key")?;
+            snapshot.push(&value, &Verdict::Listed(listing.clone()))?;
+        }
         let guard = Guard {
             now,
             hold: HOUR * 6,

@@ -9,7 +9,7 @@ use crate::api::{self, Request, wire};
 use crate::config::{Check, Mistake, require};
 use crate::model::{Confidence, DAY, Family, HOUR, IndicatorType, Kind, Listing, Period, Range};
 use crate::schedule::{Account, Endpoint};
-use crate::store::{Standing, Verdict};
+use crate::store::Standing;
 
 const FEED: Endpoint = Endpoint { path: "/iocs/feed", cost: 3 };
 const EXPORT: Endpoint = Endpoint { path: "/iocs/export", cost: 3 };
@@ -186,10 +186,8 @@ impl History for Iocs {
         let committed = run.commit(move |tx, source| {
             // Once a source is polled, only its polls say what is live, so that the guard sees every addition.
             let polled = tx.cursor::<Cursor>(source)?.is_some();
-            loop {
-                snapshot.advance()?;
-                let Some((key, verdict)) = snapshot.current() else { return Ok(()) };
-                let Verdict::Listed(listing) = verdict else { continue };
+            snapshot.advance()?;
+            snapshot.each_listed_before(None, |key, listing| {
                 let listing: Listing = serde_json::from_str(listing)?;
                 let seen = listing.last_seen.map(|last| Range::new(listing.first_seen.unwrap_or(last), last));
                 if seen.is_none_or(|seen| seen.touches(range)) {
@@ -201,7 +199,8 @@ impl History for Iocs {
                         if live { Standing::Live } else { Standing::Historical },
                     )?;
                 }
-            }
+                Ok(())
+            })
         });
         Ok(committed.await?)
     }

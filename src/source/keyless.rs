@@ -41,14 +41,5 @@ pub async fn fetch(run: &Run, mut url: Url, validators: &Validators) -> anyhow::
 
 /// The whole of a small document.
 pub async fn text(body: api::Body) -> anyhow::Result<String> {
-    const MOST_BYTES: u64 = 32 << 20;
-    blocking(move || {
-        let text = std::io::read_to_string(std::io::Read::take(
-            crate::sys::text::decoder(body.reader()?)?,
-            MOST_BYTES,
-        ))?;
-        ensure!((text.len() as u64) < MOST_BYTES, "it is larger than 32 MiB");
-        Ok(text)
-    })
-    .await
+    blocking(move || Ok(crate::sys::text::decode(&body.document()?))).await
 }

@@ -1,18 +1,14 @@
 //! A MISP feed: a manifest, and a file for each event. Only attributes flagged for detection become indicators.
 
-use std::collections::BTreeMap;
-
 use anyhow::Context;
 use serde::Deserialize;
-use uuid::Uuid;
 
 use super::gathered::{Gathered, Part};
 use super::run::bad_reply;
 use super::{Profile, Run, Source, keyless};
-use crate::api::wire::{Ioc, Row};
-use crate::api::{self, Validators};
+use crate::api::{self, Validators, wire};
 use crate::config::{Check, HttpUrl, Mistake, require};
-use crate::model::{Confidence, DAY, Family, Kind, Listing, Period, Time};
+use crate::model::{Confidence, DAY, Kind, Period, Time};
 use crate::sys::blocking;
 
 /// The rest wait for the next poll, which keeps within the keyless rate of 60 a minute.
@@ -64,7 +60,8 @@ impl Source for Misp {
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         let (window, (_, now)) = (self.window.map_or(DAY * 30, |window| window.0), run.account().await?);
         let text = self.file(run, "manifest.json").await?;
-        let manifest = blocking(move || manifest(&text)).await.with_context(|| bad_reply("manifest.json"))?;
+        let manifest =
+            blocking(move || wire::misp_manifest(&text)).await.with_context(|| bad_reply("manifest.json"))?;
         let mut events: Gathered = run.state().await?.unwrap_or_default();
         // The service's manifest has only its ten latest events, so leaving it is no withdrawal.
         events.0.retain(|id, event| {
@@ -89,7 +86,7 @@ impl Source for Misp {
         for (id, date) in wanted {
             let (text, confidence) =
                 (self.file(run, &format!("{id}.json")).await?, self.confidence.unwrap_or(Confidence::Medium));
-            let iocs = blocking(move || attributes(&text, confidence))
+            let iocs = blocking(move || wire::misp_attributes(&text, confidence))
                 .await
                 .with_context(|| bad_reply(&format!("{id}.json")))?;
             run.rejected += iocs.iter().filter(|ioc| ioc.flaw.is_some()).count() as u64;
@@ -98,52 +95,4 @@ impl Source for Misp {
         run.newest = events.0.values().map(|event| event.date).max();
         Ok(run.commit(move |tx, source| events.merge(tx, source, Some(window), now).map(|()| events)).await?)
     }
-}
-
-/// Each event's UUID and when it last changed.
-fn manifest(text: &str) -> anyhow::Result<BTreeMap<String, Time>> {
-    let events: BTreeMap<Uuid, Row<'_>> = serde_json::from_str(text).context("it is not a MISP manifest")?;
-    let dated = |(id, mut event): (Uuid, Row<'_>)| {
-        Ok((
-            id.to_string(),
-            Time::from_seconds(event.number("timestamp").context("an event has no timestamp")?),
-        ))
-    };
-    events.into_iter().map(dated).collect()
-}
-
-fn attributes(text: &str, confidence: Confidence) -> anyhow::Result<Vec<Ioc>> {
-    let mut event: Row<'_> = serde_json::from_str::<Row<'_>>(text)
-        .ok()
-        .and_then(|mut file| file.take("Event"))
-        .context("it is not a MISP event")?;
-    let (info, tags) = (event.string("info"), event.names("Tag", |mut tag| tag.string("name")));
-    let mut attributes: Vec<Row<'_>> = event.take("Attribute").unwrap_or_default();
-    for mut object in event.take::<Vec<Row<'_>>>("Object").unwrap_or_default() {
-        if object.take("deleted") != Some(true) {
-            attributes.extend(object.take::<Vec<Row<'_>>>("Attribute").unwrap_or_default());
-        }
-    }
-    let mut iocs = Vec::new();
-    for mut attribute in attributes {
-        if attribute.take("to_ids") != Some(true) || attribute.take("deleted") == Some(true) {
-            continue;
-        }
-        let listing = Listing {
-            reason: attribute.string("comment").or(info.clone()),
-            tags: tags.clone(),
-            ..Listing::default()
-        };
-        let (types, values) =
-            (attribute.string("type").unwrap_or_default(), attribute.string("value").unwrap_or_default());
-        // `filename|md5` and `ip-dst|port` hold two values.
-        for (kind, value) in types.split('|').zip(values.splitn(types.split('|').count(), '|')) {
-            let label = kind.trim_end_matches("-src").trim_end_matches("-dst");
-            iocs.extend(
-                Family::from_label(label)
-                    .map(|_| Ioc::new(Some(label), value, Some(confidence.into()), listing.clone())),
-            );
-        }
-    }
-    Ok(iocs)
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Run, Settings};
 use crate::api::{self, Api};
-use crate::model::{HOUR, Time};
+use crate::model::{DAY, HOUR, Time};
 use crate::schedule::{Backoff, Priority};
 use crate::store::{SourceStatus, Store, Tally};
 
@@ -42,11 +42,12 @@ pub fn next_poll(
 ) -> (Time, Priority) {
     let regular = match status.last_attempt {
         // The clock has been set back.
-        Some(last) if last > now + HOUR => now,
+        Some(last) if last > now + HOUR => return (now, Priority::Due),
         Some(last) => last + if status.parked { PARKED_RETRY } else { interval },
         None => now,
     };
-    let regular = regular.max(status.waiting_until.unwrap_or_default());
+    let regular =
+        regular.max(status.waiting_until.filter(|until| *until < now + DAY * 3).unwrap_or_default());
     let edited = status.settings != settings.digest && status.waiting_until.is_none();
     match if edited { Some(now) } else { status.retry_at } {
         Some(early) if early < regular && now < regular => (early, Priority::Early),
@@ -91,7 +92,8 @@ pub async fn poll(
             }
             // A poll ahead of its time is simply skipped.
             Err(api::Error::Waiting { until }) => {
-                status.waiting_until = (priority == Priority::Due).then_some(until)
+                status.waiting_until = (priority == Priority::Due).then_some(until);
+                status.last_attempt = status.last_attempt.map(|last| last.min(now));
             }
             Err(error) => {
                 status.parked = matches!(error, api::Error::Denied(_));

@@ -104,7 +104,7 @@ impl Run {
     ) -> api::Result<Page> {
         let page = blocking(move || {
             let mut records = Vec::new();
-            let envelope = wire::read_rows(body.reader()?, fields, |row| {
+            let envelope = wire::read_rows(&body.document()?[..], fields, |row| {
                 Ok(read(row).map(|record| records.push(record)).err())
             })?;
             anyhow::Ok(Page { records, envelope })

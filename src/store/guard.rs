@@ -204,7 +204,7 @@ impl Tx<'_> {
             let HeldChange { key, cause } = read_held(row)?;
             match cause {
                 Some(cause) => self.unlist(&key, source, cause)?,
-                None => self.list(&key, self.indicator(&key)?, source, row.get::<_, Json<Listing>>(2)?.0)?,
+                None => self.list(&key, source, row.get::<_, Json<Listing>>(2)?.0)?,
             }
         }
         self.run("DELETE FROM held WHERE source = ?", [source])?;

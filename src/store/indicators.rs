@@ -45,13 +45,11 @@ impl StoredIndicator {
     }
 
     pub fn value(&self) -> Result<Observable> {
-        Observable::from_key(&self.key)
-            .with_context(|| format!("the store holds a malformed key: {}", self.key))
+        value_of(&self.key)
     }
 
     pub fn into_entry(self) -> Result<Entry> {
-        Indicator::entry(self.value()?, self.listings, self.protected, self.standing == Standing::Historical)
-            .with_context(|| format!("the store holds no listing for {}", self.key))
+        entry_of(&self.key, self.listings, self.protected, self.standing)
     }
 
     fn entry(&self) -> Result<Entry> {
@@ -59,46 +57,49 @@ impl StoredIndicator {
     }
 }
 
+pub(super) fn value_of(key: &str) -> Result<Observable> {
+    Observable::from_key(key).with_context(|| format!("the store holds a malformed key: {key}"))
+}
+
+fn entry_of(key: &str, listings: Listings, protected: Option<String>, standing: Standing) -> Result<Entry> {
+    Indicator::entry(value_of(key)?, listings, protected, standing == Standing::Historical)
+        .with_context(|| format!("the store holds no listing for {key}"))
+}
+
 impl Reader<'_> {
     pub fn indicator(&self, key: &str) -> Result<Option<StoredIndicator>> {
         self.one(&format!("SELECT {COLUMNS} FROM indicators WHERE key = ?"), [key], StoredIndicator::read)
     }
 
-    /// Visits the live indicators of one type, or of all, in key order.
+    /// Visits the live indicators of one type, or of all, in key order, each with its key and `created`.
     pub fn each_live(
         &self,
         kind: Option<IndicatorType>,
-        mut visit: impl FnMut(StoredIndicator) -> Result<()>,
+        mut visit: impl FnMut(&str, Entry, Time) -> Result<()>,
     ) -> Result<()> {
         let (from, to) =
             kind.map_or((String::new(), "~".into()), |kind| (format!("{kind}:"), format!("{kind};")));
-        let sql = format!(
-            "SELECT {COLUMNS} FROM indicators WHERE key > ? AND key < ? AND standing = 'live' ORDER BY key"
-        );
-        self.db.prepare(&sql)?.query_map([from, to], StoredIndicator::read)?.try_for_each(|row| visit(row?))
+        let sql = "SELECT key, listings, protected, created FROM indicators
+                   WHERE key > ? AND key < ? AND standing = 'live' ORDER BY key";
+        let mut statement = self.db.prepare(sql)?;
+        let mut rows = statement.query([from, to])?;
+        while let Some(row) = rows.next()? {
+            let (key, Json(listings)) = (row.get_ref(0)?.as_str()?, row.get(1)?);
+            visit(key, entry_of(key, listings, row.get(2)?, Standing::Live)?, row.get(3)?)?;
+        }
+        Ok(())
     }
 }
 
 impl Tx<'_> {
-    /// Stores what `source` says about a value. `known` is its row, if it has one.
-    pub(super) fn list(
-        &mut self,
-        key: &str,
-        known: Option<StoredIndicator>,
-        source: &str,
-        listing: Listing,
-    ) -> Result<()> {
+    /// Stores what `source` says about a value.
+    pub(super) fn list(&mut self, key: &str, source: &str, listing: Listing) -> Result<()> {
+        let known = self.indicator(key)?;
         let Some(before) = known.as_ref().filter(|known| known.standing == Standing::Live) else {
-            return self.add(
-                key,
-                known.as_ref(),
-                Standing::Live,
-                [(source.to_owned(), listing)].into(),
-                false,
-            );
+            return self.add(key, known.as_ref(), Standing::Live, Listings::of(source, listing), false);
         };
         let mut after = before.clone();
-        after.listings.insert(source.to_owned(), listing);
+        after.listings.insert(source, listing);
         self.update(before, after)
     }
 
@@ -126,7 +127,7 @@ impl Tx<'_> {
         standing: Standing,
     ) -> Result<()> {
         if self.indicator(key)?.is_none() {
-            self.add(key, None, standing, [(source.to_owned(), listing)].into(), true)?;
+            self.add(key, None, standing, Listings::of(source, listing), true)?;
         }
         Ok(())
     }

@@ -4,10 +4,11 @@
 
 use anyhow::{Result, bail};
 
-use super::column::Word;
+use super::Tx;
 use super::guard::{Counts, Guard};
-use super::snapshot::{Snapshot, Spool, Verdict};
-use super::{Standing, Tx};
+use super::newcomers::Newcomers;
+use super::snapshot::{Snapshot, Verdict};
+use super::spool::{Line, Spool};
 use crate::model::{Cause, Listing, Listings, Time};
 
 /// A listing that the snapshot no longer has.
@@ -52,20 +53,18 @@ impl<'a> Step<'a> {
             Self::AgeOut => ("o", ""),
             Self::Drop(cause) => ("d", cause.into()),
         };
-        Ok(spool.push(&[key, "\t", tag, rest])?)
+        Ok(spool.push(key.len(), &[key, "\t", tag, rest].map(str::as_bytes))?)
     }
 
-    fn read(line: &'a str) -> Result<(&'a str, Self)> {
-        let (key, step) = line.split_once('\t').unwrap_or_default();
-        let step = match step.split_at_checked(1) {
+    fn read(line: &'a Line) -> Result<Self> {
+        Ok(match line.rest().split_at_checked(1) {
             Some(("i", listing)) => Self::Insert(listing),
             Some(("a", listing)) => Self::Add(listing),
             Some(("u", listing)) => Self::Update(listing),
             Some(("o", _)) => Self::AgeOut,
             Some(("d", cause)) => Self::Drop(cause.parse()?),
             _ => bail!("the spooled differences are damaged"),
-        };
-        Ok((key, step))
+        })
     }
 }
 
@@ -100,60 +99,63 @@ impl Tx<'_> {
             retained: false,
         };
         self.compare(&mut snapshot, &mut comparison)?;
+        // What sorts after the store's last key is new, and need wait only if the guard counts additions.
+        if guard.max_added.is_some() {
+            comparison.insert_before(None, &mut snapshot)?;
+        }
         let mut holding = guard.decide(source, &comparison.counts, earlier, snapshot.is_empty());
-        drop(snapshot);
 
-        let mut steps = comparison.steps.into_lines()?;
-        let mut line = String::new();
+        let (mut steps, mut line) = (comparison.steps.into_lines()?, Line::default());
+        let mut newcomers = Newcomers::new(self, source)?;
         while steps.next_into(&mut line)? {
-            match Step::read(&line)? {
-                (key, Step::Insert(listing) | Step::Add(listing))
-                    if holding.keeps_out(self, key, listing)? => {}
-                (key, Step::Insert(listing)) => {
-                    self.list(key, None, source, serde_json::from_str(listing)?)?
+            let (key, step) = (line.key(), Step::read(&line)?);
+            // Events keep the order of their keys.
+            if !matches!(step, Step::Insert(_)) {
+                newcomers.flush(self)?;
+            }
+            match step {
+                Step::Insert(listing) | Step::Add(listing) if holding.keeps_out(self, key, listing)? => {}
+                Step::Insert(listing) => newcomers.push(self, key, listing)?,
+                Step::Add(listing) | Step::Update(listing) => {
+                    self.list(key, source, serde_json::from_str(listing)?)?
                 }
-                (key, Step::Add(listing) | Step::Update(listing)) => {
-                    self.list(key, self.indicator(key)?, source, serde_json::from_str(listing)?)?;
-                }
-                (key, Step::AgeOut) => self.unlist(key, source, Cause::Expired)?,
-                (key, Step::Drop(cause)) if holding.keeps_in(self, key, cause)? => {}
-                (key, Step::Drop(cause)) => self.unlist(key, source, cause)?,
+                Step::AgeOut => self.unlist(key, source, Cause::Expired)?,
+                Step::Drop(cause) if holding.keeps_in(self, key, cause)? => {}
+                Step::Drop(cause) => self.unlist(key, source, cause)?,
             }
         }
+        snapshot.each_listed_before(None, |key, listing| newcomers.push(self, key, listing))?;
+        newcomers.flush(self)?;
         let held = holding.finish(self)?;
         Ok(Merged { settled: !held && !comparison.retained })
     }
 
+    /// Leaves `snapshot` at its first row beyond the store's last.
     fn compare(&self, snapshot: &mut Snapshot, comparison: &mut Comparison<'_>) -> Result<()> {
-        let mut statement =
-            self.db.prepare("SELECT key, standing, listings, created FROM indicators ORDER BY key")?;
+        let sql = "SELECT key, iif(standing = 'live', listings, NULL), created FROM indicators ORDER BY key";
+        let mut statement = self.db.prepare(sql)?;
         let mut rows = statement.query([])?;
         snapshot.advance()?;
-        loop {
-            let row = rows.next()?;
-            let stored_key = row.map(|row| anyhow::Ok(row.get_ref(0)?.as_str()?)).transpose()?;
-            while let Some((key, verdict)) = snapshot.current()
-                && stored_key.is_none_or(|stored| key < stored)
-            {
-                if let Verdict::Listed(listing) = verdict {
-                    comparison.add(key, &Step::Insert(listing))?;
-                }
-                snapshot.advance()?;
-            }
-            let (Some(row), Some(key)) = (row, stored_key) else { return Ok(()) };
-            let live = row.get::<_, Word<Standing>>(1)?.0 == Standing::Live;
+        while let Some(row) = rows.next()? {
+            let key = row.get_ref(0)?.as_str()?;
+            comparison.insert_before(Some(key), snapshot)?;
             let verdict =
                 snapshot.current().filter(|(current, _)| *current == key).map(|(_, verdict)| verdict);
             let matched = verdict.is_some();
-            comparison.row(key, live.then_some(row.get_ref(2)?.as_str()?), row.get(3)?, verdict)?;
+            comparison.row(key, row.get_ref(1)?.as_str_or_null()?, row.get(2)?, verdict)?;
             if matched {
                 snapshot.advance()?;
             }
         }
+        Ok(())
     }
 }
 
 impl Comparison<'_> {
+    fn insert_before(&mut self, end: Option<&str>, snapshot: &mut Snapshot) -> Result<()> {
+        snapshot.each_listed_before(end, |key, listing| self.add(key, &Step::Insert(listing)))
+    }
+
     fn add(&mut self, key: &str, step: &Step<'_>) -> Result<()> {
         self.counts.added += 1;
         step.write(key, &mut self.steps)

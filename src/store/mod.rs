@@ -10,6 +10,7 @@ mod indicators;
 mod journal;
 mod ledger;
 mod merge;
+mod newcomers;
 mod open;
 mod prune;
 mod reports;
@@ -18,6 +19,7 @@ mod served;
 mod sinks;
 mod snapshot;
 mod sources;
+mod spool;
 
 use std::ops::Deref;
 use std::os::unix::fs::DirBuilderExt;
@@ -45,7 +47,7 @@ use tokio::sync::watch;
 use crate::model::Time;
 use crate::protect::Protection;
 use crate::sys::clock::Clock;
-use crate::sys::{blocking, user};
+use crate::sys::{blocking, memory, user};
 
 pub const FILE_NAME: &str = "iocsync.db";
 
@@ -124,8 +126,7 @@ impl Store {
         let shared = self.0.clone();
         let result = blocking(move || {
             let idle = lock(&shared.readers).pop();
-            let mut db =
-                idle.map_or_else(|| open::connect(&shared.folder.join(FILE_NAME), OpenFlags::empty()), Ok)?;
+            let mut db = idle.map_or_else(|| open::reader(&shared.folder.join(FILE_NAME)), Ok)?;
             let result = work(&Reader { db: &*db.transaction()? });
             let mut readers = lock(&shared.readers);
             if readers.len() < 2 {
@@ -163,6 +164,17 @@ impl Store {
             Ok(result)
         });
         result.await.map_err(|error| self.advise(error))
+    }
+
+    /// Gives back the memory that the last poll left behind, unless one is under way.
+    pub async fn shed_memory(&self) {
+        let shared = self.0.clone();
+        blocking(move || {
+            if shared.writer.try_lock().is_ok_and(|db| db.execute_batch("PRAGMA shrink_memory").is_ok()) {
+                memory::trim();
+            }
+        })
+        .await
     }
 
     /// Reads every page, and fails if the database is damaged. One of over `most_bytes` is taken on trust: SQLite
@@ -307,7 +319,6 @@ impl Tx<'_> {
         }
         let tick = Duration::from_millis(1);
         let version = self.now.floor(tick).max(self.meta::<Time>(Meta::Version)? + tick);
-        self.set_meta(Meta::Version, &version)?;
         Ok(*self.version.insert(version))
     }
 
@@ -322,6 +333,8 @@ impl Tx<'_> {
 
     /// Returns whether sinks should be woken.
     fn finish(self) -> Result<bool> {
+        // This comes last: a large transaction that returns to a page has to checksum all that it wrote again.
+        self.version.map(|version| self.set_meta(Meta::Version, &version)).transpose()?;
         if self.indicators_changed {
             self.set_meta(Meta::Revision, &(self.revision()? + 1))?;
         }

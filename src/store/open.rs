@@ -23,11 +23,19 @@ pub fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connection> {
     Ok(db)
 }
 
+/// Readers scan, or look up a few rows, and a large cache helps with neither.
+pub fn reader(path: &Path) -> rusqlite::Result<Connection> {
+    let db = connect(path, OpenFlags::empty())?;
+    db.pragma_update(None, "cache_size", 32).map(|()| db)
+}
+
 pub fn writer(path: &Path) -> Result<Connection> {
     let open = || {
         let mut db = connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
         let version = recognise(&db)?;
         if version == 0 {
+            // Smaller pages slow a first sync, and larger ones the scattered changes of later polls.
+            db.pragma_update(None, "page_size", 8192)?;
             db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         }
         db.execute_batch(

@@ -4,13 +4,15 @@ use anyhow::Result;
 
 use super::Tx;
 use crate::config::Journal;
-use crate::model::{DAY, Time};
+use crate::model::DAY;
 
 impl Tx<'_> {
-    /// `server_now` dates the ledger and the reports; the rest was dated by our own clock.
-    pub fn prune(&mut self, journal: &Journal, server_now: Time) -> Result<()> {
-        let old = self.now - journal.keep.0;
-        self.run("DELETE FROM sinks WHERE left_at < ?", [self.now - journal.keep_removed_sinks.0])?;
+    pub fn prune(&mut self, journal: &Journal) -> Result<()> {
+        // The server's clock dates the ledger and the reports, and our own the rest.
+        let account = self.account()?;
+        let (now, server_now) = (account.confirmed(self.now), account.server_time(self.now));
+        let old = now - journal.keep.0;
+        self.run("DELETE FROM sinks WHERE left_at < ?", [now - journal.keep_removed_sinks.0])?;
         let head = self.head()?;
         let needed: u64 = self.value("SELECT min(position) FROM sinks", [])?.unwrap_or(head);
         let first_recent: Option<u64> =
@@ -25,7 +27,7 @@ impl Tx<'_> {
         }
 
         // A report is remembered for as long as any query could return it. KEV sweeps reach back for ever.
-        let beyond_reach = |days: u32| server_now.min(self.now) - DAY * days;
+        let beyond_reach = |days: u32| server_now.min(now) - DAY * days;
         // The lists of exposures, company posts and keyword hits have no window at all.
         self.run(
             "DELETE FROM reports WHERE kind IN ('victim', 'threat', 'alert') AND date < ?1 AND created < ?1 AND NOT EXISTS (
@@ -39,12 +41,12 @@ impl Tx<'_> {
             [beyond_reach(760)],
         )?;
 
-        let last_year = self.now - DAY * 366;
+        let last_year = now - DAY * 366;
         self.run("DELETE FROM ledger WHERE time < ?", [beyond_reach(2)])?;
         self.run("DELETE FROM daily_changes WHERE day < ?", [last_year])?;
         self.run("DELETE FROM gaps WHERE acknowledged AND end < ?", [last_year])?;
-        self.run("DELETE FROM fetches WHERE last < ?", [self.now - DAY * 30])?;
-        self.prune_objects(self.now - DAY * 180)?;
+        self.run("DELETE FROM fetches WHERE last < ?", [now - DAY * 30])?;
+        self.prune_objects(now - DAY * 180)?;
         self.run("DELETE FROM rejects WHERE time < ?", [old])?;
         self.run("DELETE FROM allowances WHERE until < ?", [old])?;
         self.run("DELETE FROM requests WHERE id < (SELECT max(id) - 100 FROM requests)", [])?;

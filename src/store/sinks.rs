@@ -187,10 +187,7 @@ impl Reader<'_> {
 
     /// Visits every live record with its key and `created`.
     pub fn each_record(&self, mut visit: impl FnMut(String, Entry, Time) -> Result<()>) -> Result<()> {
-        self.each_live(None, |row| {
-            let (key, created) = (row.key.clone(), row.created);
-            visit(key, row.into_entry()?, created)
-        })?;
+        self.each_live(None, |key, entry, created| visit(key.into(), entry, created))?;
         self.each_report(None, visit)
     }
 }

@@ -1,17 +1,17 @@
 //! Sorts a feed of any size by key in a few megabytes, spilling sorted runs to unnamed files.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::SpooledTempFile;
+use xxhash_rust::xxh3::xxh3_128;
 
-use crate::model::Listing;
+use super::spool::{Line, Lines, Opening, Spool};
+use crate::model::{Listing, Observable};
 
-const RUN_BYTES: usize = 12 << 20;
-const BUFFER_BYTES: usize = 64 << 10;
+const RUN_BYTES: usize = 4 << 20;
 
 /// What a row says about its value. Of several rows for one value, the earliest variant counts.
 #[derive(Debug, PartialEq)]
@@ -22,89 +22,63 @@ pub enum Verdict<L = Listing> {
     Unreadable,
 }
 
-/// Lines of text, in memory while they are few and on disk after that.
-pub(super) struct Spool(BufWriter<SpooledTempFile>);
-
-impl Spool {
-    pub fn new(folder: &Path) -> Self {
-        Self(BufWriter::with_capacity(BUFFER_BYTES, tempfile::spooled_tempfile_in(1 << 20, folder)))
-    }
-
-    pub fn push(&mut self, parts: &[&str]) -> io::Result<()> {
-        parts.iter().try_for_each(|part| self.0.write_all(part.as_bytes()))?;
-        self.0.write_all(b"\n")
-    }
-
-    pub fn into_lines(self) -> io::Result<Lines> {
-        let mut file = self.0.into_inner().map_err(io::IntoInnerError::into_error)?;
-        file.rewind()?;
-        Ok(Lines(BufReader::with_capacity(BUFFER_BYTES, Box::new(file))))
-    }
-}
-
-pub(super) struct Lines(BufReader<Box<dyn Read + Send>>);
-
-impl Lines {
-    /// Replaces `line` with the next one, and returns whether there was one.
-    pub fn next_into(&mut self, line: &mut String) -> io::Result<bool> {
-        line.clear();
-        self.0.read_line(line)?;
-        Ok(line.pop().is_some())
-    }
-}
-
-/// Each row is a line: its key, a tab, then `+` and its listing, or `-` or `?`. Keys hold no control characters and
-/// JSON escapes them, so sorting the lines sorts by key exactly as SQLite does.
+/// Each row becomes a [`Line`] whose rest is `+` and its listing, or `-` or `?`.
 pub struct SnapshotBuilder {
     folder: PathBuf,
     text: Vec<u8>,
-    rows: Vec<std::ops::Range<u32>>,
-    runs: Vec<Lines>,
-    listed: u64,
+    rows: Vec<Unsorted>,
+    snapshot: Snapshot,
+}
+
+struct Unsorted {
+    opening: Opening,
+    text: Range<u32>,
+    key_length: usize,
 }
 
 impl SnapshotBuilder {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), text: Vec::new(), rows: Vec::new(), runs: Vec::new(), listed: 0 }
+        Self { folder: folder.into(), text: Vec::new(), rows: Vec::new(), snapshot: Snapshot::default() }
     }
 
-    pub fn push(&mut self, key: &str, verdict: &Verdict) -> Result<()> {
-        let start = self.text.len() as u32;
-        self.text.extend(key.as_bytes());
+    pub fn push(&mut self, value: &Observable, verdict: &Verdict) -> Result<()> {
+        let start = self.text.len();
+        value.key_parts().iter().for_each(|part| self.text.extend(part.as_bytes()));
+        let key_length = self.text.len() - start;
         match verdict {
             Verdict::Listed(listing) => {
                 self.text.extend(b"\t+");
                 serde_json::to_writer(&mut self.text, listing)?;
-                self.listed += 1;
+                self.snapshot.listed += 1;
             }
             Verdict::FalsePositive => self.text.extend(b"\t-"),
             Verdict::Unreadable => self.text.extend(b"\t?"),
         }
-        self.text.push(b'\n');
-        self.rows.push(start..self.text.len() as u32);
+        let line = &self.text[start..];
+        self.snapshot.digest = self.snapshot.digest.wrapping_add(xxh3_128(line));
+        self.rows.push(Unsorted {
+            opening: Opening::of(line),
+            text: start as u32..self.text.len() as u32,
+            key_length,
+        });
         if self.text.len() >= RUN_BYTES { self.spill() } else { Ok(()) }
     }
 
     fn spill(&mut self) -> Result<()> {
-        let line = |row: &std::ops::Range<u32>| &self.text[row.start as usize..row.end as usize];
-        self.rows.sort_unstable_by(|a, b| line(a).cmp(line(b)));
+        let line = |row: &Unsorted| &self.text[row.text.start as usize..row.text.end as usize];
+        self.rows.sort_unstable_by(|a, b| a.opening.cmp(&b.opening).then_with(|| line(a).cmp(line(b))));
         let mut run = Spool::new(&self.folder);
-        let written =
-            self.rows.iter().try_for_each(|row| run.0.write_all(line(row))).and_then(|()| run.into_lines());
-        self.runs
-            .push(written.with_context(|| format!("cannot sort the feed in {}", self.folder.display()))?);
+        let written = self.rows.iter().try_for_each(|row| run.push(row.key_length, &[line(row)]));
+        let run = written.and_then(|()| run.into_lines());
+        self.snapshot
+            .add(run.with_context(|| format!("cannot sort the feed in {}", self.folder.display()))?)?;
         self.text.clear();
         self.rows.clear();
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<Snapshot> {
-        self.spill()?;
-        let mut snapshot = Snapshot { runs: self.runs, listed: self.listed, ..Snapshot::default() };
-        for run in 0..snapshot.runs.len() {
-            snapshot.refill(run, String::new())?;
-        }
-        Ok(snapshot)
+        self.spill().map(|()| self.snapshot)
     }
 }
 
@@ -112,9 +86,11 @@ impl SnapshotBuilder {
 #[derive(Default)]
 pub struct Snapshot {
     runs: Vec<Lines>,
-    heads: BinaryHeap<Reverse<(String, usize)>>,
-    current: String,
+    /// The next line of each run that has one.
+    heads: BinaryHeap<Reverse<(Line, usize)>>,
+    current: Option<Line>,
     listed: u64,
+    digest: u128,
 }
 
 impl Snapshot {
@@ -122,51 +98,77 @@ impl Snapshot {
         self.listed == 0
     }
 
+    /// The same for the same rows, in whatever order and envelope they came.
+    pub fn digest(&self) -> String {
+        format!("{:x}", self.digest)
+    }
+
     /// The row that [`Self::advance`] moved to, with its listing as JSON.
     pub fn current(&self) -> Option<(&str, Verdict<&str>)> {
-        parse(&self.current)
+        self.current.as_ref().map(|line| (line.key(), verdict(line)))
     }
 
     pub fn advance(&mut self) -> Result<()> {
-        let spare = std::mem::take(&mut self.current);
-        self.current = self.pop(spare)?;
-        while let Some(Reverse((next, _))) = self.heads.peek()
-            && parse(next).map(|row| row.0) == self.current().map(|row| row.0)
-        {
-            let duplicate = self.pop(String::new())?;
-            if let (Some((key, Verdict::Listed(a))), Some((_, Verdict::Listed(b)))) =
-                (self.current(), parse(&duplicate))
+        let mut line = self.current.take().unwrap_or_default();
+        if !self.pop_into(&mut line)? {
+            return Ok(());
+        }
+        let mut duplicate = Line::default();
+        while self.heads.peek().is_some_and(|Reverse((next, _))| next.key() == line.key()) {
+            self.pop_into(&mut duplicate)?;
+            if let (Verdict::Listed(a), Verdict::Listed(b)) = (verdict(&line), verdict(&duplicate))
+                && a != b
             {
                 let joined = serde_json::from_str::<Listing>(a)?.join(serde_json::from_str(b)?);
-                self.current = format!("{key}\t+{}", serde_json::to_string(&joined)?);
+                line.replace_rest(&format!("+{}", serde_json::to_string(&joined)?));
             }
         }
+        self.current = Some(line);
         Ok(())
     }
 
-    /// The least line, or an empty one at the end. `spare` lends its allocation to the line that takes its place.
-    fn pop(&mut self, spare: String) -> Result<String> {
-        let Some(Reverse((line, run))) = self.heads.pop() else { return Ok(String::new()) };
-        self.refill(run, spare)?;
-        Ok(line)
-    }
-
-    fn refill(&mut self, run: usize, mut line: String) -> Result<()> {
-        if self.runs[run].next_into(&mut line)? {
-            self.heads.push(Reverse((line, run)));
+    /// Visits the listings from the current row up to the key `end`, or to the last, and moves past them.
+    pub fn each_listed_before(
+        &mut self,
+        end: Option<&str>,
+        mut visit: impl FnMut(&str, &str) -> Result<()>,
+    ) -> Result<()> {
+        while let Some((key, verdict)) = self.current().filter(|(key, _)| end.is_none_or(|end| *key < end)) {
+            if let Verdict::Listed(listing) = verdict {
+                visit(key, listing)?;
+            }
+            self.advance()?;
         }
         Ok(())
+    }
+
+    fn add(&mut self, mut run: Lines) -> Result<()> {
+        let mut first = Line::default();
+        if run.next_into(&mut first)? {
+            self.heads.push(Reverse((first, self.runs.len())));
+            self.runs.push(run);
+        }
+        Ok(())
+    }
+
+    /// Replaces `line` with the least one left, and returns whether there was one.
+    fn pop_into(&mut self, line: &mut Line) -> Result<bool> {
+        let Some(mut head) = self.heads.peek_mut() else { return Ok(false) };
+        let Reverse((least, run)) = &mut *head;
+        std::mem::swap(least, line);
+        if !self.runs[*run].next_into(least)? {
+            PeekMut::pop(head);
+        }
+        Ok(true)
     }
 }
 
-fn parse(line: &str) -> Option<(&str, Verdict<&str>)> {
-    let (key, rest) = line.split_once('\t')?;
-    let verdict = match rest {
-        "-" => Verdict::FalsePositive,
-        "?" => Verdict::Unreadable,
-        _ => Verdict::Listed(rest.strip_prefix('+')?),
-    };
-    Some((key, verdict))
+fn verdict(line: &Line) -> Verdict<&str> {
+    match line.rest().split_at(1) {
+        ("+", listing) => Verdict::Listed(listing),
+        ("-", _) => Verdict::FalsePositive,
+        _ => Verdict::Unreadable,
+    }
 }
 
 #[cfg(test)]
@@ -174,27 +176,55 @@ mod tests {
     use super::*;
     use crate::model::Confidence;
 
+    fn snapshot(runs: &[&[(&str, Verdict)]]) -> Snapshot {
+        let folder = tempfile::tempdir().unwrap();
+        let mut builder = SnapshotBuilder::new(folder.path());
+        for run in runs {
+            for (name, verdict) in *run {
+                builder.push(&Observable::from_key(&format!("domain:{name}")).unwrap(), verdict).unwrap();
+            }
+            builder.spill().unwrap();
+        }
+        builder.finish().unwrap()
+    }
+
+    fn listed(confidence: Confidence) -> Verdict {
+        Verdict::Listed(Listing { confidence: Some(confidence), ..Listing::default() })
+    }
+
     #[test]
     fn rows_come_back_sorted_and_joined_across_runs() {
-        let folder = tempfile::tempdir().unwrap();
-        let listed =
-            |confidence| Verdict::Listed(Listing { confidence: Some(confidence), ..Listing::default() });
-        let mut builder = SnapshotBuilder::new(folder.path());
-        builder.push("b", &listed(Confidence::Low)).unwrap();
-        builder.push("a.b", &Verdict::Unreadable).unwrap();
-        builder.spill().unwrap();
-        builder.push("b", &Verdict::FalsePositive).unwrap();
-        builder.push("a", &Verdict::FalsePositive).unwrap();
-        builder.push("b", &listed(Confidence::High)).unwrap();
-        let mut snapshot = builder.finish().unwrap();
+        let mut snapshot = snapshot(&[
+            &[
+                ("b", listed(Confidence::Low)),
+                ("a.b", Verdict::Unreadable),
+                ("a.long.name.2", Verdict::Unreadable),
+            ],
+            &[("b", Verdict::FalsePositive), ("a", Verdict::FalsePositive), ("b", listed(Confidence::High))],
+            &[("a.long.name.3", Verdict::Unreadable), ("a.long.name.1", Verdict::Unreadable)],
+        ]);
         for expected in [
-            Some(("a", Verdict::FalsePositive)),
-            Some(("a.b", Verdict::Unreadable)),
-            Some(("b", Verdict::Listed(r#"{"confidence":"high"}"#))),
+            Some(("domain:a", Verdict::FalsePositive)),
+            Some(("domain:a.b", Verdict::Unreadable)),
+            Some(("domain:a.long.name.1", Verdict::Unreadable)),
+            Some(("domain:a.long.name.2", Verdict::Unreadable)),
+            Some(("domain:a.long.name.3", Verdict::Unreadable)),
+            Some(("domain:b", Verdict::Listed(r#"{"confidence":"high"}"#))),
             None,
         ] {
             snapshot.advance().unwrap();
             assert_eq!(snapshot.current(), expected);
         }
+    }
+
+    #[test]
+    fn the_digest_ignores_order_and_nothing_else() {
+        let digest = |rows: [(&str, Confidence); 2]| {
+            snapshot(&[&rows.map(|(name, grade)| (name, listed(grade)))]).digest()
+        };
+        let (low, high) = (Confidence::Low, Confidence::High);
+        assert_eq!(digest([("a", low), ("b", high)]), digest([("b", high), ("a", low)]));
+        assert_ne!(digest([("a", low), ("b", high)]), digest([("a", high), ("b", low)]));
+        assert_ne!(digest([("a", low), ("a", low)]), digest([("b", low), ("b", low)]));
     }
 }

@@ -16,15 +16,22 @@ pub trait Timekeeper: Send + Sync {
 pub type Clock = Arc<dyn Timekeeper>;
 
 pub fn system() -> Clock {
-    Arc::new(System)
+    behind(Duration::ZERO)
 }
 
-struct System;
+/// The machine's clock, as it was so long ago.
+pub fn behind(by: Duration) -> Clock {
+    Arc::new(System { behind: by })
+}
+
+struct System {
+    behind: Duration,
+}
 
 #[async_trait::async_trait]
 impl Timekeeper for System {
     fn now(&self) -> Time {
-        jiff::Timestamp::now().into()
+        Time::from(jiff::Timestamp::now()) - self.behind
     }
 
     async fn sleep(&self, duration: Duration) {

@@ -24,7 +24,7 @@ fn blockable(model: &BTreeMap<String, String>) -> Vec<String> {
 }
 
 /// What a reader of the events ends up with. It fails on an event that is no change.
-fn replayed(events: &[Value]) -> BTreeMap<String, String> {
+pub fn replayed(events: &[Value]) -> BTreeMap<String, String> {
     assert_eq!(distinct(events, "id").len(), events.len());
     let mut state = BTreeMap::new();
     for event in events {
@@ -44,7 +44,7 @@ fn replayed(events: &[Value]) -> BTreeMap<String, String> {
     state
 }
 
-fn stix_objects(site: &Site) -> Vec<Value> {
+pub fn stix_objects(site: &Site) -> Vec<Value> {
     let files = files_in(&site.path("out/stix/indicator"))
         .into_iter()
         .filter(|file| file.extension().unwrap() == "json");
@@ -77,7 +77,9 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
     site.run(&["once"]).exits(0);
     let span = started.elapsed() * 2;
 
-    for kill in 0..kills {
+    let (mut killed, mut round) = (0, 0);
+    while killed < kills {
+        round += 1;
         for number in [(); 5].map(|()| random.usize(..150)) {
             let (name, mut world) = (format!("host{number}.example"), site.world());
             match world.ioc(&name) {
@@ -88,18 +90,19 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
                 Some(_) => world.withdraw(&name),
             }
         }
-        let long_ago = site.world().hours_ago(300 + kill);
+        let long_ago = site.world().hours_ago(300 + round);
         site.world().add_cve(long_ago).ingested = long_ago;
         // The simulator's minute would otherwise fill up with calls.
         site.world().advance(jiff::SignedDuration::from_mins(2));
         lists.insert(blockable(&model(&site)));
 
         let arguments: &[&str] =
-            if kill % 4 == 0 { &["backfill", "--since", "400d", "--source", "cves"] } else { &["once"] };
+            if round % 4 == 0 { &["backfill", "--since", "400d", "--source", "cves"] } else { &["once"] };
         let mut victim = Process::start(&mut site.command(arguments), &site.path("killed.log"));
         std::thread::sleep(span.mul_f64(random.f64()));
-        victim.end(Signal::SIGKILL);
-        assert!(lists.contains(&site.list()) && !stix_objects(&site).is_empty(), "after kill {kill}");
+        // A run that had already ended does not count.
+        killed += u32::from(victim.end(Signal::SIGKILL).is_none());
+        assert!(lists.contains(&site.list()) && !stix_objects(&site).is_empty(), "in round {round}");
     }
 
     site.run(&["backfill", "--since", "401d", "--source", "cves"]).exits(0);
@@ -126,6 +129,24 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
         database.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(),
         "ok"
     );
+}
+
+#[test]
+fn deleted_outputs_are_named_and_made_again_without_a_restart() {
+    let site = Site::new(&[IOCS, EVENTS, LIST, STIX]);
+    site.feed_names(0..3);
+    let daemon = site.daemon();
+    site.run(&["once"]).exits(0);
+    std::fs::remove_dir_all(site.path("out")).unwrap();
+    site.run(&["once"]).exits(0);
+    assert_eq!((site.list(), stix_objects(&site).len()), (blockable(&model(&site)), 3));
+    site.feed_names(3..4);
+    assert_eq!(site.sync(), ["added domain:host3.example"]);
+    ["list.txt was deleted or changed", "stix is gone", "events.jsonl was moved, emptied or deleted"]
+        .into_iter()
+        .for_each(|message| daemon.says(message));
+    site.run(&["replay", "events"]).exits(0);
+    assert_eq!(distinct(&site.events(), "key").len(), 4);
 }
 
 /// A small file system of our own.

@@ -7,6 +7,7 @@ mod support;
 
 mod backfill;
 mod bad_replies;
+mod clock;
 mod commands;
 mod config;
 mod consumers;
@@ -17,6 +18,7 @@ mod delivery;
 mod faults;
 mod files;
 mod lifecycle;
+mod limits;
 mod lists;
 mod protection;
 mod released;

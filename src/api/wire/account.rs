@@ -1,7 +1,6 @@
 //! What `/me` and `/openapi.json` say. Any part may be missing.
 
 use std::collections::BTreeMap;
-use std::io::BufReader;
 
 use serde::Deserialize;
 
@@ -97,7 +96,7 @@ pub fn extra_parameters(openapi: &Body) -> BTreeMap<String, Vec<String>> {
     }
 
     let document: Option<Document> =
-        openapi.reader().ok().and_then(|reader| serde_json::from_reader(BufReader::new(reader)).ok());
+        openapi.document().ok().and_then(|json| serde_json::from_slice(&json).ok());
     let extras = document.unwrap_or_default().paths.into_iter().map(|(path, item)| {
         let names = item.get.parameters.into_iter().map(|parameter| parameter.name);
         let relative = path.split_once("/v1").map_or(path.as_str(), |(_, rest)| rest).to_owned();

@@ -6,6 +6,9 @@ use serde_json::Value;
 use crate::model::Extra;
 
 pub fn tags(extra: &Extra) -> Vec<String> {
+    if extra.is_empty() {
+        return Vec::new();
+    }
     let text = |item: &Value, names: &[&str]| {
         item.as_str().or_else(|| names.iter().find_map(|name| item[*name].as_str())).map(str::to_owned)
     };

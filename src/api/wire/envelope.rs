@@ -86,7 +86,7 @@ pub fn read_rows(
     fields: &[&str],
     mut visit: impl FnMut(Row<'_>) -> Result<Option<Flaw>>,
 ) -> Result<Envelope> {
-    let mut scanner = Scanner { input: reply, buffer: Vec::new(), at: 0, ended: false };
+    let mut scanner = Scanner::new(reply);
     let mut envelope = Envelope::default();
     let mut found = false;
     match scanner.peek()? {
@@ -100,13 +100,13 @@ pub fn read_rows(
         None => bail!("it is empty"),
     }
     scanner.each_item(b'}', |scanner| {
-        let name: String = serde_json::from_slice(scanner.value()?)?;
+        let name: String = serde_json::from_str(scanner.value()?)?;
         ensure!(scanner.next()? == b':', "it is not valid JSON");
         if !found && fields.contains(&name.as_str()) && scanner.peek()? == Some(b'[') {
             found = true;
             return scanner.rows(&mut envelope.rows, &mut visit);
         }
-        let value = str::from_utf8(scanner.value()?).unwrap_or_default().trim_matches('"');
+        let value = scanner.value()?.trim_matches('"');
         match name.as_str() {
             "count" => envelope.count = value.parse().ok(),
             "total" => envelope.total = value.parse().ok(),
@@ -124,12 +124,20 @@ pub fn read_rows(
 
 struct Scanner<R> {
     input: R,
-    buffer: Vec<u8>,
+    chunk: Vec<u8>,
+    /// Checks the text once, so that the parser need not check each string, and mends any byte that is not UTF-8.
+    decoder: encoding_rs::Decoder,
+    buffer: String,
     at: usize,
     ended: bool,
 }
 
 impl<R: Read> Scanner<R> {
+    fn new(input: R) -> Self {
+        let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+        Self { input, chunk: Vec::new(), decoder, buffer: String::new(), at: 0, ended: false }
+    }
+
     fn rows(
         &mut self,
         rows: &mut Rows,
@@ -138,17 +146,16 @@ impl<R: Read> Scanner<R> {
         self.each_item(b']', |scanner| {
             // A row that lies whole in the buffer, as nearly all do, is parsed only once.
             let rest = &scanner.buffer[scanner.at..];
-            let mut stream = serde_json::Deserializer::from_slice(rest).into_iter::<Row<'_>>();
-            if let Some(Ok(row)) = stream.next() {
-                rows.count(visit(row)?, || String::from_utf8_lossy(&rest[..stream.byte_offset()]).into());
-                scanner.at += stream.byte_offset();
+            if let Some((row, length)) = Row::split(rest) {
+                rows.count(visit(row)?, || rest[..length].into());
+                scanner.at += length;
                 return Ok(());
             }
-            let text = String::from_utf8_lossy(scanner.value()?);
+            let text = scanner.value()?;
             // Some lists are arrays of bare values.
-            let text = if text.starts_with('"') { format!("{{\"value\":{text}}}").into() } else { text };
+            let text = if text.starts_with('"') { &format!("{{\"value\":{text}}}") } else { text };
             let flaw =
-                serde_json::from_str(&text).map_or(Ok(Some(Flaw::Invalid("not an object"))), &mut *visit)?;
+                serde_json::from_str(text).map_or(Ok(Some(Flaw::Invalid("not an object"))), &mut *visit)?;
             rows.count(flaw, || text.to_string());
             Ok(())
         })
@@ -176,12 +183,12 @@ impl<R: Read> Scanner<R> {
         Ok(envelope)
     }
 
-    /// The bytes of the next value.
-    fn value(&mut self) -> Result<&[u8]> {
+    /// The text of the next value.
+    fn value(&mut self) -> Result<&str> {
         self.peek()?;
         loop {
             let rest = &self.buffer[self.at..];
-            let mut stream = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
+            let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
             match stream.next() {
                 // A number at the end of the buffer may go on.
                 Some(Ok(_)) if stream.byte_offset() < rest.len() || self.ended => {
@@ -201,6 +208,7 @@ impl<R: Read> Scanner<R> {
 
     fn next(&mut self) -> Result<u8> {
         let Some(byte) = self.peek()? else { bail!("it is cut short") };
+        ensure!(byte.is_ascii(), "it is not valid JSON");
         self.at += 1;
         Ok(byte)
     }
@@ -209,10 +217,10 @@ impl<R: Read> Scanner<R> {
     fn peek(&mut self) -> Result<Option<u8>> {
         loop {
             let rest = &self.buffer[self.at..];
-            let content = rest.strip_prefix("\u{feff}".as_bytes()).unwrap_or(rest).trim_ascii_start();
+            let content = rest.strip_prefix('\u{feff}').unwrap_or(rest).trim_ascii_start();
             self.at += rest.len() - content.len();
             if !content.is_empty() || self.ended {
-                return Ok(content.first().copied());
+                return Ok(content.bytes().next());
             }
             self.refill()?;
         }
@@ -220,7 +228,11 @@ impl<R: Read> Scanner<R> {
 
     fn refill(&mut self) -> Result<()> {
         self.buffer.drain(..std::mem::take(&mut self.at));
-        self.ended = self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut self.buffer)? == 0;
+        self.chunk.clear();
+        self.ended = self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut self.chunk)? == 0;
+        // With this much room it takes the whole chunk.
+        self.buffer.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());
+        let _ = self.decoder.decode_to_string(&self.chunk, &mut self.buffer, self.ended);
         Ok(())
     }
 }

@@ -21,9 +21,9 @@ impl Ioc {
             Some(None) => Err(Flaw::UnknownType),
             None => Observable::detect(text).ok_or(Flaw::Invalid("not an indicator")),
         };
-        let grade = grade.map(|grade| grade.trim().to_ascii_lowercase());
-        listing.confidence = grade.as_ref().and_then(|grade| grade.parse().ok());
-        let false_positive = grade.is_some_and(|grade| grade.starts_with("false"));
+        let grade = grade.unwrap_or_default().trim();
+        listing.confidence = grade.parse().ok();
+        let false_positive = grade.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("false"));
         match parsed {
             Ok(value) if false_positive => {
                 Self { value: Some(value), verdict: Verdict::FalsePositive, flaw: None }

@@ -110,17 +110,30 @@ fn iocs_on(line: &Line<'_>) -> Vec<Ioc> {
         _ if line.values.is_empty() => vec![""],
         _ => line.values.clone(),
     };
-    let read = |text: &str| detected(column(&["type"]), text, column(&["confidence"]), listing.clone());
-    let iocs = cells.into_iter().flat_map(|cell| match listfile::address_range(cell) {
-        Some(networks) => networks.iter().map(|network| read(&network.to_string())).collect(),
+    let texts = cells.into_iter().flat_map(|cell| match listfile::address_range(cell) {
+        Some(networks) => networks.iter().map(ToString::to_string).collect(),
         // In `192.0.2.0 /24` the first word is not the whole value.
-        None => vec![read(
+        None => vec![
             cell.split_once(char::is_whitespace)
                 .filter(|(_, rest)| !rest.trim_start().starts_with(['/', '.']))
-                .map_or(cell, |(word, _)| word),
-        )],
+                .map_or(cell, |(word, _)| word)
+                .to_owned(),
+        ],
     });
-    iocs.collect()
+    share(&listing, texts.collect(), |text, listing| {
+        detected(column(&["type"]), text, column(&["confidence"]), listing)
+    })
+}
+
+/// Gives each of a row's values a copy of its listing, unless that would make a small row huge.
+fn share(listing: &Listing, values: Vec<String>, read: impl Fn(&str, Listing) -> Ioc) -> Vec<Ioc> {
+    let too_large = values.len() > 1 && listing.size_for(values.len()) as u64 > MAX_LINE_BYTES;
+    let unreadable = |text: &str| Ioc {
+        value: Observable::detect(text),
+        verdict: Verdict::Unreadable,
+        flaw: Some(Flaw::Invalid("over 4 MiB, counted once for each of its values")),
+    };
+    values.iter().map(|text| if too_large { unreadable(text) } else { read(text, listing.clone()) }).collect()
 }
 
 /// People label types in many ways, so a label counts only where it fits its value.
@@ -164,7 +177,7 @@ fn iocs_of(mut row: Row<'_>, now: Time, expires: &mut bool) -> Vec<Ioc> {
         ..Listing::default()
     };
     match pattern_values(&pattern) {
-        Some(values) => values.iter().map(|value| Ioc::new(None, value, grade, listing.clone())).collect(),
+        Some(values) => share(&listing, values, |value, listing| Ioc::new(None, value, grade, listing)),
         None => vec![Ioc { value: None, verdict: Verdict::Unreadable, flaw: Some(Flaw::UnknownType) }],
     }
 }

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use memchr::{memchr, memchr2};
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -11,14 +12,33 @@ use crate::model::{Extra, Time};
 
 /// Deeper values are dropped: inside an event they could pass the depth that JSON parsers accept.
 const MAX_EXTRA_DEPTH: usize = 16;
+/// Fields that would take a row's extras beyond this are dropped: parsed, they can take a hundred times the room.
+const MAX_EXTRA_BYTES: usize = 256 << 10;
 
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-#[derive(Default)]
-pub struct Row<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+#[derive(Debug, Default, PartialEq)]
+pub struct Row<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 impl<'a> Row<'a> {
+    /// Splits the object that `text` begins with, and gives its length. It does in a third of the time what
+    /// `Deserialize` does, to which it leaves what is unusual or wrong.
+    pub fn split(text: &'a str) -> Option<(Self, usize)> {
+        let (mut row, mut rest) = (Self(Vec::with_capacity(8)), text.strip_prefix('{')?);
+        loop {
+            let (name, after) = plain_string(rest.trim_ascii_start())?;
+            let after = after.trim_ascii_start().strip_prefix(':')?.trim_ascii_start();
+            let (value, after) = plain_string(after).or_else(|| any_value(after))?;
+            row.0.push((name[1..name.len() - 1].into(), value));
+            rest = match after.trim_ascii_start().split_at_checked(1)? {
+                (",", rest) => rest,
+                ("}", rest) => return Some((row, text.len() - rest.len())),
+                _ => return None,
+            };
+        }
+    }
+
     /// Takes a field out. One that is null or of the wrong type counts as absent.
     pub fn take<T: Deserialize<'a>>(&mut self, name: &str) -> Option<T> {
         serde_json::from_str(self.raw(name)?).ok()
@@ -29,7 +49,12 @@ impl<'a> Row<'a> {
     }
 
     pub fn text(&mut self, name: &str) -> Option<Cow<'a, str>> {
-        self.take::<Text<'a>>(name).map(|text| text.0).filter(|text| !text.trim().is_empty())
+        let raw = self.raw(name)?;
+        let text = match raw.strip_prefix('"')?.strip_suffix('"')? {
+            plain if memchr(b'\\', plain.as_bytes()).is_none() => plain.into(),
+            _ => serde_json::from_str::<Text<'a>>(raw).ok()?.0,
+        };
+        Some(text).filter(|text| !text.trim_start().is_empty())
     }
 
     pub fn string(&mut self, name: &str) -> Option<String> {
@@ -84,23 +109,43 @@ impl<'a> Row<'a> {
     pub fn longest_array(&self) -> Option<usize> {
         self.0
             .iter()
-            .filter_map(|(_, raw)| serde_json::from_str::<Vec<&RawValue>>(raw.get()).ok())
+            .filter_map(|(_, raw)| serde_json::from_str::<Vec<&RawValue>>(raw).ok())
             .map(|items| items.len())
             .max()
     }
 
     /// The fields that nobody took.
     pub fn into_extra(self) -> Extra {
-        let values = self
-            .0
-            .into_iter()
-            .filter_map(|(name, raw)| Some((name.into_owned(), serde_json::from_str(raw.get()).ok()?)));
-        values.filter(|(_, value): &(_, Value)| !value.is_null() && depth(value) <= MAX_EXTRA_DEPTH).collect()
+        let (mut extra, mut room) = (Extra::new(), MAX_EXTRA_BYTES);
+        for (name, raw) in self.0 {
+            if let Some(left) = room.checked_sub(name.len() + raw.len())
+                && let Ok(value) = serde_json::from_str::<Value>(raw)
+                && !value.is_null()
+                && depth(&value) <= MAX_EXTRA_DEPTH
+            {
+                extra.insert(name.into_owned(), value);
+                room = left;
+            }
+        }
+        extra
     }
 
     fn raw(&mut self, name: &str) -> Option<&'a str> {
-        Some(self.0.swap_remove(self.0.iter().position(|(key, _)| key == name)?).1.get())
+        Some(self.0.swap_remove(self.0.iter().position(|(key, _)| key == name)?).1)
     }
+}
+
+/// A string without escapes or control characters, with its quotes, and what follows it.
+fn plain_string(text: &str) -> Option<(&str, &str)> {
+    let inside = text.strip_prefix('"')?.as_bytes();
+    let length = memchr2(b'"', b'\\', inside).filter(|length| inside[*length] == b'"')?;
+    let least = inside[..length].iter().fold(b' ', |least, byte| least.min(*byte));
+    (least == b' ').then(|| text.split_at(length + 2))
+}
+
+fn any_value(text: &str) -> Option<(&str, &str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    values.next()?.ok().map(|_| text.split_at(values.byte_offset()))
 }
 
 fn depth(value: &Value) -> usize {
@@ -125,10 +170,22 @@ impl<'de: 'a, 'a> Visitor<'de> for Row<'a> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        self.0.reserve(8);
-        while let Some((Text(name), value)) = map.next_entry()? {
-            self.0.push((name, value));
+        while let Some((Text(name), value)) = map.next_entry::<_, &RawValue>()? {
+            self.0.push((name, value.get()));
         }
         Ok(self)
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(5000))]
+
+    #[test]
+    fn splitting_agrees_with_the_parser(
+        text in r#"\{( ?"[aé]?" ?: ?("(a|é|\}|\\"|\\|\n){0,2}"|-?1|null|\[1,\{\}\]|\[) ?,){0,2}"b":(1|"c")[}, ]{1,2}"#
+    ) {
+        let parsed = serde_json::Deserializer::from_str(&text).into_iter::<Row<'_>>().next().and_then(Result::ok);
+        proptest::prop_assert_eq!(Row::split(&text).map(|(row, _)| row), parsed);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::flat::{Field, Flat, matchable};
 use super::{Level, class};
-use crate::format::{VERSION, one_line, shorten};
+use crate::format::{VERSION, backslashed, one_line, shorten};
 use crate::model::{Event, IndicatorType, Kind};
 
 /// What `cs3` to `cs6`, `flexString1` and `flexString2` hold. `cs1` is always the name, and `cs2` the sources.
@@ -70,8 +70,7 @@ pub fn render(event: &Event) -> String {
 }
 
 fn escape(value: &str) -> String {
-    let escaped =
-        value.trim().replace('\\', r"\\").replace('=', r"\=").replace('\n', r"\n").replace('\r', r"\r");
+    let escaped = backslashed(value.trim(), "=").replace('\n', r"\n").replace('\r', r"\r");
     one_line(&escaped).into_owned()
 }
 

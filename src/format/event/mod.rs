@@ -62,7 +62,12 @@ impl Format {
 
 /// Our types have text keys alone, so they always serialize.
 pub fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
+    // Room for a usual event, which would otherwise be moved twice as it grew.
+    let mut bytes = Vec::with_capacity(512);
+    serde_json::to_writer(&mut bytes, value)
+        .ok()
+        .and_then(|()| String::from_utf8(bytes).ok())
+        .unwrap_or_default()
 }
 
 /// Renders an event in at most `bytes`, giving up its least important parts first. `None` if even that is too long.

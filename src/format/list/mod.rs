@@ -69,6 +69,8 @@ pub struct Format {
     pub subdomains: Subdomains,
     /// It has a line for each indicator, with its details, rather than merged values.
     pub detailed: bool,
+    /// Its text holds the list's generation.
+    pub has_serial: bool,
     /// What the device takes, unless `max_entries` says otherwise.
     pub most_entries: Option<usize>,
     pub most_bytes: Option<usize>,
@@ -87,6 +89,7 @@ const BASIC: Format = Format {
     one_type: false,
     subdomains: Subdomains::NotMatched,
     detailed: false,
+    has_serial: false,
     most_entries: None,
     most_bytes: None,
     keys: &[],
@@ -150,13 +153,15 @@ pub struct List {
 
 impl List {
     fn networks(&self, v4: bool) -> impl Iterator<Item = IpNet> {
-        // Several consumers refuse a prefix length of 0.
-        let halves = |network: IpNet| network.subnets(network.prefix_len().max(1)).into_iter().flatten();
-        self.addresses.networks().filter(move |network| network.addr().is_ipv4() == v4).flat_map(halves)
+        self.all_networks().filter(move |network| network.addr().is_ipv4() == v4)
     }
 
     fn all_networks(&self) -> impl Iterator<Item = IpNet> {
-        self.networks(true).chain(self.networks(false))
+        // Several consumers refuse a prefix length of 0.
+        self.addresses.networks().flat_map(|network| {
+            let halves = (network.prefix_len() == 0).then(|| network.subnets(1).ok()).flatten();
+            halves.is_none().then_some(network).into_iter().chain(halves.into_iter().flatten())
+        })
     }
 
     fn is_empty(&self) -> bool {

@@ -12,6 +12,7 @@ pub static FORMAT: Format = Format {
     subdomains: Subdomains::WithExceptions,
     keys: &["zone"],
     cost,
+    has_serial: true,
     render,
     ..BASIC
 };

@@ -70,7 +70,7 @@ impl std::fmt::Display for Counts {
 }
 
 /// Visits the live indicators of one type.
-pub type Records<'a> = &'a dyn Fn(IndicatorType, &mut dyn FnMut(Entry)) -> Result<()>;
+pub type Records<'a> = &'a dyn Fn(IndicatorType, &mut dyn FnMut(Entry) -> Result<()>) -> Result<()>;
 
 impl Policy<'_> {
     pub fn select(&self, records: Records<'_>) -> Result<(List, Counts)> {
@@ -162,6 +162,7 @@ impl Policy<'_> {
             records(*kind, &mut |entry| {
                 let verdict = self.judge(&entry, cut_from);
                 visit(entry, verdict);
+                Ok(())
             })
         })
     }
@@ -170,7 +171,7 @@ impl Policy<'_> {
     fn gather(&self, records: Records<'_>, cut_from: Option<&Rank>) -> Result<(List, Counts, usize)> {
         let (mut list, mut counts, mut bytes) =
             (List { types: self.types.clone(), ..List::default() }, Counts::default(), 0);
-        let (mut networks, mut names) = (Vec::new(), Vec::new());
+        let mut networks = Vec::new();
         self.each(records, cut_from, |entry, verdict| match verdict {
             Verdict::Listed(values) => {
                 bytes += size(&values);
@@ -179,7 +180,7 @@ impl Policy<'_> {
                         _ if self.format.detailed => list.items.push((value, entry.clone())),
                         Some(network) => networks.push(network),
                         None if value.kind == IndicatorType::Domain => {
-                            names.push(value.value.into_boxed_str())
+                            list.names.push((value.value.into_boxed_str(), false))
                         }
                         None => list.others.push(value),
                     }
@@ -196,8 +197,8 @@ impl Policy<'_> {
             Verdict::Cut => counts.cut += 1,
             Verdict::OtherType | Verdict::Filtered | Verdict::TooFewReports => {}
         })?;
-        list.addresses = networks.into_iter().collect();
-        self.arrange_names(names, &mut list);
+        list.addresses = networks.into();
+        self.arrange_names(&mut list);
         list.items.sort_by(|a, b| a.0.cmp(&b.0));
         list.items.dedup_by(|a, b| a.0 == b.0);
         let items: usize = list.items.iter().map(|(value, _)| (self.format.cost)(value, self.options)).sum();
@@ -206,9 +207,8 @@ impl Policy<'_> {
     }
 
     /// Spares the protected names beneath listed ones, and drops the names that a listed parent covers.
-    fn arrange_names(&self, names: Vec<Box<str>>, list: &mut List) {
+    fn arrange_names(&self, list: &mut List) {
         if matches!(self.subdomains, Subdomains::NotMatched | Subdomains::Always) {
-            list.names = names.into_iter().map(|name| (name, false)).collect();
             return;
         }
         let mut exceptions = BTreeSet::new();
@@ -219,11 +219,8 @@ impl Policy<'_> {
                 true
             }
         };
-        let mut names: Vec<(Box<str>, bool)> = names
-            .into_iter()
-            .map(|name| (covers_subdomains(&name), name))
-            .map(|(covers, name)| (name, covers))
-            .collect();
+        let names = &mut list.names;
+        names.iter_mut().for_each(|(name, covers)| *covers = covers_subdomains(name));
         names.sort_unstable();
         let covers = |parent: &str| {
             names.binary_search_by(|(name, _)| (**name).cmp(parent)).is_ok_and(|index| names[index].1)
@@ -234,7 +231,7 @@ impl Policy<'_> {
             .collect();
         let mut covered = covered.into_iter();
         names.retain(|_| covered.next() != Some(true));
-        (list.names, list.exceptions) = (names, exceptions.into_iter().collect());
+        list.exceptions = exceptions.into_iter().collect();
     }
 }
 

@@ -40,3 +40,15 @@ fn field(text: &str) -> String {
         text => text.replace('\\', r"\x5c"),
     }
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(500))]
+
+    #[test]
+    fn a_field_reads_back_and_stays_one_field(text in r"a(\\|x5c|x0a|\t|\n|é){0,10}a") {
+        let escaped = field(&text);
+        proptest::prop_assert!(!escaped.replace(r"\x5c", "").contains(['\\', '\t', '\n']));
+        proptest::prop_assert_eq!(escaped.replace(r"\x5c", r"\"), one_line(&text));
+    }
+}

@@ -25,7 +25,7 @@ pub fn indicator(base: Object, record: &Indicator, time: Time) -> Object {
         IndicatorType::Sha512 => "hashes.'SHA-512'",
         _ => "value",
     };
-    let value = record.value.replace('\\', r"\\").replace('\'', r"\'");
+    let value = crate::format::backslashed(&record.value, "'");
     let protected = record.protected.as_ref().map(|_| "protected".to_owned());
     let object = Object {
         pattern: Some(format!("[{}:{property} = '{value}']", observable_type(record.kind))),

@@ -186,7 +186,7 @@ impl Blocklist {
             .or_else(|error| last.clone().ok_or(error))?;
         let own = last.insert(own).clone();
         self.policy([protection, &own])
-            .select(&|kind, visit| store.each_live(Some(kind), |row| row.into_entry().map(&mut *visit)))
+            .select(&|kind, visit| store.each_live(Some(kind), |_, entry, _| visit(entry)))
     }
 
     pub fn render(&self, list: &List, generation: u32) -> Output {

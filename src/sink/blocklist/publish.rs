@@ -212,16 +212,20 @@ fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -
     let mut published =
         Published { counts, generation: before.generation.max(serial_on_disk(path)), ..before.clone() };
     let mut output = list.render(&selected, published.generation);
-    let mut current = on_disk(path, &output);
-    if stored.is_none() || digest(&output) != before.digest {
+    let (mut current, mut fresh_digest) = (on_disk(path, &output), digest(&output));
+    if stored.is_none() || fresh_digest != before.digest {
         published.time = context.store.clock().now();
         if !current || published.generation == 0 {
             // Starting from the time keeps a serial ahead of the one that secondaries had from a lost store.
             published.generation = published.generation.wrapping_add(1).max(published.time.seconds() as u32);
-            output = list.render(&selected, published.generation);
-            current = on_disk(path, &output);
+            if list.format.has_serial {
+                output = list.render(&selected, published.generation);
+                (current, fresh_digest) = (on_disk(path, &output), digest(&output));
+            }
         }
-        (published.digest, published.applied_in) = (digest(&output), None);
+        (published.digest, published.applied_in) = (fresh_digest, None);
+    } else if !current {
+        tracing::warn!(sink = context.name, "{} was deleted or changed; writing it again", path.display());
     }
     drop(selected);
 

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
+use uuid::Uuid;
 
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
 use crate::config::{self, Check, FilePath, Group, Mistake, Mode, Size, require};
@@ -66,7 +67,7 @@ struct Mark {
 }
 
 /// An event's id and its line, with the ending.
-type Line = (String, String);
+type Line = (Uuid, String);
 
 struct Appender {
     settings: Arc<File>,
@@ -76,10 +77,8 @@ struct Appender {
 #[async_trait::async_trait]
 impl Transport for Appender {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let lines: Vec<Line> = events
-            .iter()
-            .map(|event| (event.id.to_string(), self.settings.format.render(event) + "\n"))
-            .collect();
+        let lines: Vec<Line> =
+            events.iter().map(|event| (event.id, self.settings.format.render(event) + "\n")).collect();
         let (settings, mark, today) = (
             self.settings.clone(),
             self.context.checkpoint().await?,
@@ -95,6 +94,11 @@ impl Transport for Appender {
     async fn probe(&mut self) -> Result<(), Failure> {
         super::probe_writable(&self.settings.path).await
     }
+
+    /// Each batch waits for the disk twice.
+    fn batch_limit(&self) -> usize {
+        4000
+    }
 }
 
 impl File {
@@ -108,6 +112,12 @@ impl File {
         let mut file = self.open_for_appending()?;
         let (inode, length) = file.metadata().map(|metadata| (metadata.ino(), metadata.len()))?;
         let Some(mark) = mark.filter(|mark| (mark.inode, mark.offset) == (inode, length)) else {
+            if mark.is_some_and(|mark| length < mark.offset) {
+                let path = self.path.display();
+                tracing::info!(
+                    "{path} was moved, emptied or deleted; `iocsync replay` can send its events again"
+                );
+            }
             let day = mark.filter(|mark| mark.inode == inode && length > 0).map_or(today, |mark| mark.day);
             return Ok((0, Mark { inode, offset: recover::end_last_line(&mut file)?, day }));
         };

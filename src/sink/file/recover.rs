@@ -36,7 +36,7 @@ pub fn roll_forward(path: &Path, mark: Mark, lines: &[Line]) -> io::Result<Optio
             break;
         }
         position += read;
-        if String::from_utf8_lossy(&text).contains(id) {
+        if String::from_utf8_lossy(&text).contains(&id.to_string()) {
             (found, found_up_to) = (found + 1, position);
         }
     }
@@ -88,7 +88,8 @@ mod tests {
     fn a_batch_cut_at_any_byte_is_rolled_forward_exactly() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("events.jsonl");
-        let lines: Vec<Line> = ["id-a", "id-b", "id-c"].map(|id| (id.into(), format!("{{{id} é}}\n"))).into();
+        let lines: Vec<Line> =
+            [1, 2, 3].map(uuid::Uuid::from_u128).map(|id| (id, format!("{{{id} é}}\n"))).into();
         let batch: String = lines.iter().map(|(_, line)| line.as_str()).collect();
         for cut in 0..=batch.len() {
             fs::write(&path, [b"old\n", &batch.as_bytes()[..cut]].concat()).unwrap();

@@ -112,8 +112,9 @@ impl Transport for Writer {
             self.context.set_checkpoint(state).await?;
         }
         if now.floor(DAY) != state.pruned {
+            let confirmed = self.context.store.read(move |store| Ok(store.account()?.confirmed(now))).await?;
             let (folder, old) =
-                (self.folder.clone(), now - self.settings.keep.map_or(DAY * 180, |keep| keep.0));
+                (self.folder.clone(), confirmed - self.settings.keep.map_or(DAY * 180, |keep| keep.0));
             let producer = self.publisher.identity().id;
             blocking(move || folder.prune(old, &producer)).await?;
             self.context.set_checkpoint(State { pruned: now.floor(DAY), ..state }).await?;

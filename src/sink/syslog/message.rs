@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::Syslog;
 use crate::format::event::{Level, class};
-use crate::format::shorten;
+use crate::format::{backslashed, shorten};
 use crate::model::Event;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -84,7 +84,7 @@ pub fn render(event: &Event, settings: &Syslog, hostname: &str) -> String {
     }
     // 32473 is the enterprise number that IANA keeps for examples.
     let element = settings.structured_data_id.as_deref().unwrap_or("iocsync@32473");
-    let key = shorten(&event.key, 255).replace('\\', r"\\").replace('"', "\\\"").replace(']', r"\]");
+    let key = backslashed(shorten(&event.key, 255), "\"]");
     let Event { id, seq, action, .. } = event;
     let data = format!(
         "[{element} id=\"{id}\" seq=\"{seq}\" action=\"{action}\" kind=\"{}\" key=\"{key}\"]",

@@ -90,8 +90,8 @@ async fn with_detail(run: &Run, listed: &Record, priority: Priority) -> api::Res
         reply => reply?.body,
     };
     let detail = blocking(move || {
-        let text = std::io::read_to_string(body.reader()?)?;
-        anyhow::Ok(wire::cve(serde_json::from_str(&text).context("it is not a JSON object")?).ok())
+        let json = body.document()?;
+        anyhow::Ok(wire::cve(serde_json::from_slice(&json).context("it is not a JSON object")?).ok())
     });
     let detail = detail.await.with_context(|| bad_reply(&request.path))?;
     let mut detail =

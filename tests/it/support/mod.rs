@@ -28,6 +28,8 @@ pub const EVERY_SWITCH: [Switches; 3] = [Switches::LIKELY, Switches::CONTRARY, S
 pub struct Site {
     folder: tempfile::TempDir,
     pub simulator: Simulator,
+    /// Further variables for each command.
+    pub environment: Vec<(&'static str, String)>,
     seen: std::cell::Cell<usize>,
 }
 
@@ -46,6 +48,7 @@ impl Site {
         let site = Self {
             folder: tempfile::tempdir().unwrap(),
             simulator: Simulator::start(world).unwrap(),
+            environment: Vec::new(),
             seen: 0.into(),
         };
         site.write("api.key", KEY);
@@ -126,6 +129,7 @@ impl Site {
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.path("home"));
         command
             .env("IOCSYNC_CONFIG", self.path("iocsync.toml"))
+            .envs(self.environment.iter().cloned())
             .current_dir(self.folder.path())
             .args(arguments);
         command

@@ -1,0 +1,81 @@
+//! Gives the same bytes to each parser that we wrote, and what they accept to each format. `tests/fuzz/run` drives it.
+
+use crate::api::wire::{self, Ioc};
+use crate::config::{Config, FilePath, Location};
+use crate::format::event::{self, Format};
+use crate::format::stix::{Publisher, Tlp};
+use crate::model::{Action, Entry, Event, Indicator, Listings, Observable, Period, Previous, Record, Time};
+use crate::store::Verdict;
+use crate::{protect, sys};
+
+#[cfg(feature = "fuzz")]
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(parse(bytes)));
+
+/// Returns how many things it could read. It panics only on a fault of ours.
+fn parse(bytes: &[u8]) -> usize {
+    let text = sys::text::decode(bytes);
+    let (mut iocs, mut records) = (Vec::new(), wire::rss_items(&text).unwrap_or_default());
+    let _ = wire::read_list(bytes, Time::EPOCH, &mut |ioc| Ok(iocs.push_mut(ioc).flaw));
+    let _ = wire::read_rows(bytes, &["iocs"], |row| Ok(iocs.push_mut(wire::ioc(row)).flaw));
+    iocs.extend(wire::misp_attributes(&text, crate::model::Confidence::High).unwrap_or_default());
+    for read in [wire::cve, wire::victim, wire::threat, wire::alert, wire::exposure] {
+        let _ =
+            wire::read_rows(bytes, &["rows"], |row| Ok(read(row).map(|record| records.push(record)).err()));
+    }
+    wire::Me::read(&text).apply(&mut Default::default(), Time::EPOCH, 0);
+    let _ = (wire::bundle(&text), wire::misp_manifest(&text), text.parse::<Time>(), text.parse::<Period>());
+
+    let reports =
+        records.into_iter().map(|record| Entry { sources: vec!["feed".into()], customer: None, record });
+    iocs.into_iter().filter_map(indicator).chain(reports).map(render).count() + read_as_files(bytes, &text)
+}
+
+fn indicator(ioc: Ioc) -> Option<Entry> {
+    let (value, Verdict::Listed(listing)) = (ioc.value?, ioc.verdict) else { return None };
+    assert_eq!(Observable::parse(value.kind.family(), &value.value).as_ref(), Ok(&value), "not idempotent");
+    assert!(!value.value.contains(char::is_control), "{value:?} would break a line");
+    Indicator::entry(value, Listings::of("feed", listing), None, false)
+}
+
+fn render(entry: Entry) {
+    let stored = serde_json::from_str::<Entry>(&event::json(&entry)).expect("the store can read it back");
+    assert!(stored.compare(&entry).is_empty(), "the next poll would take {entry:?} for a change");
+    let (time, key) = (Time::from_seconds(1_800_000_000), Record::title(&entry.record).into());
+    let event = Event {
+        id: uuid::Uuid::nil(),
+        seq: 1,
+        time,
+        action: Action::Added,
+        key,
+        entry,
+        previous: Previous::default(),
+        cause: None,
+        backfill: false,
+        addressed: false,
+        created: time,
+        version: time,
+    };
+    for format in <Format as strum::VariantNames>::VARIANTS.iter().flat_map(|name| name.parse::<Format>()) {
+        assert!(!format.render(&event).contains(['\n', '\r']), "{format:?} breaks its line");
+    }
+    event::fit(&event, 480, |event| Format::Jsonl.render(event));
+    event::chat::message(&event);
+    Publisher::new(None, Tlp::default()).objects(&[event]);
+}
+
+fn read_as_files(bytes: &[u8], text: &str) -> usize {
+    let file = tempfile::NamedTempFile::new().expect("a scratch file");
+    std::fs::write(&file, bytes).expect("a scratch file");
+    let as_allowlist = protect::load_files(&[FilePath(file.path().into())]).is_ok();
+    // A pattern could search the whole disk.
+    let as_config = !text.contains("include") && Config::load(&Location::alone(file.path().into())).is_ok();
+    usize::from(as_allowlist) + usize::from(as_config)
+}
+
+#[test]
+fn every_seed_is_read_by_some_parser() {
+    let seeds = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/seeds")).unwrap();
+    let read =
+        |seed: std::io::Result<std::fs::DirEntry>| parse(&std::fs::read(seed.unwrap().path()).unwrap());
+    assert!(seeds.map(read).min() > Some(0));
+}

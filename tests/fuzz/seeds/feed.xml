@@ -1,0 +1,1 @@
+<rss><channel><item><title>t</title><guid>urn:00000000-0000-4000-8000-000000000000</guid><pubDate>Fri, 02 Jan 2026 03:04:05 GMT</pubDate><score>7</score><description><![CDATA[d]]></description></item></channel></rss>

@@ -1,0 +1,140 @@
+//! The daemon under a clock that libfaketime moves: jumps either way, and a year of days.
+
+use std::fs;
+
+use crate::faults::{replayed, stix_objects};
+use crate::files::all_events;
+use crate::sim::{Switches, Tier, traffic};
+use crate::support::*;
+
+fn with_fake_clock(mut site: Site) -> Site {
+    set_clock(&site, 0);
+    site.environment = vec![
+        ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1".into()),
+        ("FAKETIME_TIMESTAMP_FILE", site.path("clock").display().to_string()),
+        ("FAKETIME_NO_CACHE", "1".into()),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+        ("NO_FAKE_STAT", "1".into()),
+    ];
+    site
+}
+
+fn set_clock(site: &Site, days_ahead: i64) {
+    site.write("clock", format!("{days_ahead:+}d\n"));
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_clock_that_jumps_either_way_is_named_and_costs_nothing() {
+    let often = "interval = '2s'";
+    let parts = [IOCS, often, CVES, often, VICTIMS, often, EVENTS, "rotate_daily = true", LIST, STIX];
+    let site = with_fake_clock(Site::new(&parts));
+    site.feed(["domain:regraded.example", "domain:ours.example"]);
+    let daemon = site.daemon();
+    site.run(&["allow", "ours.example", "--for", "1h"]).exits(0);
+    let jumps =
+        [(0, "running"), (900, "ahead of the service's"), (-900, "behind the service's"), (0, "running")];
+    for (round, (days, message)) in jumps.into_iter().enumerate() {
+        set_clock(&site, days);
+        let (now, grade) = (site.world().now(), ["medium", "high"][round % 2]);
+        site.world().add_cve(now);
+        site.world().add_victim("akira", now);
+        site.world().iocs[0].confidence = grade.into();
+        eventually("polling goes on by itself", || {
+            // The allowance ends and comes back with the clock, which are changes that the model does not follow.
+            let mut events = all_events(&site);
+            events.retain(|event| event["key"] != "domain:ours.example");
+            let state = replayed(&events);
+            state.len() == 3 + 2 * round && state["domain:regraded.example"] == grade
+        });
+        daemon.says(message);
+    }
+
+    site.run(&["once"]).exits(0);
+    assert_eq!(site.list(), ["regraded.example"]);
+    let status = site.run(&["status", "--json"]).exits(0).json();
+    assert!(
+        status["sources"].as_object().unwrap().values().all(|source| source["gaps"] == serde_json::json!([]))
+    );
+    assert_eq!(files_in(&site.path("out/stix/vulnerability")).len(), 4);
+    let newest = stix_objects(&site).into_iter().rfind(|object| object["name"] == "regraded.example");
+    assert_eq!(newest.unwrap()["confidence"], 85);
+    site.run(&["explain", "CVE-2099-10001"]).says("  added");
+    assert!(fs::read_dir(site.path("out")).unwrap().count() >= 6, "each new day begins a file");
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_clock_set_back_does_not_prolong_a_wait_for_credits() {
+    let switches = Switches { me: false, budget_headers: false, ..Switches::LIKELY };
+    let site = with_fake_clock(Site::on(Tier::Free, switches, &[IOCS, EVENTS, LIST]));
+    site.feed_names(0..1);
+    site.world().leave_credits(0);
+    let daemon = site.daemon();
+    daemon.says("waiting for credits");
+    site.world().advance_hours(24);
+    set_clock(&site, -900);
+    eventually("it polls again", || site.events().len() == 1);
+}
+
+/// Resident kilobytes, open descriptors and database bytes.
+fn footprint(site: &Site, daemon: &Process) -> [u64; 3] {
+    let status = fs::read_to_string(format!("/proc/{}/status", daemon.id())).unwrap();
+    let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", daemon.id())).unwrap().count();
+    [resident, descriptors as u64, site.path("state/iocsync.db").metadata().unwrap().len()]
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
+    let days: i64 = std::env::var("DAYS").map_or(16, |days| days.parse().unwrap());
+    let keep = (days / 4).min(30);
+    let retention = format!("keep = '{keep}d'");
+    let parts = [IOCS, CVES, VICTIMS, EVENTS, "rotate_daily = true\nkeep = 5", LIST, STIX, &retention];
+    let filter = "filter = [{ kinds = ['indicator'] }, { kev = true }]";
+    let site = with_fake_clock(Site::new(&[&parts[..], &[filter, "[journal]", &retention]].concat()));
+    let (daemon, mut random, mut footprints) = (site.daemon(), fastrand::Rng::with_seed(365), Vec::new());
+    for day in 1..=days {
+        let mut world = site.world();
+        world.calls.clear();
+        for _ in 0..24 {
+            world.advance_hours(1);
+            traffic::add_an_hour(&mut world, &mut random);
+        }
+        set_clock(&site, day);
+        drop(world);
+        site.run(&["once"]).exits(0);
+        footprints.push(footprint(&site, &daemon));
+    }
+
+    // Each figure is the least of a quarter, which is the process at rest.
+    let least =
+        |quarter: &[[u64; 3]]| [0, 1, 2].map(|figure| quarter.iter().map(|day| day[figure]).min().unwrap());
+    let quarters: Vec<_> = footprints.chunks_exact(days as usize / 4).map(least).collect();
+    println!("kB resident, descriptors and database bytes, by quarter: {quarters:?}");
+    assert!(quarters[3][0] < quarters[1][0] * 5 / 4 && quarters[3][1] <= quarters[1][1] + 2);
+
+    let (database, now) =
+        (rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap(), site.world().now());
+    for (oldest, most_days) in [
+        ("min(time) FROM journal", keep),
+        ("min(version) FROM indicators WHERE standing = 'removed'", keep),
+        ("min(time) FROM ledger", 2),
+        ("min(created) FROM reports WHERE kind = 'victim'", 120),
+    ] {
+        let oldest: i64 = database.query_row(&format!("SELECT {oldest}"), [], |row| row.get(0)).unwrap();
+        assert!((now.as_microsecond() - oldest) / 86_400_000_000 <= most_days + 1, "{most_days}: {oldest}");
+    }
+    let ended =
+        stix_objects(&site).into_iter().filter_map(|object| object["valid_until"].as_str()?.parse().ok());
+    assert!(
+        ended.min().is_some_and(|oldest: jiff::Timestamp| oldest > site.world().hours_ago((keep + 2) * 24))
+    );
+    assert_eq!(fs::read_dir(site.path("out")).unwrap().count(), 8, "six files of events, the list and STIX");
+    let world = site.world();
+    assert_eq!(
+        site.list().len(),
+        world.iocs.iter().filter(|ioc| ioc.last_seen >= world.hours_ago(720)).count()
+    );
+}
