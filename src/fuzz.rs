@@ -4,8 +4,9 @@ use crate::api::wire::{self, Ioc};
 use crate::config::{Config, FilePath, Location};
 use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
-use crate::model::{Action, Entry, Event, Indicator, Listings, Observable, Period, Previous, Record, Time};
-use crate::store::Verdict;
+use crate::model::{
+    Action, Entry, Event, Indicator, Listings, Observable, Period, Previous, Record, Time, Verdict,
+};
 use crate::{protect, sys};
 
 #[cfg(feature = "fuzz")]

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::{Exit, Invocation, Usage, once, table};
 use crate::daemon::control::Request;
 use crate::inspect::Status;
-use crate::model::{Observable, Period, human};
-use crate::store::{Allowance, Store};
+use crate::model::{Allowance, Observable, Period, human};
+use crate::store::Store;
 use crate::sys::text::printable;
 
 #[derive(clap::Args)]

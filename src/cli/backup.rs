@@ -8,8 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::{Exit, Invocation};
-use crate::daemon::lock;
-use crate::store::{self, Store};
+use crate::store::{self, Store, lock};
 use crate::sys::{atomic, blocking, user};
 
 #[derive(clap::Args)]

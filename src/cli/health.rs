@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::{Exit, Invocation};
-use crate::daemon::lock;
+use crate::store::lock;
 use crate::sys::blocking;
 
 /// Unlike `status`, it does not fail for an outage of the service or of a sink, which a restart would not mend.

@@ -28,10 +28,10 @@ use anyhow::{Context as _, Result};
 use clap::{Parser, Subcommand};
 
 use crate::api::Key;
-use crate::config::{self, Config, Location};
+use crate::config::{self, Config, Location, Usage};
 use crate::daemon::control::{self, Answer, Request};
 use crate::model::{Period, Time};
-use crate::store::Store;
+use crate::store::{Store, lock};
 use crate::sys::clock::{self, Clock};
 use crate::sys::{blocking, memory, text};
 
@@ -92,11 +92,6 @@ enum Command {
     #[command(hide = true)]
     Manual(manual::Args),
 }
-
-/// A mistake in the arguments that only shows once the config is known.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
 
 /// Whether a command that ran to its end leaves anything for a person.
 #[derive(Clone, Copy, PartialEq)]
@@ -193,10 +188,7 @@ impl Invocation {
         crate::daemon::load_protection(&config).await?;
         let folder = config.state_dir.clone();
         // A running daemon has the key, perhaps from a credential that we cannot see.
-        if !blocking(move || crate::daemon::lock::holder(&folder))
-            .await
-            .is_some_and(|holder| holder.is_daemon())
-        {
+        if !blocking(move || lock::holder(&folder)).await.is_some_and(|holder| holder.is_daemon()) {
             require_key(&config).await?;
         }
         Ok(config)

@@ -153,3 +153,8 @@ fn plain_words(expected: &dyn Expected) -> String {
         other => other.into(),
     }
 }
+
+/// A mistake in the arguments that only shows once the config is known.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);

@@ -10,14 +10,14 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-pub use error::{Error, Origin, nearest};
+pub use error::{Error, Origin, Usage, nearest};
 pub use load::{Location, user_path};
 pub use secret::{Secret, credential_path};
 use serde::Deserialize;
 pub use tree::{Check, Mistake, Node, require};
 pub use values::{FilePath, Group, HttpUrl, Mode, Size, access};
 
-use crate::model::{DAY, Period};
+use crate::model::{DAY, Kind, Period};
 use crate::{api, protect, server, sink, source};
 
 #[derive(Clone, Debug)]
@@ -120,6 +120,17 @@ impl Config {
         Ok(config)
     }
 
+    /// The sources whose records a sink can receive.
+    pub fn sources_of(&self, sink: &sink::Settings) -> Vec<String> {
+        let takes = |kind: &Kind| {
+            (*kind == Kind::Indicator || sink.stream_filter().is_some()) && sink.filter.can_admit(*kind)
+        };
+        let contributes = |(name, source): &(&String, &source::Settings)| {
+            source.kind.profile().yields.iter().any(takes) && sink.filter.can_admit_from(name)
+        };
+        self.sources.iter().filter(contributes).map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn needs_key(&self) -> bool {
         self.sources.values().any(|source| !source.kind.profile().calls.is_empty())
     }
@@ -192,8 +203,7 @@ impl Config {
     pub fn named<'a, T>(items: &'a BTreeMap<String, T>, noun: &str, name: &str) -> anyhow::Result<&'a T> {
         items.get(name).ok_or_else(|| {
             let names: Vec<_> = items.keys().map(String::as_str).collect();
-            crate::cli::Usage(format!("there is no {noun} `{name}`; the config has: {}", names.join(", ")))
-                .into()
+            Usage(format!("there is no {noun} `{name}`; the config has: {}", names.join(", "))).into()
         })
     }
 }

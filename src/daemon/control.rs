@@ -9,15 +9,15 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use super::Engine;
 use super::crew::Handles;
 use super::poller::Poller;
-use super::{Engine, lock};
 use crate::api::Key;
 use crate::config::{Config, Secret};
 use crate::model::{MINUTE, Time};
 use crate::sink::Report;
 use crate::source::Outcome;
-use crate::store::Store;
+use crate::store::{Store, lock};
 use crate::sys::clock::Clock;
 use crate::sys::text::count;
 use crate::sys::{blocking, user};

@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use crate::api::Api;
 use crate::config::{self, Config};
-use crate::model::Kind;
+use crate::model::{Allowance, Kind};
 use crate::protect::{self, Protection};
 use crate::sink::Worker;
-use crate::store::{Allowance, Store};
+use crate::store::Store;
 use crate::sys::blocking;
 use crate::sys::clock::Clock;
 

@@ -1,10 +1,9 @@
-//! Wiring: the lock, the work that only its holder may do, and the long-running service around that work.
+//! Wiring: the work that only the holder of the lock may do, and the long-running service around that work.
 
 pub mod control;
 mod crew;
 mod engine;
 mod housekeeping;
-pub mod lock;
 #[cfg(test)]
 mod month;
 mod poller;

@@ -8,13 +8,13 @@ use serde::Serialize;
 
 use crate::api::Meter;
 use crate::config::Config;
-use crate::daemon::lock::{self, Holder};
 use crate::format::list::Counts;
-use crate::model::{HOUR, Time, human};
+use crate::model::{Backlog, HOUR, Reject, Time, human};
 use crate::schedule::{Budget, Purse};
 use crate::sink::blocklist::Published;
 use crate::source;
-use crate::store::{Backlog, Fetch, Hold, Reader, RecordedGap, Reject, SinkStatus, Store, StoredSource};
+use crate::store::lock::{self, Holder};
+use crate::store::{Fetch, Hold, Reader, RecordedGap, SinkStatus, Store, StoredSource};
 use crate::sys::text::count;
 
 #[derive(Debug, Serialize)]

@@ -1,4 +1,4 @@
-//! A stretch of time whose rows may be missing and cannot be fetched.
+//! What a source has not delivered: rows out of reach, rows that wait, and rows that could not be read.
 
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
@@ -31,6 +31,7 @@ impl GapReason {
     }
 }
 
+/// A stretch of time whose rows may be missing and cannot be fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
     #[serde(flatten)]
@@ -45,4 +46,19 @@ impl std::fmt::Display for Gap {
         write!(f, "{}: {}", self.range, self.reason.describe())?;
         self.rows.map_or(Ok(()), |rows| write!(f, " ({rows} missing)"))
     }
+}
+
+/// Rows that are within reach and still to be fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backlog {
+    #[serde(flatten)]
+    pub range: Range,
+    pub rows: Option<u64>,
+}
+
+/// A sample of the rows that could not be read.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Reject {
+    pub reason: String,
+    pub sample: String,
 }

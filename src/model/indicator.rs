@@ -42,6 +42,15 @@ pub struct Listing {
     pub extra: Extra,
 }
 
+/// What a row says about its value. Of several rows for one value, the earliest variant counts.
+#[derive(Debug, PartialEq)]
+pub enum Verdict<L = Listing> {
+    Listed(L),
+    FalsePositive,
+    /// The row is bad, but its value could be read, so it is not absent.
+    Unreadable,
+}
+
 /// Listings in the order of their sources' names. There is nearly always just one, so a map would be waste.
 #[serde_with::serde_as]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,6 +1,5 @@
 //! Indicator values in their one canonical spelling. Every output prints these, never the feed's own text.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -8,6 +7,8 @@ use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use url::Url;
+
+use super::{any_byte, refang};
 
 const MAX_VALUE_BYTES: usize = 8192;
 
@@ -211,53 +212,6 @@ impl fmt::Display for Observable {
     }
 }
 
-/// The text with its names, addresses and URLs in a form that nothing turns into a link.
-pub fn defang(text: &str) -> String {
-    let word = |word: &str| {
-        let is_number = word.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().is_ok()
-            && !word.contains(char::is_alphabetic);
-        let (inner, end) = word.split_at(word.trim_end_matches(|c: char| !c.is_alphanumeric()).len());
-        if is_number {
-            word.to_owned()
-        } else {
-            inner.replace("http://", "hxxp://").replace("https://", "hxxps://").replace('.', "[.]") + end
-        }
-    };
-    text.split_inclusive(char::is_whitespace).map(word).collect()
-}
-
-/// Trims a value and undoes the usual ways of making it unclickable.
-pub fn refang(text: &str) -> Cow<'_, str> {
-    const FANGS: [(&str, &str); 13] = [
-        ("[.]", "."),
-        ("(.)", "."),
-        ("{.}", "."),
-        ("[dot]", "."),
-        ("(dot)", "."),
-        ("[DOT]", "."),
-        ("[:]", ":"),
-        ("[://]", "://"),
-        ("[/]", "/"),
-        ("[@]", "@"),
-        ("[at]", "@"),
-        ("(at)", "@"),
-        ("[AT]", "@"),
-    ];
-    let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}');
-    let mut text = Cow::Borrowed(text.trim_matches(invisible));
-    if any_byte(&text, |byte| matches!(byte, b'[' | b'(' | b'{')) {
-        while let Some((fanged, plain)) = FANGS.iter().find(|(fanged, _)| text.contains(fanged)) {
-            text = Cow::Owned(text.replace(fanged, plain));
-        }
-    }
-    for (fanged, plain) in [("hxxp://", "http://"), ("hxxps://", "https://"), ("fxp://", "ftp://")] {
-        if text.get(..fanged.len()).is_some_and(|start| start.eq_ignore_ascii_case(fanged)) {
-            text = Cow::Owned([plain, &text[fanged.len()..]].concat());
-        }
-    }
-    text
-}
-
 /// An address or a CIDR range. Leading zeros are refused, since programs disagree on whether they mean octal.
 pub fn parse_network(text: &str) -> Option<IpNet> {
     if let Ok(address) = text.parse::<Ipv4Addr>() {
@@ -342,11 +296,6 @@ fn monero(text: &str) -> Option<String> {
 
 fn is_hex(text: &str) -> bool {
     !any_byte(text, |byte| !byte.is_ascii_hexdigit())
-}
-
-/// It never stops early, which lets the compiler test many bytes at once.
-fn any_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
-    text.bytes().fold(false, |found, byte| found | test(byte))
 }
 
 fn is_base58(text: &str) -> bool {

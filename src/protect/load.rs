@@ -14,8 +14,7 @@ use super::warninglist::Warninglist;
 use super::{Ground, Protection};
 use crate::config::FilePath;
 use crate::model::listfile::{self, Line};
-use crate::model::{Family, Observable};
-use crate::store::Allowance;
+use crate::model::{Allowance, Family, Observable};
 use crate::sys::text::{self, printable};
 
 #[derive(Clone, Debug, Deserialize)]

@@ -26,7 +26,7 @@ use strum::{Display, IntoStaticStr};
 pub use worker::{Handle, Report, Worker};
 
 use crate::config::{self, Config, FilePath, Node, Secret};
-use crate::model::{Filter, Kind, MINUTE, Period};
+use crate::model::{Filter, MINUTE, Period};
 use crate::store::{Reader, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
@@ -212,20 +212,13 @@ impl Settings {
     }
 
     pub fn context(&self, name: &str, config: &Config, store: &Store, is_daemon: bool) -> Context {
-        let contributes = |(source, settings): &(&String, &crate::source::Settings)| {
-            let taken = |kind: &Kind| {
-                (*kind == Kind::Indicator || self.stream_filter().is_some()) && self.filter.can_admit(*kind)
-            };
-            settings.kind.profile().yields.iter().any(taken) && self.filter.can_admit_from(source)
-        };
-        let sources = config.sources.iter().filter(contributes).map(|(source, _)| source.clone()).collect();
         Context {
             name: name.into(),
             store: store.clone(),
             filter: self.filter.clone(),
             refresh: self.refresh,
             digest: self.table.digest(),
-            sources,
+            sources: config.sources_of(self),
             is_daemon,
         }
     }

@@ -9,9 +9,11 @@ use super::Run;
 use super::run::bad_reply;
 use crate::api::wire::{Envelope, Flaw, Ioc};
 use crate::api::{self, Body, Reply, Validators};
-use crate::model::{Cause, Confidence, DAY, Gap, GapReason, HOUR, IndicatorType, Observable, Range, Time};
+use crate::model::{
+    Cause, Confidence, DAY, Gap, GapReason, HOUR, IndicatorType, Observable, Range, Time, Verdict,
+};
 use crate::schedule::Account;
-use crate::store::{Absence, Departure, Guard, SnapshotBuilder, Verdict};
+use crate::store::{Absence, Departure, Guard, SnapshotBuilder};
 use crate::sys::blocking;
 
 /// What a source's settings ask for. Rows that fall outside an edited scope are `unconfigured`.

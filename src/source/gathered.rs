@@ -7,8 +7,8 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::api::wire::Ioc;
-use crate::model::{Cause, DAY, HOUR, Listing, Observable, Time};
-use crate::store::{Absence, Departure, Guard, SnapshotBuilder, Tx, Verdict};
+use crate::model::{Cause, DAY, HOUR, Listing, Observable, Time, Verdict};
+use crate::store::{Absence, Departure, Guard, SnapshotBuilder, Tx};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Gathered(pub BTreeMap<String, Part>);

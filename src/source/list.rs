@@ -10,8 +10,7 @@ use super::iocs::Types;
 use super::{Profile, Run, Source, keyless};
 use crate::api::{self, Body, Reply, wire};
 use crate::config::{Check, FilePath, HttpUrl, Mistake, require};
-use crate::model::{Confidence, Kind, Listing, Period};
-use crate::store::Verdict;
+use crate::model::{Confidence, Kind, Listing, Period, Verdict};
 use crate::sys::{blocking, sha256};
 
 #[derive(Debug, Deserialize)]

@@ -8,7 +8,7 @@ use super::run::bad_reply;
 use super::{Profile, Run, Source, keyless};
 use crate::api::{self, Validators, wire};
 use crate::config::{Check, HttpUrl, Mistake, require};
-use crate::model::{Confidence, DAY, Kind, Period, Time};
+use crate::model::{Backlog, Confidence, DAY, Kind, Period, Range, Time};
 use crate::sys::blocking;
 
 /// The rest wait for the next poll, which keeps within the keyless rate of 60 a minute.
@@ -73,15 +73,10 @@ impl Source for Misp {
         let mut wanted: Vec<_> = manifest.into_iter().filter(is_new).collect();
         wanted.sort_by_key(|(_, date)| std::cmp::Reverse(*date));
         let backlog = wanted.split_off(wanted.len().min(EVENTS_PER_POLL));
-        let range = backlog
-            .last()
-            .zip(backlog.first())
-            .map(|(oldest, newest)| crate::model::Range::new(oldest.1, newest.1));
+        let range =
+            backlog.last().zip(backlog.first()).map(|(oldest, newest)| Range::new(oldest.1, newest.1));
         run.backlog = Some(
-            range
-                .map(|range| crate::store::Backlog { range, rows: Some(backlog.len() as u64) })
-                .into_iter()
-                .collect(),
+            range.map(|range| Backlog { range, rows: Some(backlog.len() as u64) }).into_iter().collect(),
         );
         for (id, date) in wanted {
             let (text, confidence) =

@@ -8,9 +8,9 @@ use super::Run;
 use super::run::if_affordable;
 use crate::api::wire::{Flaw, Row};
 use crate::api::{self, Request};
-use crate::model::{DAY, Gap, GapReason, MINUTE, Range, Record, Time};
+use crate::model::{Backlog, DAY, Gap, GapReason, MINUTE, Range, Record, Time};
 use crate::schedule::Priority;
-use crate::store::{Arrival, Backlog};
+use crate::store::Arrival;
 
 const LIMIT: u64 = 100;
 

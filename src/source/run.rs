@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use super::backfill::Progress;
 use crate::api::wire::{self, Envelope, Flaw, Row};
 use crate::api::{self, Api, Request};
-use crate::model::{Gap, GapReason, Range, Record, Time};
+use crate::model::{Backlog, Gap, GapReason, Range, Record, Reject, Time};
 use crate::schedule::{Account, Priority};
-use crate::store::{Arrival, Backlog, Reject, Store, Tally, Tx};
+use crate::store::{Arrival, Store, Tally, Tx};
 use crate::sys::blocking;
 
 pub struct Run {

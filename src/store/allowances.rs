@@ -1,18 +1,9 @@
 //! The values unblocked with `iocsync allow`.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::{Reader, Tx};
-use crate::model::Time;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Allowance {
-    pub key: String,
-    pub reason: Option<String>,
-    pub created: Time,
-    pub until: Option<Time>,
-}
+use crate::model::{Allowance, Time};
 
 impl Reader<'_> {
     /// Those in force at `now`.

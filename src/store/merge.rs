@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 use super::Tx;
 use super::guard::{Counts, Guard};
 use super::newcomers::Newcomers;
-use super::snapshot::{Snapshot, Verdict};
+use super::snapshot::Snapshot;
 use super::spool::{Line, Spool};
-use crate::model::{Cause, Listing, Listings, Time};
+use crate::model::{Cause, Listing, Listings, Time, Verdict};
 
 /// A listing that the snapshot no longer has.
 pub struct Absence<'a> {

@@ -9,10 +9,12 @@ mod guard;
 mod indicators;
 mod journal;
 mod ledger;
+pub mod lock;
 mod merge;
 mod newcomers;
 mod open;
 mod prune;
+mod refusals;
 mod reports;
 mod requests;
 mod served;
@@ -27,7 +29,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use allowances::Allowance;
 use anyhow::{Context, Result, ensure};
 use column::Json;
 pub use guard::{Guard, HeldChange, Hold};
@@ -40,8 +41,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use served::{Fetch, ObjectQuery, StoredObject, Versions};
 pub use sinks::SinkStatus;
-pub use snapshot::{Snapshot, SnapshotBuilder, Verdict};
-pub use sources::{Backlog, RecordedGap, Reject, SourceStatus, StoredSource};
+pub use snapshot::{Snapshot, SnapshotBuilder};
+pub use sources::{RecordedGap, SourceStatus, StoredSource};
 use tokio::sync::watch;
 
 use crate::model::Time;
@@ -102,12 +103,12 @@ impl Store {
     }
 
     pub fn protection(&self) -> Arc<Protection> {
-        lock(&self.0.protection).clone()
+        locked(&self.0.protection).clone()
     }
 
     /// Sets the protection that indicators are judged by from now on.
     pub fn set_protection(&self, protection: Arc<Protection>) {
-        *lock(&self.0.protection) = protection;
+        *locked(&self.0.protection) = protection;
     }
 
     /// Changes whenever a sink may have something new to do.
@@ -125,10 +126,10 @@ impl Store {
     ) -> Result<T> {
         let shared = self.0.clone();
         let result = blocking(move || {
-            let idle = lock(&shared.readers).pop();
+            let idle = locked(&shared.readers).pop();
             let mut db = idle.map_or_else(|| open::reader(&shared.folder.join(FILE_NAME)), Ok)?;
             let result = work(&Reader { db: &*db.transaction()? });
-            let mut readers = lock(&shared.readers);
+            let mut readers = locked(&shared.readers);
             if readers.len() < 2 {
                 readers.push(db);
             }
@@ -143,7 +144,7 @@ impl Store {
     ) -> Result<T> {
         let store = self.clone();
         let result = blocking(move || {
-            let mut db = lock(&store.0.writer);
+            let mut db = locked(&store.0.writer);
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut tx = Tx {
                 reader: Reader { db: &transaction },
@@ -219,7 +220,7 @@ pub fn create_folder(folder: &Path) -> Result<()> {
 }
 
 /// A panic inside a transaction has rolled it back, so the connection is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -319,6 +320,7 @@ impl Tx<'_> {
         }
         let tick = Duration::from_millis(1);
         let version = self.now.floor(tick).max(self.meta::<Time>(Meta::Version)? + tick);
+        self.set_meta(Meta::Version, &version)?;
         Ok(*self.version.insert(version))
     }
 
@@ -333,8 +335,6 @@ impl Tx<'_> {
 
     /// Returns whether sinks should be woken.
     fn finish(self) -> Result<bool> {
-        // This comes last: a large transaction that returns to a page has to checksum all that it wrote again.
-        self.version.map(|version| self.set_meta(Meta::Version, &version)).transpose()?;
         if self.indicators_changed {
             self.set_meta(Meta::Revision, &(self.revision()? + 1))?;
         }

@@ -27,14 +27,14 @@ pub struct SinkStatus {
 
 /// A sink that lags must see each change through the filter that it had when the change was made.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Filters {
+pub(super) struct Filters {
     current: Filter,
     /// Earlier filters, each with the last `seq` that it applies to.
     earlier: Vec<(u64, Filter)>,
 }
 
 impl Filters {
-    fn at(&self, seq: u64) -> &Filter {
+    pub fn at(&self, seq: u64) -> &Filter {
         self.earlier.iter().find(|(last, _)| seq <= *last).map_or(&self.current, |(_, filter)| filter)
     }
 }
@@ -44,7 +44,7 @@ pub struct StoredSink {
     pub kind: String,
     pub position: Option<u64>,
     pub status: SinkStatus,
-    filters: Filters,
+    pub(super) filters: Filters,
     refreshed: Time,
 }
 
@@ -55,13 +55,6 @@ pub struct Batch {
     start: u64,
     /// The position after them, or `None` if they are refused ones being sent again.
     pub end: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Refusal {
-    pub time: Time,
-    pub reason: String,
-    pub event: Event,
 }
 
 impl Reader<'_> {
@@ -82,7 +75,7 @@ impl Reader<'_> {
         )
     }
 
-    fn known_sink(&self, name: &str) -> Result<StoredSink> {
+    pub(super) fn known_sink(&self, name: &str) -> Result<StoredSink> {
         self.sink(name)?.with_context(|| format!("the store knows no sink `{name}`"))
     }
 
@@ -93,7 +86,7 @@ impl Reader<'_> {
     /// The sink's next events, from at most `limit` changes, or `None` if it has caught up.
     pub fn next_batch(&self, name: &str, limit: usize) -> Result<Option<Batch>> {
         let sink = self.known_sink(name)?;
-        let again = self.refusals_where(name, "retry", limit)?;
+        let again = self.refusals_to_retry(name, limit)?;
         if !again.is_empty() {
             return Ok(Some(Batch {
                 events: again.into_iter().map(|refusal| refusal.event).collect(),
@@ -150,39 +143,6 @@ impl Reader<'_> {
     pub fn lag(&self, position: u64) -> Result<(u64, Option<Time>)> {
         let oldest = self.value("SELECT time FROM journal WHERE seq > ? ORDER BY seq LIMIT 1", [position])?;
         Ok((self.head()?.saturating_sub(position), oldest))
-    }
-
-    pub fn refusal_count(&self, sink: &str) -> Result<u64> {
-        Ok(self.value("SELECT count(*) FROM refused WHERE sink = ?", [sink])?.unwrap_or(0))
-    }
-
-    /// Why the event with this `seq` was set aside, if it was.
-    pub fn refusal_reason(&self, sink: &str, seq: u64) -> Result<Option<String>> {
-        self.value("SELECT reason FROM refused WHERE sink = ? AND seq = ?", (sink, seq))
-    }
-
-    pub fn refusals(&self, sink: &str, limit: usize) -> Result<Vec<Refusal>> {
-        self.refusals_where(sink, "TRUE", limit)
-    }
-
-    fn refusals_where(&self, name: &str, condition: &str, limit: usize) -> Result<Vec<Refusal>> {
-        let sql = format!(
-            "SELECT {COLUMNS}, reason, refused_at FROM journal
-             JOIN (SELECT seq, reason, time AS refused_at FROM refused WHERE sink = ? AND {condition} ORDER BY seq LIMIT ?)
-             USING (seq) ORDER BY seq"
-        );
-        let rows = self.all(&sql, (name, limit), |row| {
-            Ok((read_change(row)?, row.get("reason")?, row.get("refused_at")?))
-        })?;
-        if rows.is_empty() {
-            return Ok(Vec::new());
-        }
-        let filters = self.known_sink(name)?.filters;
-        let refusal = |(change, reason, time): (crate::model::Change, _, _)| {
-            let filter = filters.at(change.event.seq);
-            Some(Refusal { event: change.seen_through(filter)?, reason, time })
-        };
-        Ok(rows.into_iter().filter_map(refusal).collect())
     }
 
     /// Visits every live record with its key and `created`.
@@ -274,43 +234,13 @@ impl Tx<'_> {
 
     /// Records a delivered batch, and sets aside the events in it that were refused.
     pub fn advance(&mut self, sink: &str, batch: &Batch, refused: &[(usize, String)]) -> Result<()> {
-        if self.refusal_count(sink)? > 0 {
-            for event in &batch.events {
-                self.run("DELETE FROM refused WHERE sink = ? AND seq = ?", (sink, event.seq))?;
-            }
-        }
-        for (event, reason) in
-            refused.iter().filter_map(|(index, reason)| Some((batch.events.get(*index)?, reason)))
-        {
-            self.run(
-                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0)",
-                (sink, event.seq, reason, self.now),
-            )?;
-        }
+        self.set_aside(sink, &batch.events, refused)?;
         // A replay may have moved the position back while this batch was on its way.
         self.run(
             "UPDATE sinks SET position = coalesce(?, position) WHERE name = ? AND position = ?",
             (batch.end, sink, batch.start),
         )
         .map(drop)
-    }
-
-    /// Forgets refused events that these newer ones make pointless, for a sink that holds only the current state.
-    pub fn supersede_refusals(&mut self, sink: &str, newer: &[Event]) -> Result<()> {
-        if self.refusal_count(sink)? > 0 {
-            let sql = "DELETE FROM refused WHERE sink = ? AND seq < ? AND (SELECT key FROM journal WHERE seq = refused.seq) = ?";
-            newer.iter().try_for_each(|event| self.run(sql, (sink, event.seq, &event.key)).map(drop))?;
-        }
-        Ok(())
-    }
-
-    pub fn retry_refusals(&mut self, sink: &str) -> Result<u64> {
-        self.is_news = true;
-        Ok(self.run("UPDATE refused SET retry = 1 WHERE sink = ?", [sink])? as u64)
-    }
-
-    pub fn discard_refusals(&mut self, sink: &str) -> Result<u64> {
-        Ok(self.run("DELETE FROM refused WHERE sink = ?", [sink])? as u64)
     }
 
     pub fn set_checkpoint(&mut self, sink: &str, checkpoint: &impl Serialize) -> Result<()> {

@@ -9,18 +9,9 @@ use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::spool::{Line, Lines, Opening, Spool};
-use crate::model::{Listing, Observable};
+use crate::model::{Listing, Observable, Verdict};
 
 const RUN_BYTES: usize = 4 << 20;
-
-/// What a row says about its value. Of several rows for one value, the earliest variant counts.
-#[derive(Debug, PartialEq)]
-pub enum Verdict<L = Listing> {
-    Listed(L),
-    FalsePositive,
-    /// The row is bad, but its value could be read, so it is not absent.
-    Unreadable,
-}
 
 /// Each row becomes a [`Line`] whose rest is `+` and its listing, or `-` or `?`.
 pub struct SnapshotBuilder {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::column::{Json, Word, json, optional_json};
 use super::{Departure, Guard, Hold, Reader, Snapshot, Tx};
-use crate::model::{Cause, Gap, HOUR, Range, Time};
+use crate::model::{Backlog, Cause, Gap, HOUR, Range, Reject, Time};
 
 const REJECT_SAMPLES: usize = 20;
 
@@ -32,14 +32,6 @@ pub struct SourceStatus {
     pub backlog: Vec<Backlog>,
 }
 
-/// Rows that are within reach and still to be fetched.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Backlog {
-    #[serde(flatten)]
-    pub range: Range,
-    pub rows: Option<u64>,
-}
-
 #[derive(Clone, Debug)]
 pub struct StoredSource {
     pub name: String,
@@ -53,12 +45,6 @@ pub struct RecordedGap {
     #[serde(flatten)]
     pub gap: Gap,
     pub acknowledged: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Reject {
-    pub reason: String,
-    pub sample: String,
 }
 
 impl Reader<'_> {

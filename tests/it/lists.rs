@@ -154,10 +154,11 @@ fn a_zones_serial_advances_only_on_change_also_past_a_lost_store_and_a_clock_set
     );
     last += 1_000_000;
     std::fs::remove_dir_all(site.path("state")).unwrap();
-    let _daemon = site.daemon();
-    for number in 1..12 {
+    let daemon = site.daemon();
+    for number in 1..=150 {
         site.feed_names(number..number + 1);
-        site.sync();
+        daemon.signal(nix::sys::signal::Signal::SIGUSR1);
+        eventually("the zone has it", || site.read("out/list.txt").contains(&format!("host{number}.")));
         assert!(serial() > std::mem::replace(&mut last, serial()));
     }
     std::fs::remove_file(site.path("out/list.txt")).unwrap();

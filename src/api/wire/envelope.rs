@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde::de::IgnoredAny;
 
 use super::Row;
-use crate::store::Reject;
+use crate::model::Reject;
 use crate::sys::text::{count, printable};
 
 const CHUNK_BYTES: usize = 256 << 10;

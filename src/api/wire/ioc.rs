@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Flaw, Row, context};
-use crate::model::{Family, Listing, Observable};
-use crate::store::Verdict;
+use crate::model::{Family, Listing, Observable, Verdict};
 
 pub struct Ioc {
     /// Present even for a bad row, if its value can be made out.

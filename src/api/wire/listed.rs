@@ -6,8 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Envelope, Flaw, Ioc, Row, ioc, read_rows};
 use crate::model::listfile::{self, Line};
-use crate::model::{Family, Listing, Observable, Time};
-use crate::store::Verdict;
+use crate::model::{Family, Listing, Observable, Time, Verdict};
 use crate::sys::text;
 
 const MAX_LINE_BYTES: u64 = 4 << 20;

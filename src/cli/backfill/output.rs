@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cli::Usage;
 use crate::config::{Config, Node, Origin};
+use crate::daemon::Engine;
 use crate::daemon::control::PATIENCE;
-use crate::daemon::{Engine, lock};
 use crate::sink::{self, Report};
-use crate::store::Store;
+use crate::store::{Store, lock};
 use crate::sys::{blocking, sha256};
 
 const SINK: &str = "output";

@@ -11,11 +11,11 @@ use super::{
     stored_sightings,
 };
 use crate::api::{self, Request, wire};
-use crate::model::{DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Time};
+use crate::model::{Backlog, DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Time};
 use crate::schedule::{Account, Budget, Priority};
 use crate::source::run::{bad_reply, if_affordable};
 use crate::source::{Run, keyless};
-use crate::store::{Arrival, Backlog};
+use crate::store::Arrival;
 
 /// A search begins with a call that fetches no rows, so it is not begun with fewer credits than this.
 const WORTH_SEARCHING: u32 = 4;

@@ -2,6 +2,7 @@
 
 mod census;
 mod pass;
+mod sweep;
 mod walk;
 
 use anyhow::Context;

@@ -6,17 +6,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::census::Census;
+use super::sweep::{Lane, Outlook, Sweep};
 use super::walk::Walk;
 use super::{LIST, Query, Vulnerabilities, fetch_page, with_detail};
 use crate::api::{self, Request};
-use crate::model::{DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Severity, Time};
+use crate::model::{Backlog, DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Severity, Time};
 use crate::schedule::{Account, Priority};
 use crate::source::Run;
 use crate::source::run::if_affordable;
-use crate::store::{Arrival, Backlog};
+use crate::store::Arrival;
 
-const RECENT: Duration = Duration::from_secs(30 * 86_400);
-const ARCHIVE: Duration = Duration::from_secs(730 * 86_400);
 const AUDITED_SPAN: Duration = Duration::from_secs(2 * 86_400);
 /// These keep one poll from holding up the next, when credits are plenty.
 const DETAILS_PER_POLL: usize = 20;
@@ -37,33 +36,6 @@ struct Cursor {
     audited: Time,
     #[serde(default)]
     census: Census,
-}
-
-/// A reason to read old rows again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Lane {
-    Kev,
-    Exploited,
-    /// Only while there is a backlog.
-    Critical,
-    /// Rows stored lately, whenever they were published; only if the server has `ingested_since`.
-    Ingested,
-    Recent,
-    Archive,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Sweep {
-    walk: Option<Walk>,
-    /// When the walk in progress began, and the last complete one.
-    began: Time,
-    last_began: Option<Time>,
-    /// The `total` of its first page.
-    total: Option<u64>,
-    pages: u32,
-    /// Polls to sit out. A sweep of many pages rests for as many polls, so it costs a credit a poll.
-    rest: u32,
 }
 
 /// Which walk a page belongs to.
@@ -241,27 +213,14 @@ impl Pass<'_> {
         self.drain(Target::Sweep(lane), priority, most_pages).await
     }
 
-    /// Starts a lane's walk if it is due.
     fn begin(&mut self, lane: Lane) {
-        let (now, reach, start) = (self.now, self.reach(), self.cursor.start);
-        let (from, to, longest_rest) = match lane {
-            Lane::Kev | Lane::Ingested => (reach, now, Duration::ZERO),
-            Lane::Exploited => (start.max(now - ARCHIVE), now, DAY),
-            Lane::Critical => (start.max(now - DAY * 3), now, DAY),
-            Lane::Recent => (start.max(now - RECENT), now, DAY),
-            Lane::Archive => (start.max(now - ARCHIVE), now - RECENT, DAY * 7),
-        };
-        let windowed = self.account.lookback().is_some();
-        let sweep = self.cursor.sweeps.entry(lane).or_default();
-        let age = now.since(sweep.began);
-        // In a moving window, a walk that was starved for a day is better begun again.
-        let stale = windowed && age >= DAY;
-        sweep.rest = sweep.rest.saturating_sub(1);
-        let rested = age >= longest_rest || sweep.rest == 0 && lane != Lane::Archive;
-        if sweep.walk.is_none() && rested || stale {
-            let walk = Walk::new(Range::new(from.max(reach), to + Duration::from_secs(3)));
-            (sweep.walk, sweep.began, sweep.pages) = (Some(walk).filter(|walk| !walk.is_done()), now, 0);
-        }
+        let outlook = self.outlook();
+        self.cursor.sweeps.entry(lane).or_default().begin(lane, outlook);
+    }
+
+    fn outlook(&self) -> Outlook {
+        let (windowed, has_backlog) = (self.account.lookback().is_some(), !self.cursor.backlog.is_empty());
+        Outlook { now: self.now, start: self.cursor.start, reach: self.reach(), windowed, has_backlog }
     }
 
     async fn drain(&mut self, target: Target, priority: Priority, most_pages: u32) -> api::Result<()> {
@@ -312,32 +271,14 @@ impl Pass<'_> {
                 self.cursor.backlog.pop();
                 self.cursor.backlog.extend(walk);
             }
-            Target::Sweep(lane) => self.advance(lane, walk, listed.total),
+            Target::Sweep(lane) => {
+                let outlook = self.outlook();
+                self.cursor.sweeps.entry(lane).or_default().advance(lane, walk, listed.total, outlook);
+            }
         }
         self.run.store_records(&self.cursor, records).await?;
         absorbed?;
         Ok(true)
-    }
-
-    fn advance(&mut self, lane: Lane, walk: Option<Walk>, total: Option<u64>) {
-        let windowed = self.account.lookback().is_some();
-        let cheap = if windowed && !self.cursor.backlog.is_empty() { 1 } else { 5 };
-        let sweep = self.cursor.sweeps.entry(lane).or_default();
-        sweep.pages += 1;
-        if sweep.pages == 1 {
-            // The catalogue only grows, so an unchanged total means that no CVE has entered it.
-            let fresh = sweep.last_began.is_some_and(|began| self.now.since(began) < DAY);
-            if std::mem::replace(&mut sweep.total, total) == total && lane == Lane::Kev && fresh && !windowed
-            {
-                sweep.walk = None;
-                return;
-            }
-        }
-        sweep.walk = walk;
-        if sweep.walk.is_none() {
-            (sweep.last_began, sweep.rest) =
-                (Some(sweep.began), if sweep.pages > cheap { sweep.pages } else { 0 });
-        }
     }
 
     async fn store(&mut self, records: Vec<Record>) -> api::Result<()> {

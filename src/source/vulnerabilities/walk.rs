@@ -11,8 +11,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::api::Request;
-use crate::model::{Range, Time};
-use crate::store::Backlog;
+use crate::model::{Backlog, Range, Time};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A slice with more pages than this is halved, so that a shifted page costs little to read again.

@@ -65,7 +65,7 @@ pub async fn require(folder: &Path, command: &'static str) -> Result<Lock> {
 }
 
 fn try_acquire(folder: &Path, command: &str) -> Result<Result<Lock, Holder>> {
-    crate::store::create_folder(folder)?;
+    super::create_folder(folder)?;
     let path = folder.join(FILE_NAME);
     let attempt = || {
         let mut file = File::options()
