@@ -53,13 +53,14 @@ fn a_bad_row_is_skipped_and_sampled_and_its_value_is_not_absent() {
 }
 
 #[test]
-fn a_deeply_nested_field_costs_only_itself() {
+fn a_field_that_would_not_read_back_costs_only_itself() {
     let site = Site::new(&[IOCS, EVENTS]);
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     let row = format!(
-        r#"{{"type": "domain", "value": "a.example", "reason": "\ud800", "a": {}, "b": {}}}"#,
+        r#"{{"type": "domain", "value": "a.example", "reason": "\ud800", "a": {}, "b": {}, "c": {}}}"#,
         nested(125),
-        nested(100_000)
+        nested(100_000),
+        r#"[{"a": 1, "$serde_json::private::RawValue": 1}]"#
     );
     site.world().canned.insert("/iocs/feed".into(), format!(r#"{{"iocs": [{row}]}}"#));
     site.sync();

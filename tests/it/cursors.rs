@@ -234,3 +234,18 @@ fn hidden_victims_are_a_gap_only_if_the_search_starves_until_they_leave_the_wind
         assert_eq!(site.events().len(), if expected.is_empty() { 26 } else { 22 });
     }
 }
+
+#[test]
+fn cves_from_before_an_edited_filter_do_not_stand_in_for_missing_ones() {
+    let site =
+        Site::on(Tier::Free, Switches { ingested_since: false, ..Switches::LIKELY }, &[CVES, "vendor = 'a'"]);
+    for (vendor, age) in (125..165).flat_map(|age| [("a", age), ("a", age), ("b", age)]) {
+        let published = site.world().hours_ago(age);
+        site.world().add_cve(published).vendor = Some(vendor.into());
+    }
+    site.sync();
+    site.configure(&[CVES, "vendor = 'b'"]);
+    poll_with(&site, 0, 50).exits(0).says("a backlog waits");
+    poll_with(&site, 20, 100);
+    assert_eq!(gaps(&site, "cves"), ["history"]);
+}

@@ -27,7 +27,7 @@ fn a_list_beyond_a_limit_changes_nothing() {
         (format!("{{\"value\":\"a.example\"}}\n{{\"reason\":\"{long}\"}}"), "longer than 4 MiB"),
         (format!("[{{\"value\":\"{long}\"}}]"), "larger than 4 MiB"),
         (format!("{{\"iocs\":[{}", "[".repeat(5 * MIB)), "larger than 4 MiB"),
-        (format!("http://a.example/{}", &long[..8192]), "1 of its 1 row are invalid"),
+        (format!("http://a.example/{}", &long[..8192]), "its only row is invalid"),
         (format!("0.0.0.0 {names}# {}", &long[..MIB / 2]), "counted once for each of its values"),
     ] {
         site.write("own.txt", list);

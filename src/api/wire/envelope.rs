@@ -56,9 +56,11 @@ impl Rows {
         match self.samples.iter().find(|sample| sample.reason != "unknown type").or(self.samples.first()) {
             Some(Reject { reason, sample }) if self.invalid * 2 > self.received => {
                 bail!(
-                    "{} of its {} are invalid, such as {sample} ({reason})",
-                    self.invalid,
-                    count(self.received, "row")
+                    "{} invalid, such as {sample} ({reason})",
+                    match self.received {
+                        1 => "its only row is".into(),
+                        rows => format!("{} of its {rows} rows are", self.invalid),
+                    }
                 )
             }
             _ => Ok(()),

@@ -121,7 +121,7 @@ impl<'a> Row<'a> {
             if let Some(left) = room.checked_sub(name.len() + raw.len())
                 && let Ok(value) = serde_json::from_str::<Value>(raw)
                 && !value.is_null()
-                && depth(&value) <= MAX_EXTRA_DEPTH
+                && reads_back(&value, MAX_EXTRA_DEPTH)
             {
                 extra.insert(name.into_owned(), value);
                 room = left;
@@ -148,11 +148,15 @@ fn any_value(text: &str) -> Option<(&str, &str)> {
     values.next()?.ok().map(|_| text.split_at(values.byte_offset()))
 }
 
-fn depth(value: &Value) -> usize {
+/// Whether it nests no deeper than `depth`, and has none of the keys that serde_json takes for its own markers.
+fn reads_back(value: &Value, depth: usize) -> bool {
+    let inner = |value| reads_back(value, depth - 1);
     match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
+        Value::Array(items) => depth > 0 && items.iter().all(inner),
+        Value::Object(fields) => {
+            depth > 0 && fields.iter().all(|(key, value)| !key.starts_with("$serde_json::") && inner(value))
+        }
+        _ => true,
     }
 }
 

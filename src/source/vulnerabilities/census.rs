@@ -36,11 +36,6 @@ impl Census {
         self.0.iter().map(|count| count.range).reduce(Range::union)
     }
 
-    /// Whether `known`, the dates of the stored rows, falls short of the newest count.
-    pub fn lacks_rows(&self, known: &[Time]) -> bool {
-        self.0.last().is_some_and(|count| !count.is_met_by(known))
-    }
-
     /// Notes that `unread` has left the window. Returns the parts of it that were never counted.
     pub fn lapse(&mut self, unread: Range) -> Vec<Range> {
         let (mut uncounted, mut from) = (Vec::new(), unread.from);
@@ -55,6 +50,7 @@ impl Census {
     }
 
     /// Drops the walks that can bring nothing more, and returns the stretches whose rows are now known to be lost.
+    /// `known` are the dates of the stored rows.
     pub fn settle(&mut self, known: &[Time], backlog: &mut Vec<Walk>) -> Vec<Range> {
         // An older count may not include the late row that a walk is looking for.
         if let Some(newest) = self.0.last().filter(|count| count.is_met_by(known)) {

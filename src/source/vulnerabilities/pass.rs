@@ -100,10 +100,7 @@ impl Pass<'_> {
             self.sweep(Lane::Critical, Priority::Spare, u32::MAX).await?;
         }
         self.drain(Target::Backlog, Priority::Spare, BACKLOG_PAGES_PER_POLL).await?;
-        let known = self.known_dates().await?;
-        for range in self.cursor.census.settle(&known, &mut self.cursor.backlog) {
-            self.lose(range, GapReason::Credits);
-        }
+        self.settle_counts().await?;
         if !first_poll && self.account.offers(LIST, "ingested_since") {
             self.sweep(Lane::Ingested, Priority::Spare, u32::MAX).await?;
         }
@@ -173,7 +170,10 @@ impl Pass<'_> {
             self.reach().max(self.cursor.start) + MINUTE,
             (self.reach() + AUDITED_SPAN).min(self.now),
         );
-        let uncounted_backlog = self.cursor.census.span().is_none()
+        // A stored row may no longer match a filter, or have come through an earlier one, and would hide a missing row.
+        let counts_prove = self.cursor.query == Query::default();
+        let uncounted_backlog = counts_prove
+            && self.cursor.census.span().is_none()
             && self.cursor.backlog.iter().any(|walk| walk.left().range.touches(range));
         let due = uncounted_backlog || self.now.since(self.cursor.audited) >= HOUR * 20;
         if self.account.lookback().is_none() || !due || range.is_empty() {
@@ -186,8 +186,11 @@ impl Pass<'_> {
             return Ok(());
         };
         self.store(records).await?;
-        listed.total.inspect(|total| self.cursor.census.record(walk.asked(), *total));
-        if self.cursor.census.lacks_rows(&self.known_dates().await?) {
+        listed
+            .total
+            .filter(|_| counts_prove)
+            .inspect(|total| self.cursor.census.record(walk.asked(), *total));
+        if listed.total > Some(self.known_dates(walk.asked()).await?.len() as u64) {
             let (overlapping, mut rest): (Vec<_>, Vec<_>) =
                 self.cursor.backlog.drain(..).partition(|walk| walk.left().range.touches(range));
             rest.push(Walk::new(
@@ -200,12 +203,18 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// The dates of this source's stored rows, in the stretches that have been counted.
-    async fn known_dates(&self) -> anyhow::Result<Vec<Time>> {
-        let (Some(span), name) = (self.cursor.census.span(), self.run.name.clone()) else {
-            return Ok(Vec::new());
-        };
-        self.run.store.read(move |store| store.report_dates(&name, Kind::Vulnerability, span)).await
+    async fn settle_counts(&mut self) -> anyhow::Result<()> {
+        let Some(span) = self.cursor.census.span() else { return Ok(()) };
+        let known = self.known_dates(span).await?;
+        for range in self.cursor.census.settle(&known, &mut self.cursor.backlog) {
+            self.lose(range, GapReason::Credits);
+        }
+        Ok(())
+    }
+
+    async fn known_dates(&self, range: Range) -> anyhow::Result<Vec<Time>> {
+        let name = self.run.name.clone();
+        self.run.store.read(move |store| store.report_dates(&name, Kind::Vulnerability, range)).await
     }
 
     async fn sweep(&mut self, lane: Lane, priority: Priority, most_pages: u32) -> api::Result<()> {
