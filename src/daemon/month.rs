@@ -288,6 +288,12 @@ async fn nine_days_on_a_free_key() {
     simulate(Tier::Free, Switches::CONTRARY, 9, 2026).await;
 }
 
+/// With this seed, rows leave the window while a poll waits for the minute rate.
+#[tokio::test]
+async fn a_window_that_moves_during_a_poll_hides_no_loss() {
+    simulate(Tier::Free, Switches::LIKELY, 12, 2033).await;
+}
+
 #[tokio::test]
 async fn a_seed_repeats_call_for_call() {
     let mut calls = Vec::new();

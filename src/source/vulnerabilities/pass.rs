@@ -118,12 +118,18 @@ impl Pass<'_> {
         self.account.lookback().map_or(Time::EPOCH + DAY, |lookback| self.now - lookback)
     }
 
+    /// The oldest time that is sure to stay within reach until the poll ends. The window moves on while we wait for the
+    /// minute rate, and a page that has lost rows to it looks like any other.
+    fn edge(&self) -> Time {
+        self.reach() + MINUTE * 10
+    }
+
     fn give_up_the_unreachable(&mut self) {
-        let (reach, cursor) = (self.reach(), &mut self.cursor);
+        let (reach, edge, cursor) = (self.reach(), self.edge(), &mut self.cursor);
         let mut lost: Vec<_> = cursor
             .backlog
             .iter_mut()
-            .filter_map(|walk| walk.clip(reach))
+            .filter_map(|walk| walk.clip(edge))
             .flat_map(|unread| cursor.census.lapse(unread))
             .map(|range| (range, GapReason::Credits))
             .collect();
@@ -133,11 +139,12 @@ impl Pass<'_> {
             .lookback()
             .filter(|_| !cursor.backlog.is_empty())
             .map(|lookback| cursor.audited - lookback + AUDITED_SPAN);
-        let unaudited = audited_to.map(|to| Range::new(to.max(cursor.start), reach.min(cursor.frontier)));
+        let unaudited = audited_to.map(|to| Range::new(to.max(cursor.start), edge.min(cursor.frontier)));
         lost.extend(unaudited.filter(|range| !range.is_empty()).map(|range| (range, GapReason::Credits)));
         cursor.backlog.retain(|walk| !walk.is_done());
-        if cursor.frontier + MINUTE < reach {
-            lost.push((Range::new(cursor.frontier, reach), GapReason::Outage));
+        // By default a first poll asks for just what a free key can see, which is no gap.
+        if cursor.frontier < if cursor.frontier == cursor.start { reach - MINUTE } else { edge } {
+            lost.push((Range::new(cursor.frontier, edge), GapReason::Outage));
         }
         cursor.frontier = cursor.frontier.max(reach);
         lost.into_iter().for_each(|(range, reason)| self.lose(range, reason));
@@ -166,10 +173,8 @@ impl Pass<'_> {
 
     /// Once a day, counts the rows that are about to leave the key's window, and queues them if any came late.
     async fn audit(&mut self) -> api::Result<()> {
-        let range = Range::new(
-            self.reach().max(self.cursor.start) + MINUTE,
-            (self.reach() + AUDITED_SPAN).min(self.now),
-        );
+        let range =
+            Range::new(self.edge().max(self.cursor.start), (self.reach() + AUDITED_SPAN).min(self.now));
         // A stored row may no longer match a filter, or have come through an earlier one, and would hide a missing row.
         let counts_prove = self.cursor.query == Query::default();
         let uncounted_backlog = counts_prove
