@@ -74,10 +74,12 @@ def idle(feed):
     chance = random.Random(2)
     feed.publish([row(chance) for _ in range(2000)])
     with feed.daemon("idle", SINKS) as (site, daemon, _):
-        time.sleep(10)
+        time.sleep(20)
         assert (site / "domains.txt").exists()
-        written = figure(daemon, "io", "write_bytes")
+        changes = lambda: {file: file.stat().st_mtime_ns for file in site.rglob("*")}
+        before, written = changes(), figure(daemon, "io", "write_bytes")
         time.sleep(60)
+        assert changes() == before, "a file was written"
         resident, own = (figure(daemon, "status", name) * 1024 / 1e6 for name in ["VmRSS", "RssAnon"])
         written = figure(daemon, "io", "write_bytes") - written
-        print(f"\nidle with 2,000 indicators: {resident:.1f} MB resident, {own:.1f} MB of it heap and stacks; {written} bytes written in 60 s")
+        print(f"\nidle with 2,000 indicators: {resident:.1f} MB resident, {own:.1f} MB of it heap and stacks; no file written in 60 s, and {written} bytes charged to it by the kernel")

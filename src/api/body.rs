@@ -24,6 +24,7 @@ pub struct Body {
     tail: Vec<u8>,
     /// Only shows that a feed has not changed, so it need not be cryptographic.
     pub digest: String,
+    pub size: u64,
 }
 
 impl Body {
@@ -31,7 +32,6 @@ impl Body {
     pub async fn receive(mut response: reqwest::Response, bounds: Bounds, folder: &Path) -> Result<Self> {
         let mut body = Self::default();
         let mut digest = Box::new(Xxh3Default::new());
-        let mut size = 0;
         let receive = async {
             loop {
                 let chunk = match response.chunk().await {
@@ -39,9 +39,9 @@ impl Body {
                     Ok(None) => return Ok(()),
                     Err(error) => bail!("the reply was cut short: {}", net::describe(error, bounds.silence)),
                 };
-                size += chunk.len() as u64;
+                body.size += chunk.len() as u64;
                 ensure!(
-                    size <= bounds.bytes,
+                    body.size <= bounds.bytes,
                     "the reply is larger than the limit of {}",
                     ByteSize(bounds.bytes)
                 );
@@ -70,7 +70,12 @@ impl Body {
         while let read @ 1.. = file.read(&mut chunk)? {
             digest.update(&chunk[..read]);
         }
-        Ok(Self { spilled: Some(file), tail: Vec::new(), digest: format!("{:x}", digest.digest128()) })
+        Ok(Self {
+            size: file.stream_position()?,
+            spilled: Some(file),
+            tail: Vec::new(),
+            digest: format!("{:x}", digest.digest128()),
+        })
     }
 
     async fn spill(&mut self, folder: &Path) -> Result<()> {

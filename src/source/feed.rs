@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 use super::run::bad_reply;
-use crate::api::wire::{Envelope, Flaw, Ioc};
+use crate::api::wire::{self, Envelope, Flaw, Ioc};
 use crate::api::{self, Body, Reply, Validators};
 use crate::model::{
     Cause, Confidence, DAY, Gap, GapReason, HOUR, IndicatorType, Observable, Range, Time, Verdict,
@@ -44,14 +44,32 @@ pub struct Cursor {
     pub time: Time,
     scope: Scope,
     validators: Validators,
-    /// Of its bytes, and of its rows in any order.
+    /// Of its bytes.
     digest: String,
     #[serde(default)]
-    rows_digest: String,
+    size: u64,
+    rows_digest: Option<String>,
     /// The window that the server really applied.
     window_hours: Option<u32>,
     /// Whether the same feed would change nothing.
     settled: bool,
+}
+
+impl Cursor {
+    async fn is_repeated_by(&self, reply: &mut Reply) -> bool {
+        if reply.is_unchanged() || self.digest == reply.body.digest {
+            return true;
+        }
+        if self.size != reply.body.size || self.rows_digest.is_none() {
+            return false;
+        }
+        // A new order or a new `generated_at` keeps the size, and shows in a fraction of the time that reading rows takes.
+        let (body, rows_digest) = (std::mem::take(&mut reply.body), self.rows_digest.clone());
+        let skim = |body: &Body| wire::read_rows(body.reader().ok()?, &["iocs"], |_| Ok(None)).ok()?.digest();
+        let repeated;
+        (repeated, reply.body) = blocking(move || (skim(&body) == rows_digest, body)).await;
+        repeated
+    }
 }
 
 pub struct Feed {
@@ -81,7 +99,7 @@ impl Feed {
         &self,
         run: &mut Run,
         cursor: Option<Cursor>,
-        reply: Reply,
+        mut reply: Reply,
         origin: &str,
         keyed: bool,
         parse: Parser,
@@ -91,20 +109,21 @@ impl Feed {
             Some(lookback) => hours.map(|hours| hours.min((lookback.as_secs() / 3600) as u32)),
             None => hours,
         };
-        if let Some(cursor) = self
-            .settled(cursor.as_ref())
-            .filter(|cursor| reply.is_unchanged() || cursor.digest == reply.body.digest)
+        if let Some(cursor) = self.settled(cursor.as_ref())
+            && cursor.is_repeated_by(&mut reply).await
         {
             let (account, now) = run.account().await?;
             note_outage(run, Some(cursor), clamp(cursor.window_hours, &account), now);
             let name = run.name.clone();
             run.rejected = run.store.read(move |store| store.source_status(&name)).await?.rejected;
-            let validators = if reply.is_unchanged() { cursor.validators.clone() } else { validators };
-            let cursor = Cursor { time: now, validators, ..cursor.clone() };
+            let mut cursor = Cursor { time: now, ..cursor.clone() };
+            if !reply.is_unchanged() {
+                (cursor.validators, cursor.digest) = (validators, reply.body.digest);
+            }
             return Ok(run.commit(|_, _| Ok(cursor)).await?);
         }
 
-        let digest = reply.body.digest.clone();
+        let (digest, size) = (reply.body.digest.clone(), reply.body.size);
         let (snapshot, mut envelope, newest) =
             self.sort(run, reply.body, parse).await.with_context(|| bad_reply(origin))?;
         run.note(&mut envelope, newest).await?;
@@ -122,8 +141,6 @@ impl Feed {
         );
         let [window, trusted_window] =
             [window_hours, trusted_hours].map(|hours| hours.map(|hours| HOUR * hours));
-        let rows_digest = snapshot.digest();
-        let same_rows = self.settled(cursor.as_ref()).is_some_and(|cursor| cursor.rows_digest == rows_digest);
         let hold = self.hold.unwrap_or(HOUR * 6);
         // The first snapshot is no flood, however large.
         let max_added = self.max_added.filter(|_| cursor.is_some());
@@ -138,16 +155,16 @@ impl Feed {
             now,
         };
         let committed = run.commit(move |tx, source| {
-            let settled = same_rows
-                || tx.merge(source, snapshot, &guard, &|absence| judge.departure(&absence))?.settled;
-            let settled = settled && !envelope.expires;
+            let merged = tx.merge(source, snapshot, &guard, &|absence| judge.departure(&absence))?;
+            let settled = merged.settled && !envelope.expires;
             let window_hours = if tx.hold(source)?.is_some() { trusted_hours } else { window_hours };
             Ok(Cursor {
                 time: now,
                 scope: judge.scope,
                 validators,
                 digest,
-                rows_digest,
+                size,
+                rows_digest: envelope.digest(),
                 window_hours,
                 settled,
             })

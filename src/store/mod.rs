@@ -51,6 +51,8 @@ use crate::sys::clock::Clock;
 use crate::sys::{blocking, memory, user};
 
 pub const FILE_NAME: &str = "iocsync.db";
+/// Sinks look at the store all at once, and should not each have to open it.
+const IDLE_READERS: usize = 6;
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -130,7 +132,7 @@ impl Store {
             let mut db = idle.map_or_else(|| open::reader(&shared.folder.join(FILE_NAME)), Ok)?;
             let result = work(&Reader { db: &*db.transaction()? });
             let mut readers = locked(&shared.readers);
-            if readers.len() < 2 {
+            if readers.len() < IDLE_READERS {
                 readers.push(db);
             }
             result

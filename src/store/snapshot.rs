@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::spool::{Line, Lines, Opening, Spool};
 use crate::model::{Listing, Observable, Verdict};
@@ -46,7 +45,6 @@ impl SnapshotBuilder {
             Verdict::Unreadable => self.text.extend(b"\t?"),
         }
         let line = &self.text[start..];
-        self.snapshot.digest = self.snapshot.digest.wrapping_add(xxh3_128(line));
         self.rows.push(Unsorted {
             opening: Opening::of(line),
             text: start as u32..self.text.len() as u32,
@@ -81,17 +79,11 @@ pub struct Snapshot {
     heads: BinaryHeap<Reverse<(Line, usize)>>,
     current: Option<Line>,
     listed: u64,
-    digest: u128,
 }
 
 impl Snapshot {
     pub fn is_empty(&self) -> bool {
         self.listed == 0
-    }
-
-    /// The same for the same rows, in whatever order and envelope they came.
-    pub fn digest(&self) -> String {
-        format!("{:x}", self.digest)
     }
 
     /// The row that [`Self::advance`] moved to, with its listing as JSON.
@@ -206,16 +198,5 @@ mod tests {
             snapshot.advance().unwrap();
             assert_eq!(snapshot.current(), expected);
         }
-    }
-
-    #[test]
-    fn the_digest_ignores_order_and_nothing_else() {
-        let digest = |rows: [(&str, Confidence); 2]| {
-            snapshot(&[&rows.map(|(name, grade)| (name, listed(grade)))]).digest()
-        };
-        let (low, high) = (Confidence::Low, Confidence::High);
-        assert_eq!(digest([("a", low), ("b", high)]), digest([("b", high), ("a", low)]));
-        assert_ne!(digest([("a", low), ("b", high)]), digest([("a", high), ("b", low)]));
-        assert_ne!(digest([("a", low), ("a", low)]), digest([("b", low), ("b", low)]));
     }
 }

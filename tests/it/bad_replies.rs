@@ -68,6 +68,23 @@ fn a_field_that_would_not_read_back_costs_only_itself() {
 }
 
 #[test]
+fn a_feed_of_the_same_size_is_no_news_only_if_its_rows_are_the_same() {
+    let site = Site::new(&[IOCS, EVENTS]);
+    let serve = |names: [&str; 2], count: u8| {
+        let rows = names.map(|name| json!({"type": "domain", "value": format!("{name}.example")}));
+        site.world().canned.insert("/iocs/feed".into(), json!({"iocs": rows, "count": count}).to_string());
+    };
+    serve(["a", "b"], 2);
+    assert_eq!(site.sync().len(), 2);
+    serve(["b", "a"], 2);
+    assert!(site.sync().is_empty());
+    serve(["b", "a"], 3);
+    site.run(&["once"]).exits(1).says("it announces 3 rows but holds 2");
+    serve(["c", "a"], 2);
+    assert_eq!(site.sync(), ["removed domain:b.example expired", "added domain:c.example"]);
+}
+
+#[test]
 fn one_failing_source_or_sink_stops_no_other() {
     let dead = format!("[sinks.siem]\ntype = 'syslog'\naddress = 'tcp://{}:5514'", own_address());
     let site = Site::new(&[IOCS, CVES, &dead, EVENTS, LIST]);

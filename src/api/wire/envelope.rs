@@ -4,6 +4,7 @@ use std::io::Read;
 
 use anyhow::{Result, bail, ensure};
 use serde::de::IgnoredAny;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::Row;
 use crate::model::Reject;
@@ -28,6 +29,7 @@ pub struct Rows {
     invalid: u64,
     unknown: u64,
     pub samples: Vec<Reject>,
+    digest: u128,
 }
 
 impl Rows {
@@ -46,6 +48,10 @@ impl Rows {
         if self.samples.len() < SAMPLES {
             self.samples.push(Reject { reason: reason.into(), sample: printable(&sample(), 300) });
         }
+    }
+
+    fn add_to_digest(&mut self, row: &str) {
+        self.digest = self.digest.wrapping_add(xxh3_128(row.as_bytes()));
     }
 
     /// Fails if rows are missing, or if so many are bad that the rest cannot be trusted.
@@ -80,6 +86,13 @@ pub struct Envelope {
     pub lookback_days: Option<u32>,
     /// Some row will lapse by itself, so even an unchanged list must be read again.
     pub expires: bool,
+}
+
+impl Envelope {
+    /// The same for the same JSON rows and window, in whatever order they came and whatever else stood around them.
+    pub fn digest(&self) -> Option<String> {
+        (self.rows.digest != 0).then(|| format!("{:x}/{}", self.rows.digest, self.hours.unwrap_or(0)))
+    }
 }
 
 /// Visits each row of the array under one of `fields`, or of a bare array if `fields` has `""`.
@@ -147,13 +160,16 @@ impl<R: Read> Scanner<R> {
     ) -> Result<()> {
         self.each_item(b']', |scanner| {
             // A row that lies whole in the buffer, as nearly all do, is parsed only once.
+            scanner.peek()?;
             let rest = &scanner.buffer[scanner.at..];
             if let Some((row, length)) = Row::split(rest) {
                 rows.count(visit(row)?, || rest[..length].into());
+                rows.add_to_digest(&rest[..length]);
                 scanner.at += length;
                 return Ok(());
             }
             let text = scanner.value()?;
+            rows.add_to_digest(text);
             // Some lists are arrays of bare values.
             let text = if text.starts_with('"') { &format!("{{\"value\":{text}}}") } else { text };
             let flaw =
@@ -260,6 +276,18 @@ mod tests {
             read(&format!(r#"{{"count":40000,"rows":[{}],"total":123456}}"#, rows.join(",\n"))).unwrap();
         assert!(numbers.into_iter().eq(0..40_000));
         assert_eq!(envelope.total, Some(123_456));
+    }
+
+    #[test]
+    fn the_digest_follows_the_rows_and_the_window_but_not_their_order() {
+        let digest = |rows: &str, hours: u8| {
+            read(&format!(r#"{{"rows":[{rows}],"hours":{hours}}}"#)).unwrap().1.digest()
+        };
+        let first = digest(r#"{"n":1},{"n":2},{}"#, 1);
+        assert_eq!(first, digest(r#" {}, {"n":2}, {"n":1}"#, 1));
+        assert_ne!(first, digest(r#"{"n":1},{"n":3},{}"#, 1));
+        assert_ne!(first, digest(r#"{"n":1},{"n":2},{}"#, 2));
+        assert_ne!(digest(r#"{"n":1},{"n":1}"#, 1), digest(r#"{"n":2},{"n":2}"#, 1));
     }
 
     #[test]
