@@ -62,7 +62,7 @@ def syncs(feed):
         for case, rounds in costs.items():
             ours, theirs = (Usage(*map(statistics.median, zip(*side))) for side in zip(*rounds))
             peak = max(usage.megabytes for usage, _ in rounds)
-            print(f"  {case:16}{ours.cpu:5.2f}{ours.kernel:15.2f}{theirs.cpu:10.2f}{theirs.cpu / ours.cpu:12.1f}{peak:9.0f}{theirs.megabytes:10.0f}")
+            print(f"  {case:16}{ours.cpu:6.3f}{ours.kernel:14.2f}{theirs.cpu:10.2f}{theirs.cpu / ours.cpu:12.1f}{peak:9.0f}{theirs.megabytes:10.0f}")
         value = json.loads(open(site / "events.jsonl").readline())["record"]["value"]
         for command in [["status"], ["explain", value]]:
             print(f"  {command[0]}: {statistics.median(iocsync(site, *command).wall for _ in range(5)) * 1000:.0f} ms")

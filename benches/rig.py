@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pathlib
+import resource
 import socket
 import subprocess
 import tempfile
@@ -36,10 +37,12 @@ def free_port():
 
 
 def measure(site, *command):
-    began = time.monotonic()
-    subprocess.run(["time", "-o", "usage", "-f", "%U %S %M", *command], cwd=site, check=True, stdout=subprocess.DEVNULL)
-    user, kernel, peak = map(float, (site / "usage").read_text().split())
-    return Usage(user + kernel, kernel, peak * 1024 / 1e6, time.monotonic() - began)
+    # GNU time gives the peak, which here would include Python's own, but rounds the seconds.
+    began, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(["time", "-o", "usage", "-f", "%M", *command], cwd=site, check=True, stdout=subprocess.DEVNULL)
+    wall, after = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    user, kernel = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
+    return Usage(user + kernel, kernel, int((site / "usage").read_text()) * 1024 / 1e6, wall)
 
 
 def iocsync(site, *arguments):
