@@ -4,9 +4,7 @@ use crate::api::wire::{self, Ioc};
 use crate::config::{Config, FilePath, Location};
 use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
-use crate::model::{
-    Action, Entry, Event, Indicator, Listings, Observable, Period, Previous, Record, Time, Verdict,
-};
+use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, Time, Verdict};
 use crate::{protect, sys};
 
 #[cfg(feature = "fuzz")]
@@ -41,21 +39,7 @@ fn indicator(ioc: Ioc) -> Option<Entry> {
 fn render(entry: Entry) {
     let stored = serde_json::from_str::<Entry>(&event::json(&entry)).expect("the store can read it back");
     assert!(stored.compare(&entry).is_empty(), "the next poll would take {entry:?} for a change");
-    let (time, key) = (Time::from_seconds(1_800_000_000), Record::title(&entry.record).into());
-    let event = Event {
-        id: uuid::Uuid::nil(),
-        seq: 1,
-        time,
-        action: Action::Added,
-        key,
-        entry,
-        previous: Previous::default(),
-        cause: None,
-        backfill: false,
-        addressed: false,
-        created: time,
-        version: time,
-    };
+    let event = Event::added(entry.record.title().into(), entry, Time::from_seconds(1_800_000_000));
     for format in <Format as strum::VariantNames>::VARIANTS.iter().flat_map(|name| name.parse::<Format>()) {
         assert!(!format.render(&event).contains(['\n', '\r']), "{format:?} breaks its line");
     }

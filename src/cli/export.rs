@@ -11,7 +11,7 @@ use crate::config::{Config, Node, Origin};
 use crate::daemon::Engine;
 use crate::format::stix::{Publisher, Tlp};
 use crate::format::{event, list};
-use crate::model::{Action, Event, Filter, Kind, Previous, Time};
+use crate::model::{Event, Filter, Kind, Time};
 use crate::sink;
 use crate::store::Reader;
 
@@ -117,21 +117,12 @@ fn each_event(
         if !filter.admits(&entry) {
             return Ok(());
         }
-        let (id, action, previous, version) =
-            (Uuid::new_v4(), Action::Added, Previous::default(), now.max(created));
         visit(Event {
-            id,
             seq,
-            time: now,
-            action,
-            key,
-            entry,
-            previous,
-            cause: None,
-            backfill: false,
             addressed: true,
             created,
-            version,
+            version: now.max(created),
+            ..Event::added(key, entry, now)
         })
     })
 }

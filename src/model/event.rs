@@ -60,6 +60,24 @@ pub struct Event {
 }
 
 impl Event {
+    /// An `added` event that no journal has.
+    pub fn added(key: String, entry: Entry, time: Time) -> Self {
+        Self {
+            id: Uuid::new_v4(),
+            seq: 1,
+            time,
+            action: Action::Added,
+            key,
+            entry,
+            previous: Previous::default(),
+            cause: None,
+            backfill: false,
+            addressed: false,
+            created: time,
+            version: time,
+        }
+    }
+
     pub fn record(&self) -> &Record {
         &self.entry.record
     }

@@ -22,8 +22,8 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 pub struct Row<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 impl<'a> Row<'a> {
-    /// Splits the object that `text` begins with, and gives its length. It does in a third of the time what
-    /// `Deserialize` does, to which it leaves what is unusual or wrong.
+    /// Splits the object that `text` begins with, and gives its length. This is half the work of
+    /// `Deserialize`, to which it leaves what is unusual or wrong.
     pub fn split(text: &'a str) -> Option<(Self, usize)> {
         let (mut row, mut rest) = (Self(Vec::with_capacity(8)), text.strip_prefix('{')?);
         loop {
