@@ -75,8 +75,8 @@ impl Shelf {
         visitor.site.store.read(move |store| store.checkpoint::<Published>(&list)).await?.ok_or(NOT_READY)?;
         let edition = blocking(move || {
             let (mut file, mut bytes) = (std::fs::File::open(file)?, Vec::new());
-            file.read_to_end(&mut bytes)?;
             let (signature, second) = (Signature::of(&file.metadata()?), Duration::from_secs(1));
+            file.read_to_end(&mut bytes)?;
             // Two editions within one second must still differ in `Last-Modified`.
             let modified = signature
                 .modified()

@@ -1,6 +1,7 @@
 //! Kills and full disks, checked against a model of what each sink should hold.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::Instant;
 
@@ -147,6 +148,26 @@ fn deleted_outputs_are_named_and_made_again_without_a_restart() {
         .for_each(|message| daemon.says(message));
     site.run(&["replay", "events"]).exits(0);
     assert_eq!(distinct(&site.events(), "key").len(), 4);
+}
+
+#[test]
+fn a_list_deleted_at_the_moment_it_is_published_is_made_again() {
+    let site = Site::new(&[IOCS, LIST]);
+    let daemon = site.daemon();
+    site.sync();
+    let inode = || std::fs::metadata(site.path("out/list.txt")).unwrap().ino();
+    for count in 1..=10 {
+        let (old, limit) = (inode(), Instant::now() + PATIENCE);
+        site.feed_names(count..count + 1);
+        daemon.signal(Signal::SIGUSR1);
+        // It does not sleep, so as to act while the daemon still waits for the disk.
+        while inode() == old {
+            assert!(Instant::now() < limit, "the list was not replaced");
+        }
+        std::fs::remove_file(site.path("out/list.txt")).unwrap();
+        site.sync();
+        assert_eq!(site.list().len(), count);
+    }
 }
 
 /// A small file system of our own.

@@ -42,8 +42,11 @@ struct Seen {
     /// The digest of the sink's table.
     settings: String,
     revision: u64,
-    files: Vec<(PathBuf, Option<Signature>)>,
+    files: Signatures,
 }
+
+/// Each is taken before its file is read or put in place. Taken after, it could vouch for someone else's edit.
+type Signatures = Vec<(PathBuf, Option<Signature>)>;
 
 pub struct Publisher {
     list: Arc<Blocklist>,
@@ -59,7 +62,7 @@ pub struct Publisher {
 struct Draft {
     /// Main file last. Empty if the files are already right.
     staged: Vec<Staged>,
-    files: Vec<PathBuf>,
+    files: Signatures,
     published: Option<Published>,
 }
 
@@ -93,11 +96,10 @@ impl Publisher {
         let (list, context, path) = (self.list.clone(), self.context.clone(), self.path.clone());
         let turn = RENDERING.lock().await;
         let rendered = self.context.store.read(move |store| {
-            let inputs: Vec<_> =
-                list.protect.iter().map(|file| (file.0.clone(), Signature::at(file))).collect();
+            let inputs = signatures(list.protect.iter().map(|file| file.0.clone()));
             Ok((store.revision()?, inputs, draft(&list, &context, &path, store)?))
         });
-        let (revision, mut files, Draft { staged, files: outputs, published }) = rendered.await?;
+        let (revision, mut files, Draft { staged, files: mut outputs, published }) = rendered.await?;
         drop(turn);
 
         let replaced = !staged.is_empty();
@@ -120,11 +122,12 @@ impl Publisher {
         }
         let staging = staging_folder(&self.path);
         let written = blocking(move || {
-            staged.into_iter().try_for_each(Staged::publish)?;
+            for (file, (_, signature)) in staged.into_iter().zip(&mut outputs) {
+                *signature = Signature::at(file.path());
+                file.publish()?;
+            }
             let _ = fs::remove_dir(staging);
-            anyhow::Ok(
-                outputs.into_iter().map(|path| (path.clone(), Signature::at(&path))).collect::<Vec<_>>(),
-            )
+            anyhow::Ok(outputs)
         });
         files.extend(written.await?);
         self.seen = Some(Seen { settings: self.context.digest.clone(), revision, files });
@@ -189,10 +192,10 @@ impl Sink for Publisher {
 
 fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -> Result<Draft> {
     let stored: Option<Published> = store.checkpoint(&context.name)?;
-    let (polled, exists) = (context.sources_polled(store)?, path.exists());
-    let untouched = || Draft { staged: Vec::new(), files: vec![path.into()], published: None };
+    let (polled, found) = (context.sources_polled(store)?, Signature::at(path));
+    let untouched = || Draft { staged: Vec::new(), files: vec![(path.into(), found)], published: None };
     // A new store knows too little to overrule a list that is in force.
-    if stored.is_none() && (polled == 0 || exists && polled < context.sources.len()) {
+    if stored.is_none() && (polled == 0 || found.is_some() && polled < context.sources.len()) {
         return Ok(untouched());
     }
     let (selected, counts) = list.select(store, &context.store.protection())?;
@@ -212,6 +215,7 @@ fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -
     let mut published =
         Published { counts, generation: before.generation.max(serial_on_disk(path)), ..before.clone() };
     let mut output = list.render(&selected, published.generation);
+    let files = signatures(output.files(path).map(|(path, _)| path));
     let (mut current, mut fresh_digest) = (on_disk(path, &output), digest(&output));
     if stored.is_none() || fresh_digest != before.digest {
         published.time = context.store.clock().now();
@@ -247,12 +251,15 @@ fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -
             )?);
         }
     }
-    let files = output.files(path).map(|(path, _)| path).collect();
     Ok(Draft {
         published: Some(published).filter(|published| !current || Some(published) != stored.as_ref()),
         staged,
         files,
     })
+}
+
+fn signatures(paths: impl Iterator<Item = PathBuf>) -> Signatures {
+    paths.map(|path| (path.clone(), Signature::at(&path))).collect()
 }
 
 fn staging_folder(path: &Path) -> PathBuf {

@@ -24,6 +24,8 @@ pub const EVENTS: &str = "[sinks.events]\ntype = 'file'\npath = 'out/events.json
 pub const LIST: &str = "[sinks.list]\ntype = 'blocklist'\npath = 'out/list.txt'\n";
 pub const STIX: &str = "[sinks.tip]\ntype = 'stix'\npath = 'out/stix'\n";
 pub const EVERY_SWITCH: [Switches; 3] = [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED];
+/// It only keeps a broken test from hanging; nothing is being timed.
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 pub struct Site {
     folder: tempfile::TempDir,
@@ -261,9 +263,8 @@ impl Drop for Process {
     }
 }
 
-/// The limit only keeps a broken test from hanging; nothing is being timed.
 fn holds_soon(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + Duration::from_secs(180);
+    let deadline = Instant::now() + PATIENCE;
     while !condition() {
         if Instant::now() > deadline {
             return false;
