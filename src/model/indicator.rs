@@ -171,7 +171,7 @@ impl Indicator {
             source_count: listing.source_count,
             extra: listing.extra,
         };
-        Some(Entry { sources, customer: None, record: Record::Indicator(indicator) })
+        Some(Entry { sources, customer: None, record: Record::Indicator(Box::new(indicator)) })
     }
 
     pub fn observable(&self) -> Observable {

@@ -51,7 +51,7 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Record {
-    Indicator(Indicator),
+    Indicator(Box<Indicator>),
     Vulnerability(Box<Vulnerability>),
     Victim(Box<Victim>),
     Threat(Box<Threat>),

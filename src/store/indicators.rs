@@ -61,7 +61,12 @@ pub(super) fn value_of(key: &str) -> Result<Observable> {
     Observable::from_key(key).with_context(|| format!("the store holds a malformed key: {key}"))
 }
 
-fn entry_of(key: &str, listings: Listings, protected: Option<String>, standing: Standing) -> Result<Entry> {
+pub(super) fn entry_of(
+    key: &str,
+    listings: Listings,
+    protected: Option<String>,
+    standing: Standing,
+) -> Result<Entry> {
     Indicator::entry(value_of(key)?, listings, protected, standing == Standing::Historical)
         .with_context(|| format!("the store holds no listing for {key}"))
 }

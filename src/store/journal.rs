@@ -2,15 +2,19 @@
 
 use anyhow::Result;
 use rusqlite::Row;
+use rusqlite::types::FromSqlError;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::column::{Json, Word};
+use super::newcomers::Block;
 use super::{Reader, Tx};
 use crate::model::{Action, Cause, Change, DAY, Entry, Event, Filter, Previous, Time};
 
 pub(super) const COLUMNS: &str =
-    "seq, id, time, version, created, action, cause, backfill, audience, key, entry, before";
+    "seq, id, time, version, created, action, cause, backfill, audience, key, entry, before, first_seq";
+const LONGEST_HISTORY: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -127,20 +131,26 @@ impl Reader<'_> {
 
     /// The events of one record that are still in the journal, oldest first.
     pub fn history(&self, key: &str) -> Result<Vec<Event>> {
-        let sql = format!(
-            "WITH RECURSIVE chain(link) AS (
-                 SELECT last_seq FROM indicators WHERE key = ?1
-                 UNION ALL SELECT last_seq FROM reports WHERE key = ?1
-                 UNION ALL SELECT prior FROM journal JOIN chain ON seq = link LIMIT 200)
-             SELECT {COLUMNS} FROM chain CROSS JOIN journal ON seq = link ORDER BY seq"
-        );
-        Ok(unfiltered(self.all(&sql, [key], read_change)?))
+        let sql = "SELECT last_seq FROM indicators WHERE key = ?1 UNION ALL SELECT last_seq FROM reports WHERE key = ?1";
+        let (mut link, mut changes) = (self.value(sql, [key])?, Vec::new());
+        while let Some(seq) = link.filter(|_| changes.len() < LONGEST_HISTORY) {
+            changes.extend(self.change(seq)?);
+            link = self.value("SELECT prior FROM journal WHERE seq = ?", [seq])?;
+        }
+        Ok(unfiltered(changes.into_iter().rev()))
     }
 
     /// The newest events, newest first.
     pub fn latest(&self, limit: usize) -> Result<Vec<Event>> {
         let sql = format!("SELECT {COLUMNS} FROM journal WHERE audience IS NULL ORDER BY seq DESC LIMIT ?");
-        Ok(unfiltered(self.all(&sql, [limit], read_change)?))
+        let rows = self.all(&sql, [limit], read_changes)?;
+        Ok(unfiltered(rows.into_iter().flat_map(|changes| changes.into_iter().rev()).take(limit)))
+    }
+
+    pub(super) fn change(&self, seq: u64) -> Result<Option<Change>> {
+        let sql = format!("SELECT {COLUMNS} FROM journal WHERE seq >= ? ORDER BY seq LIMIT 1");
+        let changes = self.one(&sql, [seq], read_changes)?.unwrap_or_default();
+        Ok(changes.into_iter().find(|change| change.event.seq == seq))
     }
 
     pub fn daily_changes(&self, since: Time) -> Result<Vec<(Time, Tally)>> {
@@ -152,25 +162,47 @@ impl Reader<'_> {
     }
 }
 
-fn unfiltered(changes: Vec<Change>) -> Vec<Event> {
-    changes.into_iter().filter_map(|change| change.seen_through(&Filter::default())).collect()
+fn unfiltered(changes: impl Iterator<Item = Change>) -> Vec<Event> {
+    changes.filter_map(|change| change.seen_through(&Filter::default())).collect()
 }
 
-/// Reads a row of [`COLUMNS`].
-pub(super) fn read_change(row: &Row<'_>) -> rusqlite::Result<Change> {
-    let event = Event {
-        seq: row.get(0)?,
-        id: Uuid::from_bytes(row.get(1)?),
-        time: row.get(2)?,
-        version: row.get(3)?,
-        created: row.get(4)?,
-        action: row.get::<_, Word<_>>(5)?.0,
-        cause: row.get::<_, Option<Word<_>>>(6)?.map(|word| word.0),
-        backfill: row.get(7)?,
-        addressed: row.get_ref(8)?.as_str().is_ok(),
-        key: row.get(9)?,
-        entry: row.get::<_, Json<_>>(10)?.0,
-        previous: Previous::default(),
+/// Reads a row of [`COLUMNS`], which holds one change or a block of newcomers.
+pub(super) fn read_changes(row: &Row<'_>) -> rusqlite::Result<Vec<Change>> {
+    let (id, time, version, created) = (Uuid::from_bytes(row.get(1)?), row.get(2)?, row.get(3)?, row.get(4)?);
+    let (Word(action), cause, backfill) = (row.get(5)?, row.get::<_, Option<Word<_>>>(6)?, row.get(7)?);
+    let (cause, addressed) = (cause.map(|word| word.0), row.get_ref(8)?.as_str().is_ok());
+    let change = |seq, id, key, entry, before| {
+        let previous = Previous::default();
+        let event = Event {
+            id,
+            seq,
+            time,
+            action,
+            key,
+            entry,
+            previous,
+            cause,
+            backfill,
+            addressed,
+            created,
+            version,
+        };
+        Change { event, before }
     };
-    Ok(Change { event, before: row.get::<_, Option<Json<_>>>(11)?.map(|json| json.0) })
+    let Some(first_seq) = row.get::<_, Option<u64>>(12)? else {
+        let (Json(entry), before) = (row.get(10)?, row.get::<_, Option<Json<_>>>(11)?);
+        return Ok(vec![change(row.get(0)?, id, row.get(9)?, entry, before.map(|json| json.0))]);
+    };
+    let Json::<Block>(block) = row.get(10)?;
+    let mut changes = Vec::with_capacity(block.len());
+    for (seq, newcomer) in (first_seq..).zip(block.entries()) {
+        let (key, entry) = newcomer.map_err(|error| FromSqlError::Other(error.into()))?;
+        changes.push(change(seq, id_in_block(id, seq), key, entry, None));
+    }
+    Ok(changes)
+}
+
+/// As unlikely to be repeated as the block's own random id.
+fn id_in_block(block: Uuid, seq: u64) -> Uuid {
+    uuid::Builder::from_random_bytes(xxh3_128_with_seed(block.as_bytes(), seq).to_be_bytes()).into_uuid()
 }

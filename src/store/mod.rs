@@ -126,8 +126,7 @@ impl Store {
         &self,
         work: impl FnOnce(&Reader<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let shared = self.0.clone();
-        let result = blocking(move || {
+        self.advised(move |Self(shared)| {
             let idle = locked(&shared.readers).pop();
             let mut db = idle.map_or_else(|| open::reader(&shared.folder.join(FILE_NAME)), Ok)?;
             let result = work(&Reader { db: &*db.transaction()? });
@@ -136,16 +135,15 @@ impl Store {
                 readers.push(db);
             }
             result
-        });
-        result.await.map_err(|error| self.advise(error))
+        })
+        .await
     }
 
     pub async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let store = self.clone();
-        let result = blocking(move || {
+        self.advised(move |store| {
             let mut db = locked(&store.0.writer);
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut tx = Tx {
@@ -165,8 +163,8 @@ impl Store {
                 store.announce_news();
             }
             Ok(result)
-        });
-        result.await.map_err(|error| self.advise(error))
+        })
+        .await
     }
 
     /// Gives back the memory that the last poll left behind, unless one is under way.
@@ -206,8 +204,13 @@ impl Store {
         .await
     }
 
-    fn advise(&self, error: anyhow::Error) -> anyhow::Error {
-        open::advise(error, &self.0.folder.join(FILE_NAME))
+    async fn advised<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.clone();
+        blocking(move || work(&store).map_err(|error| open::advise(error, &store.0.folder.join(FILE_NAME))))
+            .await
     }
 }
 

@@ -1,161 +1,115 @@
-//! Stores values that the store has never had, many to a statement. A first sync is nothing else.
+//! Stores values that the store has never had, many to a statement and to a row of the journal. A first sync is
+//! nothing else.
 
 use anyhow::Result;
+use rusqlite::CachedStatement;
 use rusqlite::types::ValueRef::Text;
-use rusqlite::{CachedStatement, ToSql};
+use serde::Deserialize;
 use uuid::Uuid;
 
-use super::Tx;
-use super::indicators::value_of;
-use crate::model::Observable;
+use super::indicators::{entry_of, value_of};
+use super::{Standing, Tx};
+use crate::model::{Entry, Listing, Listings};
 
-const ROWS: usize = 50;
+const ROWS: usize = 256;
+/// A block ends early at this size, since a reader parses all of it.
+const BLOCK_BYTES: usize = 64 << 10;
+
+/// What the journal keeps of them: their source, and for each its key, its listing and any protection.
+#[derive(Deserialize)]
+pub struct Block(String, Vec<(String, Listing, Option<String>)>);
+
+impl Block {
+    pub fn len(&self) -> usize {
+        self.1.len()
+    }
+
+    /// Each with its key.
+    pub fn entries(self) -> impl Iterator<Item = Result<(String, Entry)>> {
+        let Self(source, values) = self;
+        values.into_iter().map(move |(key, listing, protected)| {
+            entry_of(&key, Listings::of(&source, listing), protected, Standing::Live)
+                .map(|entry| (key, entry))
+        })
+    }
+}
 
 pub struct Newcomers<'a> {
     /// The source's name, as JSON.
     source: String,
-    indicators: Insert<'a>,
-    journal: Insert<'a>,
+    /// Inserts the first `?1` of [`ROWS`] rows, at the version `?2`, with seqs from `?3` on.
+    insert: CachedStatement<'a>,
     waiting: usize,
-    json: Vec<u8>,
+    /// The JSON of the waiting values, each followed by a comma. Their listings are copied, never parsed.
+    values: Vec<u8>,
+    listings: Vec<u8>,
 }
 
 impl<'a> Newcomers<'a> {
     pub fn new(tx: &Tx<'a>, source: &str) -> Result<Self> {
-        let indicators = "indicators SELECT column2, 'live', column3, column4, ?2, ?2, ?3 + column1";
-        let journal = "journal (id, time, version, created, action, backfill, key, entry)
-                       SELECT column2, ?4, ?2, ?2, 'added', 0, column3, column4";
+        let rows: Vec<_> = (0..ROWS)
+            .map(|row| (row, parameters(row)))
+            .map(|(row, [key, listings, protected])| format!("({row}, ?{key}, ?{listings}, ?{protected})"))
+            .collect();
+        // A failure ends the whole transaction. Without OR FAIL, or with a LIMIT, SQLite would first copy each page
+        // aside, to be able to undo this statement alone.
+        let sql = format!(
+            "INSERT OR FAIL INTO indicators SELECT column2, 'live', column3, column4, ?2, ?2, ?3 + column1
+             FROM (VALUES {}) WHERE column1 < ?1",
+            rows.join(", ")
+        );
         Ok(Self {
             source: serde_json::to_string(source)?,
-            indicators: Insert::new(tx, indicators)?,
-            journal: Insert::new(tx, journal)?,
+            insert: tx.reader.db.prepare_cached(&sql)?,
             waiting: 0,
-            json: Vec::new(),
+            values: Vec::new(),
+            listings: Vec::new(),
         })
     }
 
     /// `listing` is JSON. The row is not in the store until [`Self::flush`].
     pub fn push(&mut self, tx: &mut Tx<'_>, key: &str, listing: &str) -> Result<()> {
-        let value = value_of(key)?;
-        let protected = tx.protection.reason(&value);
-        self.json.clear();
-        append(&mut self.json, &["{", &self.source, ":", listing, "}"]);
-        self.indicators.bind(self.waiting, (key, Text(&self.json), &protected))?;
-        self.json.clear();
-        write_entry(&mut self.json, &self.source, &value, protected.as_deref(), listing)?;
-        self.journal.bind(self.waiting, (Uuid::new_v4().as_bytes(), key, Text(&self.json)))?;
+        let protected = tx.protection.reason(&value_of(key)?);
+        self.listings.clear();
+        append(&mut self.listings, &["{", &self.source, ":", listing, "}"]);
+        let [first, second, third] = parameters(self.waiting);
+        self.insert.raw_bind_parameter(first, key)?;
+        self.insert.raw_bind_parameter(second, Text(&self.listings))?;
+        self.insert.raw_bind_parameter(third, &protected)?;
+
+        append(&mut self.values, &["["]);
+        serde_json::to_writer(&mut self.values, key)?;
+        append(&mut self.values, &[",", listing, ","]);
+        serde_json::to_writer(&mut self.values, &protected)?;
+        append(&mut self.values, &["],"]);
         self.waiting += 1;
-        if self.waiting == ROWS { self.flush(tx) } else { Ok(()) }
+        if self.waiting == ROWS || self.values.len() >= BLOCK_BYTES { self.flush(tx) } else { Ok(()) }
     }
 
     pub fn flush(&mut self, tx: &mut Tx<'_>) -> Result<()> {
-        let count = std::mem::take(&mut self.waiting);
-        if count > 0 {
-            let (version, first_seq) = (tx.version()?, tx.head()? + 1);
-            for Insert(statement) in [&mut self.indicators, &mut self.journal] {
-                statement.raw_bind_parameter(1, count)?;
-                statement.raw_bind_parameter(2, version)?;
-                statement.raw_bind_parameter(3, first_seq)?;
-                statement.raw_bind_parameter(4, tx.now)?;
-                statement.raw_execute()?;
-            }
-            tx.tally.added += count as u64;
-            tx.indicators_changed = true;
-        }
+        let Some((_comma, values)) = self.values.split_last() else { return Ok(()) };
+        let (count, version, head) = (std::mem::take(&mut self.waiting) as u64, tx.version()?, tx.head()?);
+        self.insert.raw_bind_parameter(1, count)?;
+        self.insert.raw_bind_parameter(2, version)?;
+        self.insert.raw_bind_parameter(3, head + 1)?;
+        self.insert.raw_execute()?;
+        let block = [b"[", self.source.as_bytes(), b",[", values, b"]]"].concat();
+        tx.run(
+            "INSERT INTO journal (first_seq, seq, id, time, version, created, action, backfill, key, entry)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?5, 'added', 0, '', ?6)",
+            (head + 1, head + count, Uuid::new_v4().as_bytes(), tx.now, version, Text(&block)),
+        )?;
+        self.values.clear();
+        tx.tally.added += count;
+        tx.indicators_changed = true;
         Ok(())
     }
 }
 
-/// Inserts the first `?1` of [`ROWS`] rows, each of which is its own index and three parameters. `?2` to `?4` are shared.
-struct Insert<'a>(CachedStatement<'a>);
-
-impl<'a> Insert<'a> {
-    fn new(tx: &Tx<'a>, selection: &str) -> Result<Self> {
-        let row = |row| {
-            format!("({row}, ?{}, ?{}, ?{})", Self::first(row), Self::first(row) + 1, Self::first(row) + 2)
-        };
-        let rows: Vec<_> = (0..ROWS).map(row).collect();
-        // A failure ends the whole transaction. Without OR FAIL, or with a LIMIT, SQLite would first copy each page
-        // aside, to be able to undo this statement alone.
-        let sql =
-            format!("INSERT OR FAIL INTO {selection} FROM (VALUES {}) WHERE column1 < ?1", rows.join(", "));
-        Ok(Self(tx.reader.db.prepare_cached(&sql)?))
-    }
-
-    fn first(row: usize) -> usize {
-        5 + row * 3
-    }
-
-    fn bind(&mut self, row: usize, (a, b, c): (impl ToSql, impl ToSql, impl ToSql)) -> Result<()> {
-        self.0.raw_bind_parameter(Self::first(row), a)?;
-        self.0.raw_bind_parameter(Self::first(row) + 1, b)?;
-        Ok(self.0.raw_bind_parameter(Self::first(row) + 2, c)?)
-    }
-}
-
-/// The JSON of a live indicator's `Entry`. A listing's fields are also an indicator's, so they are copied unparsed.
-fn write_entry(
-    json: &mut Vec<u8>,
-    source: &str,
-    value: &Observable,
-    protected: Option<&str>,
-    listing: &str,
-) -> serde_json::Result<()> {
-    append(
-        json,
-        &[
-            r#"{"sources":["#,
-            source,
-            r#"],"record":{"indicator":{"type":""#,
-            value.kind.into(),
-            r#"","value":"#,
-        ],
-    );
-    serde_json::to_writer(&mut *json, &value.value)?;
-    match protected {
-        None => append(json, &[r#","active":true"#]),
-        Some(reason) => append(json, &[r#","active":false,"protected":"#, &serde_json::to_string(reason)?]),
-    }
-    append(json, &[if listing == "{}" { "" } else { "," }, &listing[1..], "}}"]);
-    Ok(())
+fn parameters(row: usize) -> [usize; 3] {
+    [4, 5, 6].map(|first| first + row * 3)
 }
 
 fn append(json: &mut Vec<u8>, parts: &[&str]) {
     parts.iter().for_each(|part| json.extend_from_slice(part.as_bytes()));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::{Confidence, Entry, Indicator, Listing, Listings, Time};
-
-    #[test]
-    fn a_copied_listing_gives_the_entry_that_a_parsed_one_would() {
-        // Every field is named, so a new one cannot be forgotten here.
-        let full = Listing {
-            confidence: Some(Confidence::Low),
-            reason: Some("a \"reason\"\n".into()),
-            first_seen: Some(Time::from_seconds(1)),
-            last_seen: Some(Time::from_seconds(2)),
-            tags: Some(vec!["tag".into()]),
-            publishers: Some(Vec::new()),
-            source_count: Some(3),
-            extra: [("value".to_owned(), 4.into())].into(),
-        };
-        let value = Observable::detect(r"https://bad.example/?\").unwrap();
-        for (listing, protected) in
-            [(Listing::default(), None), (full.clone(), None), (full, Some("\"ours\""))]
-        {
-            let mut json = Vec::new();
-            write_entry(&mut json, "\"feed\"", &value, protected, &serde_json::to_string(&listing).unwrap())
-                .unwrap();
-            let parsed = Indicator::entry(
-                value.clone(),
-                Listings::of("feed", listing),
-                protected.map(Into::into),
-                false,
-            );
-            assert_eq!(serde_json::from_slice::<Entry>(&json).ok(), parsed);
-        }
-    }
 }

@@ -4,10 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, eaccess};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
+use crate::sys::atomic::folder_of;
+
 /// A released step is never edited: a change to the schema is a new step at the end.
-const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("schema-2.sql")];
 
 /// "iocs" in ASCII.
 const APPLICATION_ID: i32 = 0x696f_6373;
@@ -82,14 +86,27 @@ fn migrate(db: &mut Connection) -> Result<()> {
     Ok(tx.commit()?)
 }
 
-/// Adds what to do about the errors that need a person.
+/// Adds what to do about the errors that need a person. This may block.
 pub fn advise(error: anyhow::Error, path: &Path) -> anyhow::Error {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
     match code {
         Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => anyhow::anyhow!(corrupt(path)),
         Some(ErrorCode::DiskFull) => anyhow::anyhow!("the disk under {} is full", path.display()),
+        // SQLite keeps the system's reason to itself. Even to read, it needs to write beside the database.
+        Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::SystemIoFailure)
+            if let Some((place, reason)) = unwritable(path) =>
+        {
+            anyhow::anyhow!("cannot write to {}: {reason}", place.display())
+        }
         _ => error,
     }
+}
+
+fn unwritable(path: &Path) -> Option<(&Path, std::io::Error)> {
+    [folder_of(path), path].into_iter().find_map(|place| {
+        let refusal = eaccess(place, AccessFlags::W_OK).err().filter(|errno| *errno != Errno::ENOENT);
+        refusal.map(|errno| (place, errno.into()))
+    })
 }
 
 pub fn corrupt(path: &Path) -> String {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Tx;
 use crate::config::Journal;
-use crate::model::DAY;
+use crate::model::{DAY, Time};
 
 impl Tx<'_> {
     pub fn prune(&mut self, journal: &Journal) -> Result<()> {
@@ -13,17 +13,15 @@ impl Tx<'_> {
         let (now, server_now) = (account.confirmed(self.now), account.server_time(self.now));
         let old = now - journal.keep.0;
         self.run("DELETE FROM sinks WHERE left_at < ?", [now - journal.keep_removed_sinks.0])?;
-        let head = self.head()?;
-        let needed: u64 = self.value("SELECT min(position) FROM sinks", [])?.unwrap_or(head);
-        let first_recent: Option<u64> =
-            self.value("SELECT seq FROM journal WHERE time >= ? ORDER BY seq LIMIT 1", [old])?;
-        let last_old = first_recent.map_or(head, |seq| seq - 1);
+        let needed: u64 = self.value("SELECT min(position) FROM sinks", [])?.unwrap_or(self.head()?);
+        let last = needed.min(self.last_change_before(old)?);
         let pruned = self.run(
-            "DELETE FROM journal WHERE seq <= ? AND seq NOT IN (SELECT seq FROM refused)",
-            [needed.min(last_old)],
+            "DELETE FROM journal WHERE seq <= ?
+             AND seq NOT IN (SELECT (SELECT min(seq) FROM journal WHERE seq >= refused.seq) FROM refused)",
+            [last],
         )?;
         if pruned > 0 {
-            self.run("DELETE FROM indicators WHERE standing = 'removed' AND version < ?", [old])?;
+            self.run("DELETE FROM indicators WHERE standing = 'removed' AND last_seq <= ?", [last])?;
         }
 
         // A report is remembered for as long as any query could return it. KEV sweeps reach back for ever.
@@ -52,5 +50,45 @@ impl Tx<'_> {
         self.run("DELETE FROM requests WHERE id < (SELECT max(id) - 100 FROM requests)", [])?;
         // Each step of this statement gives one free page back to the file system.
         self.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
+    }
+
+    /// The last `seq` that is surely older than `old`, even if the clock has jumped. A change that is dated in the
+    /// future is as old as those after it, and one that is dated in the past as young as those before it.
+    fn last_change_before(&self, old: Time) -> Result<u64> {
+        let sql = "SELECT seq FROM journal WHERE time BETWEEN ? AND ? ORDER BY seq LIMIT 1";
+        let first_recent: u64 = self.value(sql, [old, self.now + DAY])?.unwrap_or(self.head()? + 1);
+        let sql = "SELECT seq FROM journal WHERE seq < ? AND time < ? ORDER BY seq DESC LIMIT 1";
+        Ok(self.value(sql, (first_recent, old))?.unwrap_or(0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::model::{DAY, Listing};
+    use crate::store::{Standing, Store};
+    use crate::sys::clock;
+
+    /// Writes a change on each of these days, counted from now, then prunes. Returns the seqs that are left.
+    async fn kept(days: &[i32]) -> Vec<u64> {
+        let folder = tempfile::tempdir().unwrap();
+        let on = |day: i32| Store::create(folder.path(), clock::behind(DAY * (900 - day).unsigned_abs()));
+        for (index, day) in days.iter().enumerate() {
+            let key = format!("domain:host{index}.example");
+            let store = on(*day).await.unwrap();
+            let written = store
+                .write(move |tx| tx.backfill_indicator(&key, "feed", Listing::default(), Standing::Live));
+            written.await.unwrap();
+        }
+        let store = on(0).await.unwrap();
+        let left = store.write(|tx| tx.prune(&Default::default()).and_then(|()| tx.latest(9))).await;
+        left.unwrap().iter().rev().map(|event| event.seq).collect()
+    }
+
+    #[tokio::test]
+    async fn a_clock_that_has_jumped_neither_prunes_the_young_nor_keeps_the_old() {
+        assert_eq!(kept(&[-40, -31, -29, 0]).await, [3, 4]);
+        assert_eq!(kept(&[900, -40, -1]).await, [3]);
+        assert_eq!(kept(&[-40, 900]).await, [2]);
+        assert_eq!(kept(&[-2, -900, -1]).await, [1, 2, 3]);
     }
 }

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::journal::{COLUMNS, read_change};
 use super::{Reader, Tx};
-use crate::model::{Change, Event, Time};
+use crate::model::{Event, Time};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Refusal {
@@ -34,22 +33,18 @@ impl Reader<'_> {
 
     fn refusals_where(&self, name: &str, condition: &str, limit: usize) -> Result<Vec<Refusal>> {
         let sql = format!(
-            "SELECT {COLUMNS}, reason, refused_at FROM journal
-             JOIN (SELECT seq, reason, time AS refused_at FROM refused WHERE sink = ? AND {condition} ORDER BY seq LIMIT ?)
-             USING (seq) ORDER BY seq"
+            "SELECT seq, reason, time FROM refused WHERE sink = ? AND {condition} ORDER BY seq LIMIT ?"
         );
-        let rows = self.all(&sql, (name, limit), |row| {
-            Ok((read_change(row)?, row.get("reason")?, row.get("refused_at")?))
-        })?;
+        let rows: Vec<(u64, String, Time)> = self.all(&sql, (name, limit), |row| row.try_into())?;
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        let filters = self.known_sink(name)?.filters;
-        let refusal = |(change, reason, time): (Change, _, _)| {
-            let filter = filters.at(change.event.seq);
-            Some(Refusal { event: change.seen_through(filter)?, reason, time })
-        };
-        Ok(rows.into_iter().filter_map(refusal).collect())
+        let (filters, mut refusals) = (self.known_sink(name)?.filters, Vec::new());
+        for (seq, reason, time) in rows {
+            let event = self.change(seq)?.and_then(|change| change.seen_through(filters.at(seq)));
+            refusals.extend(event.map(|event| Refusal { event, reason, time }));
+        }
+        Ok(refusals)
     }
 }
 
@@ -69,8 +64,8 @@ impl Tx<'_> {
         for (event, reason) in refused.iter().filter_map(|(index, reason)| Some((sent.get(*index)?, reason)))
         {
             self.run(
-                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0)",
-                (sink, event.seq, reason, self.now),
+                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0, ?)",
+                (sink, event.seq, reason, self.now, &event.key),
             )?;
         }
         Ok(())
@@ -79,7 +74,7 @@ impl Tx<'_> {
     /// Forgets refused events that these newer ones make pointless, for a sink that holds only the current state.
     pub fn supersede_refusals(&mut self, sink: &str, newer: &[Event]) -> Result<()> {
         if self.refusal_count(sink)? > 0 {
-            let sql = "DELETE FROM refused WHERE sink = ? AND seq < ? AND (SELECT key FROM journal WHERE seq = refused.seq) = ?";
+            let sql = "DELETE FROM refused WHERE sink = ? AND seq < ? AND key = ?";
             newer.iter().try_for_each(|event| self.run(sql, (sink, event.seq, &event.key)).map(drop))?;
         }
         Ok(())

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::column::{Json, json};
-use super::journal::{COLUMNS, Draft, read_change};
+use super::journal::{COLUMNS, Draft, read_changes};
 use super::{Reader, Tx};
 use crate::model::{Action, Cause, Entry, Event, Filter, Time};
 
@@ -115,12 +115,16 @@ impl Reader<'_> {
         let mut rows = statement.query((position, name))?;
         let (mut events, mut bytes) = (Vec::new(), 0);
         while let Some(row) = rows.next()? {
-            let change = read_change(row)?;
-            let seq = change.event.seq;
-            bytes += row.get_ref(10)?.as_str()?.len();
-            events.extend(change.seen_through(filters.at(seq)));
-            if events.len() >= limit || bytes >= BATCH_BYTES {
-                return Ok(Some(Batch { events, start: position, end: Some(seq) }));
+            for change in read_changes(row)?.into_iter().filter(|change| change.event.seq > position) {
+                let seq = change.event.seq;
+                events.extend(change.seen_through(filters.at(seq)));
+                if events.len() >= limit {
+                    return Ok(Some(Batch { events, start: position, end: Some(seq) }));
+                }
+            }
+            bytes += row.get_ref(10)?.as_bytes()?.len();
+            if bytes >= BATCH_BYTES {
+                return Ok(Some(Batch { events, start: position, end: Some(row.get(0)?) }));
             }
         }
         Ok(Some(Batch { events, start: position, end: Some(head) }))
@@ -174,7 +178,8 @@ impl Tx<'_> {
             (true, false) => Some(Action::Removed),
             _ => None,
         })?;
-        let oldest: u64 = self.value("SELECT min(seq) FROM journal", [])?.unwrap_or(head);
+        let sql = "SELECT coalesce(first_seq, seq) FROM journal ORDER BY seq LIMIT 1";
+        let oldest: u64 = self.value(sql, [])?.unwrap_or(head);
         sink.filters.earlier.retain(|(last, _)| *last >= oldest);
         sink.filters.earlier.push((head, old));
         self.run("UPDATE sinks SET filters = ? WHERE name = ?", (Json(&sink.filters), name)).map(drop)
@@ -223,7 +228,7 @@ impl Tx<'_> {
 
     /// Moves a sink back to the first change at or after `since`. Returns the time of that change.
     pub fn rewind(&mut self, sink: &str, since: Time) -> Result<Option<Time>> {
-        let sql = "SELECT seq, time FROM journal WHERE time >= ? ORDER BY seq LIMIT 1";
+        let sql = "SELECT coalesce(first_seq, seq), time FROM journal WHERE time >= ? ORDER BY seq LIMIT 1";
         let first = self.one(sql, [since], |row| <(u64, Time)>::try_from(row))?;
         if let Some((seq, _)) = first {
             self.run("UPDATE sinks SET position = min(position, ?) WHERE name = ?", (seq - 1, sink))?;

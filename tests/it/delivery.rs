@@ -149,6 +149,8 @@ fn refused_event(kind: &'static str) {
         "xmr:4".to_owned() + &"1".repeat(94),
     ]);
     site.world().iocs[10].reason = "last.example".into();
+    // The refused event must outlast the journal's retention.
+    site.write("iocsync.toml", site.read("iocsync.toml") + "[journal]\nkeep = '1ms'\n");
     site.run(&["once"]).exits(1).says("1 refused event set aside");
     subject.catches_up(10);
     site.run(&["replay", "subject", "--refused", "--list"]).exits(0).says(POISON);
@@ -170,6 +172,30 @@ fn refused_credentials(kind: &'static str) {
     subject.turn(Mood::Well);
     subject.site.sync();
     subject.catches_up(5);
+}
+
+#[test]
+fn a_sink_that_stopped_among_many_new_values_keeps_its_place_through_pruning_and_replay() {
+    let plugin = "command = ['sh', '-c', '[ -e received -a -e Down ] && exit 1; cat >> received']";
+    let parts =
+        [IOCS, EVENTS, "[sinks.subject]\ntype = 'exec'\nbatch = 300", plugin, "[journal]\nkeep = '1ms'"];
+    let site = Site::new(&parts);
+    site.write("Down", "");
+    site.feed_names(0..600);
+    site.run(&["once"]).exits(1);
+    let events = site.events();
+    assert_eq!(
+        (distinct(&events, "id").len(), &json_lines(&site.read("received"))[..]),
+        (600, &events[..300])
+    );
+    site.run(&["explain", events[400]["record"]["value"].as_str().unwrap()]).says("  added");
+
+    std::fs::remove_file(site.path("Down")).unwrap();
+    site.run(&["replay", "events", "--since", "1d"]).exits(0);
+    let again = &site.events()[600..];
+    assert!((300..600).contains(&again.len()) && events.ends_with(again), "{}", again.len());
+    site.sync();
+    assert_eq!(json_lines(&site.read("received")), events);
 }
 
 macro_rules! contract {

@@ -213,3 +213,22 @@ fn a_full_or_read_only_disk_is_named_and_recovered_from_without_a_restart() {
         assert_eq!((replayed(&site.events()), site.list()), (model(&site), blockable(&model(&site))));
     }
 }
+
+/// Linux does not let a file system turn read-only on request while the daemon has its store open.
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn a_read_only_state_folder_is_named_and_loses_nothing() {
+    let site = Site::new(&[IOCS, EVENTS, LIST]);
+    let volume = Volume(site.path("state"));
+    volume.mount("size=8m");
+    site.feed_names(0..1);
+    site.sync();
+    volume.mount("remount,ro");
+    site.feed_names(1..2);
+    for command in ["run", "once", "status"] {
+        site.run(&[command]).exits(1).says(volume.0.to_str().unwrap()).says("Read-only file system");
+    }
+    assert_eq!(site.list(), ["host0.example"]);
+    volume.mount("remount,rw");
+    assert_eq!(site.sync(), ["added domain:host1.example"]);
+}

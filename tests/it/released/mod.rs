@@ -1,20 +1,47 @@
-//! A store and a config of each released format. They are frozen: never edit one to make a test pass.
+//! A store of each released format, and their config. They are frozen: never edit one to make a test pass.
 
 use crate::support::*;
 
 #[test]
 fn format_1_opens_whole() {
+    opens_whole(include_str!("1.sql"), "89d67a71-fcb3-4183-8717-b5e5caa4b54f");
+}
+
+#[test]
+fn format_2_opens_whole() {
+    opens_whole(include_str!("2.sql"), "18bf9eff-d180-4320-8cc4-c0c83294951a");
+}
+
+#[test]
+fn an_event_refused_under_format_1_can_be_sent_again_and_keeps_its_key() {
+    let site = site_with(&format!(
+        "{}INSERT INTO refused VALUES ('tip', 4, 'too large', 1, 0);",
+        include_str!("1.sql")
+    ));
+    site.run(&["replay", "tip", "--refused", "--list"]).exits(0).says("192.0.2.10").says("too large");
+    let key = database(&site).query_row("SELECT key FROM refused", [], |row| row.get::<_, String>(0));
+    assert_eq!(key.unwrap(), "ipv4:192.0.2.10");
+    site.run(&["replay", "tip", "--refused"]).exits(0).says("queued 1 refused event");
+}
+
+fn database(site: &Site) -> rusqlite::Connection {
+    rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap()
+}
+
+fn site_with(dump: &str) -> Site {
     let site = Site::new(&[]);
     site.write(
         "iocsync.toml",
         include_str!("1.toml").replace("http://127.0.0.1:8080/api/public/v1", &site.simulator.base_url()),
     );
     std::fs::create_dir(site.path("state")).unwrap();
-    rusqlite::Connection::open(site.path("state/iocsync.db"))
-        .unwrap()
-        .execute_batch(include_str!("1.sql"))
-        .unwrap();
+    database(&site).execute_batch(dump).unwrap();
+    site
+}
 
+/// Each store was made by the same steps. `second_id` is what its own release gave its second event.
+fn opens_whole(dump: &str, second_id: &str) {
+    let site = site_with(dump);
     let status = site.json(&["status"]);
     assert!(
         status["sources"]["own"]["hold"]["removals"] == 1 && status["sinks"]["late"]["lag"] == 15,
@@ -32,6 +59,7 @@ fn format_1_opens_whole() {
         answer["sources"].as_object().unwrap().values().all(|source| source["outcome"] == "polled"),
         "{answer}"
     );
-    assert_eq!(json_lines(&site.read("late/events.jsonl")).len(), 15);
+    let events = json_lines(&site.read("late/events.jsonl"));
+    assert_eq!((events.len(), events[1]["id"].as_str()), (15, Some(second_id)));
     assert_eq!(site.lines("out/list.txt")[0], "198.51.100.0/24");
 }
