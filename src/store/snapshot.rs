@@ -1,4 +1,4 @@
-//! Sorts a feed of any size by key in a few megabytes, spilling sorted runs to unnamed files.
+//! Sorts a feed of any size by key in a few megabytes, spilling sorted runs to an unnamed file.
 
 use std::cmp::Reverse;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
@@ -17,7 +17,8 @@ pub struct SnapshotBuilder {
     folder: PathBuf,
     text: Vec<u8>,
     rows: Vec<Unsorted>,
-    snapshot: Snapshot,
+    runs: Spool,
+    listed: u64,
 }
 
 struct Unsorted {
@@ -28,7 +29,13 @@ struct Unsorted {
 
 impl SnapshotBuilder {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), text: Vec::new(), rows: Vec::new(), snapshot: Snapshot::default() }
+        Self {
+            folder: folder.into(),
+            text: Vec::new(),
+            rows: Vec::new(),
+            runs: Spool::new(folder),
+            listed: 0,
+        }
     }
 
     pub fn push(&mut self, value: &Observable, verdict: &Verdict) -> Result<()> {
@@ -39,7 +46,7 @@ impl SnapshotBuilder {
             Verdict::Listed(listing) => {
                 self.text.extend(b"\t+");
                 serde_json::to_writer(&mut self.text, listing)?;
-                self.snapshot.listed += 1;
+                self.listed += 1;
             }
             Verdict::FalsePositive => self.text.extend(b"\t-"),
             Verdict::Unreadable => self.text.extend(b"\t?"),
@@ -56,19 +63,26 @@ impl SnapshotBuilder {
     fn spill(&mut self) -> Result<()> {
         let line = |row: &Unsorted| &self.text[row.text.start as usize..row.text.end as usize];
         self.rows.sort_unstable_by(|a, b| a.opening.cmp(&b.opening).then_with(|| line(a).cmp(line(b))));
-        let mut run = Spool::new(&self.folder);
-        let written = self.rows.iter().try_for_each(|row| run.push(row.key_length, &[line(row)]));
-        let run = written.and_then(|()| run.into_lines());
-        self.snapshot
-            .add(run.with_context(|| format!("cannot sort the feed in {}", self.folder.display()))?)?;
+        let written = self
+            .runs
+            .begin_part()
+            .and_then(|()| self.rows.iter().try_for_each(|row| self.runs.push(row.key_length, &[line(row)])));
+        written.with_context(|| cannot_sort_in(&self.folder))?;
         self.text.clear();
         self.rows.clear();
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<Snapshot> {
-        self.spill().map(|()| self.snapshot)
+        self.spill()?;
+        let mut snapshot = Snapshot { listed: self.listed, ..Snapshot::default() };
+        let runs = self.runs.into_parts().with_context(|| cannot_sort_in(&self.folder))?;
+        runs.into_iter().try_for_each(|run| snapshot.add(run)).map(|()| snapshot)
     }
+}
+
+fn cannot_sort_in(folder: &Path) -> String {
+    format!("cannot sort the feed in {}", folder.display())
 }
 
 /// A feed's rows in key order, one for each key.

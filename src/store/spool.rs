@@ -1,9 +1,13 @@
 //! Keyed lines that wait their turn: in memory while they are few, and in an unnamed file after that.
 
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use tempfile::SpooledTempFile;
+
+use super::locked;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -40,29 +44,65 @@ impl Opening {
     }
 }
 
-pub struct Spool(BufWriter<SpooledTempFile>);
+pub struct Spool {
+    file: BufWriter<SpooledTempFile>,
+    /// Where each part begins.
+    starts: Vec<u64>,
+}
 
 impl Spool {
     pub fn new(folder: &Path) -> Self {
-        Self(BufWriter::with_capacity(4 * BUFFER_BYTES, tempfile::spooled_tempfile_in(1 << 20, folder)))
+        let file = tempfile::spooled_tempfile_in(1 << 20, folder);
+        Self { file: BufWriter::with_capacity(4 * BUFFER_BYTES, file), starts: Vec::new() }
     }
 
-    /// `parts` make up a line whose key is `key_length` long.
-    pub fn push(&mut self, key_length: usize, parts: &[&[u8]]) -> io::Result<()> {
-        let length: usize = parts.iter().map(|part| part.len()).sum();
-        self.0.write_all(&(length as u32).to_ne_bytes())?;
-        self.0.write_all(&(key_length as u32).to_ne_bytes())?;
-        parts.iter().try_for_each(|part| self.0.write_all(part))
+    /// `pieces` make up a line whose key is `key_length` long.
+    pub fn push(&mut self, key_length: usize, pieces: &[&[u8]]) -> io::Result<()> {
+        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+        self.file.write_all(&(length as u32).to_ne_bytes())?;
+        self.file.write_all(&(key_length as u32).to_ne_bytes())?;
+        pieces.iter().try_for_each(|piece| self.file.write_all(piece))
+    }
+
+    /// Begins a part that can be read on its own. However many there are, they take one descriptor.
+    pub fn begin_part(&mut self) -> io::Result<()> {
+        self.file.stream_position().map(|start| self.starts.push(start))
+    }
+
+    pub fn into_parts(mut self) -> io::Result<Vec<Lines>> {
+        self.begin_part()?;
+        let file = Arc::new(Mutex::new(self.file.into_inner().map_err(io::IntoInnerError::into_error)?));
+        Ok(self.starts.array_windows().map(|[start, end]| Part::lines(file.clone(), *start..*end)).collect())
     }
 
     pub fn into_lines(self) -> io::Result<Lines> {
-        let mut file = self.0.into_inner().map_err(io::IntoInnerError::into_error)?;
-        file.rewind()?;
-        Ok(Lines(BufReader::with_capacity(BUFFER_BYTES, file)))
+        let file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
+        Ok(Part::lines(Arc::new(Mutex::new(file)), 0..u64::MAX))
     }
 }
 
-pub struct Lines(BufReader<SpooledTempFile>);
+struct Part {
+    file: Arc<Mutex<SpooledTempFile>>,
+    unread: Range<u64>,
+}
+
+impl Part {
+    fn lines(file: Arc<Mutex<SpooledTempFile>>, unread: Range<u64>) -> Lines {
+        Lines(BufReader::with_capacity(BUFFER_BYTES, Self { file, unread }))
+    }
+}
+
+impl Read for Part {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut file = locked(&self.file);
+        file.seek(SeekFrom::Start(self.unread.start))?;
+        let read = (&mut *file).take(self.unread.end - self.unread.start).read(buffer)?;
+        self.unread.start += read as u64;
+        Ok(read)
+    }
+}
+
+pub struct Lines(BufReader<Part>);
 
 impl Lines {
     /// Replaces `line` with the next one, and returns whether there was one.

@@ -1,9 +1,17 @@
 //! Has glibc's allocator give freed memory back. Left alone, it keeps a daemon as large as its largest poll made it.
 
-/// Large buffers get pages of their own, which are returned as soon as they are freed.
+/// Call it before any thread starts.
 pub fn configure() {
     #[cfg(target_env = "gnu")]
-    glibc::mallopt(nix::libc::M_MMAP_THRESHOLD, 4 << 20);
+    for (parameter, value) in [
+        // Large buffers get pages of their own, which are returned as soon as they are freed.
+        (nix::libc::M_MMAP_THRESHOLD, 4 << 20),
+        // The rest is kept for the next batch, until `trim`, which can shrink only the first arena.
+        (nix::libc::M_TRIM_THRESHOLD, 16 << 20),
+        (nix::libc::M_ARENA_MAX, 1),
+    ] {
+        glibc::mallopt(parameter, value);
+    }
 }
 
 /// Returns the free pages between small allocations. This may block.
