@@ -1,11 +1,13 @@
 //! Gives the same bytes to each parser that we wrote, and what they accept to each format. `tests/fuzz/run` drives it.
 
+use futures_util::FutureExt;
+
 use crate::api::wire::{self, Ioc};
 use crate::config::{Config, FilePath, Location};
 use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
 use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, Time, Verdict};
-use crate::{protect, sys};
+use crate::{protect, server, sink, sys};
 
 #[cfg(feature = "fuzz")]
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(parse(bytes)));
@@ -26,7 +28,8 @@ fn parse(bytes: &[u8]) -> usize {
 
     let reports =
         records.into_iter().map(|record| Entry { sources: vec!["feed".into()], customer: None, record });
-    iocs.into_iter().filter_map(indicator).chain(reports).map(render).count() + read_as_files(bytes, &text)
+    let rendered = iocs.into_iter().filter_map(indicator).chain(reports).map(render).count();
+    rendered + read_as_files(bytes, &text) + read_from_peers(bytes, &text)
 }
 
 fn indicator(ioc: Ioc) -> Option<Entry> {
@@ -55,6 +58,18 @@ fn read_as_files(bytes: &[u8], text: &str) -> usize {
     // A pattern could search the whole disk.
     let as_config = !text.contains("include") && Config::load(&Location::alone(file.path().into())).is_ok();
     usize::from(as_allowlist) + usize::from(as_config)
+}
+
+/// What a RELP receiver answers, and the parts of a request that hyper and axum leave to us.
+fn read_from_peers(bytes: &[u8], text: &str) -> usize {
+    let relp = sink::await_relp_responses(&mut &*bytes, ["1".into(), "2".into()].into()).now_or_never();
+    let query = server::taxii_query(&Vec::from_iter(url::form_urlencoded::parse(bytes).into_owned()));
+    let read = [
+        relp.expect("bytes in memory are ready").is_ok(),
+        query.is_some_and(|query| !query.types.is_empty()),
+        server::accepts_gzip(text),
+    ];
+    read.into_iter().map(usize::from).sum()
 }
 
 #[test]

@@ -146,7 +146,7 @@ pub async fn show(
     Ok((headers, text, gzip.then_some([(header::CONTENT_ENCODING, "gzip")]), body).into_response())
 }
 
-fn accepts_gzip(codings: &str) -> bool {
+pub fn accepts_gzip(codings: &str) -> bool {
     codings.split(',').any(|coding| {
         let (name, weight) = coding.split_once(';').unwrap_or((coding, "q=1"));
         name.trim().eq_ignore_ascii_case("gzip") && weight.trim().trim_start_matches("q=").parse() != Ok(0.0)

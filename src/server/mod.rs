@@ -19,6 +19,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 pub use settings::Settings;
 use tokio::sync::watch;
+#[cfg(any(test, feature = "fuzz"))]
+pub use {lists::accepts_gzip, taxii::query as taxii_query};
 
 use self::access::{Access, Resource};
 use self::listener::Listener;

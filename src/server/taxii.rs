@@ -153,7 +153,7 @@ enum View {
     Versions,
 }
 
-fn query(parameters: &[(String, String)]) -> Option<ObjectQuery> {
+pub fn query(parameters: &[(String, String)]) -> Option<ObjectQuery> {
     let mut query = ObjectQuery {
         limit: MOST_OBJECTS,
         versions: Versions { last: true, ..Versions::default() },

@@ -23,6 +23,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use stream::{Receipt, Stream, Transport};
 use strum::{Display, IntoStaticStr};
+#[cfg(any(test, feature = "fuzz"))]
+pub use syslog::relp::await_responses as await_relp_responses;
 pub use worker::{Handle, Report, Worker};
 
 use crate::config::{self, Config, FilePath, Node, Secret};

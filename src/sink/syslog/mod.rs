@@ -3,7 +3,7 @@
 mod link;
 mod message;
 mod recent;
-mod relp;
+pub(super) mod relp;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::link::within;
@@ -47,32 +47,39 @@ impl Session {
             waiting.insert(self.number.to_string());
         }
         self.stream.write_all(frames.as_bytes()).await?;
-        // Responses may come in any order.
-        while !waiting.is_empty() {
-            let (number, command, length) = (self.word().await?, self.word().await?, self.word().await?);
-            ensure!(command != "serverclose", "the receiver closed the RELP session");
-            let length = length
-                .parse::<usize>()
-                .ok()
-                .filter(|length| *length <= MAX_RESPONSE_BYTES)
-                .context("the receiver does not speak RELP")?;
-            let mut data = vec![0; if length == 0 { 0 } else { length + 1 }];
-            self.stream.read_exact(&mut data).await?;
-            let data = String::from_utf8_lossy(&data);
-            ensure!(command == "rsp" && waiting.remove(&number), "the receiver does not speak RELP");
-            ensure!(data.starts_with("200"), "the receiver answered: {}", printable(&data, 200));
-        }
-        Ok(())
+        await_responses(&mut self.stream, waiting).await
     }
+}
 
-    async fn word(&mut self) -> Result<String> {
-        let mut word = String::new();
-        while word.len() <= 32 {
-            match self.stream.read_u8().await.context("the receiver closed the connection")? {
-                b' ' | b'\n' => return Ok(word),
-                byte => word.push(byte.into()),
-            }
-        }
-        bail!("the receiver does not speak RELP")
+/// Reads a good response to each of the frames with these numbers, in any order.
+pub async fn await_responses(
+    stream: &mut (impl AsyncRead + Unpin),
+    mut waiting: BTreeSet<String>,
+) -> Result<()> {
+    while !waiting.is_empty() {
+        let (number, command, length) = (word(stream).await?, word(stream).await?, word(stream).await?);
+        ensure!(command != "serverclose", "the receiver closed the RELP session");
+        let length = length
+            .parse::<usize>()
+            .ok()
+            .filter(|length| *length <= MAX_RESPONSE_BYTES)
+            .context("the receiver does not speak RELP")?;
+        let mut data = vec![0; if length == 0 { 0 } else { length + 1 }];
+        stream.read_exact(&mut data).await?;
+        let data = String::from_utf8_lossy(&data);
+        ensure!(command == "rsp" && waiting.remove(&number), "the receiver does not speak RELP");
+        ensure!(data.starts_with("200"), "the receiver answered: {}", printable(&data, 200));
     }
+    Ok(())
+}
+
+async fn word(stream: &mut (impl AsyncRead + Unpin)) -> Result<String> {
+    let mut word = String::new();
+    while word.len() <= 32 {
+        match stream.read_u8().await.context("the receiver closed the connection")? {
+            b' ' | b'\n' => return Ok(word),
+            byte => word.push(byte.into()),
+        }
+    }
+    bail!("the receiver does not speak RELP")
 }
