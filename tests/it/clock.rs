@@ -77,12 +77,41 @@ fn a_clock_set_back_does_not_prolong_a_wait_for_credits() {
     eventually("it polls again", || site.events().len() == 1);
 }
 
-/// Resident kilobytes, open descriptors and database bytes.
-fn footprint(site: &Site, daemon: &Process) -> [u64; 3] {
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_clock_that_jumps_between_a_reply_and_its_reading_makes_no_gap() {
+    let site = with_fake_clock(Site::new(&[IOCS, EVENTS]));
+    site.feed_names(0..1);
+    let daemon = site.daemon();
+    site.sync();
+    site.feed_names(1..2);
+    let database = rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap();
+    database.busy_timeout(PATIENCE).unwrap();
+    let count = |sql| database.query_row(sql, [], |row| row.get::<_, u64>(0)).unwrap();
+
+    // The simulator is held until the call has been admitted, and the store from then until after the jump.
+    let world = site.world();
+    daemon.signal(nix::sys::signal::Signal::SIGUSR1);
+    eventually("the call is made", || count("SELECT count(*) FROM ledger WHERE NOT settled") > 0);
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    drop(world);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    set_clock(&site, 900);
+    database.execute_batch("COMMIT").unwrap();
+
+    eventually("the poll is stored", || site.events().len() == 2);
+    assert_eq!(count("SELECT count(*) FROM gaps"), 0);
+}
+
+/// Resident kilobytes, open descriptors, those of them that are in no pool, and database bytes.
+fn footprint(site: &Site, daemon: &Process) -> [u64; 4] {
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.id())).unwrap();
     let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", daemon.id())).unwrap().count();
-    [resident, descriptors as u64, site.path("state/iocsync.db").metadata().unwrap().len()]
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", daemon.id())).unwrap().flatten();
+    let open: Vec<_> = descriptors.flat_map(|link| fs::read_link(link.path())).collect();
+    let pooled = |target: &str| target.starts_with("socket:") || target.contains("iocsync.db");
+    let others = open.iter().filter(|target| !pooled(&target.to_string_lossy())).count();
+    [resident, open.len() as u64, others as u64, site.path("state/iocsync.db").metadata().unwrap().len()]
 }
 
 #[test]
@@ -109,11 +138,14 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     }
 
     // Each figure is the least of a quarter, which is the process at rest.
-    let least =
-        |quarter: &[[u64; 3]]| [0, 1, 2].map(|figure| quarter.iter().map(|day| day[figure]).min().unwrap());
+    let least = |quarter: &[[u64; 4]]| {
+        [0, 1, 2, 3].map(|figure| quarter.iter().map(|day| day[figure]).min().unwrap())
+    };
     let quarters: Vec<_> = footprints.chunks_exact(days as usize / 4).map(least).collect();
-    println!("kB resident, descriptors and database bytes, by quarter: {quarters:?}");
-    assert!(quarters[3][0] < quarters[1][0] * 5 / 4 && quarters[3][1] <= quarters[1][1] + 2);
+    println!("kB resident, descriptors, unpooled ones and database bytes, by quarter: {quarters:?}");
+    assert!(quarters[3][0] < quarters[1][0] * 5 / 4);
+    // How many of its pooled connections are open depends on scheduling, so the pools have a ceiling of their own.
+    assert!(quarters[3][2] <= quarters[1][2] && quarters[3][1] <= 48);
 
     let (database, now) =
         (rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap(), site.world().now());
