@@ -15,7 +15,9 @@ pub use load::{Location, user_path};
 pub use secret::{Secret, credential_path};
 use serde::Deserialize;
 pub use tree::{Check, Mistake, Node, require};
-pub use values::{FilePath, Group, HttpUrl, Mode, Size, access};
+pub use values::{Group, HttpUrl, Mode, Size, access};
+
+pub use crate::sys::path::FilePath;
 
 use crate::model::{DAY, Kind, Period};
 use crate::{api, protect, server, sink, source};

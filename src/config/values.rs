@@ -1,51 +1,38 @@
 //! Kinds of value that several tables take.
 
-use std::ops::Deref;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, PathBuf};
 
 use serde::Deserialize;
 use url::Url;
 
 use crate::sys::child::Command;
+use crate::sys::path::FilePath;
 
 /// A value with the folder of the file that set it, which the config's deserializer supplies.
 #[derive(Deserialize)]
 pub struct InFolder<T>(PathBuf, T);
 
-/// A path, made absolute against the file that names it.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "InFolder<String>")]
-pub struct FilePath(pub PathBuf);
-
-impl FilePath {
-    pub fn is_stdout(&self) -> bool {
-        self.0 == Path::new("-")
+/// It is made absolute against the file that names it.
+impl<'de> Deserialize<'de> for FilePath {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        InFolder::<String>::deserialize(deserializer)?.resolve().map(Self).map_err(serde::de::Error::custom)
     }
 }
 
-impl TryFrom<InFolder<String>> for FilePath {
-    type Error = &'static str;
-
-    fn try_from(InFolder(folder, path): InFolder<String>) -> Result<Self, Self::Error> {
+impl InFolder<String> {
+    fn resolve(self) -> Result<PathBuf, &'static str> {
+        let Self(folder, path) = self;
         let path = match (path.as_str(), path.strip_prefix("~/")) {
             ("", _) => return Err("a path cannot be empty"),
             // Every later error would quote the path.
             _ if path.starts_with("tc_live_") || path.starts_with("tc_agent_") => {
                 return Err("expected the path of a file, not a key");
             }
-            ("-", _) => return Ok(Self("-".into())),
+            ("-", _) => return Ok("-".into()),
             (_, Some(rest)) => std::env::home_dir().ok_or("`~` needs $HOME")?.join(rest),
             _ => folder.join(path),
         };
-        Ok(Self(path.components().filter(|part| *part != Component::CurDir).collect()))
-    }
-}
-
-impl Deref for FilePath {
-    type Target = Path;
-
-    fn deref(&self) -> &Path {
-        &self.0
+        Ok(path.components().filter(|part| *part != Component::CurDir).collect())
     }
 }
 

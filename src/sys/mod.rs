@@ -5,6 +5,7 @@ pub mod child;
 pub mod clock;
 pub mod memory;
 pub mod net;
+pub mod path;
 pub mod signals;
 pub mod text;
 pub mod user;
