@@ -95,6 +95,7 @@ fn it_resumes_after_a_429_a_kill_or_ctrl_c_without_paying_twice() {
     for (signal, output) in [(Signal::SIGKILL, &[][..]), (Signal::SIGINT, &["--output", "out/events.jsonl"])]
     {
         let site = Site::new(&[CVES, EVENTS]);
+        site.world().set_time(FAR_FROM_MIDNIGHT.parse().unwrap());
         ten_pages(&site);
         let faults = [None, None, None, Some(Fault::RateLimited(1)), None, Some(Fault::Hang)];
         site.world().next_faults.insert("/vulnerabilities".into(), faults.into());
@@ -141,11 +142,11 @@ fn told_to_wait_it_goes_on_after_the_reset() {
     ten_pages(&site);
     site.world().leave_credits(0);
     // The simulator's clock stands just short of midnight until the backfill is waiting.
-    site.world().freeze_at("2026-06-01T23:59:59Z".parse().unwrap());
+    site.world().freeze_at("2026-06-01T23:59:45Z".parse().unwrap());
     let mut backfill =
         Process::start(&mut site.command(&["backfill", "--since", "90d", "--wait"]), &site.path("log"));
     backfill.says("waiting for credits until 2026-06-02T00:00:05Z");
-    site.world().advance(jiff::SignedDuration::from_secs(7));
+    site.world().advance(jiff::SignedDuration::from_secs(21));
     assert_eq!(backfill.wait(), Some(0));
     assert_eq!((site.events().len(), site.world().budget_refusals), (980, 0));
 }

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn each_bad_reply_is_named_and_leaves_state_and_outputs_alone() {
-    let site = Site::new(&["timeout = '3s'\nmax_time = '4s'\nmax_body = '2MB'", IOCS, EVENTS, LIST]);
+    let site = Site::new(&["max_body = '2MB'", IOCS, EVENTS, LIST]);
     let elsewhere = Simulator::start(World::default()).unwrap();
     site.feed_names(0..3);
     site.sync();
@@ -24,8 +24,13 @@ fn each_bad_reply_is_named_and_leaves_state_and_outputs_alone() {
         (Fault::Redirect(format!("{}/iocs/feed", elsewhere.base_url())), "redirects are not followed"),
         (Fault::EchoKey, "Unknown credential [redacted]"),
     ] {
+        let limit = match fault {
+            Fault::Drip => Some(("IOCSYNC_API__MAX_TIME", "4s")),
+            Fault::Hang => Some(("IOCSYNC_API__TIMEOUT", "3s")),
+            _ => None,
+        };
         site.world().faults.insert("/iocs".into(), fault);
-        site.run(&["once", "--log-level", "trace"]).exits(1).says(message);
+        Ran::of(site.command(&["once", "--log-level", "trace"]).envs(limit)).exits(1).says(message);
         assert_eq!((site.news().len(), site.list()), (0, list.clone()));
     }
     assert!(elsewhere.world().calls.is_empty());

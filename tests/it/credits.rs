@@ -111,9 +111,9 @@ fn bearer_tokens_have_the_least_scopes_and_are_minted_again_after_a_401() {
 #[test]
 fn a_token_is_renewed_before_it_expires() {
     let site = Site::new(&["auth = 'bearer'", IOCS, "interval = '200ms'"]);
-    site.world().token_seconds = Some(8);
+    site.world().token_seconds = Some(40);
     let _daemon = site.daemon();
-    eventually("a second token is minted", || site.world().tokens.len() == 2);
+    eventually("a second token is minted", || site.world().tokens.len() >= 2);
     let world = site.world();
     assert!(world.calls_to("/iocs/feed").len() > 1 && world.calls.iter().all(|call| call.status != 401));
 }

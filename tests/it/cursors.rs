@@ -166,12 +166,12 @@ fn only_an_outage_longer_than_the_keys_window_is_a_gap() {
 
 #[test]
 fn a_stall_shows_in_the_ages_that_status_gives() {
-    let site = Site::new(&["timeout = '2s'", IOCS]);
+    let site = Site::new(&[IOCS]);
     site.feed_names(0..1);
     site.sync();
     site.world().advance_hours(5);
     site.world().faults.insert("/iocs".into(), Fault::Hang);
-    site.run(&["once"]).exits(1).says("timed out");
+    Ran::of(site.command(&["once"]).env("IOCSYNC_API__TIMEOUT", "2s")).exits(1).says("timed out");
     site.run(&["status"]).exits(1).says("5h ago        6h ago");
     site.world().faults.clear();
     site.sync();

@@ -138,7 +138,8 @@ fn deleted_outputs_are_named_and_made_again_without_a_restart() {
     site.feed_names(0..3);
     let daemon = site.daemon();
     site.run(&["once"]).exits(0);
-    std::fs::remove_dir_all(site.path("out")).unwrap();
+    // In one step, or a sink could be filling it again before it is empty.
+    std::fs::rename(site.path("out"), site.path("bin")).unwrap();
     site.run(&["once"]).exits(0);
     assert_eq!((site.list(), stix_objects(&site).len()), (blockable(&model(&site)), 3));
     site.feed_names(3..4);

@@ -6,11 +6,18 @@ use crate::support::*;
 
 /// The events in the file and in those rotated from it.
 pub fn all_events(site: &Site) -> Vec<serde_json::Value> {
-    let mut events: Vec<_> = files_in(&site.path("out"))
-        .iter()
-        .filter(|file| file.to_string_lossy().contains("events.jsonl"))
-        .flat_map(|file| json_lines(&std::fs::read_to_string(file).unwrap()))
-        .collect();
+    let files = || {
+        let mut files = files_in(&site.path("out"));
+        files.retain(|file| file.to_string_lossy().contains("events.jsonl"));
+        files
+    };
+    let mut events = Vec::new();
+    eventually("no file is rotated while they are read", || {
+        let listed = files();
+        let texts: Result<Vec<_>, _> = listed.iter().map(std::fs::read_to_string).collect();
+        events = texts.iter().flatten().flat_map(|text| json_lines(text)).collect();
+        texts.is_ok() && files() == listed
+    });
     events.sort_by_key(|event| event["seq"].as_u64());
     events
 }

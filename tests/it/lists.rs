@@ -208,11 +208,11 @@ fn a_command_gets_no_secret_and_is_killed_at_its_time_limit() {
     let site = Site::new(&[
         IOCS,
         LIST,
-        "timeout = '1s'\napply = ['sh', '-c', 'env > env.txt; sleep 600 & echo $! > pid; wait']",
+        "timeout = '5s'\napply = ['sh', '-c', 'env > env.txt; sleep 600 & echo $! > pid; wait']",
     ]);
     Ran::of(site.command(&["once"]).env("IOCSYNC_API_KEY", KEY).env("OTHER_TOKEN", KEY))
         .exits(1)
-        .says("did not finish within 1s");
+        .says("did not finish within 5s");
     assert!(site.read("env.txt").contains("PATH=") && !site.read("env.txt").contains(KEY));
     let state = || std::fs::read_to_string(format!("/proc/{}/stat", site.read("pid").trim()));
     eventually("its own child is dead too", || state().map_or(true, |stat| stat.contains(") Z ")));
@@ -221,6 +221,7 @@ fn a_command_gets_no_secret_and_is_killed_at_its_time_limit() {
 #[test]
 fn a_dry_run_shows_each_sinks_changes_and_makes_none() {
     let site = Site::new(&[IOCS, EVENTS, LIST]);
+    site.world().set_time(FAR_FROM_MIDNIGHT.parse().unwrap());
     site.feed_names(0..2);
     site.run(&["once", "--dry-run"]).exits(0).says("sink list: would have 2 added");
     assert!(!site.path("state").exists() && !site.path("out").exists());

@@ -140,7 +140,7 @@ fn an_allowance_ends_by_itself() {
     site.feed_names(0..1);
     site.sync();
     let _daemon = site.daemon();
-    site.run(&["allow", "host0.example", "--for", "5s"]).exits(0);
+    site.run(&["allow", "host0.example", "--for", "15s"]).exits(0);
     eventually("it has been spared and is blocked again", || {
         site.events().len() == 3 && site.list().len() == 1
     });

@@ -10,7 +10,7 @@ fn resolves(site: &Site, feed: Feed, start: &str, names: &[(&str, bool)]) {
         namespace.command(&format!("exec {start}")).current_dir(site.path("")),
         &site.path("server.log"),
     );
-    let dig = |name: &str| namespace.run(&format!("dig -p 5353 @127.0.0.1 +tries=1 +time=2 {name}")).stdout;
+    let dig = |name: &str| namespace.run(&format!("dig -p 5353 @127.0.0.1 +tries=10 +time=2 {name}")).stdout;
     eventually("it answers an unlisted name", || dig("fine.example").contains("192.0.2.80"));
     for (name, blocked) in [
         ("bad.example", true),

@@ -87,15 +87,17 @@ fn delivers(start: Start, address: &str) {
 
     let mut receiver = start(&site, &host);
     let daemon = site.daemon();
-    eventually("the stream has begun", || {
-        received().len() >= if address.starts_with("udp") { 401 } else { 50 }
-    });
+    // Datagrams that a stopping receiver has not read are lost.
+    let datagrams = address.starts_with("udp") || address.starts_with("unix");
+    eventually("the stream has begun", || received().len() >= if datagrams { 401 } else { 50 });
     receiver.end(Signal::SIGTERM);
     site.feed(["xmr:4".to_owned() + &"1".repeat(94)]);
     daemon.signal(Signal::SIGUSR1);
     daemon.says("ERROR cannot");
     let _receiver = start(&site, &host);
-    eventually("nothing is missing", || distinct(&events(), "key").len() == 402);
+    eventually("nothing is missing", || {
+        distinct(&events(), "key").len() == 402 && site.events().len() == 402
+    });
     let sent = site.events();
     assert!(events().iter().all(|event| sent.contains(event)));
     for (line, event) in received().iter().zip(events()) {

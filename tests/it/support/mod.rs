@@ -24,6 +24,8 @@ pub const EVENTS: &str = "[sinks.events]\ntype = 'file'\npath = 'out/events.json
 pub const LIST: &str = "[sinks.list]\ntype = 'blocklist'\npath = 'out/list.txt'\n";
 pub const STIX: &str = "[sinks.tip]\ntype = 'stix'\npath = 'out/stix'\n";
 pub const EVERY_SWITCH: [Switches; 3] = [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED];
+/// What credits allow depends on the time of day, which must not depend on when the tests run.
+pub const FAR_FROM_MIDNIGHT: &str = "2026-06-01T03:00:00Z";
 /// It only keeps a broken test from hanging; nothing is being timed.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -43,9 +45,8 @@ impl Site {
 
     pub fn on(tier: Tier, switches: Switches, parts: &[&str]) -> Self {
         let mut world = World::new(tier, switches);
-        // What credits allow depends on the time of day, which must not depend on when the tests run.
         if tier != Tier::Business {
-            world.set_time("2026-06-01T03:00:00Z".parse().unwrap());
+            world.set_time(FAR_FROM_MIDNIGHT.parse().unwrap());
         }
         let site = Self {
             folder: tempfile::tempdir().unwrap(),
