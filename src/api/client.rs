@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -41,7 +40,6 @@ struct Shared {
     token: tokio::sync::Mutex<Option<Token>>,
     /// When this process last asked `/me`, by our own clock.
     refreshed: tokio::sync::Mutex<Option<Time>>,
-    in_touch: AtomicBool,
 }
 
 impl Api {
@@ -67,7 +65,6 @@ impl Api {
                 scopes,
                 token: None.into(),
                 refreshed: None.into(),
-                in_touch: false.into(),
             }))))
         })
         .await
@@ -81,11 +78,6 @@ impl Api {
     pub async fn standing(&self) -> anyhow::Result<(Account, Purse)> {
         let meter = self.0.meter.clone();
         self.0.meter.store.read(move |store| meter.purse(store)).await
-    }
-
-    /// Whether the last call's reply told the time.
-    pub fn is_in_touch(&self) -> bool {
-        self.0.in_touch.load(Ordering::Relaxed)
     }
 
     /// Changes when the key does.
@@ -236,17 +228,15 @@ impl Api {
         let response = match send(builder, &request.validators, bounds).await {
             Ok(response) => response,
             Err(trouble) => {
-                self.0.in_touch.store(false, Ordering::Relaxed);
                 meter.settle(ticket, Reading::default(), matches!(trouble, Trouble::Broken(_))).await?;
                 return Ok(Err(trouble));
             }
         };
         let (status, headers) = (response.status(), response.headers().clone());
-        let reading = Reading::of(&headers);
         // Counting errors as spent would let an outage's retries use up the day.
-        let cost =
-            meter.settle(ticket, reading, !status.is_client_error() && !status.is_server_error()).await?;
-        self.0.in_touch.store(reading.date.is_some(), Ordering::Relaxed);
+        let cost = meter
+            .settle(ticket, Reading::of(&headers), !status.is_client_error() && !status.is_server_error())
+            .await?;
         tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
         let body = Body::receive(response, bounds, meter.store.folder()).await;
         Ok(body.map(|body| (Reply { status, headers, body, cost }, ticket)).map_err(Trouble::Broken))

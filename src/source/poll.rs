@@ -65,7 +65,7 @@ pub async fn poll(
     let mut run = Run::new(name, store, api, priority);
     let result = async {
         if !settings.kind.profile().calls.is_empty() {
-            run.refresh().await?;
+            run.api()?.refresh().await?;
         }
         settings.kind.poll(&mut run).await
     }

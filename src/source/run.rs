@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use super::backfill::Progress;
 use crate::api::wire::{self, Envelope, Flaw, Row};
 use crate::api::{self, Api, Request};
-use crate::model::{Backlog, Gap, GapReason, HOUR, Range, Record, Reject, Time};
-use crate::schedule::{Account, Priority, Purse};
+use crate::model::{Backlog, Gap, GapReason, Range, Record, Reject, Time};
+use crate::schedule::{Account, Priority};
 use crate::store::{Arrival, Store, Tally, Tx};
 use crate::sys::blocking;
 
@@ -31,7 +31,6 @@ pub struct Run {
     pub(super) backfill: Option<Progress>,
     /// Hears what fraction of a backfill is done, and the events so far.
     pub(super) on_progress: Arc<dyn Fn(f64, Tally) + Send + Sync>,
-    refreshed: bool,
     samples: Vec<Reject>,
     gaps: Vec<Gap>,
 }
@@ -55,7 +54,6 @@ impl Run {
             backlog: None,
             backfill: None,
             on_progress: Arc::new(|_, _| {}),
-            refreshed: false,
             samples: Vec::new(),
             gaps: Vec::new(),
         }
@@ -65,20 +63,12 @@ impl Run {
         self.api.as_ref().context("this source needs an `[api]` table")
     }
 
-    /// What comes before a keyed source's first call.
-    pub async fn refresh(&mut self) -> api::Result<()> {
-        self.api()?.refresh().await.map(|()| self.refreshed = true)
-    }
-
     /// What is known about the key, and the server's time.
     pub async fn account(&self) -> anyhow::Result<(Account, Time)> {
-        let Some(api) = &self.api else { return Ok((Account::default(), self.store.clock().now())) };
-        let replied_lately = self.refreshed && api.is_in_touch();
-        let (account, Purse { now, .. }) = api.standing().await?;
-        // If that reply seems far off, our clock has jumped since, and would make gaps and age rows out.
-        let jumped = |dated: &Time| replied_lately && !(*dated - HOUR..*dated + HOUR).contains(&now);
-        let now = account.dated.filter(jumped).unwrap_or(now);
-        Ok((account, now))
+        match &self.api {
+            Some(api) => api.standing().await.map(|(account, purse)| (account, purse.now)),
+            None => Ok((Account::default(), self.store.clock().now())),
+        }
     }
 
     /// The state that the last [`Self::commit`] left: the cursor, or a backfill's progress.

@@ -14,6 +14,8 @@ use crate::model::{Action, Cause, Change, DAY, Entry, Event, Filter, Previous, T
 
 pub(super) const COLUMNS: &str =
     "seq, id, time, version, created, action, cause, backfill, audience, key, entry, before, first_seq";
+/// The place of `entry` among them.
+pub(super) const ENTRY: usize = 10;
 const LONGEST_HISTORY: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -134,7 +136,7 @@ impl Reader<'_> {
         let sql = "SELECT last_seq FROM indicators WHERE key = ?1 UNION ALL SELECT last_seq FROM reports WHERE key = ?1";
         let (mut link, mut changes) = (self.value(sql, [key])?, Vec::new());
         while let Some(seq) = link.filter(|_| changes.len() < LONGEST_HISTORY) {
-            changes.extend(self.change(seq)?);
+            self.each_of(&[seq], |change| changes.push(change))?;
             link = self.value("SELECT prior FROM journal WHERE seq = ?", [seq])?;
         }
         Ok(unfiltered(changes.into_iter().rev()))
@@ -147,10 +149,18 @@ impl Reader<'_> {
         Ok(unfiltered(rows.into_iter().flat_map(|changes| changes.into_iter().rev()).take(limit)))
     }
 
-    pub(super) fn change(&self, seq: u64) -> Result<Option<Change>> {
+    /// Visits those of these changes that the journal still has. `seqs` must rise, and then each row is read once.
+    pub(super) fn each_of(&self, mut seqs: &[u64], mut visit: impl FnMut(Change)) -> Result<()> {
         let sql = format!("SELECT {COLUMNS} FROM journal WHERE seq >= ? ORDER BY seq LIMIT 1");
-        let changes = self.one(&sql, [seq], read_changes)?.unwrap_or_default();
-        Ok(changes.into_iter().find(|change| change.event.seq == seq))
+        while let Some(first) = seqs.first()
+            && let Some((last, changes)) =
+                self.one(&sql, [first], |row| Ok((row.get("seq")?, read_changes(row)?)))?
+        {
+            let wanted;
+            (wanted, seqs) = seqs.split_at(seqs.partition_point(|seq| *seq <= last));
+            changes.into_iter().filter(|change| wanted.contains(&change.event.seq)).for_each(&mut visit);
+        }
+        Ok(())
     }
 
     pub fn daily_changes(&self, since: Time) -> Result<Vec<(Time, Tally)>> {
@@ -190,10 +200,10 @@ pub(super) fn read_changes(row: &Row<'_>) -> rusqlite::Result<Vec<Change>> {
         Change { event, before }
     };
     let Some(first_seq) = row.get::<_, Option<u64>>(12)? else {
-        let (Json(entry), before) = (row.get(10)?, row.get::<_, Option<Json<_>>>(11)?);
+        let (Json(entry), before) = (row.get(ENTRY)?, row.get::<_, Option<Json<_>>>(11)?);
         return Ok(vec![change(row.get(0)?, id, row.get(9)?, entry, before.map(|json| json.0))]);
     };
-    let Json::<Block>(block) = row.get(10)?;
+    let Json::<Block>(block) = row.get(ENTRY)?;
     let mut changes = Vec::with_capacity(block.len());
     for (seq, newcomer) in (first_seq..).zip(block.entries()) {
         let (key, entry) = newcomer.map_err(|error| FromSqlError::Other(error.into()))?;

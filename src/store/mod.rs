@@ -239,6 +239,8 @@ enum Meta {
     Account,
     ConfigError,
     Protection,
+    /// The journal is whole after this `seq`.
+    Pruned,
     Revision,
     Version,
 }

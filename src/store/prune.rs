@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Tx;
+use super::{Meta, Tx};
 use crate::config::Journal;
 use crate::model::{DAY, Time};
 
@@ -15,11 +15,15 @@ impl Tx<'_> {
         self.run("DELETE FROM sinks WHERE left_at < ?", [now - journal.keep_removed_sinks.0])?;
         let needed: u64 = self.value("SELECT min(position) FROM sinks", [])?.unwrap_or(self.head()?);
         let last = needed.min(self.last_change_before(old)?);
+        // The row that holds a refused event stays.
         let pruned = self.run(
             "DELETE FROM journal WHERE seq <= ?
              AND seq NOT IN (SELECT (SELECT min(seq) FROM journal WHERE seq >= refused.seq) FROM refused)",
             [last],
         )?;
+        if last > self.meta(Meta::Pruned)? {
+            self.set_meta(Meta::Pruned, &last)?;
+        }
         if pruned > 0 {
             self.run("DELETE FROM indicators WHERE standing = 'removed' AND last_seq <= ?", [last])?;
         }
@@ -52,8 +56,8 @@ impl Tx<'_> {
         self.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
     }
 
-    /// The last `seq` that is surely older than `old`, even if the clock has jumped. A change that is dated in the
-    /// future is as old as those after it, and one that is dated in the past as young as those before it.
+    /// The last `seq` from before `old`. After a jump of the clock, a change that is dated in the future counts as old as
+    /// those after it, and one that is dated in the past as young as any before it.
     fn last_change_before(&self, old: Time) -> Result<u64> {
         let sql = "SELECT seq FROM journal WHERE time BETWEEN ? AND ? ORDER BY seq LIMIT 1";
         let first_recent: u64 = self.value(sql, [old, self.now + DAY])?.unwrap_or(self.head()? + 1);

@@ -1,10 +1,12 @@
 //! Events that a receiver refused, which are set aside so that the rest can go on.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Reader, Tx};
-use crate::model::{Event, Time};
+use crate::model::{Change, Event, Time};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Refusal {
@@ -35,15 +37,17 @@ impl Reader<'_> {
         let sql = format!(
             "SELECT seq, reason, time FROM refused WHERE sink = ? AND {condition} ORDER BY seq LIMIT ?"
         );
-        let rows: Vec<(u64, String, Time)> = self.all(&sql, (name, limit), |row| row.try_into())?;
+        let rows = self.all(&sql, (name, limit), |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?;
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        let (filters, mut refusals) = (self.known_sink(name)?.filters, Vec::new());
-        for (seq, reason, time) in rows {
-            let event = self.change(seq)?.and_then(|change| change.seen_through(filters.at(seq)));
-            refusals.extend(event.map(|event| Refusal { event, reason, time }));
-        }
+        let (mut details, filters) = (BTreeMap::from_iter(rows), self.known_sink(name)?.filters);
+        let mut refusals = Vec::new();
+        self.each_of(&Vec::from_iter(details.keys().copied()), |change| {
+            let seq = change.event.seq;
+            let found = change.seen_through(filters.at(seq)).zip(details.remove(&seq));
+            refusals.extend(found.map(|(event, (reason, time))| Refusal { event, reason, time }));
+        })?;
         Ok(refusals)
     }
 }
@@ -57,15 +61,13 @@ impl Tx<'_> {
         refused: &[(usize, String)],
     ) -> Result<()> {
         if self.refusal_count(sink)? > 0 {
-            for event in sent {
-                self.run("DELETE FROM refused WHERE sink = ? AND seq = ?", (sink, event.seq))?;
-            }
+            sent.iter().try_for_each(|event| self.forget_refusal(sink, event.seq))?;
         }
         for (event, reason) in refused.iter().filter_map(|(index, reason)| Some((sent.get(*index)?, reason)))
         {
             self.run(
-                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0, ?)",
-                (sink, event.seq, reason, self.now, &event.key),
+                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0)",
+                (sink, event.seq, reason, self.now),
             )?;
         }
         Ok(())
@@ -73,11 +75,18 @@ impl Tx<'_> {
 
     /// Forgets refused events that these newer ones make pointless, for a sink that holds only the current state.
     pub fn supersede_refusals(&mut self, sink: &str, newer: &[Event]) -> Result<()> {
-        if self.refusal_count(sink)? > 0 {
-            let sql = "DELETE FROM refused WHERE sink = ? AND seq < ? AND key = ?";
-            newer.iter().try_for_each(|event| self.run(sql, (sink, event.seq, &event.key)).map(drop))?;
-        }
-        Ok(())
+        let refused =
+            self.all("SELECT seq FROM refused WHERE sink = ? ORDER BY seq", [sink], |row| row.get(0))?;
+        let newest: BTreeMap<&str, u64> = newer.iter().map(|event| (&*event.key, event.seq)).collect();
+        let mut pointless = Vec::new();
+        self.each_of(&refused, |Change { event, .. }| {
+            pointless.extend((newest.get(&*event.key) > Some(&event.seq)).then_some(event.seq));
+        })?;
+        pointless.into_iter().try_for_each(|seq| self.forget_refusal(sink, seq))
+    }
+
+    fn forget_refusal(&self, sink: &str, seq: u64) -> Result<()> {
+        self.run("DELETE FROM refused WHERE sink = ? AND seq = ?", (sink, seq)).map(drop)
     }
 
     pub fn retry_refusals(&mut self, sink: &str) -> Result<u64> {

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::column::{Json, json};
-use super::journal::{COLUMNS, Draft, read_changes};
-use super::{Reader, Tx};
+use super::journal::{COLUMNS, Draft, ENTRY, read_changes};
+use super::{Meta, Reader, Tx};
 use crate::model::{Action, Cause, Entry, Event, Filter, Time};
 
 /// Bounds a batch's memory, whatever the size of its records.
@@ -122,9 +122,9 @@ impl Reader<'_> {
                     return Ok(Some(Batch { events, start: position, end: Some(seq) }));
                 }
             }
-            bytes += row.get_ref(10)?.as_bytes()?.len();
+            bytes += row.get_ref(ENTRY)?.as_bytes()?.len();
             if bytes >= BATCH_BYTES {
-                return Ok(Some(Batch { events, start: position, end: Some(row.get(0)?) }));
+                return Ok(Some(Batch { events, start: position, end: Some(row.get("seq")?) }));
             }
         }
         Ok(Some(Batch { events, start: position, end: Some(head) }))
@@ -228,8 +228,10 @@ impl Tx<'_> {
 
     /// Moves a sink back to the first change at or after `since`. Returns the time of that change.
     pub fn rewind(&mut self, sink: &str, since: Time) -> Result<Option<Time>> {
-        let sql = "SELECT coalesce(first_seq, seq), time FROM journal WHERE time >= ? ORDER BY seq LIMIT 1";
-        let first = self.one(sql, [since], |row| <(u64, Time)>::try_from(row))?;
+        // A row that is kept only for a refused event may add what a pruned one removed.
+        let sql = "SELECT coalesce(first_seq, seq), time FROM journal WHERE seq > ? AND time >= ? ORDER BY seq LIMIT 1";
+        let first =
+            self.one(sql, (self.meta::<u64>(Meta::Pruned)?, since), |row| <(u64, Time)>::try_from(row))?;
         if let Some((seq, _)) = first {
             self.run("UPDATE sinks SET position = min(position, ?) WHERE name = ?", (seq - 1, sink))?;
             self.is_news = true;

@@ -198,6 +198,36 @@ fn a_sink_that_stopped_among_many_new_values_keeps_its_place_through_pruning_and
     assert_eq!(json_lines(&site.read("received")), events);
 }
 
+#[test]
+fn a_replay_leaves_out_what_is_kept_only_beside_a_refused_event() {
+    let Subject { site, .. } = Subject::new("exec");
+    site.write("iocsync.toml", site.read("iocsync.toml") + "[journal]\nkeep = '1ms'\n");
+    site.feed_names(0..2);
+    site.feed([format!("domain:{POISON}.example")]);
+    site.run(&["once"]).exits(1).says("1 refused event set aside");
+    site.world().withdraw("host0.example");
+    site.run(&["once"]).exits(1);
+    assert_eq!(site.news().last().unwrap(), "removed domain:host0.example retracted");
+    site.run(&["replay", "events", "--since", "1d"]).says("the journal holds no change");
+    assert!(site.news().is_empty());
+}
+
+#[test]
+fn a_newer_state_takes_the_place_of_its_own_refused_event() {
+    let subject = Subject::new("elasticsearch");
+    let site = &subject.site;
+    site.write("iocsync.toml", site.read("iocsync.toml").replace("mode = 'events'", ""));
+    site.feed_names(0..3);
+    site.world().iocs[..2].iter_mut().for_each(|ioc| ioc.reason = POISON.into());
+    site.run(&["once"]).exits(1).says("2 refused events set aside");
+    site.world()
+        .ioc("host1.example")
+        .into_iter()
+        .for_each(|ioc| (ioc.confidence, ioc.reason) = ("medium".into(), "fine".into()));
+    site.run(&["once"]).exits(1).says("1 refused event set aside");
+    site.run(&["replay", "subject", "--refused", "--list"]).says("host0.example");
+}
+
 macro_rules! contract {
     ($($kind:ident: $($case:ident),+;)+) => {
         $(mod $kind {

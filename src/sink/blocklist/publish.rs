@@ -60,7 +60,7 @@ pub struct Publisher {
 }
 
 struct Draft {
-    /// Main file last. Empty if the files are already right.
+    /// One for each of `files`, the main one last, or none if they are already right.
     staged: Vec<Staged>,
     files: Signatures,
     published: Option<Published>,

@@ -153,7 +153,7 @@ CREATE TABLE refused (
     seq    INTEGER NOT NULL,
     reason TEXT NOT NULL,
     time   INTEGER NOT NULL,
-    retry  INTEGER NOT NULL, key TEXT,
+    retry  INTEGER NOT NULL,
     PRIMARY KEY (sink, seq)
 ) WITHOUT ROWID;
 CREATE TABLE rejects (

@@ -12,36 +12,16 @@ fn format_2_opens_whole() {
     opens_whole(include_str!("2.sql"), "18bf9eff-d180-4320-8cc4-c0c83294951a");
 }
 
-#[test]
-fn an_event_refused_under_format_1_can_be_sent_again_and_keeps_its_key() {
-    let site = site_with(&format!(
-        "{}INSERT INTO refused VALUES ('tip', 4, 'too large', 1, 0);",
-        include_str!("1.sql")
-    ));
-    site.run(&["replay", "tip", "--refused", "--list"]).exits(0).says("192.0.2.10").says("too large");
-    let key = database(&site).query_row("SELECT key FROM refused", [], |row| row.get::<_, String>(0));
-    assert_eq!(key.unwrap(), "ipv4:192.0.2.10");
-    site.run(&["replay", "tip", "--refused"]).exits(0).says("queued 1 refused event");
-}
-
-fn database(site: &Site) -> rusqlite::Connection {
-    rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap()
-}
-
-fn site_with(dump: &str) -> Site {
+/// Each store was made by the same steps. `second_id` is what its own release gave its second event.
+fn opens_whole(dump: &str, second_id: &str) {
     let site = Site::new(&[]);
     site.write(
         "iocsync.toml",
         include_str!("1.toml").replace("http://127.0.0.1:8080/api/public/v1", &site.simulator.base_url()),
     );
     std::fs::create_dir(site.path("state")).unwrap();
-    database(&site).execute_batch(dump).unwrap();
-    site
-}
+    rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap().execute_batch(dump).unwrap();
 
-/// Each store was made by the same steps. `second_id` is what its own release gave its second event.
-fn opens_whole(dump: &str, second_id: &str) {
-    let site = site_with(dump);
     let status = site.json(&["status"]);
     assert!(
         status["sources"]["own"]["hold"]["removals"] == 1 && status["sinks"]["late"]["lag"] == 15,
