@@ -10,7 +10,7 @@ use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, Time, 
 use crate::{protect, server, sink, sys};
 
 #[cfg(feature = "fuzz")]
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(parse(bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parse(bytes));
 
 /// Returns how many things it could read. It panics only on a fault of ours.
 fn parse(bytes: &[u8]) -> usize {

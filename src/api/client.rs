@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow};
 use reqwest::header;
 use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
+use tokio::sync::watch;
 use url::Url;
 
 use super::body::DOCUMENT_BYTES;
@@ -18,7 +19,7 @@ use super::settings::Auth;
 use super::transfer::{Trouble, fetch, http_client, send};
 use super::{Body, Error, Reply, Request, Result, Settings, Validators, wire};
 use crate::config::Config;
-use crate::model::{DAY, MINUTE, Time};
+use crate::model::{DAY, HOUR, MINUTE, Time};
 use crate::schedule::{Account, Backoff, Endpoint, Priority, Purse};
 use crate::store::Store;
 use crate::sys::blocking;
@@ -30,7 +31,11 @@ const ATTEMPTS: u32 = 3;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(5) };
 
 #[derive(Clone)]
-pub struct Api(Arc<Shared>);
+pub struct Api {
+    shared: Arc<Shared>,
+    /// The `Date` of the last call's reply, if it had one.
+    heard: Arc<watch::Sender<Option<Time>>>,
+}
 
 struct Shared {
     settings: Settings,
@@ -38,8 +43,8 @@ struct Shared {
     meter: Meter,
     scopes: Vec<&'static str>,
     token: tokio::sync::Mutex<Option<Token>>,
-    /// When this process last asked `/me`, by our own clock.
-    refreshed: tokio::sync::Mutex<Option<Time>>,
+    /// When this process last asked `/me`, by our own clock, and by the reply's.
+    refreshed: tokio::sync::Mutex<Option<(Time, Option<Time>)>>,
 }
 
 impl Api {
@@ -58,37 +63,52 @@ impl Api {
         let scopes = scopes.into_iter().filter(|_| !undocumented).collect();
         blocking(move || {
             let http = http_client(&settings.base_url.0, Some(&settings))?;
-            Ok(Some(Self(Arc::new(Shared {
-                settings,
-                http,
-                meter,
-                scopes,
-                token: None.into(),
-                refreshed: None.into(),
-            }))))
+            let shared = Shared { settings, http, meter, scopes, token: None.into(), refreshed: None.into() };
+            Ok(Some(Self { shared: Arc::new(shared), heard: Arc::default() }))
         })
         .await
     }
 
+    /// The same client, which remembers only its own replies.
+    pub fn for_one_poll(&self) -> Self {
+        Self { shared: self.shared.clone(), heard: Arc::default() }
+    }
+
+    /// The server's time, which is `reckoned` from our clock unless that is far from the last reply's. Then our clock
+    /// has jumped in mid-poll, and would make gaps and age rows out.
+    pub fn steadied(&self, reckoned: Time) -> Time {
+        self.heard.borrow().filter(|date| is_far(*date, reckoned)).unwrap_or(reckoned)
+    }
+
+    /// Takes the time from a keyless reply of the service's. It comes through caches, so it mends only a gross error.
+    pub async fn check_clock(&self, reply: &Reply) -> Result<()> {
+        let (date, reckoned) = (reply.sent_at(), self.standing().await?.1.now);
+        self.heard.send_replace(date);
+        match date.filter(|date| is_far(*date, reckoned)) {
+            Some(date) => self.shared.meter.learn_time(date).await,
+            None => Ok(()),
+        }
+    }
+
     pub fn settings(&self) -> &Settings {
-        &self.0.settings
+        &self.shared.settings
     }
 
     /// What is known about the key, and the credits at this moment.
     pub async fn standing(&self) -> anyhow::Result<(Account, Purse)> {
-        let meter = self.0.meter.clone();
-        self.0.meter.store.read(move |store| meter.purse(store)).await
+        let meter = self.shared.meter.clone();
+        self.shared.meter.store.read(move |store| meter.purse(store)).await
     }
 
     /// Changes when the key does.
     pub async fn key_digest(&self) -> Result<String> {
-        Ok(Key::read(&self.0.settings).await?.digest)
+        Ok(Key::read(&self.shared.settings).await?.digest)
     }
 
     /// Learns the balance afresh, since others may share the key. It costs nothing, and a server may offer none of it.
     pub async fn refresh(&self) -> Result<()> {
-        let mut refreshed = self.0.refreshed.lock().await;
-        let (digest, now) = (self.key_digest().await?, self.0.meter.store.clock().now());
+        let mut refreshed = self.shared.refreshed.lock().await;
+        let (digest, now) = (self.key_digest().await?, self.shared.meter.store.clock().now());
         let (account, _) = self.standing().await?;
         if account.key_digest != digest {
             let fresh = Account {
@@ -97,22 +117,23 @@ impl Api {
                 dated: account.dated,
                 ..Account::default()
             };
-            self.0.meter.learn(|account, _| *account = fresh).await?;
-        } else if refreshed.is_some_and(|then| (then..then + MINUTE).contains(&now)) {
+            self.shared.meter.learn(|account, _| *account = fresh).await?;
+        } else if let Some((_, date)) = refreshed.filter(|(then, _)| (*then..*then + MINUTE).contains(&now)) {
+            self.heard.send_replace(date);
             return Ok(());
         }
         if let Some((reply, ticket)) = self.optional(ME).await? {
             let (me, in_flight) =
-                (wire::Me::read(&reply.body.small_text()), self.0.meter.in_flight(ticket).await?);
-            self.0.meter.learn(move |account, now| me.apply(account, now, in_flight)).await?;
+                (wire::Me::read(&reply.body.small_text()), self.shared.meter.in_flight(ticket).await?);
+            self.shared.meter.learn(move |account, now| me.apply(account, now, in_flight)).await?;
         }
-        *refreshed = Some(now);
+        *refreshed = Some((now, *self.heard.borrow()));
 
         let (account, purse) = self.standing().await?;
         if !account.extras_at.is_some_and(|then| (then..then + DAY).contains(&purse.now)) {
             let reply = self.optional(OPENAPI).await?;
             let extras = blocking(move || reply.map(|(reply, _)| wire::extra_parameters(&reply.body))).await;
-            self.0
+            self.shared
                 .meter
                 .learn(|account, now| {
                     (account.extras, account.extras_at) = (extras.unwrap_or_default(), Some(now))
@@ -124,7 +145,7 @@ impl Api {
 
     /// A call that polling can do without. It is tried once.
     async fn optional(&self, endpoint: Endpoint) -> Result<Option<(Reply, Ticket)>> {
-        let key = Key::read(&self.0.settings).await?;
+        let key = Key::read(&self.shared.settings).await?;
         match self.attempt(&Request::new(endpoint, Priority::Due), &key).await {
             Ok(Ok((reply, ticket))) if reply.status.is_success() => Ok(Some((reply, ticket))),
             Ok(Ok((reply, _))) if reply.status == StatusCode::TOO_MANY_REQUESTS => {
@@ -137,7 +158,7 @@ impl Api {
 
     /// Asks the site, outside the budget: `/api/status`, or with the key `/api/iocs/lookup`. Returns the reply's JSON.
     pub async fn ask_site(&self, url: Url, with_key: bool) -> anyhow::Result<serde_json::Value> {
-        let Shared { settings, http, meter, .. } = &*self.0;
+        let Shared { settings, http, meter, .. } = &*self.shared;
         let (path, key) = (url.path().to_owned(), Key::read(settings).await.ok().filter(|_| with_key));
         let mut builder = http.get(url);
         if let Some(key) = &key {
@@ -161,13 +182,13 @@ impl Api {
             account.tier = tier.or(account.tier.take());
             account.lookback_days = days.or(account.lookback_days);
         };
-        self.0.meter.learn(learn).await
+        self.shared.meter.learn(learn).await
     }
 
     pub async fn call(&self, request: &Request) -> Result<Reply> {
-        let key = Key::read(&self.0.settings).await?;
+        let key = Key::read(&self.shared.settings).await?;
         let repeatable = request.method == Method::GET;
-        let (mut failures, mut may_mint_again) = (0, self.0.settings.auth == Auth::Bearer);
+        let (mut failures, mut may_mint_again) = (0, self.shared.settings.auth == Auth::Bearer);
         loop {
             let mut asked_to_wait = Duration::ZERO;
             let (status, trouble) = match self.attempt(request, &key).await? {
@@ -178,7 +199,7 @@ impl Api {
                 Ok((reply, _))
                     if reply.status == StatusCode::UNAUTHORIZED && std::mem::take(&mut may_mint_again) =>
                 {
-                    *self.0.token.lock().await = None;
+                    *self.shared.token.lock().await = None;
                     continue;
                 }
                 Ok((reply, _)) if reply.status == StatusCode::TOO_MANY_REQUESTS => {
@@ -194,9 +215,9 @@ impl Api {
             if failures == ATTEMPTS || !repeatable || asked_to_wait > BACKOFF.longest {
                 let status = status.map_or("cannot connect".into(), |status| format!("HTTP {status}"));
                 let cause = if trouble.is_empty() { status } else { format!("{status}: {trouble}") };
-                return Err(anyhow!("{} at {}: {cause}", request.path, self.0.settings.base_url).into());
+                return Err(anyhow!("{} at {}: {cause}", request.path, self.shared.settings.base_url).into());
             }
-            let clock = self.0.meter.store.clock();
+            let clock = self.shared.meter.store.clock();
             clock.sleep(BACKOFF.delay(failures, clock.jitter()).max(asked_to_wait)).await;
         }
     }
@@ -206,7 +227,7 @@ impl Api {
         request: &Request,
         key: &Key,
     ) -> Result<std::result::Result<(Reply, Ticket), Trouble>> {
-        let Shared { settings, http, meter, .. } = &*self.0;
+        let Shared { settings, http, meter, .. } = &*self.shared;
         let credential = match settings.auth {
             Auth::Key => ("x-api-key", sensitive("", &key.secret)?),
             Auth::Bearer => ("authorization", sensitive("Bearer ", &self.token(key).await?.secret)?),
@@ -228,22 +249,24 @@ impl Api {
         let response = match send(builder, &request.validators, bounds).await {
             Ok(response) => response,
             Err(trouble) => {
+                self.heard.send_replace(None);
                 meter.settle(ticket, Reading::default(), matches!(trouble, Trouble::Broken(_))).await?;
                 return Ok(Err(trouble));
             }
         };
         let (status, headers) = (response.status(), response.headers().clone());
+        let reading = Reading::of(&headers);
+        self.heard.send_replace(reading.date);
         // Counting errors as spent would let an outage's retries use up the day.
-        let cost = meter
-            .settle(ticket, Reading::of(&headers), !status.is_client_error() && !status.is_server_error())
-            .await?;
+        let cost =
+            meter.settle(ticket, reading, !status.is_client_error() && !status.is_server_error()).await?;
         tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
         let body = Body::receive(response, bounds, meter.store.folder()).await;
         Ok(body.map(|body| (Reply { status, headers, body, cost }, ticket)).map_err(Trouble::Broken))
     }
 
     async fn token(&self, key: &Key) -> Result<Token> {
-        let Shared { settings, http, meter, scopes, token, .. } = &*self.0;
+        let Shared { settings, http, meter, scopes, token, .. } = &*self.shared;
         let mut token = token.lock().await;
         if let Some(token) = token.as_ref().filter(|token| token.is_good(key, meter.store.clock().now())) {
             return Ok(token.clone());
@@ -286,10 +309,10 @@ impl Api {
             .or(complaint.retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()));
         let daily = complaint.is_daily_budget();
         // What is neither the day's limit nor the minute's is a token's own, which a new token lifts.
-        if self.0.settings.auth == Auth::Bearer && !daily && complaint.code != "rate_limit_exceeded" {
-            *self.0.token.lock().await = None;
+        if self.shared.settings.auth == Auth::Bearer && !daily && complaint.code != "rate_limit_exceeded" {
+            *self.shared.token.lock().await = None;
         }
-        self.0.meter.pause(wait, daily).await?;
+        self.shared.meter.pause(wait, daily).await?;
         match self.standing().await?.0.paused_until {
             Some(until) if daily => Err(Error::Waiting { until }),
             _ => Ok(complaint.message),
@@ -297,7 +320,7 @@ impl Api {
     }
 
     async fn complaint(&self, reply: &Reply, key: &Key) -> Complaint {
-        redact(reply, key, self.0.token.lock().await.as_ref())
+        redact(reply, key, self.shared.token.lock().await.as_ref())
     }
 
     async fn refusal(&self, path: &str, reply: &Reply, key: &Key) -> Error {
@@ -328,4 +351,8 @@ fn refusal(what: &str, reply: &Reply, key: &Key, complaint: &Complaint) -> Error
         }
         _ => anyhow!(message).into(),
     }
+}
+
+fn is_far(date: Time, reckoned: Time) -> bool {
+    !(date - HOUR..date + HOUR).contains(&reckoned)
 }

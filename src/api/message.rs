@@ -93,6 +93,12 @@ impl Reply {
         Some(self.headers.get(name)?.to_str().ok()?.into())
     }
 
+    /// Its `Date`, and then any time that it spent in a cache.
+    pub(super) fn sent_at(&self) -> Option<Time> {
+        let age = self.header(header::AGE).and_then(|age| age.parse().ok()).unwrap_or(0);
+        Some(Reading::of(&self.headers).date? + Duration::from_secs(age))
+    }
+
     pub(super) fn retry_after(&self) -> Option<Duration> {
         let text = self.header(header::RETRY_AFTER)?;
         let until_date = || Some(Time::from_http_date(&text)?.since(Reading::of(&self.headers).date?));

@@ -130,9 +130,7 @@ impl Meter {
         let local = self.store.clock().now();
         let settled = self.store.write(move |tx| {
             let mut account = tx.account()?;
-            if reading.date.is_some_and(|date| account.learn_time(date, local) > TOLERATED_SKEW) {
-                account.clock_warning().inspect(|warning| tracing::warn!("{warning}"));
-            }
+            reading.date.inspect(|date| learn_time(&mut account, *date, local));
             let now = account.server_time(local);
             account.roll(now);
             let cost = reading.cost.unwrap_or(if charged { ticket.cost } else { 0 });
@@ -161,6 +159,11 @@ impl Meter {
         Ok(learnt.await?)
     }
 
+    pub async fn learn_time(&self, date: Time) -> Result<()> {
+        let local = self.store.clock().now();
+        self.learn(move |account, _| learn_time(account, date, local)).await
+    }
+
     /// Honours a 429, across restarts too.
     pub async fn pause(&self, wait: Option<Duration>, daily: bool) -> Result<()> {
         self.learn(move |account, now| {
@@ -180,6 +183,12 @@ impl Meter {
             .store
             .read(move |store| store.cost_in_flight(ticket.id, store.account()?.server_time(local)))
             .await?)
+    }
+}
+
+fn learn_time(account: &mut Account, date: Time, local: Time) {
+    if account.learn_time(date, local) > TOLERATED_SKEW {
+        account.clock_warning().inspect(|warning| tracing::warn!("{warning}"));
     }
 }
 

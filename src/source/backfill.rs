@@ -61,8 +61,8 @@ impl Backfill<'_> {
             return Ok(());
         }
         let history = self.settings.kind.history().context("this source has no history to fetch")?;
-        self.api.refresh().await?;
         let mut run = Run::new(self.name, self.store, Some(self.api), Priority::Backfill);
+        run.api()?.refresh().await?;
         let range = progress.range;
         (run.backfill, run.on_progress) = (Some(progress), on_progress);
         history.backfill(&mut run, range).await?;

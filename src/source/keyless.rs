@@ -24,6 +24,11 @@ pub async fn fetch(run: &Run, mut url: Url, validators: &Validators) -> anyhow::
             .await
             .context(origin.clone())?;
         if reply.status.is_success() || reply.is_unchanged() {
+            if let Some(api) =
+                run.api.as_ref().filter(|api| api.settings().site_url("/").origin() == url.origin())
+            {
+                api.check_clock(&reply).await?;
+            }
             return Ok(reply);
         }
         let location = reply.headers.get("location").filter(|_| reply.status.is_redirection());

@@ -58,10 +58,10 @@ impl Source for Misp {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let (window, (_, now)) = (self.window.map_or(DAY * 30, |window| window.0), run.account().await?);
         let text = self.file(run, "manifest.json").await?;
         let manifest =
             blocking(move || wire::misp_manifest(&text)).await.with_context(|| bad_reply("manifest.json"))?;
+        let (window, (_, now)) = (self.window.map_or(DAY * 30, |window| window.0), run.account().await?);
         let mut events: Gathered = run.state().await?.unwrap_or_default();
         // The service's manifest has only its ten latest events, so leaving it is no withdrawal.
         events.0.retain(|id, event| {

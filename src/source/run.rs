@@ -45,7 +45,7 @@ impl Run {
         Self {
             name: name.into(),
             store: store.clone(),
-            api: api.cloned(),
+            api: api.map(Api::for_one_poll),
             priority,
             customer: None,
             tally: Tally::default(),
@@ -66,7 +66,7 @@ impl Run {
     /// What is known about the key, and the server's time.
     pub async fn account(&self) -> anyhow::Result<(Account, Time)> {
         match &self.api {
-            Some(api) => api.standing().await.map(|(account, purse)| (account, purse.now)),
+            Some(api) => api.standing().await.map(|(account, purse)| (account, api.steadied(purse.now))),
             None => Ok((Account::default(), self.store.clock().now())),
         }
     }

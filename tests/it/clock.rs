@@ -95,6 +95,7 @@ fn a_clock_that_jumps_between_a_reply_and_its_reading_makes_no_gap() {
     eventually("the call is made", || count("SELECT count(*) FROM ledger WHERE NOT settled") > 0);
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     drop(world);
+    // On a machine too slow for this, the jump comes before the reply, which is the easier case.
     std::thread::sleep(std::time::Duration::from_secs(1));
     set_clock(&site, 900);
     database.execute_batch("COMMIT").unwrap();

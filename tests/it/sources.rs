@@ -203,6 +203,19 @@ fn a_victim_is_one_record_whichever_feed_brings_it_first() {
 }
 
 #[test]
+fn the_public_feeds_go_by_the_services_clock() {
+    let site = Site::new(&[
+        "[sources.iocs]\ntype = 'public-iocs'\n[sources.victims]\ntype = 'public-victims'",
+        EVENTS,
+    ]);
+    site.sync();
+    site.world().advance_hours(100 * 24);
+    site.run(&["once"]).exits(1).says("behind the service's");
+    let sources = &site.json(&["status"])["sources"];
+    assert_eq!(["iocs", "victims"].map(|name| &sources[name]["gaps"][0]["reason"]), ["outage"; 2]);
+}
+
+#[test]
 fn init_offers_a_keyless_config_and_the_public_feed_beside_a_free_key() {
     for (flag, key) in [("--keyless", ""), ("--free-key", crate::sim::KEY)] {
         let site = Site::on(Tier::Free, Switches::LIKELY, &[]);
