@@ -276,9 +276,10 @@ async fn simulate(tier: Tier, switches: Switches, days: i64, seed: u64) {
 }
 
 async fn a_month_on(tier: Tier) {
+    let days = std::env::var("DAYS").map_or(30, |days| days.parse().unwrap());
     for seed in 0..std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap()) {
         for switches in [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED] {
-            simulate(tier, switches, 30, 2026 + seed).await;
+            simulate(tier, switches, days, 2026 + seed).await;
         }
     }
 }
