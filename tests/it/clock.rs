@@ -85,7 +85,7 @@ fn a_clock_that_jumps_between_a_reply_and_its_reading_makes_no_gap() {
     let daemon = site.daemon();
     site.sync();
     site.feed_names(1..2);
-    let database = rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap();
+    let database = site.database();
     database.busy_timeout(PATIENCE).unwrap();
     let count = |sql| database.query_row(sql, [], |row| row.get::<_, u64>(0)).unwrap();
 
@@ -148,8 +148,7 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     // How many of its pooled connections are open depends on scheduling, so the pools have a ceiling of their own.
     assert!(quarters[3][2] <= quarters[1][2] && quarters[3][1] <= 48);
 
-    let (database, now) =
-        (rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap(), site.world().now());
+    let (database, now) = (site.database(), site.world().now());
     for (oldest, most_days) in [
         ("min(time) FROM journal", keep),
         ("min(version) FROM indicators WHERE standing = 'removed'", keep),

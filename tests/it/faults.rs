@@ -125,7 +125,7 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
             .map(|(key, _)| key)
             .eq(model.keys())
     );
-    let database = rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap();
+    let database = site.database();
     assert_eq!(
         database.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(),
         "ok"

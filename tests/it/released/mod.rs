@@ -20,7 +20,7 @@ fn opens_whole(dump: &str, second_id: &str) {
         include_str!("1.toml").replace("http://127.0.0.1:8080/api/public/v1", &site.simulator.base_url()),
     );
     std::fs::create_dir(site.path("state")).unwrap();
-    rusqlite::Connection::open(site.path("state/iocsync.db")).unwrap().execute_batch(dump).unwrap();
+    site.database().execute_batch(dump).unwrap();
 
     let status = site.json(&["status"]);
     assert!(

@@ -91,6 +91,10 @@ impl Site {
         self.folder.path().join(name)
     }
 
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("state/iocsync.db")).unwrap()
+    }
+
     /// Replaces the file in one step, as a careful editor does.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
