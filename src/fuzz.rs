@@ -2,29 +2,31 @@
 
 use futures_util::FutureExt;
 
-use crate::api::wire::{self, Ioc};
-use crate::config::{Config, FilePath, Location};
+use crate::api::wire;
+use crate::config::{Config, Location};
 use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
-use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, Time, Verdict};
+use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, RowStatus, Time};
+use crate::parse::{self, Ioc};
+use crate::settings::FilePath;
 use crate::{protect, server, sink, sys};
 
 #[cfg(feature = "fuzz")]
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parse(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parse_all(bytes));
 
 /// Returns how many things it could read. It panics only on a fault of ours.
-fn parse(bytes: &[u8]) -> usize {
+fn parse_all(bytes: &[u8]) -> usize {
     let text = sys::text::decode(bytes);
-    let (mut iocs, mut records) = (Vec::new(), wire::rss_items(&text).unwrap_or_default());
-    let _ = wire::read_list(bytes, Time::EPOCH, &mut |ioc| Ok(iocs.push_mut(ioc).flaw));
-    let _ = wire::read_rows(bytes, &["iocs"], |row| Ok(iocs.push_mut(wire::ioc(row)).flaw));
-    iocs.extend(wire::misp_attributes(&text, crate::model::Confidence::High).unwrap_or_default());
+    let (mut iocs, mut records) = (Vec::new(), parse::rss_items(&text).unwrap_or_default());
+    let _ = parse::read_list(bytes, Time::EPOCH, &mut |ioc| Ok(iocs.push_mut(ioc).flaw));
+    let _ = parse::read_rows(bytes, &["iocs"], |row| Ok(iocs.push_mut(parse::ioc(row)).flaw));
+    iocs.extend(parse::misp_attributes(&text, crate::model::Confidence::High).unwrap_or_default());
     for read in [wire::cve, wire::victim, wire::threat, wire::alert, wire::exposure] {
         let _ =
-            wire::read_rows(bytes, &["rows"], |row| Ok(read(row).map(|record| records.push(record)).err()));
+            parse::read_rows(bytes, &["rows"], |row| Ok(read(row).map(|record| records.push(record)).err()));
     }
     wire::Me::read(&text).apply(&mut Default::default(), Time::EPOCH, 0);
-    let _ = (wire::bundle(&text), wire::misp_manifest(&text), text.parse::<Time>(), text.parse::<Period>());
+    let _ = (wire::bundle(&text), parse::misp_manifest(&text), text.parse::<Time>(), text.parse::<Period>());
 
     let reports =
         records.into_iter().map(|record| Entry { sources: vec!["feed".into()], customer: None, record });
@@ -33,7 +35,7 @@ fn parse(bytes: &[u8]) -> usize {
 }
 
 fn indicator(ioc: Ioc) -> Option<Entry> {
-    let (value, Verdict::Listed(listing)) = (ioc.value?, ioc.verdict) else { return None };
+    let (value, RowStatus::Listed(listing)) = (ioc.value?, ioc.verdict) else { return None };
     assert_eq!(Observable::parse(value.kind.family(), &value.value).as_ref(), Ok(&value), "not idempotent");
     assert!(!value.value.contains(char::is_control), "{value:?} would break a line");
     Indicator::entry(value, Listings::of("feed", listing), None, false)
@@ -76,6 +78,6 @@ fn read_from_peers(bytes: &[u8], text: &str) -> usize {
 fn every_seed_is_read_by_some_parser() {
     let seeds = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/seeds")).unwrap();
     let read =
-        |seed: std::io::Result<std::fs::DirEntry>| parse(&std::fs::read(seed.unwrap().path()).unwrap());
+        |seed: std::io::Result<std::fs::DirEntry>| parse_all(&std::fs::read(seed.unwrap().path()).unwrap());
     assert!(seeds.map(read).min() > Some(0));
 }

@@ -6,16 +6,20 @@ mod api;
 mod cli;
 mod config;
 mod daemon;
+mod fetch;
 mod format;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 mod inspect;
 mod model;
+mod parse;
+mod policy;
 mod protect;
 mod schedule;
 mod server;
-#[allow(dead_code, reason = "the demo uses little of what the tests do")]
-mod sim;
+mod settings;
+#[doc(hidden)]
+pub mod sim;
 mod sink;
 mod source;
 mod store;

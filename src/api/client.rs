@@ -1,6 +1,5 @@
 //! Makes a call: admitted to the budget, signed, bounded, and tried again if that may help.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,16 +10,15 @@ use secrecy::ExposeSecret;
 use tokio::sync::watch;
 use url::Url;
 
-use super::body::DOCUMENT_BYTES;
 use super::credentials::{Key, Token};
 use super::error::Complaint;
 use super::meter::{Meter, Reading, Ticket};
 use super::settings::Auth;
-use super::transfer::{Trouble, fetch, http_client, send};
-use super::{Body, Error, Reply, Request, Result, Settings, Validators, wire};
-use crate::config::Config;
+use super::{Error, Needs, Request, Result, Settings, http_client, wire};
+use crate::fetch::{Body, DOCUMENT_BYTES, Reply, SendError, Validators, fetch, send};
 use crate::model::{DAY, HOUR, MINUTE, Time};
-use crate::schedule::{Account, Backoff, Endpoint, Priority, Purse};
+use crate::parse;
+use crate::schedule::{Account, Backoff, CreditBudget, Endpoint, Priority};
 use crate::store::Store;
 use crate::sys::blocking;
 use crate::sys::net::sensitive;
@@ -49,18 +47,14 @@ struct Shared {
 
 impl Api {
     /// The client for a config's `[api]`, if it has one. `ledger` is the store whose budget it shares.
-    pub async fn new(config: &Config, ledger: &Store) -> anyhow::Result<Option<Self>> {
-        let Some(settings) = config.api.clone() else { return Ok(None) };
-        let meter = Meter::new(config, ledger);
-        let scopes: BTreeSet<_> =
-            config.sources.values().flat_map(|source| source.kind.profile().scopes).collect();
-        // The scope of some endpoints is not documented, and then a token must have all of the key's.
-        let undocumented = config
-            .sources
-            .values()
-            .map(|source| source.kind.profile())
-            .any(|profile| !profile.calls.is_empty() && profile.scopes.is_empty());
-        let scopes = scopes.into_iter().filter(|_| !undocumented).collect();
+    pub async fn new(
+        settings: Option<&Settings>,
+        needs: &Needs,
+        ledger: &Store,
+    ) -> anyhow::Result<Option<Self>> {
+        let Some(settings) = settings.cloned() else { return Ok(None) };
+        let meter = Meter::new(needs, ledger);
+        let scopes = needs.scopes.clone();
         blocking(move || {
             let http = http_client(&settings.base_url.0, Some(&settings))?;
             let shared = Shared { settings, http, meter, scopes, token: None.into(), refreshed: None.into() };
@@ -82,7 +76,7 @@ impl Api {
 
     /// Takes the time from a keyless reply of the service's. It comes through caches, so it mends only a gross error.
     pub async fn check_clock(&self, reply: &Reply) -> Result<()> {
-        let (date, reckoned) = (reply.sent_at(), self.standing().await?.1.now);
+        let (date, reckoned) = (reply.sent_at(), self.account_and_credits().await?.1.now);
         self.heard.send_replace(date);
         match date.filter(|date| is_far(*date, reckoned)) {
             Some(date) => self.shared.meter.learn_time(date).await,
@@ -95,9 +89,9 @@ impl Api {
     }
 
     /// What is known about the key, and the credits at this moment.
-    pub async fn standing(&self) -> anyhow::Result<(Account, Purse)> {
+    pub async fn account_and_credits(&self) -> anyhow::Result<(Account, CreditBudget)> {
         let meter = self.shared.meter.clone();
-        self.shared.meter.store.read(move |store| meter.purse(store)).await
+        self.shared.meter.store.read(move |store| meter.credits(store)).await
     }
 
     /// Changes when the key does.
@@ -109,7 +103,7 @@ impl Api {
     pub async fn refresh(&self) -> Result<()> {
         let mut refreshed = self.shared.refreshed.lock().await;
         let (digest, now) = (self.key_digest().await?, self.shared.meter.store.clock().now());
-        let (account, _) = self.standing().await?;
+        let (account, _) = self.account_and_credits().await?;
         if account.key_digest != digest {
             let fresh = Account {
                 key_digest: digest,
@@ -129,8 +123,8 @@ impl Api {
         }
         *refreshed = Some((now, *self.heard.borrow()));
 
-        let (account, purse) = self.standing().await?;
-        if !account.extras_at.is_some_and(|then| (then..then + DAY).contains(&purse.now)) {
+        let (account, credits) = self.account_and_credits().await?;
+        if !account.extras_at.is_some_and(|then| (then..then + DAY).contains(&credits.now)) {
             let reply = self.optional(OPENAPI).await?;
             let extras = blocking(move || reply.map(|(reply, _)| wire::extra_parameters(&reply.body))).await;
             self.shared
@@ -173,7 +167,7 @@ impl Api {
     }
 
     /// Notes what a reply's envelope says about the key.
-    pub async fn learn_tier(&self, envelope: &wire::Envelope) -> Result<()> {
+    pub async fn learn_tier(&self, envelope: &parse::Envelope) -> Result<()> {
         let (tier, days) = (envelope.tier.clone(), envelope.lookback_days);
         if tier.is_none() && days.is_none() {
             return Ok(());
@@ -192,8 +186,8 @@ impl Api {
         loop {
             let mut asked_to_wait = Duration::ZERO;
             let (status, trouble) = match self.attempt(request, &key).await? {
-                Err(Trouble::Unreachable(cause)) => (None, cause),
-                Err(Trouble::Broken(error)) => return Err(error.context(request.path.clone()).into()),
+                Err(SendError::Unreachable(cause)) => (None, cause),
+                Err(SendError::Broken(error)) => return Err(error.context(request.path.clone()).into()),
                 Ok((reply, _)) if reply.status.is_success() || reply.is_unchanged() => return Ok(reply),
                 // Nothing was done, so even a write may be sent again.
                 Ok((reply, _))
@@ -226,7 +220,7 @@ impl Api {
         &self,
         request: &Request,
         key: &Key,
-    ) -> Result<std::result::Result<(Reply, Ticket), Trouble>> {
+    ) -> Result<std::result::Result<(Reply, Ticket), SendError>> {
         let Shared { settings, http, meter, .. } = &*self.shared;
         let credential = match settings.auth {
             Auth::Key => ("x-api-key", sensitive("", &key.secret)?),
@@ -250,7 +244,7 @@ impl Api {
             Ok(response) => response,
             Err(trouble) => {
                 self.heard.send_replace(None);
-                meter.settle(ticket, Reading::default(), matches!(trouble, Trouble::Broken(_))).await?;
+                meter.settle(ticket, Reading::default(), matches!(trouble, SendError::Broken(_))).await?;
                 return Ok(Err(trouble));
             }
         };
@@ -262,7 +256,7 @@ impl Api {
             meter.settle(ticket, reading, !status.is_client_error() && !status.is_server_error()).await?;
         tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
         let body = Body::receive(response, bounds, meter.store.folder()).await;
-        Ok(body.map(|body| (Reply { status, headers, body, cost }, ticket)).map_err(Trouble::Broken))
+        Ok(body.map(|body| (Reply { status, headers, body, cost }, ticket)).map_err(SendError::Broken))
     }
 
     async fn token(&self, key: &Key) -> Result<Token> {
@@ -272,7 +266,7 @@ impl Api {
             return Ok(token.clone());
         }
         // Asking for a scope that the key lacks would fail every source, not just the one that needs it.
-        let granted = self.standing().await?.0.scopes;
+        let granted = self.account_and_credits().await?.0.scopes;
         let mut wanted = scopes.clone();
         wanted
             .retain(|scope| granted.as_ref().is_none_or(|granted| granted.iter().any(|name| name == scope)));
@@ -313,7 +307,7 @@ impl Api {
             *self.shared.token.lock().await = None;
         }
         self.shared.meter.pause(wait, daily).await?;
-        match self.standing().await?.0.paused_until {
+        match self.account_and_credits().await?.0.paused_until {
             Some(until) if daily => Err(Error::Waiting { until }),
             _ => Ok(complaint.message),
         }

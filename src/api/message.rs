@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use reqwest::header::{self, HeaderMap};
-use reqwest::{Method, StatusCode};
-use serde::{Deserialize, Serialize};
+use reqwest::{Method, header};
 
-use super::Body;
 use super::meter::Reading;
+use crate::fetch::{Reply, Validators};
 use crate::model::Time;
 use crate::schedule::{Endpoint, Priority};
 
@@ -60,39 +58,7 @@ impl Request {
     }
 }
 
-/// What makes a request conditional.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Validators {
-    pub(super) etag: Option<String>,
-    pub(super) last_modified: Option<String>,
-}
-
-#[derive(Debug)]
-pub struct Reply {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Body,
-    pub cost: u32,
-}
-
 impl Reply {
-    /// A file, as if it had been served.
-    pub fn local(body: Body) -> Self {
-        Self { status: StatusCode::OK, headers: HeaderMap::new(), body, cost: 0 }
-    }
-
-    pub fn is_unchanged(&self) -> bool {
-        self.status == StatusCode::NOT_MODIFIED
-    }
-
-    pub fn validators(&self) -> Validators {
-        Validators { etag: self.header(header::ETAG), last_modified: self.header(header::LAST_MODIFIED) }
-    }
-
-    fn header(&self, name: header::HeaderName) -> Option<String> {
-        Some(self.headers.get(name)?.to_str().ok()?.into())
-    }
-
     /// Its `Date`, and then any time that it spent in a cache.
     pub(super) fn sent_at(&self) -> Option<Time> {
         let age = self.header(header::AGE).and_then(|age| age.parse().ok()).unwrap_or(0);

@@ -7,13 +7,23 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 
 use super::{Error, Result};
-use crate::config::Config;
 use crate::model::{DAY, MINUTE, Time};
-use crate::schedule::{Account, Budget, Demand, Endpoint, Limits, Plan, Priority, Purse, TOLERATED_SKEW};
+use crate::schedule::{
+    Account, CreditBudget, DailyLimit, Demand, Endpoint, Limits, Plan, Priority, TOLERATED_SKEW,
+};
 use crate::store::{Reader, Store};
 
 /// A pause up to this long is sat out; a longer one ends the poll.
 const LONGEST_SLEEP: Duration = Duration::from_secs(90);
+
+/// What the configured sources need of the key, and the limits that the config sets on spending.
+#[derive(Clone, Debug)]
+pub struct Needs {
+    pub limits: Limits,
+    pub demands: Arc<BTreeMap<String, Demand>>,
+    /// The scopes that a token must have. It is empty if a token must have all of the key's.
+    pub scopes: Vec<&'static str>,
+}
 
 #[derive(Clone)]
 pub struct Meter {
@@ -67,26 +77,24 @@ impl Reading {
 }
 
 impl Meter {
-    pub fn new(config: &Config, store: &Store) -> Self {
-        let limits = config.api.as_ref().map_or(Limits::NONE, super::Settings::limits);
-        let demands = config.sources.iter().map(|(name, source)| (name.clone(), source.demand())).collect();
-        Self { store: store.clone(), limits, demands: Arc::new(demands) }
+    pub fn new(needs: &Needs, store: &Store) -> Self {
+        Self { store: store.clone(), limits: needs.limits, demands: needs.demands.clone() }
     }
 
-    pub fn purse(&self, store: &Reader<'_>) -> anyhow::Result<(Account, Purse)> {
+    pub fn credits(&self, store: &Reader<'_>) -> anyhow::Result<(Account, CreditBudget)> {
         let mut account = store.account()?;
         let now = account.server_time(self.store.clock().now());
         account.roll(now);
         let spent = store.spent_since(account.last_reset(now))?;
         let plan = Plan::new(&self.demands, &account, self.limits);
-        let purse = Purse {
+        let credits = CreditBudget {
             plan,
             available: account.available(self.limits, spent),
             spent,
             now,
             reset: account.next_reset(now),
         };
-        Ok((account, purse))
+        Ok((account, credits))
     }
 
     /// Waits for the minute rate, and fails with [`Error::Waiting`] if the call cannot be afforded.
@@ -94,8 +102,8 @@ impl Meter {
         loop {
             let meter = self.clone();
             let admission = self.store.write(move |tx| {
-                let (mut account, purse) = meter.purse(tx)?;
-                let (cost, now) = (account.cost(endpoint), purse.now);
+                let (mut account, credits) = meter.credits(tx)?;
+                let (cost, now) = (account.cost(endpoint), credits.now);
                 // One call a minute is left for whoever else uses the key.
                 let oldest = account
                     .rate()
@@ -108,10 +116,10 @@ impl Meter {
                 if let Some(until) = account.paused_until.max(by_rate).filter(|until| *until > now) {
                     return Ok(Admission::Paused(until.since(now), until));
                 }
-                if cost > purse.spendable(priority) {
-                    return Ok(Admission::Unaffordable(purse.affordable_at(priority, cost)));
+                if cost > credits.spendable(priority) {
+                    return Ok(Admission::Unaffordable(credits.affordable_at(priority, cost)));
                 }
-                account.charge(cost, purse.spent);
+                account.charge(cost, credits.spent);
                 tx.set_account(&account)?;
                 Ok(Admission::Granted(Ticket { id: tx.enter_call(now, cost)?, endpoint, cost }))
             });
@@ -194,7 +202,7 @@ fn learn_time(account: &mut Account, date: Time, local: Time) {
 
 pub fn learn_balance(account: &mut Account, reading: Reading, in_flight: u32) {
     if let Some(limit) = reading.limit {
-        account.budget = Budget::Daily(limit);
+        account.budget = DailyLimit::Daily(limit);
     }
     account.remaining =
         reading.remaining.map(|remaining| remaining.saturating_sub(in_flight)).or(account.remaining);

@@ -1,14 +1,15 @@
 //! The `[api]` table.
 
-use std::time::Duration;
-
+use anyhow::Context;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
-use crate::config::{Check, FilePath, HttpUrl, Mistake, Secret, Size, credential_path, require};
-use crate::model::{MINUTE, Period};
+use crate::fetch::Bounds;
+use crate::model::Period;
 use crate::schedule::Limits;
-use crate::sys::net::Tls;
+use crate::settings::{Check, FilePath, HttpUrl, InvalidKey, Secret, Size, credential_path, require};
+use crate::sys::net::{self, Tls};
 
 const KEY_VARIABLE: &str = "IOCSYNC_API_KEY";
 const KEY_CREDENTIAL: &str = "api-key";
@@ -47,22 +48,8 @@ pub enum Auth {
     Bearer,
 }
 
-/// What a reply may take.
-#[derive(Clone, Copy, Debug)]
-pub struct Bounds {
-    pub silence: Duration,
-    pub total: Duration,
-    pub bytes: u64,
-}
-
-impl Default for Bounds {
-    fn default() -> Self {
-        Self { silence: Duration::from_secs(30), total: MINUTE * 5, bytes: 512 << 20 }
-    }
-}
-
 impl Check for Settings {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         for (key, url) in [
             ("base_url", Some(&self.base_url)),
             ("site_url", self.site_url.as_ref()),
@@ -144,4 +131,19 @@ impl Settings {
             pack_credits: self.pack_credits_per_day,
         }
     }
+}
+
+/// A client for `url` with the trust, proxy and time limit of `[api]`. This may block.
+pub fn http_client(url: &Url, settings: Option<&Settings>) -> anyhow::Result<reqwest::Client> {
+    let tls = settings.map(|settings| settings.tls.clone()).unwrap_or_default();
+    let mut builder =
+        net::http_client(url, &tls, settings.map(Settings::bounds).unwrap_or_default().silence)?;
+    if let Some(proxy) = settings.and_then(|settings| settings.proxy.as_ref()) {
+        // The error would quote the URL, with any password in it.
+        let proxy = reqwest::Proxy::all(proxy.read_blocking()?.expose_secret())
+            .ok()
+            .context("`api.proxy` is not a URL")?;
+        builder = builder.proxy(proxy);
+    }
+    Ok(builder.build()?)
 }

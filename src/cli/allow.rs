@@ -43,7 +43,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
             &allowances,
             if allowances.is_empty() { vec!["Nothing is allowed by hand.".into()] } else { table(rows) },
         )?;
-        return Ok(Exit::Well);
+        return Ok(Exit::Success);
     };
     let value = Observable::detect(&text).ok_or_else(|| {
         Usage(format!("`{}` is not an address, range, name, URL or hash", printable(&text, 80)))
@@ -68,7 +68,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         Some(period) => format!("{value} is allowed for {}", human(period.0)),
         None => format!("{value} is allowed"),
     });
-    let status = Status::read(&config, &call.store(&config).await?).await?;
+    let status = Status::read(&config.setup(), &call.store(&config).await?).await?;
     for (name, report) in &mut answer.sinks {
         let path = config
             .sinks
@@ -86,5 +86,5 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
             ));
         }
     }
-    Ok(Exit::well_if(once::conclude(&config, call, &answer, false).await?))
+    Ok(Exit::success_if(once::conclude(&config, call, &answer, false).await?))
 }

@@ -1,14 +1,15 @@
 //! `iocsync api`
 
 use std::io::Write;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
 
 use super::{Exit, Invocation, Usage};
-use crate::api::{self, Api, Reply, Request, wire};
+use crate::api::{self, Api, Request};
 use crate::config::Config;
+use crate::fetch::Reply;
+use crate::parse;
 use crate::schedule::Priority;
 use crate::sys::blocking;
 use crate::sys::text::count;
@@ -37,7 +38,9 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     // A token minted for the sources would lack this endpoint's scope.
     config.api.iter_mut().for_each(api::Settings::use_key_directly);
     let (store, _scratch) = call.store_or_scratch(&config).await?;
-    let api = Api::new(&Arc::new(config), &store).await?.context("the config has no `[api]` table")?;
+    let api = Api::new(config.api.as_ref(), &config.api_needs(), &store)
+        .await?
+        .context("the config has no `[api]` table")?;
     api.refresh().await?;
 
     let (mut cost, mut pages) = (0, 0);
@@ -59,10 +62,15 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         }
     }
     .await;
-    let left =
-        api.standing().await?.1.available.map(|left| format!(", {left} left today")).unwrap_or_default();
+    let left = api
+        .account_and_credits()
+        .await?
+        .1
+        .available
+        .map(|left| format!(", {left} left today"))
+        .unwrap_or_default();
     eprintln!("cost: {}{left}", count(cost, "credit"));
-    result.map(|()| Exit::Well)
+    result.map(|()| Exit::Success)
 }
 
 async fn request(args: &Args) -> Result<Request> {
@@ -110,7 +118,7 @@ fn print(reply: &Reply, on_one_line: bool) -> Result<()> {
 /// A short page is not the last, since a plan may cap pages below `limit`: only a total or an empty page ends them.
 fn next_page(reply: &Reply, mut request: Request) -> Option<Request> {
     let text = std::io::read_to_string(reply.body.reader().ok()?).ok()?;
-    let mut envelope: wire::Row<'_> = serde_json::from_str(&text).ok()?;
+    let mut envelope: parse::Row<'_> = serde_json::from_str(&text).ok()?;
     let (page, offset, total) =
         (envelope.number::<u64>("page"), envelope.number::<u64>("offset"), envelope.number::<u64>("total"));
     let rows = envelope.longest_array().filter(|rows| *rows > 0)? as u64;

@@ -63,9 +63,9 @@ pub async fn run(Args { source, dry_run }: Args, call: &Invocation) -> Result<Ex
             format!("To do this, run `iocsync approve {source}`.")
         });
         call.report(&pending, lines)?;
-        return Ok(Exit::Well);
+        return Ok(Exit::Success);
     }
     let mut answer = call.execute(&config, "approve", Request::Approve { source }).await?;
     answer.notes = lines;
-    Ok(Exit::well_if(once::conclude(&config, call, &answer, false).await?))
+    Ok(Exit::success_if(once::conclude(&config, call, &answer, false).await?))
 }

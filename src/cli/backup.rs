@@ -49,7 +49,7 @@ pub async fn backup(Backup { file }: Backup, call: &Invocation) -> Result<Exit> 
     })
     .await?;
     call.report(&serde_json::json!({ "file": file }), [format!("Wrote {}.", file.display())])?;
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }
 
 pub async fn restore(Restore { file }: Restore, call: &Invocation) -> Result<Exit> {
@@ -86,5 +86,5 @@ pub async fn restore(Restore { file }: Restore, call: &Invocation) -> Result<Exi
     });
     swap.await.context("cannot replace the database")?;
     call.report(&serde_json::json!({ "file": file }), [line])?;
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }

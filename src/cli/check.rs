@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::daemon::{Engine, load_protection};
 use crate::model::human;
-use crate::schedule::{Account, Budget, Plan};
+use crate::schedule::{Account, DailyLimit, Plan};
+use crate::settings;
 use crate::source;
 use crate::sys::text::count;
 
@@ -65,16 +66,16 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     for (table, secret) in sinks.chain(server).collect::<Vec<_>>() {
         match (secret.read().await, secret) {
             // Only the service is handed its credentials.
-            (Err(error), config::Secret::Credential(_)) => {
+            (Err(error), settings::Secret::Credential(_)) => {
                 findings.warnings.push(format!("{table}: {error:#}"))
             }
-            (result, _) => drop(result.map_err(|error| config::Error::new(format!("{table}: {error:#}")))?),
+            (result, _) => drop(result.map_err(|error| settings::Error::new(format!("{table}: {error:#}")))?),
         }
     }
     if let Some(server) = config.server.clone() {
         crate::sys::blocking(move || crate::server::check_certificate(&server))
             .await
-            .map_err(config::Error::new)?;
+            .map_err(settings::Error::new)?;
     }
     if config.sinks.is_empty() {
         findings.warnings.push("no sink is configured, so records only go into the store".into());
@@ -93,7 +94,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     lines.extend(findings.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(findings.problems.iter().map(|problem| format!("problem: {problem}")));
     call.report(&findings, lines)?;
-    Ok(Exit::well_if(findings.problems.is_empty()))
+    Ok(Exit::success_if(findings.problems.is_empty()))
 }
 
 async fn go_online(config: &Arc<Config>, call: &Invocation, findings: &mut Findings) -> Result<Vec<String>> {
@@ -103,13 +104,13 @@ async fn go_online(config: &Arc<Config>, call: &Invocation, findings: &mut Findi
     if let Some(api) = engine
         .api
         .as_ref()
-        .filter(|_| config.sources.values().any(|source| !source.kind.profile().calls.is_empty()))
+        .filter(|_| config.sources.values().any(|source| !source.plugin.profile().calls.is_empty()))
     {
         match try_key(api).await {
             Ok(()) => {
-                let (account, purse) = api.standing().await?;
-                lines.push(describe_key(config, &account, &purse.plan, purse.available, findings));
-                lines.extend(describe_plan(&purse.plan, findings));
+                let (account, credits) = api.account_and_credits().await?;
+                lines.push(describe_key(config, &account, &credits.plan, credits.available, findings));
+                lines.extend(describe_plan(&credits.plan, findings));
             }
             Err(api::Error::Waiting { until }) => {
                 findings.warnings.push(format!("the key cannot be used until {}", until.with_seconds()))
@@ -153,18 +154,18 @@ fn describe_key(
         let granted = |scope: &&str| {
             account.scopes.as_ref().is_none_or(|scopes| scopes.iter().any(|granted| granted == scope))
         };
-        let lacking = source.kind.profile().scopes.into_iter().filter(|scope| !granted(scope));
+        let lacking = source.plugin.profile().scopes.into_iter().filter(|scope| !granted(scope));
         findings
             .problems
             .extend(lacking.map(|scope| format!("source {name}: the key lacks the scope `{scope}`")));
     }
-    let has = |wanted| config.sources.values().any(|source| source.name_of_type == wanted);
+    let has = |wanted| config.sources.values().any(|source| source.type_name == wanted);
     if account.lookback().is_some() && has(source::Type::Iocs) && !has(source::Type::PublicIocs) {
         findings.warnings.push("this key sees only part of the 30 days that the public feed has; add a source with type = \"public-iocs\"".into());
     }
     let key = findings.key.insert(KeyFindings {
         tier: account.tier.clone(),
-        daily_credits: if let Budget::Daily(credits) = plan.allowance { Some(credits) } else { None },
+        daily_credits: if let DailyLimit::Daily(credits) = plan.allowance { Some(credits) } else { None },
         available,
         pack_balance: account.pack_balance,
         calls_per_minute: account.rate(),

@@ -42,7 +42,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         let mut signals = signals::listen(false)?;
         say([format!("Simulating {} with the key {}", simulator.base_url(), sim::KEY)])?;
         signals.recv().await;
-        return Ok(Exit::Well);
+        return Ok(Exit::Success);
     }
 
     let (folder, base_url) = (args.dir.clone(), simulator.base_url());
@@ -50,7 +50,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     say(["A first sync, against a simulated service with invented data:".to_owned()])?;
     let first = control::execute(&config, &clock::behind(DAY * 2), "demo", Request::Sync).await?;
     let store = call.store(&config).await?;
-    say(indented(once::rows(&first, &Status::read(&config, &store).await?)))?;
+    say(indented(once::rows(&first, &Status::read(&config.setup(), &store).await?)))?;
 
     let head = store.read(|store| store.head()).await?;
     sim::story::two_days_later(&mut simulator.world());
@@ -77,7 +77,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         "\nAsk why:\n  iocsync --config {} explain 8.8.8.8",
         args.dir.join("iocsync.toml").display()
     )])?;
-    Ok(Exit::well_if(first.all_went_well() && second.all_went_well()))
+    Ok(Exit::success_if(first.succeeded() && second.succeeded()))
 }
 
 /// Removes only what an earlier demo made, and only from a folder that is recognisably a demo's.
@@ -102,7 +102,7 @@ fn set_up(folder: &Path, base_url: &str) -> Result<Config> {
     config
         .api
         .iter_mut()
-        .for_each(|api| api.pinned_key = Some(crate::config::Secret::Inline(sim::KEY.into())));
+        .for_each(|api| api.pinned_key = Some(crate::settings::Secret::Inline(sim::KEY.into())));
     Ok(config)
 }
 

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::daemon::{Engine, control};
 use crate::sink::blocklist::Published;
 use crate::source::Outcome;
-use crate::store::{self, Reader, Store, Tally};
+use crate::store::{self, ChangeCounts, Reader, Store};
 use crate::sys::blocking;
 
 const SHOWN: usize = 20;
@@ -26,7 +26,7 @@ struct Preview {
 #[derive(Default, Serialize)]
 struct Changes {
     #[serde(flatten)]
-    tally: Tally,
+    tally: ChangeCounts,
     first: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ pub async fn run(config: Arc<Config>, call: &Invocation) -> Result<Exit> {
         lines.into_iter().chain(["This was a dry run: no record or output was changed.".into()]),
     )?;
     drop(no_store);
-    Ok(Exit::well_if(!preview.sources.values().any(|outcome| matches!(outcome, Outcome::Failed { .. }))))
+    Ok(Exit::success_if(!preview.sources.values().any(|outcome| matches!(outcome, Outcome::Failed { .. }))))
 }
 
 fn changes(engine: &Engine, store: &Reader<'_>, name: &str) -> Result<Changes> {

@@ -28,7 +28,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let (store, _scratch) = call.store_or_scratch(&config).await?;
     let engine = Engine::assemble(config.clone(), &store, &store).await?;
     engine.protect().await?;
-    let explanation = Explanation::read(&config, &store, &args.value).await?;
+    let explanation = Explanation::read(&config.setup(), &store, &args.value).await?;
 
     let mut lines = vec![explanation.key.clone().unwrap_or(explanation.value.clone())];
     lines.extend(explanation.story().iter().map(|line| format!("  {line}")));
@@ -47,5 +47,5 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         lines.extend(serde_json::to_string_pretty(answer)?.lines().map(|line| format!("  {line}")));
     }
     call.report(&Answer { explanation, lookup }, lines)?;
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }

@@ -7,11 +7,12 @@ use strum::VariantNames;
 use uuid::Uuid;
 
 use super::{Exit, Invocation, Usage};
-use crate::config::{Config, Node, Origin};
+use crate::config::Config;
 use crate::daemon::Engine;
 use crate::format::stix::{Publisher, Tlp};
 use crate::format::{event, list};
 use crate::model::{Event, Filter, Kind, Time};
+use crate::settings::{Node, Origin};
 use crate::sink;
 use crate::store::Reader;
 
@@ -35,7 +36,7 @@ pub struct Args {
 pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let (config, now) = (call.config().await?, call.clock.now());
     let base = args.sink.as_ref().map(|name| Config::named(&config.sinks, "sink", name)).transpose()?;
-    let usage = |error: crate::config::Error| Usage(error.to_string());
+    let usage = |error: crate::settings::Error| Usage(error.to_string());
     let mut table = base
         .filter(|sink| sink.plugin.as_list().is_some())
         .map_or(Node::empty(Origin::Flag("export")), |sink| sink.table.clone());
@@ -78,7 +79,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         let format = format.parse().map_err(|_| unknown())?;
         store.read(move |store| print_events(store, &filter, format, now)).await?;
     }
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }
 
 fn print_list(

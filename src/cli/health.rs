@@ -16,5 +16,5 @@ pub async fn run(call: &Invocation) -> Result<Exit> {
         .context("the daemon is not running")?;
     call.store(&config).await?.read(|store| store.head()).await?;
     call.report(&daemon, [format!("running as pid {}", daemon.pid)])?;
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use anyhow::{Context, Result, ensure};
 
 use super::{Exit, Invocation, Usage};
-use crate::config::{self, HttpUrl};
+use crate::settings::HttpUrl;
 use crate::sys::atomic;
 
 const STARTER: &str = include_str!("../../config/starter.toml");
@@ -42,7 +42,10 @@ pub fn run(args: Args, call: &Invocation) -> Result<Exit> {
         Usage("--base-url takes no user name or query".into())
     );
     let path = std::path::absolute(
-        call.path.clone().or_else(config::user_path).context("name the file to write with --config")?,
+        call.path
+            .clone()
+            .or_else(crate::config::user_path)
+            .context("name the file to write with --config")?,
     )?;
     ensure!(args.force || !path.exists(), "{} exists; replace it with --force", path.display());
 
@@ -76,5 +79,5 @@ pub fn run(args: Args, call: &Invocation) -> Result<Exit> {
     lines.extend((1..).zip(steps).map(|(number, step)| format!("  {number}. {step}")));
     lines.push(format!("The outputs will be in {}.", path.with_file_name("out").display()));
     call.report(&serde_json::json!({ "config": path, "key_file": key_file }), lines)?;
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }

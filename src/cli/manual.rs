@@ -20,5 +20,5 @@ pub fn run(Args { folder }: &Args) -> Result<Exit> {
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         clap_complete::generate_to(shell, &mut Cli::command(), "iocsync", folder)?;
     }
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }

@@ -28,9 +28,10 @@ use anyhow::{Context as _, Result};
 use clap::{Parser, Subcommand};
 
 use crate::api::Key;
-use crate::config::{self, Config, Location, Usage};
+use crate::config::{Config, Location};
 use crate::daemon::control::{self, Answer, Request};
 use crate::model::{Period, Time};
+use crate::settings::{self, Usage};
 use crate::store::{Store, lock};
 use crate::sys::clock::{self, Clock};
 use crate::sys::{blocking, memory, text};
@@ -96,13 +97,13 @@ enum Command {
 /// Whether a command that ran to its end leaves anything for a person.
 #[derive(Clone, Copy, PartialEq)]
 enum Exit {
-    Well,
+    Success,
     NeedsAttention,
 }
 
 impl Exit {
-    fn well_if(well: bool) -> Self {
-        if well { Self::Well } else { Self::NeedsAttention }
+    fn success_if(well: bool) -> Self {
+        if well { Self::Success } else { Self::NeedsAttention }
     }
 }
 
@@ -125,7 +126,7 @@ pub fn main() -> ExitCode {
             result
         });
     let error = match result {
-        Ok(Exit::Well) => return ExitCode::SUCCESS,
+        Ok(Exit::Success) => return ExitCode::SUCCESS,
         Ok(Exit::NeedsAttention) => return ExitCode::FAILURE,
         Err(error) => error,
     };
@@ -136,7 +137,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     cli.log.fatal(&format!("{error:#}"));
-    ExitCode::from(if error.is::<config::Error>() {
+    ExitCode::from(if error.is::<settings::Error>() {
         78
     } else if error.is::<Usage>() {
         2
@@ -151,7 +152,7 @@ async fn dispatch(command: Command, call: Invocation) -> Result<Exit> {
         Command::Init(args) => blocking(move || init::run(args, &call)).await,
         Command::Check(args) => check::run(args, &call).await,
         Command::Run => {
-            crate::daemon::run(call.runnable_config().await?, call.clock).await.map(|()| Exit::Well)
+            crate::daemon::run(call.runnable_config().await?, call.clock).await.map(|()| Exit::Success)
         }
         Command::Once(args) => once::run(args, &call).await,
         Command::Backfill(args) => backfill::run(args, &call).await,
@@ -259,9 +260,9 @@ impl Invocation {
     }
 }
 
-async fn require_key(config: &Config) -> Result<(), config::Error> {
+async fn require_key(config: &Config) -> Result<(), settings::Error> {
     match config.api.as_ref().filter(|_| config.needs_key()) {
-        Some(api) => Key::read(api).await.map(drop).map_err(config::Error::new),
+        Some(api) => Key::read(api).await.map(drop).map_err(settings::Error::new),
         None => Ok(()),
     }
 }

@@ -25,7 +25,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     }
     let answer = call.execute(&config, "once", Request::Sync).await?;
     let well = conclude(&config, call, &answer, true).await?;
-    Ok(Exit::well_if(well))
+    Ok(Exit::success_if(well))
 }
 
 /// Prints what a request did. Returns whether all is well; `with_problems` counts what was already amiss too.
@@ -41,7 +41,7 @@ pub async fn conclude(
         answer: &'a Answer,
         problems: &'a [String],
     }
-    let status = Status::read(config, &call.store(config).await?).await?;
+    let status = Status::read(&config.setup(), &call.store(config).await?).await?;
     let problems = if with_problems { &status.problems[..] } else { &[] };
     // A failure is already in its own row.
     let errors: Vec<_> = status
@@ -56,7 +56,7 @@ pub async fn conclude(
         .map(|problem| format!("attention: {problem}"));
     let lines = answer.notes.iter().cloned().chain(rows(answer, &status)).chain(further);
     call.report_delivery(config, &Summary { answer, problems }, lines)?;
-    Ok(answer.all_went_well() && problems.is_empty())
+    Ok(answer.succeeded() && problems.is_empty())
 }
 
 pub fn rows(answer: &Answer, status: &Status) -> Vec<String> {

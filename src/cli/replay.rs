@@ -40,7 +40,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
             ]
         });
         call.report(&refusals, table(rows))?;
-        return Ok(Exit::Well);
+        return Ok(Exit::Success);
     }
     if args.discard {
         let discarded = store.write(move |tx| tx.discard_refusals(&sink)).await?;
@@ -48,7 +48,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
             &serde_json::json!({ "discarded": discarded }),
             [format!("discarded {}", count(discarded, "event"))],
         )?;
-        return Ok(Exit::Well);
+        return Ok(Exit::Success);
     }
 
     let what = args.since.map_or(if args.refused { Replay::Refused } else { Replay::Live }, |since| {
@@ -57,5 +57,5 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     let mut answer = call.execute(&config, "replay", Request::Replay { sink: sink.clone(), what }).await?;
     let refused = store.read(move |store| store.refusal_count(&sink)).await?;
     answer.notes.extend((refused > 0).then(|| format!("{} set aside", count(refused, "refused event"))));
-    Ok(Exit::well_if(once::conclude(&config, call, &answer, false).await? && refused == 0))
+    Ok(Exit::success_if(once::conclude(&config, call, &answer, false).await? && refused == 0))
 }

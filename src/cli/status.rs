@@ -3,17 +3,17 @@
 use anyhow::Result;
 
 use super::{Exit, Invocation, table};
-use crate::inspect::{SinkReport, SourceReport, Status, ago};
+use crate::inspect::{SinkHealth, SourceHealth, Status, ago};
 use crate::store::Store;
 
 pub async fn run(call: &Invocation) -> Result<Exit> {
     let config = call.config().await?;
     let status = match Store::existing(&config.state_dir, call.clock.clone()).await? {
-        Some(store) => Status::read(&config, &store).await?,
-        None => Status::without_store(&config, call.clock.now()),
+        Some(store) => Status::read(&config.setup(), &store).await?,
+        None => Status::without_store(&config.setup(), call.clock.now()),
     };
     call.report(&status, lines(&status))?;
-    Ok(Exit::well_if(status.problems.is_empty()))
+    Ok(Exit::success_if(status.problems.is_empty()))
 }
 
 fn lines(status: &Status) -> Vec<String> {
@@ -28,7 +28,7 @@ fn lines(status: &Status) -> Vec<String> {
     lines.extend(status.credits.iter().map(|credits| format!("Credits: {}", credits.summary())));
 
     let when = |time| ago(time, status.server_time);
-    let source = |(name, source): (&String, &SourceReport)| {
+    let source = |(name, source): (&String, &SourceHealth)| {
         let next = source.next_poll.map_or("-".into(), |next| {
             if next <= status.server_time { "due".into() } else { when(Some(next)) }
         });
@@ -40,7 +40,7 @@ fn lines(status: &Status) -> Vec<String> {
             next,
         ]
     };
-    let sink = |(name, sink): (&String, &SinkReport)| {
+    let sink = |(name, sink): (&String, &SinkHealth)| {
         [name.clone(), sink.state().into(), ago(sink.status.last_success, status.time), sink.summary()]
     };
     if !status.sources.is_empty() {

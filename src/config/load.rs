@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::error::{Error, Origin};
-use super::tree::Node;
+use crate::settings::{Error, Node, Origin};
 use crate::sys::atomic;
 
 const SYSTEM_PATH: &str = "/etc/iocsync/iocsync.toml";

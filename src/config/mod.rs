@@ -1,25 +1,17 @@
 //! TOML to checked, typed settings. Each source and sink declares its own keys beside its code.
 
-mod de;
-mod error;
 mod load;
-mod secret;
-mod tree;
-mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-pub use error::{Error, Origin, Usage, nearest};
 pub use load::{Location, user_path};
-pub use secret::{Secret, credential_path};
-use serde::Deserialize;
-pub use tree::{Check, Mistake, Node, require};
-pub use values::{Group, HttpUrl, Mode, Size, access};
 
-pub use crate::sys::path::FilePath;
-
-use crate::model::{DAY, Kind, Period};
+use crate::inspect::Setup;
+use crate::model::Kind;
+use crate::settings::{Error, FilePath, InvalidKey, Node, Usage, nearest, require};
+use crate::store::Retention;
 use crate::{api, protect, server, sink, source};
 
 #[derive(Clone, Debug)]
@@ -34,23 +26,8 @@ pub struct Config {
     pub sources: BTreeMap<String, source::Settings>,
     pub sinks: BTreeMap<String, sink::Settings>,
     pub protect: protect::Settings,
-    pub journal: Journal,
+    pub journal: Retention,
     pub server: Option<server::Settings>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Journal {
-    /// How long delivered events stay, for `explain` and `replay`.
-    pub keep: Period,
-    /// How long a sink that left the config keeps its position.
-    pub keep_removed_sinks: Period,
-}
-
-impl Default for Journal {
-    fn default() -> Self {
-        Self { keep: Period(DAY * 30), keep_removed_sinks: Period(DAY * 7) }
-    }
 }
 
 impl Config {
@@ -96,7 +73,7 @@ impl Config {
         for (name, node) in named_tables(sources)? {
             let place = node.place.clone();
             let source = source::Settings::parse(node)?;
-            if source.kind.needs_api() && config.api.is_none() {
+            if source.plugin.needs_api() && config.api.is_none() {
                 return Err(place.error("this source needs an `[api]` table with `base_url`"));
             }
             config.sources.insert(name, source);
@@ -113,11 +90,13 @@ impl Config {
             if sink.plugin.as_list().is_some() && sink.output().is_none() && config.server.is_none() {
                 return Err(table.place.error("`path` is missing, and there is no `[server]` to serve it"));
             }
-            config.check_sink(&sink).map_err(|Mistake(key, message)| table.place_of(key).error(message))?;
+            config
+                .check_sink(&sink)
+                .map_err(|InvalidKey(key, message)| table.place_of(key).error(message))?;
             config.sinks.insert(name, sink);
         }
         if let Some(table) = server_table {
-            config.check_clients().map_err(|Mistake(key, message)| table.place_of(key).error(message))?;
+            config.check_clients().map_err(|InvalidKey(key, message)| table.place_of(key).error(message))?;
         }
         Ok(config)
     }
@@ -128,16 +107,42 @@ impl Config {
             (*kind == Kind::Indicator || sink.stream_filter().is_some()) && sink.filter.can_admit(*kind)
         };
         let contributes = |(name, source): &(&String, &source::Settings)| {
-            source.kind.profile().yields.iter().any(takes) && sink.filter.can_admit_from(name)
+            source.plugin.profile().yields.iter().any(takes) && sink.filter.can_admit_from(name)
         };
         self.sources.iter().filter(contributes).map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn needs_key(&self) -> bool {
-        self.sources.values().any(|source| !source.kind.profile().calls.is_empty())
+    pub fn api_needs(&self) -> api::Needs {
+        let scopes: BTreeSet<_> =
+            self.sources.values().flat_map(|source| source.plugin.profile().scopes).collect();
+        // The scope of some endpoints is not documented, and then a token must have all of the key's.
+        let undocumented = self
+            .sources
+            .values()
+            .map(|source| source.plugin.profile())
+            .any(|profile| !profile.calls.is_empty() && profile.scopes.is_empty());
+        let scopes = scopes.into_iter().filter(|_| !undocumented).collect();
+        let demands = self.sources.iter().map(|(name, source)| (name.clone(), source.demand())).collect();
+        let limits = self.api.as_ref().map_or(crate::schedule::Limits::NONE, api::Settings::limits);
+        api::Needs { limits, demands: Arc::new(demands), scopes }
     }
 
-    fn check_clients(&self) -> Result<(), Mistake> {
+    /// The parts of the config that `status`, `explain` and the server read.
+    pub fn setup(&self) -> Arc<Setup> {
+        Arc::new(Setup {
+            state_dir: self.state_dir.clone(),
+            has_api: self.api.is_some(),
+            api_needs: self.api_needs(),
+            sources: self.sources.clone(),
+            sinks: self.sinks.clone(),
+        })
+    }
+
+    pub fn needs_key(&self) -> bool {
+        self.sources.values().any(|source| !source.plugin.profile().calls.is_empty())
+    }
+
+    fn check_clients(&self) -> Result<(), InvalidKey> {
         for (name, client) in self.server.iter().flat_map(|server| &server.clients) {
             let is_list =
                 |name: &String| self.sinks.get(name).is_some_and(|sink| sink.plugin.as_list().is_some());
@@ -154,21 +159,24 @@ impl Config {
         self.sinks.keys().filter_map(|name| name.strip_prefix(sink::taxii::PREFIX))
     }
 
-    fn check_sink(&self, sink: &sink::Settings) -> Result<(), Mistake> {
+    fn check_sink(&self, sink: &sink::Settings) -> Result<(), InvalidKey> {
         if let Some(unknown) = sink.filter.named_sources().find(|name| !self.sources.contains_key(*name)) {
             let hint = nearest(unknown, self.sources.keys().map(String::as_str));
             let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-            return Err(Mistake("filter", format!("`sources` names a source that is not configured{hint}")));
+            return Err(InvalidKey(
+                "filter",
+                format!("`sources` names a source that is not configured{hint}"),
+            ));
         }
         let Some(path) = sink.output().map(without_detours) else { return Ok(()) };
         if let Some((other, _)) =
             self.sinks.iter().find(|(_, other)| other.output().map(without_detours).as_ref() == Some(&path))
         {
-            return Err(Mistake("path", format!("the sink `{other}` writes there too")));
+            return Err(InvalidKey("path", format!("the sink `{other}` writes there too")));
         }
         let state = ["iocsync.db", "iocsync.db-wal", "iocsync.db-shm", "iocsync.lock"]
             .map(|name| self.state_dir.join(name));
-        let lists = self.sources.values().filter_map(|source| source.kind.input().map(Path::to_owned));
+        let lists = self.sources.values().filter_map(|source| source.plugin.input().map(Path::to_owned));
         let mut inputs = self.files().into_iter().chain(state).chain(lists);
         require(!inputs.any(|input| without_detours(&input) == path), "path", "iocsync reads that file")
     }
@@ -194,10 +202,9 @@ impl Config {
             .sinks
             .iter()
             .filter_map(|(name, sink)| Some((sink.plugin.host()?, format!("the host of sink `{name}`"))));
-        let sources = self
-            .sources
-            .iter()
-            .filter_map(|(name, source)| Some((source.kind.host()?, format!("the host of source `{name}`"))));
+        let sources = self.sources.iter().filter_map(|(name, source)| {
+            Some((source.plugin.host()?, format!("the host of source `{name}`")))
+        });
         api.chain(sinks).chain(sources).collect()
     }
 
@@ -233,16 +240,4 @@ fn named_tables(node: Option<Node>) -> Result<Vec<(String, Node)>, Error> {
         }
     };
     tables.into_iter().map(checked).collect()
-}
-
-/// Takes `type` out of a source's or sink's table.
-pub fn take_type<T: serde::de::DeserializeOwned>(node: &mut Node) -> Result<T, Error> {
-    if let Some(kind) = node.take_as("type")? {
-        return Ok(kind);
-    }
-    let entries = node.clone().into_entries()?;
-    match entries.iter().find(|(key, _)| key != "types" && nearest(key, ["type"]).is_some()) {
-        Some((key, misspelt)) => Err(Error::unknown("key", key, &["type"]).at(&misspelt.place)),
-        None => Err(node.place.error("`type` is missing")),
-    }
 }

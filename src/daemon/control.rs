@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::Engine;
-use super::crew::Handles;
 use super::poller::Poller;
+use super::tasks::Handles;
 use crate::api::Key;
-use crate::config::{Config, Secret};
+use crate::config::Config;
 use crate::model::{MINUTE, Time};
-use crate::sink::Report;
+use crate::settings::Secret;
+use crate::sink::DeliveryOutcome;
 use crate::source::Outcome;
 use crate::store::{Store, lock};
 use crate::sys::clock::Clock;
@@ -54,13 +55,13 @@ pub enum Replay {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Answer {
     pub sources: BTreeMap<String, Outcome>,
-    pub sinks: BTreeMap<String, Report>,
+    pub sinks: BTreeMap<String, DeliveryOutcome>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
 
 impl Answer {
-    pub fn all_went_well(&self) -> bool {
+    pub fn succeeded(&self) -> bool {
         !self.sources.values().any(|outcome| matches!(outcome, Outcome::Failed { .. }))
             && self.sinks.values().all(|report| report.error.is_none())
     }
@@ -149,7 +150,7 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
         let report = match running {
             Some(handles) => {
                 let handle = handles.sinks.get(&name).context("the daemon is reloading; try again")?;
-                let late = Report { delivered: 0, error: Some("it is still catching up".into()) };
+                let late = DeliveryOutcome { delivered: 0, error: Some("it is still catching up".into()) };
                 tokio::time::timeout(MINUTE * 2, handle.flush()).await.unwrap_or(late)
             }
             None => engine.worker(&name, false)?.drain(PATIENCE, &CancellationToken::new()).await,
@@ -163,7 +164,7 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
 /// One after another, weightiest first, so that scarce credits go to indicators.
 pub async fn poll_all(engine: &Engine, running: Option<&Handles>) -> Result<BTreeMap<String, Outcome>> {
     let mut sources: Vec<_> =
-        engine.config.sources.iter().map(|(name, source)| (source.kind.profile().weight, name)).collect();
+        engine.config.sources.iter().map(|(name, source)| (source.plugin.profile().weight, name)).collect();
     sources.sort_by(|a, b| b.0.total_cmp(&a.0));
     let mut outcomes = BTreeMap::new();
     for (_, name) in sources {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::api::Api;
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::model::{Allowance, Kind};
 use crate::protect::{self, Protection};
+use crate::settings;
 use crate::sink::Worker;
 use crate::store::Store;
 use crate::sys::blocking;
@@ -26,13 +27,13 @@ pub struct Engine {
 }
 
 /// Reads every protection file, the lists' own too, so that a bad one is a config error before anything is changed.
-pub async fn load_protection(config: &Arc<Config>) -> Result<Arc<Protection>, config::Error> {
+pub async fn load_protection(config: &Arc<Config>) -> Result<Arc<Protection>, settings::Error> {
     let config = config.clone();
     let loaded = blocking(move || {
         config.sinks.values().try_for_each(|sink| protect::load_files(sink.protection_files()).map(drop))?;
         protect::load(&config.protect, &config.own_hosts())
     });
-    loaded.await.map(Arc::new).map_err(config::Error::new)
+    loaded.await.map(Arc::new).map_err(settings::Error::new)
 }
 
 impl Engine {
@@ -46,7 +47,8 @@ impl Engine {
 
     /// Changes nothing yet. Credits are entered in `ledger`, which differs from `store` when that is a scratch copy.
     pub async fn assemble(config: Arc<Config>, store: &Store, ledger: &Store) -> Result<Self> {
-        let api = Api::new(&config, ledger).await.map_err(config::Error::new)?;
+        let api =
+            Api::new(config.api.as_ref(), &config.api_needs(), ledger).await.map_err(settings::Error::new)?;
         Ok(Self { protection: load_protection(&config).await?, config, store: store.clone(), api })
     }
 
@@ -78,7 +80,7 @@ impl Engine {
             for stored in tx.sources()? {
                 match config.sources.get(&stored.name) {
                     None => tx.retire_source(&stored.name, server_now)?,
-                    Some(source) if source.kind.profile().yields.contains(&Kind::Indicator) => {}
+                    Some(source) if source.plugin.profile().yields.contains(&Kind::Indicator) => {}
                     // It no longer gives indicators, and would never withdraw those that it gave.
                     Some(source) if stored.hold.is_some() || stored.status.settings != source.digest => {
                         tx.withdraw_listings(&stored.name, server_now)?;
@@ -89,10 +91,10 @@ impl Engine {
             config
                 .sources
                 .iter()
-                .try_for_each(|(name, source)| tx.register_source(name, source.name_of_type.into()))?;
+                .try_for_each(|(name, source)| tx.register_source(name, source.type_name.into()))?;
             tx.apply_protection()?;
             config.sinks.iter().try_for_each(|(name, sink)| {
-                tx.register_sink(name, sink.name_of_type.into(), sink.stream_filter())
+                tx.register_sink(name, sink.type_name.into(), sink.stream_filter())
             })?;
             tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>())
         });
@@ -106,6 +108,9 @@ impl Engine {
 
     pub fn worker(&self, name: &str, is_daemon: bool) -> Result<Worker> {
         let settings = Config::named(&self.config.sinks, "sink", name)?;
-        Ok(Worker::new(settings, settings.context(name, &self.config, &self.store, is_daemon)))
+        Ok(Worker::new(
+            settings,
+            settings.context(name, self.config.sources_of(settings), &self.store, is_daemon),
+        ))
     }
 }

@@ -1,7 +1,6 @@
 //! Wiring: the work that only the holder of the lock may do, and the long-running service around that work.
 
 pub mod control;
-mod crew;
 mod engine;
 mod housekeeping;
 #[cfg(test)]
@@ -9,6 +8,7 @@ mod month;
 mod poller;
 mod service;
 mod systemd;
+mod tasks;
 mod watch;
 
 pub use engine::{Engine, load_protection};

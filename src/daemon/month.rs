@@ -13,7 +13,7 @@ use crate::config::{Config, Location};
 use crate::inspect::Status;
 use crate::model::{Action, Event, GapReason, Kind, Range, Record, Time};
 use crate::sim::{self, Fault, Simulator, Switches, Tier, World};
-use crate::sys::clock::Timekeeper;
+use crate::sys::clock::TimeSource;
 
 const START: &str = "2026-03-02T09:17:00Z";
 /// After the last row, the run goes on for this long, so that what can be caught up is.
@@ -27,7 +27,7 @@ struct SkewedClock {
 }
 
 #[async_trait::async_trait]
-impl Timekeeper for SkewedClock {
+impl TimeSource for SkewedClock {
     fn now(&self) -> Time {
         (self.simulator.world().now() + SignedDuration::from_secs(self.skew_seconds.load(Ordering::Relaxed)))
             .into()
@@ -70,7 +70,7 @@ impl Run {
         )
         .unwrap();
         let mut config = Config::load(&Location::alone(path)).unwrap();
-        config.api.as_mut().unwrap().pinned_key = Some(crate::config::Secret::Inline(sim::KEY.into()));
+        config.api.as_mut().unwrap().pinned_key = Some(crate::settings::Secret::Inline(sim::KEY.into()));
         let clock = Arc::new(SkewedClock {
             simulator: simulator.clone(),
             skew_seconds: AtomicI64::new(0),
@@ -153,7 +153,7 @@ async fn simulate(tier: Tier, switches: Switches, days: i64, seed: u64) {
         .read(move |store| store.each_pending("all", |event| collector.lock().unwrap().push(event)))
         .await
         .unwrap();
-    let status = Status::read(&engine.config, &engine.store).await.unwrap();
+    let status = Status::read(&engine.config.setup(), &engine.store).await.unwrap();
     let (events, world) = (collected.lock().unwrap(), run.simulator.world());
     let (state, case) = (replay(&events), format!("{tier:?}, seed {seed}, {switches:?}"));
     assert_eq!((world.budget_refusals, world.rate_refusals, world.pack_balance), (0, 0, 2000), "{case}");

@@ -11,7 +11,7 @@ use crate::model::Time;
 use crate::schedule::{Priority, Slot};
 use crate::source::{self, Outcome, Settings};
 use crate::store::SourceStatus;
-use crate::sys::atomic::Signature;
+use crate::sys::atomic::FileStamp;
 
 pub struct Poller {
     engine: Engine,
@@ -21,8 +21,8 @@ pub struct Poller {
     tried_key: Option<Option<String>>,
     warned: Option<String>,
     /// A local file as it was when last polled, and when last looked at.
-    polled_input: Option<Signature>,
-    seen_input: Option<Signature>,
+    polled_input: Option<FileStamp>,
+    seen_input: Option<FileStamp>,
 }
 
 struct Turn {
@@ -87,7 +87,8 @@ impl Poller {
             source::poll(&self.name, &self.settings, &self.engine.store, self.engine.api.as_ref(), priority)
                 .await?;
         if let Some(api) = &self.engine.api {
-            let warning = api.standing().await?.1.plan.slots.get(&self.name).and_then(Slot::warning);
+            let warning =
+                api.account_and_credits().await?.1.plan.slots.get(&self.name).and_then(Slot::warning);
             warning
                 .iter()
                 .filter(|_| warning != self.warned)
@@ -97,8 +98,8 @@ impl Poller {
         Ok(outcome)
     }
 
-    async fn input(&self) -> Option<Signature> {
-        tokio::fs::metadata(self.settings.kind.input()?).await.ok().map(|file| Signature::of(&file))
+    async fn input(&self) -> Option<FileStamp> {
+        tokio::fs::metadata(self.settings.plugin.input()?).await.ok().map(|file| FileStamp::of(&file))
     }
 
     async fn key(&self) -> Option<String> {
@@ -106,14 +107,15 @@ impl Poller {
     }
 
     async fn turn(&self) -> Result<Turn> {
-        let (name, meter) = (self.name.clone(), Meter::new(&self.engine.config, &self.engine.store));
-        let (status, (_, purse)) = self
+        let (name, meter) =
+            (self.name.clone(), Meter::new(&self.engine.config.api_needs(), &self.engine.store));
+        let (status, (_, credits)) = self
             .engine
             .store
-            .read(move |store| Ok((store.source_status(&name)?, meter.purse(store)?)))
+            .read(move |store| Ok((store.source_status(&name)?, meter.credits(store)?)))
             .await?;
         let (at, priority) =
-            source::next_poll(&self.settings, &status, purse.interval(&self.name), purse.now);
-        Ok(Turn { status, now: purse.now, at, priority })
+            source::next_poll(&self.settings, &status, credits.interval(&self.name), credits.now);
+        Ok(Turn { status, now: credits.now, at, priority })
     }
 }

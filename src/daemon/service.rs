@@ -1,4 +1,4 @@
-//! `iocsync run`: keeps the crew at work, and answers signals, edits and other commands.
+//! `iocsync run`: keeps the tasks at work, and answers signals, edits and other commands.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::control::{self, Request};
-use super::crew::{Crew, Handles};
 use super::housekeeping::Housekeeping;
+use super::tasks::{Handles, TaskSet};
 use super::watch::Watch;
 use super::{Engine, systemd};
 use crate::config::Config;
@@ -27,9 +27,9 @@ const STATUS_LINE: Duration = Duration::from_secs(2);
 
 struct Service {
     engine: Engine,
-    crew: Crew,
+    tasks: TaskSet,
     server: Server,
-    /// The crew's handles as they are now, for the server's webhooks.
+    /// The tasks's handles as they are now, for the server's webhooks.
     handles: tokio::sync::watch::Sender<Handles>,
     watch: Watch,
     /// What the watched files held when they were last loaded.
@@ -58,13 +58,13 @@ pub async fn run(config: Arc<Config>, clock: Clock) -> Result<()> {
         tokio::select! {
             signal = signals.recv() => match signal {
                 Some(Signal::Reload) => service.reload().await,
-                Some(Signal::PollNow) => service.engine.config.sources.keys().for_each(|name| service.crew.handles.wake(name)),
+                Some(Signal::PollNow) => service.engine.config.sources.keys().for_each(|name| service.tasks.handles.wake(name)),
                 Some(Signal::Stop) | None => break Ok(()),
             },
             _ = activity.recv() => service.reload_if_edited().await,
             _ = feed.tick(), if watchdog.is_some() && service.is_alive() => systemd::feed_watchdog(),
             _ = tick.tick() => {
-                if let Some(name) = service.crew.casualty() {
+                if let Some(name) = service.tasks.crashed_task() {
                     break Err(anyhow::anyhow!("the task for `{name}` crashed; this is a bug"));
                 }
                 if let Err(error) = service.tick().await {
@@ -75,7 +75,7 @@ pub async fn run(config: Arc<Config>, clock: Clock) -> Result<()> {
     };
     systemd::stopping();
     tracing::info!("stopping");
-    service.crew.stop_outdated(None).await;
+    service.tasks.stop_outdated(None).await;
     result
 }
 
@@ -89,7 +89,7 @@ impl Service {
             allowances: engine.allowances().await?,
             housekeeping: Housekeeping::start(&engine),
             engine,
-            crew: Crew::default(),
+            tasks: TaskSet::default(),
             server: Server::default(),
             handles: Default::default(),
             watch,
@@ -106,8 +106,8 @@ impl Service {
     }
 
     async fn start_tasks(&mut self) -> Result<()> {
-        self.crew.start_missing(&self.engine)?;
-        self.handles.send_replace(self.crew.handles.clone());
+        self.tasks.start_missing(&self.engine)?;
+        self.handles.send_replace(self.tasks.handles.clone());
         let config = &self.engine.config;
         tracing::info!(
             "running {} and {}",
@@ -120,12 +120,17 @@ impl Service {
     async fn serve(&mut self, engine: &Engine) -> Result<()> {
         let handles = self.handles.subscribe();
         self.server
-            .configure(&engine.config, &engine.store, Arc::new(move |source| handles.borrow().wake(source)))
+            .configure(
+                engine.config.server.as_ref(),
+                &engine.config.setup(),
+                &engine.store,
+                Arc::new(move |source| handles.borrow().wake(source)),
+            )
             .await
     }
 
     fn is_alive(&self) -> bool {
-        !self.crew.is_stuck() && !self.housekeeping.is_stuck()
+        !self.tasks.is_stuck() && !self.housekeeping.is_stuck()
     }
 
     async fn tick(&mut self) -> Result<()> {
@@ -169,7 +174,7 @@ impl Service {
     }
 
     fn answer(&self, id: i64, request: Result<Request>) {
-        let (engine, handles) = (self.engine.clone(), self.crew.handles.clone());
+        let (engine, handles) = (self.engine.clone(), self.tasks.handles.clone());
         tokio::spawn(async move {
             let answer = async { control::perform(&engine, Some(&handles), request?).await }
                 .await
@@ -184,7 +189,7 @@ impl Service {
 
     async fn update_status_line(&mut self) -> Result<()> {
         self.status_line.0 = Instant::now();
-        let status = Status::read(&self.engine.config, &self.engine.store).await?;
+        let status = Status::read(&self.engine.config.setup(), &self.engine.store).await?;
         let line = status.problems.first().cloned().unwrap_or("all is well".into());
         if line != self.status_line.1 {
             systemd::status(&line);
@@ -230,7 +235,7 @@ impl Service {
         let next = Engine::assemble(config, &self.engine.store, &self.engine.store).await?;
 
         self.serve(&next).await?;
-        self.crew.stop_outdated(Some(&next)).await;
+        self.tasks.stop_outdated(Some(&next)).await;
         if let Err(error) = next.reconcile().await {
             self.start_tasks().await?;
             self.serve(&self.engine.clone()).await?;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::config::Config;
-use crate::format::list::{Policy, Subdomains, Verdict};
-use crate::model::{Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Time, cve_id};
-use crate::protect::{self, Protection, parents};
+use crate::format::list::Subdomains;
+use crate::inspect::Setup;
+use crate::model::{Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Time, cve_id, parents};
+use crate::policy::{Decision, Policy};
+use crate::protect::{self, Protection};
 use crate::sink::Settings;
 use crate::sink::blocklist::Published;
 use crate::store::{Reader, Standing, Store};
@@ -83,12 +84,12 @@ impl Because {
 
 impl Explanation {
     /// Judges by the protection that the store has been given.
-    pub async fn read(config: &Arc<Config>, store: &Store, text: &str) -> Result<Self> {
-        let (config, protection, text) = (config.clone(), store.protection(), text.trim().to_owned());
-        store.read(move |store| Self::gather(&config, store, &protection, &text)).await
+    pub async fn read(setup: &Arc<Setup>, store: &Store, text: &str) -> Result<Self> {
+        let (setup, protection, text) = (setup.clone(), store.protection(), text.trim().to_owned());
+        store.read(move |store| Self::gather(&setup, store, &protection, &text)).await
     }
 
-    fn gather(config: &Config, store: &Reader<'_>, protection: &Protection, text: &str) -> Result<Self> {
+    fn gather(setup: &Setup, store: &Reader<'_>, protection: &Protection, text: &str) -> Result<Self> {
         let value = Observable::from_key(text)
             .and_then(|key| Observable::parse(key.kind.family(), &key.value).ok())
             .or_else(|| Observable::detect(text));
@@ -110,7 +111,7 @@ impl Explanation {
             holds,
             sinks: BTreeMap::new(),
         };
-        for (name, sink) in &config.sinks {
+        for (name, sink) in &setup.sinks {
             let presence = match (sink.plugin.as_list(), &value) {
                 (None, _) => explanation.in_stream(store, name, sink)?,
                 (Some(_), None) => Because::Format.since("a list holds only indicators"),
@@ -192,7 +193,7 @@ impl Explanation {
 }
 
 /// What one record does for `value` in a list.
-fn presence(found: &Found, verdict: Verdict, policy: &Policy<'_>, value: &Observable) -> Presence {
+fn presence(found: &Found, verdict: Decision, policy: &Policy<'_>, value: &Observable) -> Presence {
     let title = found.entry.record.title();
     let subject = if title == value.value { "it".to_owned() } else { title.to_owned() };
     match verdict {
@@ -202,22 +203,22 @@ fn presence(found: &Found, verdict: Verdict, policy: &Policy<'_>, value: &Observ
         _ if found.standing == Standing::Historical => {
             Because::Historical.since(format!("{subject} is only known from a backfill"))
         }
-        Verdict::OtherType => Because::Format.since("this list does not take its type"),
-        Verdict::Unsupported => {
+        Decision::OtherType => Because::Format.since("this list does not take its type"),
+        Decision::Unsupported => {
             Because::Format.since(format!("the format `{}` cannot hold {subject}", policy.format.name))
         }
-        Verdict::Filtered => Because::Filter
+        Decision::Filtered => Because::Filter
             .since(format!("{subject} is outside this list's filter (medium confidence and up, unless set)")),
-        Verdict::TooFewReports => {
+        Decision::TooFewReports => {
             Because::Filter.since(format!("{subject} has fewer reports than `min_reports`"))
         }
-        Verdict::Protected(reason) => Because::Protection.since(format!("{subject} is protected: {reason}")),
-        Verdict::Cut => Because::Cap.since(format!("{subject} ranks below the list's cap")),
-        Verdict::Listed(pieces) if title == value.value && pieces.len() > 1 => {
+        Decision::Protected(reason) => Because::Protection.since(format!("{subject} is protected: {reason}")),
+        Decision::Cut => Because::Cap.since(format!("{subject} ranks below the list's cap")),
+        Decision::Listed(pieces) if title == value.value && pieces.len() > 1 => {
             Because::Listed.since("listed, without its protected addresses")
         }
-        Verdict::Listed(_) if title == value.value => Because::Listed.since("listed"),
-        Verdict::Listed(_) => {
+        Decision::Listed(_) if title == value.value => Because::Listed.since("listed"),
+        Decision::Listed(_) => {
             let exact_only =
                 policy.subdomains == Subdomains::OrExactly && policy.protected_below(title).next().is_some();
             match value.kind {

@@ -7,10 +7,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::api::Meter;
-use crate::config::Config;
-use crate::format::list::Counts;
+use crate::inspect::Setup;
 use crate::model::{Backlog, HOUR, Reject, Time, human};
-use crate::schedule::{Budget, Purse};
+use crate::policy::Counts;
+use crate::schedule::{CreditBudget, DailyLimit};
 use crate::sink::blocklist::Published;
 use crate::source;
 use crate::store::lock::{self, Holder};
@@ -24,8 +24,8 @@ pub struct Status {
     pub problems: Vec<String>,
     pub daemon: Option<Holder>,
     pub credits: Option<Credits>,
-    pub sources: BTreeMap<String, SourceReport>,
-    pub sinks: BTreeMap<String, SinkReport>,
+    pub sources: BTreeMap<String, SourceHealth>,
+    pub sinks: BTreeMap<String, SinkHealth>,
     /// The server's time, by which sources are dated.
     #[serde(skip)]
     pub server_time: Time,
@@ -45,7 +45,7 @@ pub struct Credits {
 }
 
 #[derive(Debug, Serialize)]
-pub struct SourceReport {
+pub struct SourceHealth {
     #[serde(rename = "type")]
     pub kind: String,
     /// False for one that has left the config and still has removals held.
@@ -57,7 +57,7 @@ pub struct SourceReport {
     pub error: Option<String>,
     pub parked: bool,
     pub waiting_for_credits: bool,
-    pub hold: Option<HoldReport>,
+    pub hold: Option<HoldSummary>,
     pub gaps: Vec<RecordedGap>,
     pub backlog: Vec<Backlog>,
     pub rejected_rows: u64,
@@ -65,7 +65,7 @@ pub struct SourceReport {
 }
 
 #[derive(Debug, Serialize)]
-pub struct HoldReport {
+pub struct HoldSummary {
     pub since: Time,
     pub removals: u64,
     pub additions: u64,
@@ -73,7 +73,7 @@ pub struct HoldReport {
 }
 
 #[derive(Debug, Serialize)]
-pub struct SinkReport {
+pub struct SinkHealth {
     #[serde(rename = "type")]
     pub kind: String,
     /// Changes that it has yet to look at, and when the oldest was made.
@@ -82,14 +82,14 @@ pub struct SinkReport {
     pub refused: u64,
     #[serde(flatten)]
     pub status: SinkStatus,
-    pub list: Option<ListReport>,
+    pub list: Option<ListSummary>,
     /// Who fetches it from the server.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clients: Vec<Fetch>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct ListReport {
+pub struct ListSummary {
     pub generation: u32,
     pub changed: Time,
     #[serde(flatten)]
@@ -97,9 +97,9 @@ pub struct ListReport {
 }
 
 impl Status {
-    pub async fn read(config: &Arc<Config>, store: &Store) -> Result<Self> {
-        let (config, meter, time) = (config.clone(), Meter::new(config, store), store.clock().now());
-        store.read(move |store| Self::gather(&config, store, &meter, time)).await
+    pub async fn read(setup: &Arc<Setup>, store: &Store) -> Result<Self> {
+        let (setup, meter, time) = (setup.clone(), Meter::new(&setup.api_needs, store), store.clock().now());
+        store.read(move |store| Self::gather(&setup, store, &meter, time)).await
     }
 
     /// What is worth knowing, and needs nobody.
@@ -123,10 +123,10 @@ impl Status {
     }
 
     /// The status of a config that has never run.
-    pub fn without_store(config: &Config, time: Time) -> Self {
+    pub fn without_store(setup: &Setup, time: Time) -> Self {
         let problems = vec![format!(
             "nothing has run in {} yet; start with `iocsync once` or `iocsync run`",
-            config.state_dir.display()
+            setup.state_dir.display()
         )];
         Self {
             time,
@@ -140,18 +140,22 @@ impl Status {
         }
     }
 
-    fn gather(config: &Config, store: &Reader<'_>, meter: &Meter, time: Time) -> Result<Self> {
-        let (account, purse) = meter.purse(store)?;
+    fn gather(setup: &Setup, store: &Reader<'_>, meter: &Meter, time: Time) -> Result<Self> {
+        let (account, credits) = meter.credits(store)?;
         let clock = account.clock_warning();
-        let credits = (!account.key_digest.is_empty() && config.api.is_some()).then_some(Credits {
+        let summary = (!account.key_digest.is_empty() && setup.has_api).then_some(Credits {
             tier: account.tier,
-            allowance: if let Budget::Daily(credits) = purse.plan.allowance { Some(credits) } else { None },
-            available: purse.available,
-            spent_today: purse.spent,
-            resets_at: purse.reset.floor(crate::model::MINUTE),
+            allowance: if let DailyLimit::Daily(credits) = credits.plan.allowance {
+                Some(credits)
+            } else {
+                None
+            },
+            available: credits.available,
+            spent_today: credits.spent,
+            resets_at: credits.reset.floor(crate::model::MINUTE),
             pack_balance: account.pack_balance,
         });
-        let daemon = lock::holder(&config.state_dir).filter(Holder::is_daemon);
+        let daemon = lock::holder(&setup.state_dir).filter(Holder::is_daemon);
         let refused_edit = store.config_error()?.filter(|_| daemon.is_some());
         let problems = refused_edit
             .map(|error| format!("the daemon refused an edit, and runs on the old settings: {error}"))
@@ -161,42 +165,42 @@ impl Status {
             time,
             problems,
             daemon,
-            credits,
+            credits: summary,
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
-            server_time: purse.now,
+            server_time: credits.now,
             clock,
         };
 
         for stored in store.sources()? {
-            if config.sources.contains_key(&stored.name) || stored.hold.is_some() {
-                status.add_source(config, store, stored, &purse)?;
+            if setup.sources.contains_key(&stored.name) || stored.hold.is_some() {
+                status.add_source(setup, store, stored, &credits)?;
             }
         }
-        for name in config.sinks.keys() {
-            status.add_sink(config, store, name)?;
+        for name in setup.sinks.keys() {
+            status.add_sink(setup, store, name)?;
         }
         Ok(status)
     }
 
     fn add_source(
         &mut self,
-        config: &Config,
+        setup: &Setup,
         store: &Reader<'_>,
         stored: StoredSource,
-        purse: &Purse,
+        credits: &CreditBudget,
     ) -> Result<()> {
         let StoredSource { name, kind, hold, status } = stored;
-        let (settings, interval) = (config.sources.get(&name), purse.interval(&name));
-        let planned = purse.plan.slots.get(&name).map_or(interval, |slot| slot.interval);
+        let (settings, interval) = (setup.sources.get(&name), credits.interval(&name));
+        let planned = credits.plan.slots.get(&name).map_or(interval, |slot| slot.interval);
         let hold = hold.map(|hold| {
             let Hold { since, removals, additions, .. } = hold;
-            HoldReport { since, removals, additions, summary: hold.to_string() }
+            HoldSummary { since, removals, additions, summary: hold.to_string() }
         });
-        let report = SourceReport {
+        let report = SourceHealth {
             kind,
             configured: settings.is_some(),
-            next_poll: settings.map(|settings| source::next_poll(settings, &status, interval, purse.now).0),
+            next_poll: settings.map(|settings| source::next_poll(settings, &status, interval, credits.now).0),
             interval_seconds: planned.as_secs(),
             last_success: status.last_success,
             newest_record: status.newest_record,
@@ -213,10 +217,10 @@ impl Status {
         let mut problem = |text: String| self.problems.push(format!("source {name}: {text}"));
         match (&report.error, report.next_poll) {
             (Some(error), _) => problem(error.clone()),
-            (None, Some(due)) if purse.now.since(due) > planned.max(HOUR) => {
+            (None, Some(due)) if credits.now.since(due) > planned.max(HOUR) => {
                 problem(format!(
                     "stale, last polled {}; is the daemon or its timer running?",
-                    ago(report.last_success, purse.now)
+                    ago(report.last_success, credits.now)
                 ));
             }
             _ => {}
@@ -231,18 +235,18 @@ impl Status {
         Ok(())
     }
 
-    fn add_sink(&mut self, config: &Config, store: &Reader<'_>, name: &str) -> Result<()> {
+    fn add_sink(&mut self, setup: &Setup, store: &Reader<'_>, name: &str) -> Result<()> {
         let Some(stored) = store.sink(name)? else { return Ok(()) };
         let (lag, lag_since) =
             stored.position.map(|position| store.lag(position)).transpose()?.unwrap_or_default();
-        let is_list = stored.position.is_none() && config.sinks[name].stream_filter().is_none();
+        let is_list = stored.position.is_none() && setup.sinks[name].stream_filter().is_none();
         let published: Option<Published> = if is_list { store.checkpoint(name)? } else { None };
-        let list = published.map(|list| ListReport {
+        let list = published.map(|list| ListSummary {
             generation: list.generation,
             changed: list.time,
             counts: Counts { cut_from: None, ..list.counts },
         });
-        let report = SinkReport {
+        let report = SinkHealth {
             kind: stored.kind,
             lag,
             lag_since,
@@ -289,7 +293,7 @@ impl Credits {
     }
 }
 
-impl SourceReport {
+impl SourceHealth {
     /// In a word or two.
     pub fn state(&self) -> &'static str {
         match self {
@@ -304,7 +308,7 @@ impl SourceReport {
     }
 }
 
-impl SinkReport {
+impl SinkHealth {
     pub fn state(&self) -> &'static str {
         match &self.status {
             SinkStatus { paused: true, .. } => "paused",
@@ -333,7 +337,7 @@ pub fn ago(time: Option<Time>, now: Time) -> String {
     }
 }
 
-fn source_notes(source: &SourceReport) -> Vec<String> {
+fn source_notes(source: &SourceHealth) -> Vec<String> {
     let mut notes: Vec<String> = source
         .gaps
         .iter()

@@ -44,7 +44,7 @@ pub struct Listing {
 
 /// What a row says about its value. Of several rows for one value, the earliest variant counts.
 #[derive(Debug, PartialEq)]
-pub enum Verdict<L = Listing> {
+pub enum RowStatus<L = Listing> {
     Listed(L),
     FalsePositive,
     /// The row is bad, but its value could be read, so it is not absent.

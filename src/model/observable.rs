@@ -246,6 +246,11 @@ pub fn normalise_name(text: &str) -> Option<String> {
     valid.then_some(name)
 }
 
+/// `b.example` and `example`, for `a.b.example`.
+pub fn parents(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('.').map(|(dot, _)| &name[dot + 1..])
+}
+
 fn url(text: &str) -> Option<String> {
     // The URL parser would silently drop these and join two lines into one value.
     if text.contains(char::is_control) {

@@ -11,10 +11,10 @@ use serde::Deserialize;
 
 use super::rule::{Entry, NOT_AN_ENTRY, Rule};
 use super::warninglist::Warninglist;
-use super::{Ground, Protection};
-use crate::config::FilePath;
-use crate::model::listfile::{self, Line};
+use super::{ProtectReason, Protection};
 use crate::model::{Allowance, Family, Observable};
+use crate::parse::lines::{self, Line};
+use crate::settings::FilePath;
 use crate::sys::text::{self, printable};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -77,7 +77,7 @@ pub fn load(settings: &Settings, own_hosts: &[(String, String)]) -> Result<Prote
         on(Group::WidePrefixes).then_some((settings.widest_ipv4_prefix, settings.widest_ipv6_prefix));
 
     for (group, text) in BUILT_IN.into_iter().filter(|(group, _)| on(*group)) {
-        listfile::each_line(text.as_bytes(), |line| {
+        lines::each_line(text.as_bytes(), |line| {
             for entry in entries(&line)? {
                 let entry = if group == Group::Platforms { entry.exact() } else { entry };
                 builder.add(entry, line.note.context("a built-in entry lacks its reason")?, false);
@@ -143,7 +143,7 @@ impl Builder {
     }
 
     fn add(&mut self, entry: Entry, reason: &str, by_user: bool) {
-        let ground = Ground { reason: printable(reason, 200).into(), by_user };
+        let ground = ProtectReason { reason: printable(reason, 200).into(), by_user };
         for rule in entry.0 {
             self.scratch.clear();
             let _ = write!(self.scratch, "{rule:?}{ground:?}");
@@ -159,7 +159,7 @@ impl Builder {
             return self.add_warninglist(&text, &listed).with_context(|| path.display().to_string());
         }
         let mut line_at_fault = String::new();
-        let read = listfile::each_line(text.as_bytes(), |line| {
+        let read = lines::each_line(text.as_bytes(), |line| {
             let reason = line
                 .note
                 .filter(|note| !note.is_empty())

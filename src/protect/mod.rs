@@ -11,10 +11,10 @@ use ipnet::IpNet;
 pub use load::{Settings, load, load_files};
 use rule::{Pattern, Rule};
 
-use crate::model::{AddressSet, IndicatorType, Observable};
+use crate::model::{AddressSet, IndicatorType, Observable, parents};
 
 #[derive(Clone, Debug)]
-struct Ground {
+struct ProtectReason {
     reason: Arc<str>,
     /// A user's name also protects the URLs and mailboxes on it. A built-in one does not, since platforms host malware.
     by_user: bool,
@@ -22,13 +22,13 @@ struct Ground {
 
 #[derive(Clone, Debug, Default)]
 pub struct Protection {
-    networks: Vec<(IpNet, Ground)>,
+    networks: Vec<(IpNet, ProtectReason)>,
     addresses: AddressSet,
     /// Keyed by the name spelt backwards, so that subdomains sort after their parent.
-    names: BTreeMap<String, Ground>,
-    subtrees: HashMap<String, Ground>,
-    values: HashMap<String, Ground>,
-    patterns: Vec<(Pattern, Ground)>,
+    names: BTreeMap<String, ProtectReason>,
+    subtrees: HashMap<String, ProtectReason>,
+    values: HashMap<String, ProtectReason>,
+    patterns: Vec<(Pattern, ProtectReason)>,
     widest: Option<(u8, u8)>,
     public_suffixes: bool,
     fingerprint: String,
@@ -89,7 +89,7 @@ impl Protection {
         (network.prefix_len() < widest).then(|| format!("wider than /{widest}"))
     }
 
-    fn network_ground(&self, network: IpNet) -> Option<&Ground> {
+    fn network_ground(&self, network: IpNet) -> Option<&ProtectReason> {
         if !self.addresses.covers(network) {
             return None;
         }
@@ -106,7 +106,7 @@ impl Protection {
         (self.public_suffixes && psl::suffix_str(name) == Some(name)).then(|| "a public suffix".into())
     }
 
-    fn subtree_grounds(&self, name: &str) -> impl Iterator<Item = &Ground> {
+    fn subtree_grounds(&self, name: &str) -> impl Iterator<Item = &ProtectReason> {
         std::iter::once(name).chain(parents(name)).filter_map(|name| self.subtrees.get(name))
     }
 
@@ -123,7 +123,7 @@ impl Protection {
         ground.map(|ground| ground.reason.to_string())
     }
 
-    fn add(&mut self, rule: Rule, ground: Ground) {
+    fn add(&mut self, rule: Rule, ground: ProtectReason) {
         match rule {
             Rule::Network(network) => self.networks.push((network, ground)),
             Rule::Name(name) => drop(self.names.insert(backwards(&name), ground)),
@@ -135,11 +135,6 @@ impl Protection {
             Rule::Pattern(pattern) => self.patterns.push((pattern, ground)),
         }
     }
-}
-
-/// `b.example` and `example`, for `a.b.example`.
-pub fn parents(name: &str) -> impl Iterator<Item = &str> {
-    name.match_indices('.').map(|(dot, _)| &name[dot + 1..])
 }
 
 fn backwards(name: &str) -> String {

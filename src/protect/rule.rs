@@ -3,7 +3,8 @@
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::model::{Family, IndicatorType, Observable, listfile, normalise_name, refang};
+use crate::model::{Family, IndicatorType, Observable, normalise_name, refang};
+use crate::parse::lines;
 
 #[derive(Clone, Debug)]
 pub enum Rule {
@@ -38,7 +39,7 @@ pub struct Entry(pub(super) Vec<Rule>);
 
 impl Entry {
     pub fn parse(text: &str) -> Option<Self> {
-        if let Some(networks) = listfile::address_range(text) {
+        if let Some(networks) = lines::address_range(text) {
             return Some(Self(networks.into_iter().map(Rule::Network).collect()));
         }
         let text = refang(text);

@@ -23,7 +23,7 @@ pub struct Endpoint {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Budget {
+pub enum DailyLimit {
     #[default]
     Unknown,
     Unlimited,
@@ -52,7 +52,7 @@ pub struct Account {
     pub per_minute: Option<u32>,
     pub scopes: Option<Vec<String>>,
     pub lookback_days: Option<u32>,
-    pub budget: Budget,
+    pub budget: DailyLimit,
     pub remaining: Option<u32>,
     pub resets_at: Option<Time>,
     pub pack_balance: Option<u32>,
@@ -107,9 +107,9 @@ impl Account {
         self.tier.as_deref().is_some_and(|tier| tier.eq_ignore_ascii_case("free"))
     }
 
-    pub fn budget(&self) -> Budget {
-        if self.budget == Budget::Unknown && self.is_free() {
-            Budget::Daily(FREE_CREDITS)
+    pub fn budget(&self) -> DailyLimit {
+        if self.budget == DailyLimit::Unknown && self.is_free() {
+            DailyLimit::Daily(FREE_CREDITS)
         } else {
             self.budget
         }
@@ -178,21 +178,21 @@ impl Account {
     /// What is left of the key's own daily credits, if it has a budget.
     pub fn remaining_today(&self, spent_today: u32) -> Option<u32> {
         match self.budget() {
-            Budget::Daily(limit) => Some(self.remaining.unwrap_or(limit.saturating_sub(spent_today))),
-            Budget::Unknown => self.remaining,
-            Budget::Unlimited => None,
+            DailyLimit::Daily(limit) => Some(self.remaining.unwrap_or(limit.saturating_sub(spent_today))),
+            DailyLimit::Unknown => self.remaining,
+            DailyLimit::Unlimited => None,
         }
     }
 
     /// The most that we may spend in a day.
-    pub fn allowance(&self, limits: Limits) -> Budget {
+    pub fn allowance(&self, limits: Limits) -> DailyLimit {
         let pack = self.pack_room(limits) + self.pack_spent;
         match (self.budget(), limits.daily_credits) {
-            (Budget::Daily(limit), cap) => {
+            (DailyLimit::Daily(limit), cap) => {
                 let share = (f64::from(limit) * limits.share) as u32;
-                Budget::Daily(share.saturating_add(pack).min(cap.unwrap_or(u32::MAX)))
+                DailyLimit::Daily(share.saturating_add(pack).min(cap.unwrap_or(u32::MAX)))
             }
-            (_, Some(cap)) => Budget::Daily(cap),
+            (_, Some(cap)) => DailyLimit::Daily(cap),
             (budget, None) => budget,
         }
     }
@@ -200,7 +200,7 @@ impl Account {
     /// What we may still spend before the reset, if there is any limit.
     pub fn available(&self, limits: Limits, spent_today: u32) -> Option<u32> {
         let ours = match self.allowance(limits) {
-            Budget::Daily(allowance) => Some(allowance.saturating_sub(spent_today)),
+            DailyLimit::Daily(allowance) => Some(allowance.saturating_sub(spent_today)),
             _ => None,
         };
         // A call that the day's credits do not wholly cover is paid wholly from a pack.

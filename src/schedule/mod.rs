@@ -4,6 +4,6 @@ mod account;
 mod backoff;
 mod plan;
 
-pub use account::{Account, Budget, Endpoint, Limits, TOLERATED_SKEW};
+pub use account::{Account, DailyLimit, Endpoint, Limits, TOLERATED_SKEW};
 pub use backoff::Backoff;
-pub use plan::{Demand, Plan, Priority, Purse, Slot};
+pub use plan::{CreditBudget, Demand, Plan, Priority, Slot};

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Account, Budget, Endpoint, Limits};
+use super::{Account, DailyLimit, Endpoint, Limits};
 use crate::model::{DAY, HOUR, MINUTE, Time, human};
 
 /// The service caches its feed for this long, so asking sooner buys nothing.
@@ -65,7 +65,7 @@ impl Slot {
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub slots: BTreeMap<String, Slot>,
-    pub allowance: Budget,
+    pub allowance: DailyLimit,
 }
 
 impl Plan {
@@ -81,9 +81,9 @@ impl Plan {
             );
         }
         let credits = f64::from(match allowance {
-            Budget::Unlimited => return Self { slots, allowance },
-            Budget::Unknown => Account::CAUTIOUS_BUDGET,
-            Budget::Daily(credits) => credits.max(1),
+            DailyLimit::Unlimited => return Self { slots, allowance },
+            DailyLimit::Unknown => Account::CAUTIOUS_BUDGET,
+            DailyLimit::Daily(credits) => credits.max(1),
         });
 
         let paying = slots
@@ -93,10 +93,10 @@ impl Plan {
         let (mut set, open): (Vec<_>, Vec<_>) = paying.partition(|(demand, _)| demand.interval.is_some());
         let asked: f64 = set.iter().map(|(_, slot)| slot.daily_credits()).sum();
         let most = credits * if open.is_empty() { SET_SHARE } else { PLANNED_SHARE };
-        if asked > most && allowance != Budget::Unknown {
+        if asked > most && allowance != DailyLimit::Unknown {
             fill(set.iter_mut().map(|(demand, slot)| (*demand, &mut **slot)).collect(), most);
         }
-        let taken = if allowance == Budget::Unknown {
+        let taken = if allowance == DailyLimit::Unknown {
             0.0
         } else {
             set.iter().map(|(_, slot)| slot.daily_credits()).sum()
@@ -132,7 +132,7 @@ fn fill(mut sources: Vec<(&Demand, &mut Slot)>, mut credits: f64) {
 
 /// The credits at one moment.
 #[derive(Clone, Debug)]
-pub struct Purse {
+pub struct CreditBudget {
     pub plan: Plan,
     /// `None` if nothing limits us.
     pub available: Option<u32>,
@@ -141,7 +141,7 @@ pub struct Purse {
     pub reset: Time,
 }
 
-impl Purse {
+impl CreditBudget {
     /// What may be spent now on work of this priority.
     pub fn spendable(&self, priority: Priority) -> u32 {
         self.available
@@ -171,7 +171,7 @@ impl Purse {
 
     /// What a day leaves for a backfill, once the polls are paid.
     pub fn daily_slack(&self) -> Option<f64> {
-        let Budget::Daily(credits) = self.plan.allowance else { return None };
+        let DailyLimit::Daily(credits) = self.plan.allowance else { return None };
         Some((f64::from(credits) - self.plan.daily_credits()).max(0.0))
     }
 
@@ -202,7 +202,7 @@ mod tests {
 
     const ALL: Limits = Limits::NONE;
 
-    fn plan(budget: Budget, limits: Limits, iocs: Option<Duration>) -> Plan {
+    fn plan(budget: DailyLimit, limits: Limits, iocs: Option<Duration>) -> Plan {
         let demand =
             |cost, weight, interval| Demand { calls: vec![Endpoint { path: "/", cost }], weight, interval };
         let demands = [
@@ -221,37 +221,40 @@ mod tests {
     #[test]
     fn plans_fit_the_budget_and_never_outrun_the_cache() {
         for credits in [5, 20, 100, 300, 1000] {
-            let plan = plan(Budget::Daily(credits), ALL, None);
+            let plan = plan(DailyLimit::Daily(credits), ALL, None);
             assert!(plan.daily_credits() <= f64::from(credits) * PLANNED_SHARE, "{plan:?}");
             assert!(plan.slots.values().all(|slot| slot.interval >= CACHE));
         }
-        assert_eq!(minutes(&plan(Budget::Daily(1000), ALL, None)), [15, 15, 15]);
-        assert_eq!(minutes(&plan(Budget::Unlimited, ALL, None)), [15, 15, 15]);
-        assert_eq!(minutes(&plan(Budget::Unknown, ALL, None)), minutes(&plan(Budget::Daily(100), ALL, None)));
+        assert_eq!(minutes(&plan(DailyLimit::Daily(1000), ALL, None)), [15, 15, 15]);
+        assert_eq!(minutes(&plan(DailyLimit::Unlimited, ALL, None)), [15, 15, 15]);
+        assert_eq!(
+            minutes(&plan(DailyLimit::Unknown, ALL, None)),
+            minutes(&plan(DailyLimit::Daily(100), ALL, None))
+        );
     }
 
     #[test]
     fn a_set_interval_is_kept_if_affordable_and_stretched_if_not() {
-        let hourly = plan(Budget::Daily(100), ALL, Some(HOUR));
+        let hourly = plan(DailyLimit::Daily(100), ALL, Some(HOUR));
         assert_eq!((hourly.slots["iocs"].interval, hourly.slots["iocs"].stretched_from), (HOUR, None));
-        let greedy = plan(Budget::Daily(100), ALL, Some(CACHE));
+        let greedy = plan(DailyLimit::Daily(100), ALL, Some(CACHE));
         assert_eq!((greedy.slots["iocs"].interval, greedy.slots["iocs"].stretched_from), (HOUR, Some(CACHE)));
         assert!(greedy.daily_credits() < 90.0);
     }
 
     #[test]
     fn share_cap_and_packs_set_the_allowance() {
-        let allowance = |limits| plan(Budget::Daily(1000), limits, None).allowance;
-        assert_eq!(allowance(Limits { share: 0.25, ..ALL }), Budget::Daily(250));
-        assert_eq!(allowance(Limits { daily_credits: Some(40), ..ALL }), Budget::Daily(40));
-        assert_eq!(allowance(Limits { pack_credits: 50, ..ALL }), Budget::Daily(1050));
+        let allowance = |limits| plan(DailyLimit::Daily(1000), limits, None).allowance;
+        assert_eq!(allowance(Limits { share: 0.25, ..ALL }), DailyLimit::Daily(250));
+        assert_eq!(allowance(Limits { daily_credits: Some(40), ..ALL }), DailyLimit::Daily(40));
+        assert_eq!(allowance(Limits { pack_credits: 50, ..ALL }), DailyLimit::Daily(1050));
     }
 
     #[test]
     fn lesser_work_leaves_the_polls_their_credits() {
         let now = Time::EPOCH + DAY;
-        let purse = Purse {
-            plan: plan(Budget::Daily(100), ALL, None),
+        let credits = CreditBudget {
+            plan: plan(DailyLimit::Daily(100), ALL, None),
             available: Some(100),
             spent: 0,
             now,
@@ -265,10 +268,10 @@ mod tests {
             Priority::Spare,
             Priority::Idle,
         ]
-        .map(|priority| purse.spendable(priority));
+        .map(|priority| credits.spendable(priority));
         assert!(spendable.is_sorted_by(|a, b| a > b), "{spendable:?}");
-        assert!(f64::from(100 - spendable[2]) > purse.plan.daily_credits() - 1.0);
-        let drained = Purse { available: Some(10), ..purse.clone() };
-        assert!(drained.interval("iocs") > purse.interval("iocs") * 6);
+        assert!(f64::from(100 - spendable[2]) > credits.plan.daily_credits() - 1.0);
+        let drained = CreditBudget { available: Some(10), ..credits.clone() };
+        assert!(drained.interval("iocs") > credits.interval("iocs") * 6);
     }
 }

@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
-use super::{Site, Visitor, routes};
+use super::{Caller, Site, routes};
 use crate::model::MINUTE;
 
 const HEADER_TIME: Duration = Duration::from_secs(10);
@@ -101,12 +101,12 @@ async fn serve(
     let router = TowerToHyperService::new(router);
     // Each request sees the settings of its own moment, so a withdrawn credential dies on open connections too.
     let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        let visitor = Visitor {
+        let caller = Caller {
             site: sites.borrow().clone(),
             peer: peer.ip().to_canonical(),
             headers: request.headers().clone(),
         };
-        request.extensions_mut().insert(visitor);
+        request.extensions_mut().insert(caller);
         let answer = tokio::time::timeout(MINUTE, router.call(request));
         async { answer.await.map(|Ok(response)| response) }
     });

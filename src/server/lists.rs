@@ -14,34 +14,34 @@ use axum::response::{IntoResponse, Response};
 use md5::Digest;
 use tokio::sync::OnceCell;
 
-use super::{Refusal, Resource, Visitor};
+use super::{Caller, HttpError, Resource};
 use crate::model::Time;
 use crate::sink::blocklist::Published;
 use crate::store::Fetch;
-use crate::sys::atomic::Signature;
+use crate::sys::atomic::FileStamp;
 use crate::sys::blocking;
 
 /// A firewall that took an empty or missing list for an answer would stop blocking.
-const NOT_READY: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "this list has had no good sync yet");
+const NOT_READY: HttpError = HttpError(StatusCode::SERVICE_UNAVAILABLE, "this list has had no good sync yet");
 const MOST_UNRECORDED: usize = 10_000;
 
 #[derive(Default)]
-pub struct Shelf {
-    editions: Mutex<BTreeMap<PathBuf, Arc<Edition>>>,
+pub struct ListCache {
+    editions: Mutex<BTreeMap<PathBuf, Arc<CachedList>>>,
     /// Held while a file is read, so that a crowd waits for one reading.
     loading: tokio::sync::Mutex<()>,
     fetches: Mutex<BTreeMap<(String, String), Fetch>>,
 }
 
-struct Edition {
-    signature: Signature,
+struct CachedList {
+    signature: FileStamp,
     bytes: Bytes,
     gzipped: OnceCell<Bytes>,
     md5: String,
     modified: Time,
 }
 
-impl Shelf {
+impl ListCache {
     pub fn take_fetches(&self) -> Vec<Fetch> {
         std::mem::take(&mut *self.fetches.lock().unwrap_or_else(PoisonError::into_inner))
             .into_values()
@@ -57,12 +57,17 @@ impl Shelf {
         }
     }
 
-    fn cached(&self, path: &PathBuf) -> Option<Arc<Edition>> {
+    fn cached(&self, path: &PathBuf) -> Option<Arc<CachedList>> {
         self.editions.lock().unwrap_or_else(PoisonError::into_inner).get(path).cloned()
     }
 
-    async fn edition(&self, visitor: &Visitor, list: &str, path: PathBuf) -> Result<Arc<Edition>, Refusal> {
-        let signature = Signature::of(&tokio::fs::metadata(&path).await.map_err(|_| NOT_READY)?);
+    async fn edition(
+        &self,
+        caller: &Caller,
+        list: &str,
+        path: PathBuf,
+    ) -> Result<Arc<CachedList>, HttpError> {
+        let signature = FileStamp::of(&tokio::fs::metadata(&path).await.map_err(|_| NOT_READY)?);
         let current = || self.cached(&path).filter(|edition| edition.signature == signature);
         if let Some(edition) = current() {
             return Ok(edition);
@@ -72,17 +77,17 @@ impl Shelf {
             return Ok(edition);
         }
         let (list, file, earlier) = (list.to_owned(), path.clone(), self.cached(&path));
-        visitor.site.store.read(move |store| store.checkpoint::<Published>(&list)).await?.ok_or(NOT_READY)?;
+        caller.site.store.read(move |store| store.checkpoint::<Published>(&list)).await?.ok_or(NOT_READY)?;
         let edition = blocking(move || {
             let (mut file, mut bytes) = (std::fs::File::open(file)?, Vec::new());
-            let (signature, second) = (Signature::of(&file.metadata()?), Duration::from_secs(1));
+            let (signature, second) = (FileStamp::of(&file.metadata()?), Duration::from_secs(1));
             file.read_to_end(&mut bytes)?;
             // Two editions within one second must still differ in `Last-Modified`.
             let modified = signature
                 .modified()
                 .floor(second)
                 .max(earlier.map_or(Time::EPOCH, |earlier| earlier.modified + second));
-            std::io::Result::Ok(Edition {
+            std::io::Result::Ok(CachedList {
                 md5: hex::encode(md5::Md5::digest(&bytes)),
                 bytes: bytes.into(),
                 gzipped: OnceCell::new(),
@@ -97,34 +102,34 @@ impl Shelf {
 }
 
 pub async fn show(
-    Extension(visitor): Extension<Visitor>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let (name, checksum) = name.strip_suffix(".md5").map_or((&*name, false), |name| (name, true));
     let (name, companion) = name.split_once('/').map_or((name, None), |(name, file)| (name, Some(file)));
-    let (site, client) = (&visitor.site, visitor.may_have(Resource::List(name))?);
+    let (site, client) = (&caller.site, caller.may_have(Resource::List(name))?);
     let list =
-        site.config.sinks.get(name).and_then(|sink| sink.plugin.as_list()).ok_or(Refusal::NOT_FOUND)?;
-    let mut path = list.path(name, &site.config.state_dir);
+        site.setup.sinks.get(name).and_then(|sink| sink.plugin.as_list()).ok_or(HttpError::NOT_FOUND)?;
+    let mut path = list.path(name, &site.setup.state_dir);
     if let Some(companion) = companion {
         list.render(&Default::default(), 0)
             .companions
             .iter()
             .find(|(file, _)| file == companion)
-            .ok_or(Refusal::NOT_FOUND)?;
+            .ok_or(HttpError::NOT_FOUND)?;
         path.set_file_name(companion);
     }
-    let edition = site.lists.edition(&visitor, name, path).await?;
-    let client = client.map_or(visitor.peer.to_string(), |client| format!("{client} at {}", visitor.peer));
+    let edition = site.lists.edition(&caller, name, path).await?;
+    let client = client.map_or(caller.peer.to_string(), |client| format!("{client} at {}", caller.peer));
     site.lists.note_fetch(name, client, site.store.clock().now());
 
-    let gzip = !checksum && visitor.header(header::ACCEPT_ENCODING).is_some_and(accepts_gzip);
+    let gzip = !checksum && caller.header(header::ACCEPT_ENCODING).is_some_and(accepts_gzip);
     let etag = format!("\"{}{}\"", edition.md5, if gzip { "-gzip" } else { "" });
     let modified = edition.modified.timestamp().strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
-    let unchanged = match visitor.header(header::IF_NONE_MATCH) {
+    let unchanged = match caller.header(header::IF_NONE_MATCH) {
         Some(known) => known == "*" || known.contains(&edition.md5),
         None => {
-            visitor.header(header::IF_MODIFIED_SINCE).and_then(Time::from_http_date) >= Some(edition.modified)
+            caller.header(header::IF_MODIFIED_SINCE).and_then(Time::from_http_date) >= Some(edition.modified)
         }
     };
     let headers = [

@@ -4,8 +4,8 @@ use axum::Extension;
 use axum::http::header;
 use axum::response::IntoResponse;
 
-use super::{Refusal, Resource, Visitor};
-use crate::inspect::{Credits, SinkReport, SourceReport, Status};
+use super::{Caller, HttpError, Resource};
+use crate::inspect::{Credits, SinkHealth, SourceHealth, Status};
 use crate::model::Time;
 
 /// A name after `iocsync_`, its help, and how to read it.
@@ -23,7 +23,7 @@ const CREDITS: [Metric<Credits>; 3] = [
     ("credits_spent", "Credits spent since the last reset.", |credits| Some(credits.spent_today.into())),
 ];
 
-const SOURCES: [Metric<SourceReport>; 9] = [
+const SOURCES: [Metric<SourceHealth>; 9] = [
     ("source_up", "Whether the last poll succeeded.", |source| Some(source.error.is_none().into())),
     ("source_last_success_timestamp_seconds", "When a poll last succeeded; 0 if none has.", |source| {
         seconds(source.last_success).or(Some(0))
@@ -49,7 +49,7 @@ const SOURCES: [Metric<SourceReport>; 9] = [
     }),
 ];
 
-const SINKS: [Metric<SinkReport>; 7] = [
+const SINKS: [Metric<SinkHealth>; 7] = [
     ("sink_up", "Whether the last delivery succeeded.", |sink| Some(sink.status.error.is_none().into())),
     ("sink_lag_changes", "Changes that the sink has yet to look at.", |sink| Some(sink.lag)),
     ("sink_lag_since_timestamp_seconds", "When the oldest of those was made.", |sink| {
@@ -61,9 +61,9 @@ const SINKS: [Metric<SinkReport>; 7] = [
     ("list_cut_entries", "Indicators that the cap left out.", |sink| Some(sink.list.as_ref()?.counts.cut)),
 ];
 
-pub async fn show(Extension(visitor): Extension<Visitor>) -> Result<impl IntoResponse, Refusal> {
-    visitor.may_have(Resource::Metrics)?;
-    let status = Status::read(&visitor.site.config, &visitor.site.store).await?;
+pub async fn show(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, HttpError> {
+    caller.may_have(Resource::Metrics)?;
+    let status = Status::read(&caller.site.setup, &caller.site.store).await?;
     let problems: Metric<Status> =
         ("problems", "Things that need a person.", |status| Some(status.problems.len() as u64));
     // Names are checked to be plain, so they need no escaping.

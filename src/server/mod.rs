@@ -24,7 +24,7 @@ pub use {lists::accepts_gzip, taxii::query as taxii_query};
 
 use self::access::{Access, Resource};
 use self::listener::Listener;
-use crate::config::{self, Config};
+use crate::inspect::Setup;
 use crate::store::Store;
 use crate::sys::{blocking, net};
 
@@ -33,31 +33,37 @@ pub type Waker = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// What requests are answered from. A reload replaces it.
 pub struct Site {
-    config: Arc<Config>,
+    setup: Arc<Setup>,
     settings: Settings,
     store: Store,
     access: Access,
     tls: Option<Arc<rustls::ServerConfig>>,
     webhook: Option<webhook::Receiver>,
-    lists: Arc<lists::Shelf>,
+    lists: Arc<lists::ListCache>,
 }
 
 /// Keeps the listener, and what it has cached, across reloads.
 #[derive(Default)]
 pub struct Server {
     running: Option<(Listener, watch::Sender<Arc<Site>>)>,
-    lists: Arc<lists::Shelf>,
+    lists: Arc<lists::ListCache>,
 }
 
 impl Server {
     /// Starts, changes or stops serving. If it fails, what was served still is.
-    pub async fn configure(&mut self, config: &Arc<Config>, store: &Store, wake: Waker) -> Result<()> {
-        let Some(settings) = config.server.clone() else {
+    pub async fn configure(
+        &mut self,
+        settings: Option<&Settings>,
+        setup: &Arc<Setup>,
+        store: &Store,
+        wake: Waker,
+    ) -> Result<()> {
+        let Some(settings) = settings.cloned() else {
             self.running = None;
             return Ok(());
         };
-        let (config, store, lists, address) =
-            (config.clone(), store.clone(), self.lists.clone(), settings.listen);
+        let (setup, store, lists, address) =
+            (setup.clone(), store.clone(), self.lists.clone(), settings.listen);
         let site = blocking(move || {
             let (access, tls) = load_credentials(&settings)?;
             let webhook = settings
@@ -65,9 +71,9 @@ impl Server {
                 .as_ref()
                 .map(|webhook| webhook::Receiver::load(webhook, wake))
                 .transpose()?;
-            anyhow::Ok(Arc::new(Site { config, settings, store, access, tls, webhook, lists }))
+            anyhow::Ok(Arc::new(Site { setup, settings, store, access, tls, webhook, lists }))
         });
-        let site = site.await.map_err(config::Error::new)?;
+        let site = site.await.map_err(crate::settings::Error::new)?;
         match &self.running {
             Some((listener, sites)) if listener.address == address => drop(sites.send_replace(site)),
             _ => {
@@ -117,23 +123,23 @@ fn routes() -> axum::Router {
         .layer(axum::extract::DefaultBodyLimit::max(1 << 20))
 }
 
-async fn ready(Extension(visitor): Extension<Visitor>) -> Result<&'static str, Refusal> {
-    visitor.site.store.read(|store| store.head()).await?;
+async fn ready(Extension(caller): Extension<Caller>) -> Result<&'static str, HttpError> {
+    caller.site.store.read(|store| store.head()).await?;
     Ok("ready\n")
 }
 
 /// One request's sender, and the site that it has reached.
 #[derive(Clone)]
-struct Visitor {
+struct Caller {
     site: Arc<Site>,
     peer: IpAddr,
     headers: HeaderMap,
 }
 
-impl Visitor {
-    fn may_have(&self, resource: Resource<'_>) -> Result<Option<&str>, Refusal> {
+impl Caller {
+    fn may_have(&self, resource: Resource<'_>) -> Result<Option<&str>, HttpError> {
         self.site.access.check(self.peer, &self.headers, resource).map_err(|status| {
-            Refusal(
+            HttpError(
                 status,
                 if status == StatusCode::UNAUTHORIZED {
                     "a valid credential is needed"
@@ -149,9 +155,9 @@ impl Visitor {
     }
 }
 
-struct Refusal(StatusCode, &'static str);
+struct HttpError(StatusCode, &'static str);
 
-impl Refusal {
+impl HttpError {
     const NOT_FOUND: Self = Self(StatusCode::NOT_FOUND, "there is no such thing here");
 
     fn with_body(&self, content_type: &'static str, body: String) -> Response {
@@ -164,14 +170,14 @@ impl Refusal {
     }
 }
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for HttpError {
     fn from(error: anyhow::Error) -> Self {
         tracing::error!("cannot answer a request: {error:#}");
         Self(StatusCode::SERVICE_UNAVAILABLE, "the daemon's log says what failed")
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         self.with_body("text/plain; charset=utf-8", format!("{}\n", self.1))
     }

@@ -6,10 +6,10 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Refusal, Resource, Visitor};
+use super::{Caller, HttpError, Resource};
 use crate::inspect::{Explanation, Status, ago};
 use crate::model::{DAY, Event, Time, defang};
-use crate::store::Tally;
+use crate::store::ChangeCounts;
 use crate::sys::text::printable;
 
 const STYLE: &str = include_str!("page.css");
@@ -59,19 +59,19 @@ pub struct Search {
 }
 
 pub async fn show(
-    Extension(visitor): Extension<Visitor>,
+    Extension(caller): Extension<Caller>,
     Query(Search { q }): Query<Search>,
-) -> Result<impl IntoResponse, Refusal> {
-    visitor.may_have(Resource::Page)?;
-    let (config, store) = (&visitor.site.config, &visitor.site.store);
-    let status = Status::read(config, store).await?;
+) -> Result<impl IntoResponse, HttpError> {
+    caller.may_have(Resource::Page)?;
+    let (setup, store) = (&caller.site.setup, &caller.site.store);
+    let status = Status::read(setup, store).await?;
     let first_day = status.time.floor(DAY) - DAY * (CHART_DAYS - 1);
     let (days, events) =
         store.read(move |store| Ok((store.daily_changes(first_day)?, store.latest(12)?))).await?;
     let explanation = if q.trim().is_empty() {
         None
     } else {
-        Some(explanation(&Explanation::read(config, store, &q).await?))
+        Some(explanation(&Explanation::read(setup, store, &q).await?))
     };
 
     let sections = [
@@ -145,9 +145,10 @@ fn credits(status: &Status) -> Html {
     section("section", tag("h2", "Credits"), [tag("p", credits.summary())].into_iter().chain(meter))
 }
 
-fn chart(first_day: Time, days: &[(Time, Tally)]) -> Html {
-    let parts =
-        |tally: &Tally| [("added", tally.added), ("updated", tally.updated), ("removed", tally.removed)];
+fn chart(first_day: Time, days: &[(Time, ChangeCounts)]) -> Html {
+    let parts = |tally: &ChangeCounts| {
+        [("added", tally.added), ("updated", tally.updated), ("removed", tally.removed)]
+    };
     let busiest =
         days.iter().map(|(_, tally)| tally.added + tally.updated + tally.removed).max().unwrap_or(0).max(1);
     let bars = days.iter().flat_map(|(day, tally)| {
@@ -168,7 +169,7 @@ fn chart(first_day: Time, days: &[(Time, Tally)]) -> Html {
         ),
         bars.collect::<Html>(),
     );
-    let legend = parts(&Tally::default())
+    let legend = parts(&ChangeCounts::default())
         .map(|(class, _)| Html(tag(&format!("span class={class}"), format!("■ {class}")).0 + " "));
     let scale = Html::from(format!("over {CHART_DAYS} days; the busiest had {busiest}"));
     section(

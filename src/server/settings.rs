@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::config::{Check, FilePath, Mistake, Secret, require};
 use crate::model::{Period, parse_network};
+use crate::settings::{Check, FilePath, InvalidKey, Secret, require};
 
 /// Its `collections` are read apart, since each becomes a sink.
 #[derive(Clone, Debug, Deserialize)]
@@ -73,7 +73,7 @@ impl TryFrom<String> for Network {
 }
 
 impl Check for Settings {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         for (name, client) in &self.clients {
             require(
                 client.passwords.len() + client.tokens.len() > 0,

@@ -11,7 +11,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{Refusal, Resource, Visitor};
+use super::{Caller, HttpError, Resource};
 use crate::format::event::json;
 use crate::model::Time;
 use crate::sink::taxii::sink_name;
@@ -24,16 +24,16 @@ const MOST_OBJECTS: usize = 1000;
 type Parameters = Query<Vec<(String, String)>>;
 
 pub fn routes() -> Router {
-    let read_only = async || Error(Refusal(StatusCode::FORBIDDEN, "this server is read-only"));
+    let read_only = async || Error(HttpError(StatusCode::FORBIDDEN, "this server is read-only"));
     Router::new()
         .route("/taxii2", get(discovery))
         .route("/taxii2/", get(discovery))
         .route("/taxii2/{*path}", get(show).post(read_only).delete(read_only))
 }
 
-struct Error(Refusal);
+struct Error(HttpError);
 
-impl<E: Into<Refusal>> From<E> for Error {
+impl<E: Into<HttpError>> From<E> for Error {
     fn from(error: E) -> Self {
         Self(error.into())
     }
@@ -41,7 +41,7 @@ impl<E: Into<Refusal>> From<E> for Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let Refusal(status, description) = self.0;
+        let HttpError(status, description) = self.0;
         let body = json!({ "title": status.canonical_reason(), "description": description, "http_status": status.as_str() });
         self.0.with_body(TAXII, body.to_string())
     }
@@ -51,24 +51,24 @@ fn reply(body: &impl Serialize) -> Response {
     ([(header::CONTENT_TYPE, TAXII)], json(body)).into_response()
 }
 
-fn admit(visitor: &Visitor) -> Result<(), Error> {
-    visitor.may_have(Resource::Catalogue)?;
+fn admit(caller: &Caller) -> Result<(), Error> {
+    caller.may_have(Resource::Catalogue)?;
     let acceptable = |range: &str| {
         let range = range.replace(' ', "");
         range.starts_with("*/*")
             || range.starts_with("application/taxii+json")
                 && (!range.contains("version=") || range.contains("version=2.1"))
     };
-    let accepted = visitor.header(header::ACCEPT).is_none_or(|ranges| ranges.split(',').any(acceptable));
+    let accepted = caller.header(header::ACCEPT).is_none_or(|ranges| ranges.split(',').any(acceptable));
     if accepted {
         Ok(())
     } else {
-        Err(Refusal(StatusCode::NOT_ACCEPTABLE, "only application/taxii+json;version=2.1 is served").into())
+        Err(HttpError(StatusCode::NOT_ACCEPTABLE, "only application/taxii+json;version=2.1 is served").into())
     }
 }
 
-async fn discovery(Extension(visitor): Extension<Visitor>) -> Result<Response, Error> {
-    admit(&visitor)?;
+async fn discovery(Extension(caller): Extension<Caller>) -> Result<Response, Error> {
+    admit(&caller)?;
     Ok(reply(&json!({ "title": "iocsync", "default": "/taxii2/root/", "api_roots": ["/taxii2/root/"] })))
 }
 
@@ -83,16 +83,16 @@ struct Collection<'a> {
 }
 
 async fn show(
-    Extension(visitor): Extension<Visitor>,
+    Extension(caller): Extension<Caller>,
     Path(path): Path<String>,
     Query(parameters): Parameters,
 ) -> Result<Response, Error> {
-    admit(&visitor)?;
-    let collections = visitor.site.config.collections().map(|alias| Collection {
+    admit(&caller)?;
+    let collections = caller.site.setup.collections().map(|alias| Collection {
         id: Uuid::new_v5(&Uuid::NAMESPACE_URL, sink_name(alias).as_bytes()),
         alias,
         title: alias,
-        can_read: visitor.may_have(Resource::Collection(alias)).is_ok(),
+        can_read: caller.may_have(Resource::Collection(alias)).is_ok(),
         can_write: false,
         media_types: [STIX],
     });
@@ -112,23 +112,23 @@ async fn show(
             }));
         }
         ["root", "collections", id, rest @ ..] => (*id, rest.to_vec()),
-        _ => return Err(Refusal::NOT_FOUND.into()),
+        _ => return Err(HttpError::NOT_FOUND.into()),
     };
     let collection = collections
         .iter()
         .find(|collection| collection.alias == id || id.parse() == Ok(collection.id))
-        .ok_or(Refusal::NOT_FOUND)?;
-    visitor.may_have(Resource::Collection(collection.alias))?;
+        .ok_or(HttpError::NOT_FOUND)?;
+    caller.may_have(Resource::Collection(collection.alias))?;
     let (view, object) = match rest[..] {
         [] => return Ok(reply(collection)),
         ["objects"] => (View::Objects, None),
         ["manifest"] => (View::Manifest, None),
         ["objects", id] => (View::Objects, Some(id)),
         ["objects", id, "versions"] => (View::Versions, Some(id)),
-        _ => return Err(Refusal::NOT_FOUND.into()),
+        _ => return Err(HttpError::NOT_FOUND.into()),
     };
 
-    let mut query = query(&parameters).ok_or(Refusal(
+    let mut query = query(&parameters).ok_or(HttpError(
         StatusCode::BAD_REQUEST,
         "a parameter is repeated, or has a value that cannot be read",
     ))?;
@@ -136,14 +136,14 @@ async fn show(
     query.versions =
         if view == View::Versions { Versions { all: true, ..Versions::default() } } else { query.versions };
     let (sink, limit, object) = (sink_name(collection.alias), query.limit, object.map(str::to_owned));
-    let found = visitor.site.store.read(move |store| {
+    let found = caller.site.store.read(move |store| {
         let exists = object
             .map(|id| store.latest_object(&sink, &id))
             .transpose()?
             .is_none_or(|object| object.is_some());
         exists.then(|| store.objects(&sink, &ObjectQuery { limit: limit + 1, ..query })).transpose()
     });
-    Ok(envelope(view, found.await?.ok_or(Refusal::NOT_FOUND)?, limit))
+    Ok(envelope(view, found.await?.ok_or(HttpError::NOT_FOUND)?, limit))
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -14,7 +14,7 @@ use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
 use super::settings::Webhook;
-use super::{Refusal, Visitor, Waker};
+use super::{Caller, HttpError, Waker};
 use crate::model::MINUTE;
 
 pub struct Receiver {
@@ -64,16 +64,16 @@ impl Receiver {
 }
 
 pub async fn receive(
-    Extension(visitor): Extension<Visitor>,
+    Extension(caller): Extension<Caller>,
     Path(source): Path<String>,
     body: Bytes,
-) -> Result<StatusCode, Refusal> {
-    let receiver = visitor.site.webhook.as_ref().ok_or(Refusal::NOT_FOUND)?;
-    if !visitor.header(receiver.header.as_str()).is_some_and(|signature| receiver.is_signed(signature, &body))
+) -> Result<StatusCode, HttpError> {
+    let receiver = caller.site.webhook.as_ref().ok_or(HttpError::NOT_FOUND)?;
+    if !caller.header(receiver.header.as_str()).is_some_and(|signature| receiver.is_signed(signature, &body))
     {
-        return Err(Refusal(StatusCode::FORBIDDEN, "the signature is missing or wrong"));
+        return Err(HttpError(StatusCode::FORBIDDEN, "the signature is missing or wrong"));
     }
-    visitor.site.config.sources.get(&source).ok_or(Refusal::NOT_FOUND)?;
+    caller.site.setup.sources.get(&source).ok_or(HttpError::NOT_FOUND)?;
     receiver.schedule(source);
     Ok(StatusCode::ACCEPTED)
 }

@@ -14,9 +14,9 @@ use uuid::Uuid;
 
 use super::http::{Answer, Client, EXPOSED};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream, time_limit};
-use crate::config::{Check, HttpUrl, Mistake, Secret, require};
 use crate::format::event::{self, Format, ecs};
 use crate::model::{Action, DAY, Event, Period};
+use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
 use crate::sys::net::{Tls, sensitive};
 use crate::sys::{sha256, text::printable};
 
@@ -55,7 +55,7 @@ enum Mode {
 }
 
 impl Check for Elasticsearch {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         let index = self.index();
         let plain =
             index.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-_.".contains(&b));

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, time_limit};
-use crate::config::Check;
 use crate::format::event::Format;
 use crate::model::{Event, Period};
+use crate::settings::Check;
 use crate::sys::blocking;
 use crate::sys::child::Command;
 

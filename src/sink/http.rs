@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::Failure;
-use crate::config::Secret;
+use crate::settings::Secret;
 use crate::sys::net::{self, Tls};
 use crate::sys::{blocking, text::printable};
 
@@ -111,7 +111,7 @@ impl Answer {
             200..300 => Ok(self),
             401 | 403 | 407 => Err(Failure::Denied(format!("{message}; check this sink's credentials"))),
             400 | 413 | 422 => Err(Failure::Refused(message)),
-            _ => Err(Failure::Passing { error: anyhow!(message), retry_after: self.retry_after }),
+            _ => Err(Failure::Retryable { error: anyhow!(message), retry_after: self.retry_after }),
         }
     }
 

@@ -25,10 +25,10 @@ use stream::{Receipt, Stream, Transport};
 use strum::{Display, IntoStaticStr};
 #[cfg(any(test, feature = "fuzz"))]
 pub use syslog::relp::await_responses as await_relp_responses;
-pub use worker::{Handle, Report, Worker};
+pub use worker::{DeliveryOutcome, Handle, Worker};
 
-use crate::config::{self, Config, FilePath, Node, Secret};
 use crate::model::{Filter, MINUTE, Period};
+use crate::settings::{self, FilePath, Node, Secret};
 use crate::store::{Reader, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
@@ -98,7 +98,7 @@ pub enum Step {
 pub enum Failure {
     /// It may pass by itself.
     #[error("{error:#}")]
-    Passing { error: anyhow::Error, retry_after: Option<Duration> },
+    Retryable { error: anyhow::Error, retry_after: Option<Duration> },
     /// The credentials were refused. The sink pauses, and drops nothing.
     #[error("{0}")]
     Denied(String),
@@ -109,7 +109,7 @@ pub enum Failure {
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self::Passing { error, retry_after: None }
+        Self::Retryable { error, retry_after: None }
     }
 }
 
@@ -164,7 +164,7 @@ impl Context {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub name_of_type: Type,
+    pub type_name: Type,
     pub plugin: Arc<dyn Plugin>,
     pub filter: Filter,
     refresh: Option<Duration>,
@@ -173,15 +173,15 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn parse(name: &str, mut node: Node) -> Result<Self, config::Error> {
+    pub fn parse(name: &str, mut node: Node) -> Result<Self, settings::Error> {
         let table = node.clone();
-        let name_of_type =
-            if name.starts_with(taxii::PREFIX) { Type::Taxii } else { config::take_type(&mut node)? };
+        let type_name =
+            if name.starts_with(taxii::PREFIX) { Type::Taxii } else { settings::take_type(&mut node)? };
         let filter: Filter = node.take_as("filter")?.unwrap_or_default();
-        let is_stream = name_of_type != Type::Blocklist;
+        let is_stream = type_name != Type::Blocklist;
         let refresh =
             if is_stream { node.take_as::<Period>("refresh")?.map(|period| period.0) } else { None };
-        let plugin = match name_of_type {
+        let plugin = match type_name {
             Type::File => plugin::<file::File>(node),
             Type::Syslog => plugin::<syslog::Syslog>(node),
             Type::Blocklist => {
@@ -197,7 +197,7 @@ impl Settings {
         let shared: &[&str] = if is_stream { &["filter", "refresh"] } else { &["filter"] };
         let plugin = plugin.map_err(|error| error.also_valid(&table.place, shared))?;
         let refresh = refresh.or(plugin.refresh()).filter(|every| !every.is_zero());
-        Ok(Self { name_of_type, plugin, filter, refresh, table })
+        Ok(Self { type_name, plugin, filter, refresh, table })
     }
 
     pub fn output(&self) -> Option<&Path> {
@@ -213,22 +213,22 @@ impl Settings {
         self.plugin.as_list().is_none().then_some(&self.filter)
     }
 
-    pub fn context(&self, name: &str, config: &Config, store: &Store, is_daemon: bool) -> Context {
+    pub fn context(&self, name: &str, sources: Vec<String>, store: &Store, is_daemon: bool) -> Context {
         Context {
             name: name.into(),
             store: store.clone(),
             filter: self.filter.clone(),
             refresh: self.refresh,
             digest: self.table.digest(),
-            sources: config.sources_of(self),
+            sources,
             is_daemon,
         }
     }
 }
 
-fn plugin<P: Plugin + config::Check + serde::de::DeserializeOwned + 'static>(
+fn plugin<P: Plugin + settings::Check + serde::de::DeserializeOwned + 'static>(
     node: Node,
-) -> Result<Arc<dyn Plugin>, config::Error> {
+) -> Result<Arc<dyn Plugin>, settings::Error> {
     Ok(Arc::new(node.parse_checked::<P>()?))
 }
 

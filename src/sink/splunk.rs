@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 
 use super::http::{Answer, Client, EXPOSED};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, time_limit};
-use crate::config::{Check, HttpUrl, Mistake, Secret, require};
 use crate::format::event::{Format, json};
 use crate::model::{Event, Period};
+use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
 use crate::sys::net::{Tls, sensitive};
 
 #[derive(Debug, Deserialize)]
@@ -33,7 +33,7 @@ pub struct Splunk {
 }
 
 impl Check for Splunk {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         require(self.allow_http || !self.url.is_exposed(), "url", EXPOSED)
     }
 }

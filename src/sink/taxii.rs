@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
-use crate::config::Check;
 use crate::format::event::json;
 use crate::format::stix::{Publisher, Tlp};
 use crate::model::Event;
+use crate::settings::Check;
 
 /// No name in `[sinks]` can hold a colon.
 pub const PREFIX: &str = "taxii:";

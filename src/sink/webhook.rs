@@ -11,9 +11,9 @@ use serde::Deserialize;
 
 use super::http::{Client, EXPOSED};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, time_limit};
-use crate::config::{Check, HttpUrl, Mistake, Secret, require};
 use crate::format::event::{Format, chat};
 use crate::model::{Event, Period};
+use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
 use crate::sys::net::{Tls, sensitive};
 
 #[derive(Debug, Deserialize)]
@@ -59,9 +59,9 @@ impl Chat {
 }
 
 impl Check for Webhook {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         if let Secret::Inline(url) = &self.url {
-            self.parse_url(url.expose_secret()).map_err(|message| Mistake("url", message.into()))?;
+            self.parse_url(url.expose_secret()).map_err(|message| InvalidKey("url", message.into()))?;
         }
         let valid = |name: &String| reqwest::header::HeaderName::try_from(name).is_ok();
         require(self.headers.keys().all(valid), "headers", "one of these is not a header's name")?;

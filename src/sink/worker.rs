@@ -19,7 +19,7 @@ const ATTEMPTS: u32 = 3;
 
 /// How an attempt to catch up ended.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {
+pub struct DeliveryOutcome {
     /// Events delivered, or lists published.
     pub delivered: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,13 +28,13 @@ pub struct Report {
 
 /// Asks a running worker to catch up now.
 #[derive(Clone)]
-pub struct Handle(mpsc::Sender<oneshot::Sender<Report>>);
+pub struct Handle(mpsc::Sender<oneshot::Sender<DeliveryOutcome>>);
 
 impl Handle {
-    pub async fn flush(&self) -> Report {
+    pub async fn flush(&self) -> DeliveryOutcome {
         let (sender, receiver) = oneshot::channel();
         let _ = self.0.send(sender).await;
-        receiver.await.unwrap_or(Report { delivered: 0, error: Some("the sink was stopped".into()) })
+        receiver.await.unwrap_or(DeliveryOutcome { delivered: 0, error: Some("the sink was stopped".into()) })
     }
 }
 
@@ -56,8 +56,8 @@ impl Worker {
     }
 
     /// Catches up, with a few retries. It gives up when no step has succeeded for `patience`.
-    pub async fn drain(&mut self, patience: Duration, stop: &CancellationToken) -> Report {
-        let mut report = Report::default();
+    pub async fn drain(&mut self, patience: Duration, stop: &CancellationToken) -> DeliveryOutcome {
+        let mut report = DeliveryOutcome::default();
         loop {
             let Some(wait) = self.catch_up(&mut report, patience, stop).await else { return report };
             if self.failures >= ATTEMPTS || wait > patience.min(Duration::from_secs(10)) {
@@ -69,12 +69,12 @@ impl Worker {
 
     /// Follows the store until `stop`.
     pub fn follow(mut self, stop: CancellationToken) -> (Handle, impl Future<Output = ()>) {
-        let (sender, mut flushes) = mpsc::channel::<oneshot::Sender<Report>>(8);
+        let (sender, mut flushes) = mpsc::channel::<oneshot::Sender<DeliveryOutcome>>(8);
         let follow = async move {
-            let (mut news, mut asker) = (self.context.store.news(), None::<oneshot::Sender<Report>>);
+            let (mut news, mut asker) = (self.context.store.news(), None::<oneshot::Sender<DeliveryOutcome>>);
             while !stop.is_cancelled() {
                 news.mark_unchanged();
-                let mut report = Report::default();
+                let mut report = DeliveryOutcome::default();
                 let retry = self.catch_up(&mut report, HOUR, &stop).await;
                 asker.take().map(|asker| asker.send(report));
                 let idle = self.context.refresh.map_or(IDLE_CHECK, |refresh| (refresh / 4).min(IDLE_CHECK));
@@ -92,7 +92,7 @@ impl Worker {
     /// Steps until there is nothing to do. After a failure, returns how long to wait.
     async fn catch_up(
         &mut self,
-        report: &mut Report,
+        report: &mut DeliveryOutcome,
         patience: Duration,
         stop: &CancellationToken,
     ) -> Option<Duration> {
@@ -119,7 +119,7 @@ impl Worker {
         report.error = Some(failure.to_string());
         self.record(Some(&failure)).await;
         Some(match failure {
-            Failure::Passing { retry_after: Some(wait), .. } => wait.clamp(BACKOFF.first, HOUR),
+            Failure::Retryable { retry_after: Some(wait), .. } => wait.clamp(BACKOFF.first, HOUR),
             // Hammering a receiver with a bad password can lock the account.
             Failure::Denied(_) => MINUTE / 2,
             _ => BACKOFF.delay(self.failures, self.context.store.clock().jitter()),

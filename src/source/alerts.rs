@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::{Profile, Run, Source, paged};
 use crate::api::{self, Request, wire};
-use crate::config::Check;
 use crate::model::{DAY, Kind, Period};
 use crate::schedule::Endpoint;
+use crate::settings::Check;
 
 const ALERTS: Endpoint = Endpoint { path: "/alerts", cost: 1 };
 

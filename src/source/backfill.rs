@@ -10,7 +10,7 @@ use super::{History, Run, Settings};
 use crate::api::{self, Api};
 use crate::model::{Gap, Range, Time};
 use crate::schedule::{Account, Priority};
-use crate::store::{Store, Tally};
+use crate::store::{ChangeCounts, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
@@ -55,12 +55,15 @@ impl Backfill<'_> {
     }
 
     /// Goes on until it is done, fails, or has no more credits.
-    pub async fn advance(&self, on_progress: Arc<dyn Fn(f64, Tally) + Send + Sync>) -> api::Result<()> {
+    pub async fn advance(
+        &self,
+        on_progress: Arc<dyn Fn(f64, ChangeCounts) + Send + Sync>,
+    ) -> api::Result<()> {
         let progress = self.progress().await?;
         if progress.done {
             return Ok(());
         }
-        let history = self.settings.kind.history().context("this source has no history to fetch")?;
+        let history = self.settings.plugin.history().context("this source has no history to fetch")?;
         let mut run = Run::new(self.name, self.store, Some(self.api), Priority::Backfill);
         run.api()?.refresh().await?;
         let range = progress.range;

@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::{Profile, Run, Source};
 use crate::api::{self, Request, wire};
-use crate::config::Check;
 use crate::model::Kind;
 use crate::schedule::Endpoint;
+use crate::settings::Check;
 
 const THREATS: Endpoint = Endpoint { path: "/inventory/threats", cost: 1 };
 const LIMIT: u64 = 500;

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 use super::run::bad_reply;
-use crate::api::wire::{self, Envelope, Flaw, Ioc};
-use crate::api::{self, Body, Reply, Validators};
+use crate::api;
+use crate::fetch::{Body, Reply, Validators};
 use crate::model::{
-    Cause, Confidence, DAY, Gap, GapReason, HOUR, IndicatorType, Observable, Range, Time, Verdict,
+    Cause, Confidence, DAY, Gap, GapReason, HOUR, IndicatorType, Observable, Range, RowStatus, Time,
 };
+use crate::parse::{self, Envelope, Ioc, RowError};
 use crate::schedule::Account;
 use crate::store::{Absence, Departure, Guard, SnapshotBuilder};
 use crate::sys::blocking;
@@ -65,7 +66,8 @@ impl Cursor {
         }
         // A new order or a new `generated_at` keeps the size, and shows in a fraction of the time that reading rows takes.
         let (body, rows_digest) = (std::mem::take(&mut reply.body), self.rows_digest.clone());
-        let skim = |body: &Body| wire::read_rows(body.reader().ok()?, &["iocs"], |_| Ok(None)).ok()?.digest();
+        let skim =
+            |body: &Body| parse::read_rows(body.reader().ok()?, &["iocs"], |_| Ok(None)).ok()?.digest();
         let repeated;
         (repeated, reply.body) = blocking(move || (skim(&body) == rows_digest, body)).await;
         repeated
@@ -81,7 +83,8 @@ pub struct Feed {
 
 /// Reads a body, passing each row to the visitor, which says what is wrong with it.
 pub type Parser = Box<
-    dyn FnOnce(&Body, &mut dyn FnMut(Ioc) -> anyhow::Result<Option<Flaw>>) -> anyhow::Result<Envelope> + Send,
+    dyn FnOnce(&Body, &mut dyn FnMut(Ioc) -> anyhow::Result<Option<RowError>>) -> anyhow::Result<Envelope>
+        + Send,
 >;
 
 impl Feed {
@@ -184,14 +187,14 @@ impl Feed {
             let mut newest = None;
             let envelope = parse(&body, &mut |Ioc { value, verdict, flaw }| {
                 let Some(value) = value else { return Ok(flaw) };
-                if let Verdict::Listed(listing) = &verdict {
+                if let RowStatus::Listed(listing) = &verdict {
                     // A row without a grade keeps the one that it had, so it cannot be ruled out here.
                     let graded = scope.admits(value.kind, listing.confidence);
                     if !graded
                         && listing.confidence.is_none()
                         && scope.admits(value.kind, Some(Confidence::High))
                     {
-                        builder.push(&value, &Verdict::Unreadable)?;
+                        builder.push(&value, &RowStatus::Unreadable)?;
                     }
                     if !graded {
                         return Ok(flaw);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use crate::api::wire::Ioc;
-use crate::model::{Cause, DAY, HOUR, Listing, Observable, Time, Verdict};
+use crate::model::{Cause, DAY, HOUR, Listing, Observable, RowStatus, Time};
+use crate::parse::Ioc;
 use crate::store::{Absence, Departure, Guard, SnapshotBuilder, Tx};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Part {
 impl Part {
     pub fn new(date: Time, iocs: impl IntoIterator<Item = Ioc>) -> Self {
         let row = |ioc: Ioc| match ioc.verdict {
-            Verdict::Listed(listing) => {
+            RowStatus::Listed(listing) => {
                 Some((ioc.value?.key(), Listing { last_seen: Some(date), ..listing }))
             }
             _ => None,
@@ -43,7 +43,7 @@ impl Gathered {
         let mut snapshot = SnapshotBuilder::new(tx.folder());
         for (key, listing) in self.0.values().flat_map(|part| &part.rows) {
             let value = Observable::from_key(key).context("the cursor holds a malformed key")?;
-            snapshot.push(&value, &Verdict::Listed(listing.clone()))?;
+            snapshot.push(&value, &RowStatus::Listed(listing.clone()))?;
         }
         let guard = Guard {
             now,

@@ -5,10 +5,11 @@ use serde::Deserialize;
 use super::feed::{Cursor, Feed, Parser, Scope};
 use super::run::bad_reply;
 use super::{History, Profile, Run, Source};
-use crate::api::{self, Request, wire};
-use crate::config::{Check, Mistake, require};
+use crate::api::{self, Request};
 use crate::model::{Confidence, DAY, Family, HOUR, IndicatorType, Kind, Listing, Period, Range};
+use crate::parse;
 use crate::schedule::{Account, Endpoint};
+use crate::settings::{Check, InvalidKey, require};
 use crate::store::Standing;
 
 const FEED: Endpoint = Endpoint { path: "/iocs/feed", cost: 3 };
@@ -42,7 +43,7 @@ pub struct Iocs {
 pub struct Types(pub Vec<IndicatorType>);
 
 impl TryFrom<Vec<String>> for Types {
-    type Error = crate::config::Error;
+    type Error = crate::settings::Error;
 
     fn try_from(names: Vec<String>) -> Result<Self, Self::Error> {
         let all = <IndicatorType as strum::VariantArray>::VARIANTS;
@@ -55,7 +56,7 @@ impl TryFrom<Vec<String>> for Types {
             types.extend(all.iter().filter(named));
             if types.len() == before {
                 let valid: Vec<&str> = all.iter().map(Into::into).chain(["ip", "hash"]).collect();
-                return Err(crate::config::Error::unknown("value", name, &valid));
+                return Err(crate::settings::Error::unknown("value", name, &valid));
             }
         }
         types.sort();
@@ -90,7 +91,7 @@ impl Grades {
 }
 
 impl Check for Iocs {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         require(self.window.is_none_or(|window| window.0 >= HOUR), "window", "cannot be under an hour")
     }
 }
@@ -127,7 +128,7 @@ impl Iocs {
 }
 
 pub fn parser() -> Parser {
-    Box::new(|body, visit| wire::read_rows(body.reader()?, &["iocs"], |row| visit(wire::ioc(row))))
+    Box::new(|body, visit| parse::read_rows(body.reader()?, &["iocs"], |row| visit(parse::ioc(row))))
 }
 
 #[async_trait::async_trait]

@@ -4,7 +4,8 @@ use anyhow::{Context, anyhow, ensure};
 use url::Url;
 
 use super::Run;
-use crate::api::{self, Reply, Validators};
+use crate::api;
+use crate::fetch::{self, Reply, Validators};
 use crate::sys::blocking;
 
 const MOST_REDIRECTS: usize = 5;
@@ -20,7 +21,7 @@ pub async fn fetch(run: &Run, mut url: Url, validators: &Validators) -> anyhow::
     for _ in 0..=MOST_REDIRECTS {
         let (origin, target, settings) = (url.origin().ascii_serialization(), url.clone(), settings.clone());
         let client = blocking(move || api::http_client(&target, settings.as_ref())).await?;
-        let reply = api::fetch(client.get(url.clone()), validators, bounds, run.store.folder())
+        let reply = fetch::fetch(client.get(url.clone()), validators, bounds, run.store.folder())
             .await
             .context(origin.clone())?;
         if reply.status.is_success() || reply.is_unchanged() {
@@ -45,6 +46,6 @@ pub async fn fetch(run: &Run, mut url: Url, validators: &Validators) -> anyhow::
 }
 
 /// The whole of a small document.
-pub async fn text(body: api::Body) -> anyhow::Result<String> {
+pub async fn text(body: crate::fetch::Body) -> anyhow::Result<String> {
     blocking(move || Ok(crate::sys::text::decode(&body.document()?))).await
 }

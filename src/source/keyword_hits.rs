@@ -6,11 +6,13 @@ use serde_json::value::RawValue;
 
 use super::run::bad_reply;
 use super::{Profile, Run, Source, keyless};
-use crate::api::wire::{self, Flaw, Row};
-use crate::api::{self, Body, Request};
-use crate::config::{Check, Mistake, require};
+use crate::api::wire;
+use crate::api::{self, Request};
+use crate::fetch::Body;
 use crate::model::{Alert, Kind, Record};
+use crate::parse::{Row, RowError};
 use crate::schedule::Endpoint;
+use crate::settings::{Check, InvalidKey, require};
 
 const HITS: Endpoint = Endpoint { path: "/darkweb/keyword-hits", cost: 3 };
 const LIMIT: u64 = 100;
@@ -22,7 +24,7 @@ pub struct KeywordHits {
 }
 
 impl Check for KeywordHits {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         let usable = !self.keywords.is_empty()
             && self.keywords.iter().all(|word| !word.trim().is_empty() && !word.contains(','));
         require(usable, "keywords", "expected at least one keyword, and no commas in any")
@@ -62,8 +64,8 @@ impl Source for KeywordHits {
 }
 
 /// A group whose name matches is no victim, so it is told of as an alert.
-fn group(mut row: Row<'_>) -> Result<Record, Flaw> {
-    let name = row.first_of(&["name", "group"]).ok_or(Flaw::Invalid("no name"))?;
+fn group(mut row: Row<'_>) -> Result<Record, RowError> {
+    let name = row.first_of(&["name", "group"]).ok_or(RowError::Invalid("no name"))?;
     let (trigger_id, title) =
         (crate::sys::text::printable(&name.to_lowercase(), 100), Some(format!("ransomware group {name}")));
     Ok(Record::Alert(Box::new(Alert {

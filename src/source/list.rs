@@ -8,10 +8,11 @@ use serde::Deserialize;
 use super::feed::{Cursor, Feed, Parser, Scope};
 use super::iocs::Types;
 use super::{Profile, Run, Source, keyless};
-use crate::api::{self, Body, Reply, wire};
-use crate::config::{Check, FilePath, HttpUrl, Mistake, require};
-use crate::model::{Confidence, Kind, Listing, Period, Verdict};
+use crate::fetch::{Body, Reply};
+use crate::model::{Confidence, Kind, Listing, Period, RowStatus};
+use crate::settings::{Check, FilePath, HttpUrl, InvalidKey, require};
 use crate::sys::{blocking, sha256};
+use crate::{api, parse};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +32,7 @@ pub struct List {
 }
 
 impl Check for List {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         require(self.url.is_some() != self.path.is_some(), "url", "a list needs either `url` or `path`")?;
         let exposed = self.url.as_ref().is_some_and(HttpUrl::is_exposed);
         require(
@@ -101,9 +102,9 @@ impl Source for List {
             }
         };
         let parser: Parser = Box::new(move |body, visit| {
-            wire::read_list(body.reader()?, now, &mut |mut ioc| {
-                if let Verdict::Listed(listing) = ioc.verdict {
-                    ioc.verdict = Verdict::Listed(listing.over(&defaults).join(tagged.clone()));
+            parse::read_list(body.reader()?, now, &mut |mut ioc| {
+                if let RowStatus::Listed(listing) = ioc.verdict {
+                    ioc.verdict = RowStatus::Listed(listing.over(&defaults).join(tagged.clone()));
                 }
                 visit(ioc)
             })

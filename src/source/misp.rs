@@ -6,9 +6,11 @@ use serde::Deserialize;
 use super::gathered::{Gathered, Part};
 use super::run::bad_reply;
 use super::{Profile, Run, Source, keyless};
-use crate::api::{self, Validators, wire};
-use crate::config::{Check, HttpUrl, Mistake, require};
+use crate::api;
+use crate::fetch::Validators;
 use crate::model::{Backlog, Confidence, DAY, Kind, Period, Range, Time};
+use crate::parse;
+use crate::settings::{Check, HttpUrl, InvalidKey, require};
 use crate::sys::blocking;
 
 /// The rest wait for the next poll, which keeps within the keyless rate of 60 a minute.
@@ -24,7 +26,7 @@ pub struct Misp {
 }
 
 impl Check for Misp {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         require(
             !self.url.as_ref().is_some_and(HttpUrl::is_exposed),
             "url",
@@ -59,8 +61,9 @@ impl Source for Misp {
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         let text = self.file(run, "manifest.json").await?;
-        let manifest =
-            blocking(move || wire::misp_manifest(&text)).await.with_context(|| bad_reply("manifest.json"))?;
+        let manifest = blocking(move || parse::misp_manifest(&text))
+            .await
+            .with_context(|| bad_reply("manifest.json"))?;
         let (window, (_, now)) = (self.window.map_or(DAY * 30, |window| window.0), run.account().await?);
         let mut events: Gathered = run.state().await?.unwrap_or_default();
         // The service's manifest has only its ten latest events, so leaving it is no withdrawal.
@@ -81,7 +84,7 @@ impl Source for Misp {
         for (id, date) in wanted {
             let (text, confidence) =
                 (self.file(run, &format!("{id}.json")).await?, self.confidence.unwrap_or(Confidence::Medium));
-            let iocs = blocking(move || wire::misp_attributes(&text, confidence))
+            let iocs = blocking(move || parse::misp_attributes(&text, confidence))
                 .await
                 .with_context(|| bad_reply(&format!("{id}.json")))?;
             run.rejected += iocs.iter().filter(|ioc| ioc.flaw.is_some()).count() as u64;

@@ -29,9 +29,9 @@ use serde::Deserialize;
 use strum::{Display, IntoStaticStr};
 
 use crate::api;
-use crate::config::{self, Node};
 use crate::model::{Kind, Period, Range};
 use crate::schedule::{Account, Demand, Endpoint};
+use crate::settings::{self, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
@@ -117,22 +117,22 @@ pub trait History: Send + Sync {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub name_of_type: Type,
-    pub kind: Arc<dyn Source>,
+    pub type_name: Type,
+    pub plugin: Arc<dyn Source>,
     pub interval: Option<Duration>,
     /// Changes when any of its keys does.
     pub digest: String,
 }
 
 impl Settings {
-    pub fn parse(mut node: Node) -> Result<Self, config::Error> {
+    pub fn parse(mut node: Node) -> Result<Self, settings::Error> {
         let (digest, table, interval_place) = (node.digest(), node.place.clone(), node.place_of("interval"));
-        let name_of_type = config::take_type(&mut node)?;
+        let type_name = settings::take_type(&mut node)?;
         let interval = node.take_as::<Period>("interval")?.map(|period| period.0);
         if interval.is_some_and(|interval| interval < Duration::from_millis(100)) {
             return Err(interval_place.error("cannot be under 100ms; leave it out to have it planned"));
         }
-        let kind = match name_of_type {
+        let plugin = match type_name {
             Type::Iocs => plugin::<iocs::Iocs>(node),
             Type::Vulnerabilities => plugin::<vulnerabilities::Vulnerabilities>(node),
             Type::Victims => plugin::<victims::Victims>(node),
@@ -149,21 +149,21 @@ impl Settings {
             Type::List => plugin::<list::List>(node),
         };
         Ok(Self {
-            name_of_type,
-            kind: kind.map_err(|error| error.also_valid(&table, &["interval"]))?,
+            type_name,
+            plugin: plugin.map_err(|error| error.also_valid(&table, &["interval"]))?,
             interval,
             digest,
         })
     }
 
     pub fn demand(&self) -> Demand {
-        let Profile { calls, weight, .. } = self.kind.profile();
+        let Profile { calls, weight, .. } = self.plugin.profile();
         Demand { calls, weight, interval: self.interval }
     }
 }
 
-fn plugin<S: Source + config::Check + serde::de::DeserializeOwned + 'static>(
+fn plugin<S: Source + settings::Check + serde::de::DeserializeOwned + 'static>(
     node: Node,
-) -> Result<Arc<dyn Source>, config::Error> {
+) -> Result<Arc<dyn Source>, settings::Error> {
     Ok(Arc::new(node.parse_checked::<S>()?))
 }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 use super::run::if_affordable;
-use crate::api::wire::{Flaw, Row};
 use crate::api::{self, Request};
 use crate::model::{Backlog, DAY, Gap, GapReason, MINUTE, Range, Record, Time};
+use crate::parse::{Row, RowError};
 use crate::schedule::Priority;
 use crate::store::Arrival;
 
@@ -27,7 +27,7 @@ pub struct Position {
 pub struct List {
     pub request: Request,
     pub fields: &'static [&'static str],
-    pub read: fn(Row<'_>) -> Result<Record, Flaw>,
+    pub read: fn(Row<'_>) -> Result<Record, RowError>,
     pub initial: Duration,
     /// How late a row may arrive.
     pub overlap: Duration,

@@ -8,7 +8,7 @@ use super::{Run, Settings};
 use crate::api::{self, Api};
 use crate::model::{DAY, HOUR, Time};
 use crate::schedule::{Backoff, Priority};
-use crate::store::{SourceStatus, Store, Tally};
+use crate::store::{ChangeCounts, SourceStatus, Store};
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), longest: HOUR };
 /// A plan can be upgraded without a new key, so a parked source tries again now and then.
@@ -17,7 +17,7 @@ const PARKED_RETRY: Duration = Duration::from_secs(6 * 3600);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "lowercase")]
 pub enum Outcome {
-    Polled(Tally),
+    Polled(ChangeCounts),
     Waiting { until: Time },
     Failed { error: String },
 }
@@ -64,10 +64,10 @@ pub async fn poll(
 ) -> anyhow::Result<Outcome> {
     let mut run = Run::new(name, store, api, priority);
     let result = async {
-        if !settings.kind.profile().calls.is_empty() {
+        if !settings.plugin.profile().calls.is_empty() {
             run.api()?.refresh().await?;
         }
-        settings.kind.poll(&mut run).await
+        settings.plugin.poll(&mut run).await
     }
     .await;
     let (_, now) = run.account().await?;

@@ -4,9 +4,11 @@ use serde::Deserialize;
 
 use super::feed::{Cursor, Feed, Parser, Scope};
 use super::{Profile, Run, Source, keyless};
-use crate::api::{self, Validators, wire};
-use crate::config::Check;
+use crate::api::{self, wire};
+use crate::fetch::Validators;
 use crate::model::{DAY, Gap, GapReason, Kind, Period, Range, Time};
+use crate::parse;
+use crate::settings::Check;
 use crate::store::Arrival;
 
 const DAYS: u32 = 30;
@@ -61,7 +63,7 @@ impl Source for PublicIocs {
             let is_csv = std::io::Read::read_exact(&mut body.reader()?, &mut heading).is_ok()
                 && heading == *b"type,value,";
             anyhow::ensure!(is_csv, "it is not the feed's CSV");
-            wire::read_list(body.reader()?, now, visit)
+            parse::read_list(body.reader()?, now, visit)
         });
         feed.apply(
             run,

@@ -5,9 +5,11 @@ use serde::Deserialize;
 
 use super::run::bad_reply;
 use super::{Profile, Run, Source, keyless};
-use crate::api::{self, Validators, wire};
-use crate::config::Check;
+use crate::api;
+use crate::fetch::Validators;
 use crate::model::{Gap, GapReason, Kind, Range, Record, Time};
+use crate::parse;
+use crate::settings::Check;
 use crate::store::Arrival;
 
 const PATH: &str = "/feed.xml";
@@ -29,7 +31,7 @@ impl Source for Rss {
         let reply = keyless::fetch(run, keyless::site_url(run, PATH)?, &Validators::default()).await?;
         let text = keyless::text(reply.body).await?;
         let records =
-            crate::sys::blocking(move || wire::rss_items(&text)).await.with_context(|| bad_reply(PATH))?;
+            crate::sys::blocking(move || parse::rss_items(&text)).await.with_context(|| bad_reply(PATH))?;
         let dates = || records.iter().filter_map(Record::date);
         // A full feed with nothing as old as the last poll's newest item may have dropped some between.
         if let Some((known, oldest)) = run

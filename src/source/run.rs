@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backfill::Progress;
-use crate::api::wire::{self, Envelope, Flaw, Row};
 use crate::api::{self, Api, Request};
 use crate::model::{Backlog, Gap, GapReason, Range, Record, Reject, Time};
+use crate::parse::{self, Envelope, Row, RowError};
 use crate::schedule::{Account, Priority};
-use crate::store::{Arrival, Store, Tally, Tx};
+use crate::store::{Arrival, ChangeCounts, Store, Tx};
 use crate::sys::blocking;
 
 pub struct Run {
@@ -22,7 +22,7 @@ pub struct Run {
     pub priority: Priority,
     /// The managed customer whose records these are.
     pub customer: Option<u64>,
-    pub tally: Tally,
+    pub tally: ChangeCounts,
     pub rejected: u64,
     pub newest: Option<Time>,
     /// Set once the source has worked out what it has left to do.
@@ -30,7 +30,7 @@ pub struct Run {
     /// Set in a backfill, whose state is kept apart from the cursor.
     pub(super) backfill: Option<Progress>,
     /// Hears what fraction of a backfill is done, and the events so far.
-    pub(super) on_progress: Arc<dyn Fn(f64, Tally) + Send + Sync>,
+    pub(super) on_progress: Arc<dyn Fn(f64, ChangeCounts) + Send + Sync>,
     samples: Vec<Reject>,
     gaps: Vec<Gap>,
 }
@@ -48,7 +48,7 @@ impl Run {
             api: api.map(Api::for_one_poll),
             priority,
             customer: None,
-            tally: Tally::default(),
+            tally: ChangeCounts::default(),
             rejected: 0,
             newest: None,
             backlog: None,
@@ -66,7 +66,9 @@ impl Run {
     /// What is known about the key, and the server's time.
     pub async fn account(&self) -> anyhow::Result<(Account, Time)> {
         match &self.api {
-            Some(api) => api.standing().await.map(|(account, purse)| (account, api.steadied(purse.now))),
+            Some(api) => {
+                api.account_and_credits().await.map(|(account, credits)| (account, api.steadied(credits.now)))
+            }
             None => Ok((Account::default(), self.store.clock().now())),
         }
     }
@@ -89,7 +91,7 @@ impl Run {
         &mut self,
         request: &Request,
         fields: &'static [&'static str],
-        read: impl Fn(Row<'_>) -> Result<Record, Flaw> + Send + 'static,
+        read: impl Fn(Row<'_>) -> Result<Record, RowError> + Send + 'static,
     ) -> api::Result<Page> {
         let reply = self.api()?.call(request).await?;
         self.read_page(reply.body, &request.path, fields, read).await
@@ -97,14 +99,14 @@ impl Run {
 
     pub async fn read_page(
         &mut self,
-        body: api::Body,
+        body: crate::fetch::Body,
         origin: &str,
         fields: &'static [&'static str],
-        read: impl Fn(Row<'_>) -> Result<Record, Flaw> + Send + 'static,
+        read: impl Fn(Row<'_>) -> Result<Record, RowError> + Send + 'static,
     ) -> api::Result<Page> {
         let page = blocking(move || {
             let mut records = Vec::new();
-            let envelope = wire::read_rows(&body.document()?[..], fields, |row| {
+            let envelope = parse::read_rows(&body.document()?[..], fields, |row| {
                 Ok(read(row).map(|record| records.push(record)).err())
             })?;
             anyhow::Ok(Page { records, envelope })

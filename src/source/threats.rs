@@ -9,9 +9,10 @@ use super::gathered::{Gathered, Part};
 use super::run::{bad_reply, if_affordable};
 use super::{Profile, Run, Source, keyless, paged};
 use crate::api::{self, Request, wire};
-use crate::config::{Check, Mistake, require};
 use crate::model::{DAY, Filter, Kind, Period, Record, Threat};
+use crate::parse;
 use crate::schedule::{Endpoint, Priority};
+use crate::settings::{Check, InvalidKey, require};
 use crate::store::Arrival;
 use crate::sys::blocking;
 
@@ -45,7 +46,7 @@ enum Detail {
 }
 
 impl<const CUSTOM: bool> Check for Clusters<CUSTOM> {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         require(CUSTOM || self.feed_id.is_none(), "feed_id", "needs `type = \"feed\"`")?;
         require(CUSTOM || self.mssp_customer_id.is_none(), "mssp_customer_id", "needs `type = \"feed\"`")?;
         require(self.fetch_filter.can_admit(Kind::Threat), "fetch_filter", "admits no threats")
@@ -127,8 +128,10 @@ impl<const CUSTOM: bool> Clusters<CUSTOM> {
             {
                 let iocs = blocking(move || {
                     let mut iocs = Vec::new();
-                    wire::read_rows(text.as_bytes(), &["iocs"], |row| Ok(iocs.push_mut(wire::ioc(row)).flaw))
-                        .map(|_| iocs)
+                    parse::read_rows(text.as_bytes(), &["iocs"], |row| {
+                        Ok(iocs.push_mut(parse::ioc(row)).flaw)
+                    })
+                    .map(|_| iocs)
                 });
                 cursor.iocs.0.insert(
                     threat.cluster_id.clone(),

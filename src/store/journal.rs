@@ -19,13 +19,13 @@ pub(super) const ENTRY: usize = 10;
 const LONGEST_HISTORY: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct ChangeCounts {
     pub added: u64,
     pub updated: u64,
     pub removed: u64,
 }
 
-impl Tally {
+impl ChangeCounts {
     pub fn is_empty(self) -> bool {
         self == Self::default()
     }
@@ -40,7 +40,7 @@ impl Tally {
     }
 }
 
-impl std::ops::AddAssign for Tally {
+impl std::ops::AddAssign for ChangeCounts {
     fn add_assign(&mut self, other: Self) {
         self.added += other.added;
         self.updated += other.updated;
@@ -48,7 +48,7 @@ impl std::ops::AddAssign for Tally {
     }
 }
 
-impl std::fmt::Display for Tally {
+impl std::fmt::Display for ChangeCounts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} added, {} updated, {} removed", self.added, self.updated, self.removed)
     }
@@ -163,11 +163,16 @@ impl Reader<'_> {
         Ok(())
     }
 
-    pub fn daily_changes(&self, since: Time) -> Result<Vec<(Time, Tally)>> {
+    pub fn daily_changes(&self, since: Time) -> Result<Vec<(Time, ChangeCounts)>> {
         self.all(
             "SELECT day, added, updated, removed FROM daily_changes WHERE day >= ? ORDER BY day",
             [since],
-            |row| Ok((row.get(0)?, Tally { added: row.get(1)?, updated: row.get(2)?, removed: row.get(3)? })),
+            |row| {
+                Ok((
+                    row.get(0)?,
+                    ChangeCounts { added: row.get(1)?, updated: row.get(2)?, removed: row.get(3)? },
+                ))
+            },
         )
     }
 }

@@ -9,7 +9,7 @@ use super::guard::{Counts, Guard};
 use super::newcomers::Newcomers;
 use super::snapshot::Snapshot;
 use super::spool::{Line, Spool};
-use crate::model::{Cause, Listing, Listings, Time, Verdict};
+use crate::model::{Cause, Listing, Listings, RowStatus, Time};
 
 /// A listing that the snapshot no longer has.
 pub struct Absence<'a> {
@@ -167,10 +167,10 @@ impl Comparison<'_> {
         key: &str,
         listings: Option<&str>,
         created: Time,
-        verdict: Option<Verdict<&str>>,
+        verdict: Option<RowStatus<&str>>,
     ) -> Result<()> {
         // Nearly every row is unchanged and has one source, and is recognised without parsing.
-        if let (Some(listings), Some(Verdict::Listed(fresh))) = (listings, &verdict)
+        if let (Some(listings), Some(RowStatus::Listed(fresh))) = (listings, &verdict)
             && listings.strip_prefix(&self.opening).and_then(|rest| rest.strip_suffix('}')) == Some(fresh)
         {
             self.counts.live += 1;
@@ -181,14 +181,14 @@ impl Comparison<'_> {
             None => None,
         };
         let Some(known) = ours else {
-            return if let Some(Verdict::Listed(listing)) = verdict {
+            return if let Some(RowStatus::Listed(listing)) = verdict {
                 self.add(key, &Step::Add(listing))
             } else {
                 Ok(())
             };
         };
         let departure = match verdict {
-            Some(Verdict::Listed(fresh)) => {
+            Some(RowStatus::Listed(fresh)) => {
                 self.counts.live += 1;
                 let listing = serde_json::from_str::<Listing>(fresh)?.over(&known);
                 if listing == known {
@@ -196,11 +196,11 @@ impl Comparison<'_> {
                 }
                 return Step::Update(&serde_json::to_string(&listing)?).write(key, &mut self.steps);
             }
-            Some(Verdict::Unreadable) => {
+            Some(RowStatus::Unreadable) => {
                 self.counts.live += 1;
                 return Ok(());
             }
-            Some(Verdict::FalsePositive) => Departure::Dropped(Cause::Retracted),
+            Some(RowStatus::FalsePositive) => Departure::Dropped(Cause::Retracted),
             None => (self.judge)(Absence { key, listing: &known }),
         };
         match departure {

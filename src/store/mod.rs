@@ -33,8 +33,9 @@ use anyhow::{Context, Result, ensure};
 use column::Json;
 pub use guard::{Guard, HeldChange, Hold};
 pub use indicators::Standing;
-pub use journal::Tally;
+pub use journal::ChangeCounts;
 pub use merge::{Absence, Departure};
+pub use prune::Retention;
 pub use reports::Arrival;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
 use serde::Serialize;
@@ -152,7 +153,7 @@ impl Store {
                 now: store.0.clock.now(),
                 protection: store.protection(),
                 version: None,
-                tally: Tally::default(),
+                tally: ChangeCounts::default(),
                 indicators_changed: false,
                 is_news: false,
             };
@@ -292,7 +293,7 @@ pub struct Tx<'a> {
     now: Time,
     protection: Arc<Protection>,
     version: Option<Time>,
-    tally: Tally,
+    tally: ChangeCounts,
     indicators_changed: bool,
     is_news: bool,
 }
@@ -312,7 +313,7 @@ impl Tx<'_> {
     }
 
     /// The events journalled so far in this transaction.
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> ChangeCounts {
         self.tally
     }
 

@@ -1,13 +1,28 @@
 //! Keeps the database from growing for ever.
 
 use anyhow::Result;
+use serde::Deserialize;
 
 use super::{Meta, Tx};
-use crate::config::Journal;
-use crate::model::{DAY, Time};
+use crate::model::{DAY, Period, Time};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    /// How long delivered events stay, for `explain` and `replay`.
+    pub keep: Period,
+    /// How long a sink that left the config keeps its position.
+    pub keep_removed_sinks: Period,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { keep: Period(DAY * 30), keep_removed_sinks: Period(DAY * 7) }
+    }
+}
 
 impl Tx<'_> {
-    pub fn prune(&mut self, journal: &Journal) -> Result<()> {
+    pub fn prune(&mut self, journal: &Retention) -> Result<()> {
         // The server's clock dates the ledger and the reports, and our own the rest.
         let account = self.account()?;
         let (now, server_now) = (account.confirmed(self.now), account.server_time(self.now));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::spool::{Line, Lines, Opening, Spool};
-use crate::model::{Listing, Observable, Verdict};
+use crate::model::{Listing, Observable, RowStatus};
 
 const RUN_BYTES: usize = 4 << 20;
 
@@ -38,18 +38,18 @@ impl SnapshotBuilder {
         }
     }
 
-    pub fn push(&mut self, value: &Observable, verdict: &Verdict) -> Result<()> {
+    pub fn push(&mut self, value: &Observable, verdict: &RowStatus) -> Result<()> {
         let start = self.text.len();
         value.key_parts().iter().for_each(|part| self.text.extend(part.as_bytes()));
         let key_length = self.text.len() - start;
         match verdict {
-            Verdict::Listed(listing) => {
+            RowStatus::Listed(listing) => {
                 self.text.extend(b"\t+");
                 serde_json::to_writer(&mut self.text, listing)?;
                 self.listed += 1;
             }
-            Verdict::FalsePositive => self.text.extend(b"\t-"),
-            Verdict::Unreadable => self.text.extend(b"\t?"),
+            RowStatus::FalsePositive => self.text.extend(b"\t-"),
+            RowStatus::Unreadable => self.text.extend(b"\t?"),
         }
         let line = &self.text[start..];
         self.rows.push(Unsorted {
@@ -101,7 +101,7 @@ impl Snapshot {
     }
 
     /// The row that [`Self::advance`] moved to, with its listing as JSON.
-    pub fn current(&self) -> Option<(&str, Verdict<&str>)> {
+    pub fn current(&self) -> Option<(&str, RowStatus<&str>)> {
         self.current.as_ref().map(|line| (line.key(), verdict(line)))
     }
 
@@ -113,7 +113,7 @@ impl Snapshot {
         let mut duplicate = Line::default();
         while self.heads.peek().is_some_and(|Reverse((next, _))| next.key() == line.key()) {
             self.pop_into(&mut duplicate)?;
-            if let (Verdict::Listed(a), Verdict::Listed(b)) = (verdict(&line), verdict(&duplicate))
+            if let (RowStatus::Listed(a), RowStatus::Listed(b)) = (verdict(&line), verdict(&duplicate))
                 && a != b
             {
                 let joined = serde_json::from_str::<Listing>(a)?.join(serde_json::from_str(b)?);
@@ -131,7 +131,7 @@ impl Snapshot {
         mut visit: impl FnMut(&str, &str) -> Result<()>,
     ) -> Result<()> {
         while let Some((key, verdict)) = self.current().filter(|(key, _)| end.is_none_or(|end| *key < end)) {
-            if let Verdict::Listed(listing) = verdict {
+            if let RowStatus::Listed(listing) = verdict {
                 visit(key, listing)?;
             }
             self.advance()?;
@@ -160,11 +160,11 @@ impl Snapshot {
     }
 }
 
-fn verdict(line: &Line) -> Verdict<&str> {
+fn verdict(line: &Line) -> RowStatus<&str> {
     match line.rest().split_at(1) {
-        ("+", listing) => Verdict::Listed(listing),
-        ("-", _) => Verdict::FalsePositive,
-        _ => Verdict::Unreadable,
+        ("+", listing) => RowStatus::Listed(listing),
+        ("-", _) => RowStatus::FalsePositive,
+        _ => RowStatus::Unreadable,
     }
 }
 
@@ -173,7 +173,7 @@ mod tests {
     use super::*;
     use crate::model::Confidence;
 
-    fn snapshot(runs: &[&[(&str, Verdict)]]) -> Snapshot {
+    fn snapshot(runs: &[&[(&str, RowStatus)]]) -> Snapshot {
         let folder = tempfile::tempdir().unwrap();
         let mut builder = SnapshotBuilder::new(folder.path());
         for run in runs {
@@ -185,8 +185,8 @@ mod tests {
         builder.finish().unwrap()
     }
 
-    fn listed(confidence: Confidence) -> Verdict {
-        Verdict::Listed(Listing { confidence: Some(confidence), ..Listing::default() })
+    fn listed(confidence: Confidence) -> RowStatus {
+        RowStatus::Listed(Listing { confidence: Some(confidence), ..Listing::default() })
     }
 
     #[test]
@@ -194,19 +194,23 @@ mod tests {
         let mut snapshot = snapshot(&[
             &[
                 ("b", listed(Confidence::Low)),
-                ("a.b", Verdict::Unreadable),
-                ("a.long.name.2", Verdict::Unreadable),
+                ("a.b", RowStatus::Unreadable),
+                ("a.long.name.2", RowStatus::Unreadable),
             ],
-            &[("b", Verdict::FalsePositive), ("a", Verdict::FalsePositive), ("b", listed(Confidence::High))],
-            &[("a.long.name.3", Verdict::Unreadable), ("a.long.name.1", Verdict::Unreadable)],
+            &[
+                ("b", RowStatus::FalsePositive),
+                ("a", RowStatus::FalsePositive),
+                ("b", listed(Confidence::High)),
+            ],
+            &[("a.long.name.3", RowStatus::Unreadable), ("a.long.name.1", RowStatus::Unreadable)],
         ]);
         for expected in [
-            Some(("domain:a", Verdict::FalsePositive)),
-            Some(("domain:a.b", Verdict::Unreadable)),
-            Some(("domain:a.long.name.1", Verdict::Unreadable)),
-            Some(("domain:a.long.name.2", Verdict::Unreadable)),
-            Some(("domain:a.long.name.3", Verdict::Unreadable)),
-            Some(("domain:b", Verdict::Listed(r#"{"confidence":"high"}"#))),
+            Some(("domain:a", RowStatus::FalsePositive)),
+            Some(("domain:a.b", RowStatus::Unreadable)),
+            Some(("domain:a.long.name.1", RowStatus::Unreadable)),
+            Some(("domain:a.long.name.2", RowStatus::Unreadable)),
+            Some(("domain:a.long.name.3", RowStatus::Unreadable)),
+            Some(("domain:b", RowStatus::Listed(r#"{"confidence":"high"}"#))),
             None,
         ] {
             snapshot.advance().unwrap();

@@ -33,13 +33,13 @@ impl Access {
 
 /// Changes when a file is edited or replaced.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Signature {
+pub struct FileStamp {
     inode: u64,
     length: u64,
     modified: Time,
 }
 
-impl Signature {
+impl FileStamp {
     pub fn of(file: &fs::Metadata) -> Self {
         let modified = Time::from_micros(
             file.mtime().saturating_mul(1_000_000).saturating_add(file.mtime_nsec() / 1000),

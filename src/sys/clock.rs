@@ -6,14 +6,14 @@ use std::time::Duration;
 use crate::model::Time;
 
 #[async_trait::async_trait]
-pub trait Timekeeper: Send + Sync {
+pub trait TimeSource: Send + Sync {
     fn now(&self) -> Time;
     async fn sleep(&self, duration: Duration);
     /// A random number from 0 to 1, to spread waits with. It is here so that a simulation can repeat itself.
     fn jitter(&self) -> f64;
 }
 
-pub type Clock = Arc<dyn Timekeeper>;
+pub type Clock = Arc<dyn TimeSource>;
 
 pub fn system() -> Clock {
     behind(Duration::ZERO)
@@ -29,7 +29,7 @@ struct System {
 }
 
 #[async_trait::async_trait]
-impl Timekeeper for System {
+impl TimeSource for System {
     fn now(&self) -> Time {
         Time::from(jiff::Timestamp::now()) - self.behind
     }

@@ -5,8 +5,8 @@ use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
-use crate::sim::{Fault, Switches, Tier};
 use crate::support::*;
+use iocsync::sim::{Fault, Switches, Tier};
 
 /// One indicator, CVE and victim of each of these ages, in days.
 fn history(site: &Site, ages: &[i64]) {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::sim::{Fault, Simulator, World};
 use crate::support::*;
+use iocsync::sim::{Fault, Simulator, World};
 
 #[test]
 fn each_bad_reply_is_named_and_leaves_state_and_outputs_alone() {

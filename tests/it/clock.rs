@@ -4,8 +4,8 @@ use std::fs;
 
 use crate::faults::{replayed, stix_objects};
 use crate::files::all_events;
-use crate::sim::{Switches, Tier, traffic};
 use crate::support::*;
+use iocsync::sim::{Switches, Tier, traffic};
 
 fn with_fake_clock(mut site: Site) -> Site {
     set_clock(&site, 0);

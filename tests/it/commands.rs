@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::sim::Fault;
 use crate::support::*;
+use iocsync::sim::Fault;
 
 #[test]
 fn the_demo_shows_each_kind_of_change_and_can_be_run_again() {

@@ -1,7 +1,7 @@
 //! Mistakes are found and placed, and files work however they were saved.
 
-use crate::sim::KEY;
 use crate::support::*;
+use iocsync::sim::KEY;
 
 #[test]
 fn the_reference_config_works_as_it_stands() {

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use crate::sim::{Fault, Switches, Tier};
 use crate::support::*;
+use iocsync::sim::{Fault, Switches, Tier};
 
 #[test]
 fn once_in_a_tight_loop_never_overspends_or_touches_a_pack() {

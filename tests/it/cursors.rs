@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::sim::{Fault, Switches, Tier};
 use crate::support::*;
+use iocsync::sim::{Fault, Switches, Tier};
 
 #[test]
 fn small_pages_in_any_order_deliver_every_cve() {

@@ -5,9 +5,9 @@ use std::os::unix::net::UnixDatagram;
 
 use nix::sys::signal::Signal;
 
-use crate::sim::Fault;
 use crate::support::receivers::{Protocol, Receiver};
 use crate::support::*;
+use iocsync::sim::Fault;
 
 #[test]
 fn it_polls_on_its_interval_stops_cleanly_and_restarts_in_silence() {

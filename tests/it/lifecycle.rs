@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::sim::{Fault, Switches, Tier};
 use crate::support::*;
+use iocsync::sim::{Fault, Switches, Tier};
 
 const NOTHING: [&str; 0] = [];
 

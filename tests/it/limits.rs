@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::sim::{Fault, Switches, Tier};
 use crate::support::*;
+use iocsync::sim::{Fault, Switches, Tier};
 
 const MIB: usize = 1 << 20;
 const OWN_LIST: &str = "[sources.own]\ntype = 'list'\npath = 'own.txt'";

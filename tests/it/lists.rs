@@ -4,8 +4,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use serde_json::json;
 
-use crate::sim::{Fault, KEY};
 use crate::support::*;
+use iocsync::sim::{Fault, KEY};
 
 fn export(site: &Site, format: &str, more: &[&str]) -> Vec<String> {
     site.run(&[&["export", "--format", format], more].concat())

@@ -1,8 +1,5 @@
 //! Tests through the real binary. They are one crate, so that they link once.
 
-#[allow(dead_code, reason = "the demo uses parts that no test does")]
-#[path = "../../src/sim/mod.rs"]
-mod sim;
 mod support;
 
 mod backfill;
@@ -17,6 +14,7 @@ mod daemon;
 mod delivery;
 mod faults;
 mod files;
+mod layers;
 mod lifecycle;
 mod limits;
 mod lists;

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::sim::Fault;
 use crate::support::*;
+use iocsync::sim::Fault;
 
 const ALLOW: &str = "[protect]\nfiles = ['allow.txt']";
 

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use crate::sim::Fault;
 use crate::support::*;
+use iocsync::sim::Fault;
 
 pub struct Served {
     pub site: Site,

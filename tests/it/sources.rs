@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::sim::{Fault, Switches, Tier};
 use crate::support::*;
+use iocsync::sim::{Fault, Switches, Tier};
 
 pub const SOURCES: [(&str, &str, &str); 14] = [
     ("iocs", "", "/iocs/feed"),
@@ -217,7 +217,7 @@ fn the_public_feeds_go_by_the_services_clock() {
 
 #[test]
 fn init_offers_a_keyless_config_and_the_public_feed_beside_a_free_key() {
-    for (flag, key) in [("--keyless", ""), ("--free-key", crate::sim::KEY)] {
+    for (flag, key) in [("--keyless", ""), ("--free-key", iocsync::sim::KEY)] {
         let site = Site::on(Tier::Free, Switches::LIKELY, &[]);
         let weeks_ago = site.world().hours_ago(400);
         site.world().add_ioc("domain", "old.example").last_seen = weeks_ago;

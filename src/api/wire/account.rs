@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Row;
-use crate::api::Body;
 use crate::api::meter::{Reading, learn_balance};
+use crate::fetch::Body;
 use crate::model::Time;
-use crate::schedule::{Account, Budget};
+use crate::parse::Row;
+use crate::schedule::{Account, DailyLimit};
 use crate::sys::text::printable;
 
 /// The parameters beyond the specification that we can use.
@@ -65,7 +65,7 @@ impl Me {
         account.scopes = self.scopes.or(account.scopes.take());
         account.listed_costs = self.costs.unwrap_or_default();
         if self.unlimited {
-            (account.budget, account.remaining) = (Budget::Unlimited, None);
+            (account.budget, account.remaining) = (DailyLimit::Unlimited, None);
         }
         account.refreshed_at = Some(now);
         learn_balance(account, self.balance, in_flight);

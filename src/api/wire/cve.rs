@@ -1,10 +1,10 @@
 //! A CVE, from a list or from its detail.
 
-use super::{Flaw, Row};
 use crate::model::{Record, Vulnerability, cve_id};
+use crate::parse::{Row, RowError};
 
-pub fn cve(mut row: Row<'_>) -> Result<Record, Flaw> {
-    let cve_id = row.text("cve_id").and_then(|id| cve_id(&id)).ok_or(Flaw::Invalid("no CVE id"))?;
+pub fn cve(mut row: Row<'_>) -> Result<Record, RowError> {
+    let cve_id = row.text("cve_id").and_then(|id| cve_id(&id)).ok_or(RowError::Invalid("no CVE id"))?;
     let mut score = |name, most: f64| row.number::<f64>(name).filter(|score| (0.0..=most).contains(score));
     Ok(Record::Vulnerability(Box::new(Vulnerability {
         cve_id,

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Flaw, Row};
 use crate::model::{Alert, Exposure, Record, Related, Relationship, Threat};
+use crate::parse::{Row, RowError};
 use crate::sys::text::printable;
 
 /// Its `entities` are unvalidated, so they stay under `extra` and never become indicators.
-pub fn threat(mut row: Row<'_>) -> Result<Record, Flaw> {
-    let cluster_id = row.id("cluster_id").or_else(|| row.id("id")).ok_or(Flaw::Invalid("no cluster id"))?;
+pub fn threat(mut row: Row<'_>) -> Result<Record, RowError> {
+    let cluster_id =
+        row.id("cluster_id").or_else(|| row.id("id")).ok_or(RowError::Invalid("no cluster id"))?;
     Ok(Record::Threat(Box::new(Threat {
         cluster_id,
         title: row.first_of(&["ai_title", "title"]),
@@ -27,10 +28,10 @@ pub fn threat(mut row: Row<'_>) -> Result<Record, Flaw> {
     })))
 }
 
-pub fn alert(mut row: Row<'_>) -> Result<Record, Flaw> {
+pub fn alert(mut row: Row<'_>) -> Result<Record, RowError> {
     Ok(Record::Alert(Box::new(Alert {
-        trigger_id: row.id("trigger_id").ok_or(Flaw::Invalid("no trigger id"))?,
-        alert_source: row.id("alert_source").ok_or(Flaw::Invalid("no alert source"))?,
+        trigger_id: row.id("trigger_id").ok_or(RowError::Invalid("no trigger id"))?,
+        alert_source: row.id("alert_source").ok_or(RowError::Invalid("no alert source"))?,
         triggered_at: row.time("triggered_at"),
         state: row.string("state"),
         title: row.first_of(&["title", "ai_title", "rule_name"]),
@@ -39,7 +40,7 @@ pub fn alert(mut row: Row<'_>) -> Result<Record, Flaw> {
     })))
 }
 
-pub fn exposure(mut row: Row<'_>) -> Result<Record, Flaw> {
+pub fn exposure(mut row: Row<'_>) -> Result<Record, RowError> {
     let (strength, title, description) =
         (row.string("strength"), row.first_of(&["title", "ai_title"]), row.string("description"));
     let extra = row.into_extra();
@@ -53,7 +54,7 @@ pub fn exposure(mut row: Row<'_>) -> Result<Record, Flaw> {
     parts.extend(text(&"id").filter(|_| parts.is_empty()));
     let subject = Some(parts.join("/"))
         .filter(|subject| !subject.is_empty())
-        .ok_or(Flaw::Invalid("nothing identifies it"))?;
+        .ok_or(RowError::Invalid("nothing identifies it"))?;
     Ok(Record::Exposure(Box::new(Exposure { subject, strength, title, description, extra })))
 }
 

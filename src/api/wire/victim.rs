@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Flaw, Row};
 use crate::model::{Record, Victim, VictimStatus, country_code, stated};
+use crate::parse::{Row, RowError};
 
-pub fn victim(mut row: Row<'_>) -> Result<Record, Flaw> {
+pub fn victim(mut row: Row<'_>) -> Result<Record, RowError> {
     let (name, group) =
         (row.first_of(&["name", "victim", "victim_name"]), row.first_of(&["group", "group_name"]));
     let mut told = |name| stated(&row.text(name)?);
@@ -27,7 +27,7 @@ pub fn victim(mut row: Row<'_>) -> Result<Record, Flaw> {
         extra: row.into_extra(),
     };
     if victim.id.is_none() && victim.natural_id().is_none() {
-        return Err(Flaw::Invalid("neither an id nor a group, name and time"));
+        return Err(RowError::Invalid("neither an id nor a group, name and time"));
     }
     Ok(Record::Victim(Box::new(victim)))
 }

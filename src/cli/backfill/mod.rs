@@ -19,7 +19,7 @@ use crate::daemon::control::Request;
 use crate::daemon::{Engine, load_protection};
 use crate::model::{DAY, MINUTE, Range, Time, human};
 use crate::schedule::Priority;
-use crate::sink::Report;
+use crate::sink::DeliveryOutcome;
 use crate::source::backfill::{Backfill, reach};
 use crate::store::Store;
 use crate::sys::signals;
@@ -54,7 +54,7 @@ pub struct Args {
 struct Summary {
     complete: bool,
     sources: BTreeMap<String, SourceSummary>,
-    sinks: BTreeMap<String, Report>,
+    sinks: BTreeMap<String, DeliveryOutcome>,
 }
 
 #[derive(Default, Serialize)]
@@ -77,12 +77,14 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         true => call.store_or_scratch(&config).await?,
         false => (Store::create(&config.state_dir, call.clock.clone()).await?, None),
     };
-    let api = Api::new(&config, &ledger).await?.context("the config has no `[api]` table")?;
+    let api = Api::new(config.api.as_ref(), &config.api_needs(), &ledger)
+        .await?
+        .context("the config has no `[api]` table")?;
     match api.refresh().await {
         Err(api::Error::Waiting { .. }) | Ok(()) => {}
         Err(error) => return Err(error.into()),
     }
-    let now = api.standing().await?.1.now;
+    let now = api.account_and_credits().await?.1.now;
     let range = Range::new(
         args.since.resolve(now),
         args.until.as_ref().map_or(now, |until| until.resolve(now).min(now)),
@@ -97,7 +99,7 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
     }
     if args.dry_run {
         call.report(&summary, estimate(&summary, &api).await?)?;
-        return Ok(Exit::Well);
+        return Ok(Exit::Success);
     }
 
     let request = format!("{}..{}", args.since.text, args.until.as_ref().map_or("", |until| &until.text));
@@ -155,16 +157,16 @@ pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
         }
     }
     call.report_delivery(&config, &summary, lines(&summary))?;
-    Ok(Exit::well_if(!failed && summary.sinks.values().all(|report| report.error.is_none())))
+    Ok(Exit::success_if(!failed && summary.sinks.values().all(|report| report.error.is_none())))
 }
 
 fn chosen_sources(args: &Args, config: &Config) -> Result<Vec<String>> {
     for name in &args.sources {
-        let has_history = Config::named(&config.sources, "source", name)?.kind.history().is_some();
+        let has_history = Config::named(&config.sources, "source", name)?.plugin.history().is_some();
         ensure!(has_history, Usage(format!("the source `{name}` has no history to fetch")));
     }
     let chosen = config.sources.iter().filter(|(name, source)| {
-        source.kind.history().is_some() && (args.sources.is_empty() || args.sources.contains(name))
+        source.plugin.history().is_some() && (args.sources.is_empty() || args.sources.contains(name))
     });
     Some(chosen.map(|(name, _)| name.clone()).collect::<Vec<_>>())
         .filter(|names| !names.is_empty())
@@ -173,15 +175,15 @@ fn chosen_sources(args: &Args, config: &Config) -> Result<Vec<String>> {
 
 /// What a source's part will cost and what it cannot reach, as far as can be told without spending.
 async fn foresee(config: &Config, api: &Api, name: &str, range: Range) -> Result<SourceSummary> {
-    let history = config.sources[name].kind.history().context("this source has no history to fetch")?;
-    let (account, purse) = api.standing().await?;
-    let limit = reach(history, &account, purse.now).filter(|(reach, _)| *reach > range.from + MINUTE * 10);
+    let history = config.sources[name].plugin.history().context("this source has no history to fetch")?;
+    let (account, credits) = api.account_and_credits().await?;
+    let limit = reach(history, &account, credits.now).filter(|(reach, _)| *reach > range.from + MINUTE * 10);
     let reachable = Range::new(limit.map_or(range.from, |(reach, _)| reach), range.to);
     let lost = |(reach, by): (Time, &str)| {
         format!(
             "{}: {by} sees only {} back",
             Range::new(range.from, reach.min(range.to)),
-            human(purse.now.since(reach))
+            human(credits.now.since(reach))
         )
     };
     Ok(SourceSummary {
@@ -198,7 +200,7 @@ async fn fetch(backfill: &Backfill<'_>, wait: bool) -> api::Result<()> {
         match backfill.advance(Arc::new(move |fraction, tally| shown.show(fraction, tally.added))).await {
             Err(api::Error::Waiting { until }) if wait => {
                 progress.say(&format!("waiting for credits until {}", until.with_seconds()));
-                let now = backfill.api.standing().await?.1.now;
+                let now = backfill.api.account_and_credits().await?.1.now;
                 backfill.store.clock().sleep(until.since(now).max(std::time::Duration::from_secs(1))).await;
             }
             result => return result,
@@ -207,10 +209,10 @@ async fn fetch(backfill: &Backfill<'_>, wait: bool) -> api::Result<()> {
 }
 
 async fn estimate(summary: &Summary, api: &Api) -> Result<Vec<String>> {
-    let (account, purse) = api.standing().await?;
+    let (account, budget) = api.account_and_credits().await?;
     let credits: u32 = summary.sources.values().map(|source| source.estimated_credits).sum();
-    let later = credits.saturating_sub(purse.spendable(Priority::Backfill));
-    let time = match purse.daily_slack().filter(|_| later > 0) {
+    let later = credits.saturating_sub(budget.spendable(Priority::Backfill));
+    let time = match budget.daily_slack().filter(|_| later > 0) {
         Some(slack) => format!(
             "{}, since live polling keeps its share (use --wait)",
             human(DAY * (f64::from(later) / slack.max(1.0)).ceil() as u32)

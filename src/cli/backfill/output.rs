@@ -9,10 +9,11 @@ use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::Usage;
-use crate::config::{Config, Node, Origin};
+use crate::config::Config;
 use crate::daemon::Engine;
 use crate::daemon::control::PATIENCE;
-use crate::sink::{self, Report};
+use crate::settings::{Node, Origin};
+use crate::sink::{self, DeliveryOutcome};
 use crate::store::{Store, lock};
 use crate::sys::{blocking, sha256};
 
@@ -69,7 +70,7 @@ impl Output {
     }
 
     /// Writes what has been fetched, and clears up if that is everything.
-    pub async fn finish(self, complete: bool) -> Result<BTreeMap<String, Report>> {
+    pub async fn finish(self, complete: bool) -> Result<BTreeMap<String, DeliveryOutcome>> {
         let report = self.engine.worker(SINK, false)?.drain(PATIENCE, &CancellationToken::new()).await;
         if complete && report.error.is_none() {
             let file =

@@ -12,7 +12,6 @@ mod nftables;
 mod panos;
 mod plain;
 mod rpz;
-mod select;
 mod squid;
 mod suricata;
 mod unbound;
@@ -25,7 +24,6 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 pub use rpz::serial_of;
-pub use select::{Counts, Policy, Verdict};
 use serde::Deserialize;
 
 use crate::model::{AddressSet, Entry, IndicatorType, Observable};
@@ -156,7 +154,7 @@ impl List {
         self.all_networks().filter(move |network| network.addr().is_ipv4() == v4)
     }
 
-    fn all_networks(&self) -> impl Iterator<Item = IpNet> {
+    pub fn all_networks(&self) -> impl Iterator<Item = IpNet> {
         // Several consumers refuse a prefix length of 0.
         self.addresses.networks().flat_map(|network| {
             let halves = (network.prefix_len() == 0).then(|| network.subnets(1).ok()).flatten();

@@ -38,7 +38,7 @@ fn render(list: &List, options: &Options, output: &mut Output) {
     // An exception too long to write is given to its nearest parent that fits.
     let nearest = |name: &'_ String| {
         std::iter::once(name.as_str())
-            .chain(crate::protect::parents(name))
+            .chain(crate::model::parents(name))
             .find(|name| fits(name, options))
             .map(str::to_owned)
     };

@@ -11,10 +11,11 @@ pub use publish::Published;
 use serde::Deserialize;
 
 use super::{Context, Plugin, Sink};
-use crate::config::{self, FilePath, Group, Mistake, Mode, Node, require};
-use crate::format::list::{Counts, FORMATS, Format, List, Options, Output, Policy, Subdomains};
+use crate::format::list::{FORMATS, Format, List, Options, Output, Subdomains};
 use crate::model::{DAY, Family, Filter, IndicatorType, Kind, Period, normalise_name};
+use crate::policy::{Counts, Policy};
 use crate::protect::Protection;
+use crate::settings::{self, FilePath, Group, InvalidKey, Mode, Node, require};
 use crate::store::Reader;
 use crate::sys::child::Command;
 
@@ -55,7 +56,7 @@ pub struct Blocklist {
 
 impl Blocklist {
     /// `table` is the sink's whole table, for the places of its keys.
-    pub fn parse(name: &str, node: Node, filter: &Filter, table: &Node) -> Result<Self, config::Error> {
+    pub fn parse(name: &str, node: Node, filter: &Filter, table: &Node) -> Result<Self, settings::Error> {
         let keys: Keys = node.parse()?;
         let format = keys.format.unwrap_or(FORMATS[0]);
         let mut types = filter.types().unwrap_or_else(|| format.usual_types.unwrap_or(format.types).into());
@@ -84,11 +85,11 @@ impl Blocklist {
             keys,
             own: Mutex::default(),
         };
-        list.check(filter).map_err(|Mistake(key, message)| table.place_of(key).error(message))?;
+        list.check(filter).map_err(|InvalidKey(key, message)| table.place_of(key).error(message))?;
         Ok(list)
     }
 
-    fn check(&self, filter: &Filter) -> Result<(), Mistake> {
+    fn check(&self, filter: &Filter) -> Result<(), InvalidKey> {
         let Self { format, keys, options, types, .. } = self;
         let given = [
             ("subdomains", keys.subdomains.is_some()),

@@ -10,12 +10,13 @@ use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Blocklist;
-use crate::config;
-use crate::format::list::{Counts, Output, serial_of};
+use crate::format::list::{Output, serial_of};
 use crate::model::{MINUTE, Time};
+use crate::policy::Counts;
+use crate::settings;
 use crate::sink::{Context, Failure, Sink, Step, probe_writable};
 use crate::store::Reader;
-use crate::sys::atomic::{self, Signature, Staged};
+use crate::sys::atomic::{self, FileStamp, Staged};
 use crate::sys::{blocking, sha256};
 
 /// Large lists are rendered one at a time, to bound memory.
@@ -46,7 +47,7 @@ struct Seen {
 }
 
 /// Each is taken before its file is read or put in place. Taken after, it could vouch for someone else's edit.
-type Signatures = Vec<(PathBuf, Option<Signature>)>;
+type Signatures = Vec<(PathBuf, Option<FileStamp>)>;
 
 pub struct Publisher {
     list: Arc<Blocklist>,
@@ -85,7 +86,7 @@ impl Publisher {
             let inputs = (store.revision()?, context.digest);
             let is_current = |seen: Seen| {
                 (seen.revision, seen.settings) == inputs
-                    && seen.files.iter().all(|(path, was)| Signature::at(path) == *was)
+                    && seen.files.iter().all(|(path, was)| FileStamp::at(path) == *was)
             };
             Ok(seen.or(stored).is_some_and(is_current))
         };
@@ -123,7 +124,7 @@ impl Publisher {
         let staging = staging_folder(&self.path);
         let written = blocking(move || {
             for (file, (_, signature)) in staged.into_iter().zip(&mut outputs) {
-                *signature = Signature::at(file.path());
+                *signature = FileStamp::at(file.path());
                 file.publish()?;
             }
             let _ = fs::remove_dir(staging);
@@ -192,7 +193,7 @@ impl Sink for Publisher {
 
 fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -> Result<Draft> {
     let stored: Option<Published> = store.checkpoint(&context.name)?;
-    let (polled, found) = (context.sources_polled(store)?, Signature::at(path));
+    let (polled, found) = (context.sources_polled(store)?, FileStamp::at(path));
     let untouched = || Draft { staged: Vec::new(), files: vec![(path.into(), found)], published: None };
     // A new store knows too little to overrule a list that is in force.
     if stored.is_none() && (polled == 0 || found.is_some() && polled < context.sources.len()) {
@@ -233,7 +234,7 @@ fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -
     }
     drop(selected);
 
-    let access = config::access(list.keys.mode, list.keys.group);
+    let access = settings::access(list.keys.mode, list.keys.group);
     current &= fs::metadata(path).is_ok_and(|file| {
         list.keys.mode.is_none_or(|_| file.mode() & 0o777 == access.mode)
             && access.group.is_none_or(|group| file.gid() == group)
@@ -259,7 +260,7 @@ fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -
 }
 
 fn signatures(paths: impl Iterator<Item = PathBuf>) -> Signatures {
-    paths.map(|path| (path.clone(), Signature::at(&path))).collect()
+    paths.map(|path| (path.clone(), FileStamp::at(&path))).collect()
 }
 
 fn staging_folder(path: &Path) -> PathBuf {

@@ -18,9 +18,9 @@ use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
-use crate::config::{self, Check, FilePath, Group, Mistake, Mode, Size, require};
 use crate::format::event::Format;
 use crate::model::{DAY, Event, Time};
+use crate::settings::{self, Check, FilePath, Group, InvalidKey, Mode, Size, require};
 use crate::sys::{atomic, blocking};
 
 #[derive(Debug, Deserialize)]
@@ -38,7 +38,7 @@ pub struct File {
 }
 
 impl Check for File {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         let rotates = self.rotate_size.is_some() || self.rotate_daily;
         require(!(rotates && self.path.is_stdout()), "path", "stdout cannot be rotated")?;
         require(rotates || self.keep.is_none(), "keep", "needs `rotate_size` or `rotate_daily`")
@@ -163,7 +163,7 @@ impl File {
         fs::create_dir_all(atomic::folder_of(&self.path))?;
         let file = fs::File::options().read(true).append(true).create(true).mode(0o600).open(&*self.path)?;
         if is_new {
-            config::access(self.mode, self.group).apply(&file)?;
+            settings::access(self.mode, self.group).apply(&file)?;
             atomic::sync_folder_of(&self.path)?;
         }
         Ok(file)

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::format::stix::Object;
 use crate::model::Time;
-use crate::sys::atomic::{self, Access, Signature};
+use crate::sys::atomic::{self, Access, FileStamp};
 
 #[derive(Clone)]
 pub struct Folder {
@@ -74,7 +74,7 @@ impl Folder {
             is_json(path)
                 && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"bundle-"))
         }) {
-            if Signature::at(&bundle).is_some_and(|written| written.modified() < old) {
+            if FileStamp::at(&bundle).is_some_and(|written| written.modified() < old) {
                 fs::remove_file(bundle)?;
             }
         }

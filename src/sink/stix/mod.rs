@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use self::folder::Folder;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream};
-use crate::config::{self, Check, FilePath, Group, Mode};
 use crate::format::stix::{Bundle, Publisher, Tlp};
 use crate::model::{DAY, Event, Observable, Period, Time};
+use crate::settings::{self, Check, FilePath, Group, Mode};
 use crate::store::Standing;
 use crate::sys::blocking;
 
@@ -43,7 +43,7 @@ impl Check for Stix {}
 
 impl Plugin for Stix {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
-        let access = config::access(self.mode, self.group);
+        let access = settings::access(self.mode, self.group);
         let folder = Folder {
             path: self.path.0.clone(),
             access,

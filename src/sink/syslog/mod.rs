@@ -16,9 +16,9 @@ use self::link::{Address, Link};
 use self::message::{Facility, Framing, Protocol, Severity};
 use self::recent::Recent;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
-use crate::config::{Check, Mistake, Size, require};
 use crate::format::event::{self, Format, Level};
 use crate::model::{Event, Period};
+use crate::settings::{Check, InvalidKey, Size, require};
 use crate::sys::net::Tls;
 
 #[derive(Debug, Deserialize)]
@@ -48,7 +48,7 @@ pub struct Syslog {
 }
 
 impl Check for Syslog {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         let word = |text: &Option<String>, longest| {
             text.as_ref().is_none_or(|text| {
                 (1..=longest).contains(&text.len())

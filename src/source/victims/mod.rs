@@ -13,9 +13,9 @@ use super::run::bad_reply;
 use super::{History, Profile, Run, Source};
 use crate::api::wire::{self, Facets};
 use crate::api::{self, Request};
-use crate::config::Check;
 use crate::model::{DAY, Filter, Gap, GapReason, Kind, MINUTE, Period, Range, Record, Time};
 use crate::schedule::{Account, Endpoint, Priority};
+use crate::settings::Check;
 use crate::store::Arrival;
 
 const LIST: Endpoint = Endpoint { path: "/darkweb/ransomware/victims", cost: 1 };

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::api::{self, Request, wire};
 use crate::model::{Backlog, DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Record, Time};
-use crate::schedule::{Account, Budget, Priority};
+use crate::schedule::{Account, DailyLimit, Priority};
 use crate::source::run::{bad_reply, if_affordable};
 use crate::source::{Run, keyless};
 use crate::store::Arrival;
@@ -100,7 +100,7 @@ impl Pass<'_> {
                 Some(Doubt { from: self.now - DAY * whole_days.clamp(1, 7) as u32, ..Doubt::default() });
         }
         if self.cursor.doubt.is_some()
-            && self.run.api()?.standing().await?.1.spendable(Priority::Recovery) >= WORTH_SEARCHING
+            && self.run.api()?.account_and_credits().await?.1.spendable(Priority::Recovery) >= WORTH_SEARCHING
         {
             if_affordable(self.search(newest).await)?;
         }
@@ -270,7 +270,7 @@ impl Pass<'_> {
 
     /// Nobody knows whether a delisting counts for `ingested_since`, so each group is read again daily as well.
     async fn look_for_changes(&mut self) -> api::Result<()> {
-        let pause = if self.account.budget() == Budget::Unlimited { MINUTE } else { HOUR * 6 };
+        let pause = if self.account.budget() == DailyLimit::Unlimited { MINUTE } else { HOUR * 6 };
         if self.account.offers(LIST, "ingested_since") && self.now.since(self.cursor.changes_asked) >= pause {
             let since = (self.cursor.changes_asked - MINUTE * 10).with_seconds();
             let request = request(&self.cursor.query, self.floor(), self.now, Priority::Spare)

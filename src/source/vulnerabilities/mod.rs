@@ -12,9 +12,9 @@ use self::walk::{Listed, Walk};
 use super::run::{Page, bad_reply};
 use super::{History, Profile, Run, Source};
 use crate::api::{self, Request, wire};
-use crate::config::Check;
 use crate::model::{DAY, Kind, Period, Range, Record, Severity};
 use crate::schedule::{Account, Endpoint, Priority};
+use crate::settings::Check;
 use crate::store::Arrival;
 use crate::sys::blocking;
 

@@ -14,7 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::sim::{KEY, Simulator, Switches, Tier, World};
+use iocsync::sim::{KEY, Simulator, Switches, Tier, World};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_iocsync");
 pub const IOCS: &str = "[sources.iocs]\ntype = 'iocs'\n";

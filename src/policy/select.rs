@@ -7,9 +7,9 @@ use anyhow::Result;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Format, List, Options, Subdomains};
-use crate::model::{Confidence, Entry, Filter, Indicator, IndicatorType, Observable, Time};
-use crate::protect::{Protection, parents};
+use crate::format::list::{Format, List, Options, Subdomains};
+use crate::model::{Confidence, Entry, Filter, Indicator, IndicatorType, Observable, Time, parents};
+use crate::protect::Protection;
 
 pub struct Policy<'a> {
     pub format: &'static Format,
@@ -25,7 +25,7 @@ pub struct Policy<'a> {
 
 /// Why an indicator is, or is not, in a list.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Decision {
     /// As these values: itself, or the pieces of a range around protected addresses.
     Listed(Vec<Observable>),
     OtherType,
@@ -84,7 +84,7 @@ impl Policy<'_> {
 
         let mut ranked = Vec::new();
         self.each(records, None, |entry, verdict| {
-            if let (Verdict::Listed(values), Some(indicator)) = (verdict, entry.record.indicator()) {
+            if let (Decision::Listed(values), Some(indicator)) = (verdict, entry.record.indicator()) {
                 ranked.push((rank(indicator, &entry), self.cost(&values), size(&values)));
             }
         })?;
@@ -99,27 +99,27 @@ impl Policy<'_> {
         Ok((list, Counts { cut_from, ..counts }))
     }
 
-    pub fn judge(&self, entry: &Entry, cut_from: Option<&Rank>) -> Verdict {
+    pub fn judge(&self, entry: &Entry, cut_from: Option<&Rank>) -> Decision {
         let Some(indicator) =
             entry.record.indicator().filter(|indicator| self.types.contains(&indicator.kind))
         else {
-            return Verdict::OtherType;
+            return Decision::OtherType;
         };
         let value = indicator.observable();
         if let Some(reason) = indicator.protected.clone().or_else(|| self.protections[1].reason(&value)) {
-            return Verdict::Protected(reason);
+            return Decision::Protected(reason);
         }
         if !indicator.active || !self.filter.admits(entry) {
-            return Verdict::Filtered;
+            return Decision::Filtered;
         }
         if reports(indicator, entry).is_some_and(|reports| Some(reports) < self.min_reports) {
-            return Verdict::TooFewReports;
+            return Decision::TooFewReports;
         }
         if self.subdomains == Subdomains::Always
             && value.kind == IndicatorType::Domain
             && let Some(name) = self.protected_below(&value.value).next()
         {
-            return Verdict::Protected(format!("it would take down {name}"));
+            return Decision::Protected(format!("it would take down {name}"));
         }
         let values = match value.network() {
             Some(network)
@@ -133,13 +133,13 @@ impl Policy<'_> {
             _ => vec![value],
         };
         if values.is_empty() {
-            Verdict::Protected("every address in it is protected".into())
+            Decision::Protected("every address in it is protected".into())
         } else if values.iter().any(|value| (self.format.cost)(value, self.options) == 0) {
-            Verdict::Unsupported
+            Decision::Unsupported
         } else if cut_from.is_some_and(|cut_from| rank(indicator, entry) <= *cut_from) {
-            Verdict::Cut
+            Decision::Cut
         } else {
-            Verdict::Listed(values)
+            Decision::Listed(values)
         }
     }
 
@@ -156,7 +156,7 @@ impl Policy<'_> {
         &self,
         records: Records<'_>,
         cut_from: Option<&Rank>,
-        mut visit: impl FnMut(Entry, Verdict),
+        mut visit: impl FnMut(Entry, Decision),
     ) -> Result<()> {
         self.types.iter().try_for_each(|kind| {
             records(*kind, &mut |entry| {
@@ -173,7 +173,7 @@ impl Policy<'_> {
             (List { types: self.types.clone(), ..List::default() }, Counts::default(), 0);
         let mut networks = Vec::new();
         self.each(records, cut_from, |entry, verdict| match verdict {
-            Verdict::Listed(values) => {
+            Decision::Listed(values) => {
                 bytes += size(&values);
                 for value in values {
                     match value.network() {
@@ -187,15 +187,15 @@ impl Policy<'_> {
                 }
             }
             // Reasons come partly from users' files, so their number is bounded.
-            Verdict::Protected(reason)
+            Decision::Protected(reason)
                 if counts.protected.len() < 50 || counts.protected.contains_key(&reason) =>
             {
                 *counts.protected.entry(reason).or_default() += 1;
             }
-            Verdict::Protected(_) => *counts.protected.entry("other reasons".into()).or_default() += 1,
-            Verdict::Unsupported => counts.skipped += 1,
-            Verdict::Cut => counts.cut += 1,
-            Verdict::OtherType | Verdict::Filtered | Verdict::TooFewReports => {}
+            Decision::Protected(_) => *counts.protected.entry("other reasons".into()).or_default() += 1,
+            Decision::Unsupported => counts.skipped += 1,
+            Decision::Cut => counts.cut += 1,
+            Decision::OtherType | Decision::Filtered | Decision::TooFewReports => {}
         })?;
         list.addresses = networks.into();
         self.arrange_names(&mut list);

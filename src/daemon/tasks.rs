@@ -19,7 +19,7 @@ use crate::source::Outcome;
 /// A sink has this long to finish its batch. After that the batch is abandoned, and sent again at the next start.
 const GRACE: Duration = Duration::from_secs(3);
 /// A source looks this often for a new key, an edited list or a clock that has jumped.
-const LOOK: Duration = Duration::from_secs(1);
+const POLL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(10);
 
 /// Ways to ask the running tasks to work now.
@@ -80,13 +80,13 @@ impl Heartbeat {
 }
 
 #[derive(Default)]
-pub struct Crew {
+pub struct TaskSet {
     sources: BTreeMap<String, (Task, Heartbeat)>,
     sinks: BTreeMap<String, Task>,
     pub handles: Handles,
 }
 
-impl Crew {
+impl TaskSet {
     /// Stops the tasks that `next` would not start as they are, or all of them.
     pub async fn stop_outdated(&mut self, next: Option<&Engine>) {
         let keeps_source =
@@ -134,7 +134,7 @@ impl Crew {
     }
 
     /// A task that has ended by itself, which only a bug can cause.
-    pub fn casualty(&self) -> Option<&String> {
+    pub fn crashed_task(&self) -> Option<&String> {
         let sources = self.sources.iter().map(|(name, (task, _))| (name, task));
         sources.chain(&self.sinks).find(|(_, task)| task.join.is_finished()).map(|(name, _)| name)
     }
@@ -147,11 +147,10 @@ impl Crew {
 
 fn sink_digest(engine: &Engine, name: &str) -> Option<String> {
     let settings = engine.config.sinks.get(name)?;
-    let sink::Context { digest, sources, .. } = settings.context(name, &engine.config, &engine.store, true);
+    let sink::Context { digest, sources, .. } =
+        settings.context(name, engine.config.sources_of(settings), &engine.store, true);
     // A syslog sink does not care which sources there are, and would lose its connection.
-    Some(
-        digest + &if settings.name_of_type == sink::Type::Syslog { String::new() } else { sources.join(",") },
-    )
+    Some(digest + &if settings.type_name == sink::Type::Syslog { String::new() } else { sources.join(",") })
 }
 
 async fn keep_polling(
@@ -162,7 +161,7 @@ async fn keep_polling(
 ) {
     loop {
         heartbeat.beat();
-        let wait = poller.tick().await.map(|wait| wait.min(LOOK)).unwrap_or_else(|error| {
+        let wait = poller.tick().await.map(|wait| wait.min(POLL_CHECK_INTERVAL)).unwrap_or_else(|error| {
             tracing::error!(source, "{error:#}");
             AFTER_STORE_ERROR
         });

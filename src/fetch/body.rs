@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::settings::Bounds;
+use super::Bounds;
 use crate::model::human;
 use crate::sys::{blocking, net};
 

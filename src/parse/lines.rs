@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Observable, networks_between, refang};
+use crate::model::{Observable, networks_between, refang};
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
 /// A header must come within this many lines, comments aside.

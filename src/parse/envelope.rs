@@ -16,7 +16,7 @@ const SAMPLES: usize = 5;
 
 /// Why a row was skipped.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
+pub enum RowError {
     Invalid(&'static str),
     /// The service has added a type. That is no sign of a broken reply.
     UnknownType,
@@ -37,12 +37,12 @@ impl Rows {
         self.invalid + self.unknown
     }
 
-    pub fn count(&mut self, flaw: Option<Flaw>, sample: impl FnOnce() -> String) {
+    pub fn count(&mut self, flaw: Option<RowError>, sample: impl FnOnce() -> String) {
         self.received += 1;
         let (counter, reason) = match flaw {
             None => return,
-            Some(Flaw::Invalid(reason)) => (&mut self.invalid, reason),
-            Some(Flaw::UnknownType) => (&mut self.unknown, "unknown type"),
+            Some(RowError::Invalid(reason)) => (&mut self.invalid, reason),
+            Some(RowError::UnknownType) => (&mut self.unknown, "unknown type"),
         };
         *counter += 1;
         if self.samples.len() < SAMPLES {
@@ -99,7 +99,7 @@ impl Envelope {
 pub fn read_rows(
     reply: impl Read,
     fields: &[&str],
-    mut visit: impl FnMut(Row<'_>) -> Result<Option<Flaw>>,
+    mut visit: impl FnMut(Row<'_>) -> Result<Option<RowError>>,
 ) -> Result<Envelope> {
     let mut scanner = Scanner::new(reply);
     let mut envelope = Envelope::default();
@@ -156,7 +156,7 @@ impl<R: Read> Scanner<R> {
     fn rows(
         &mut self,
         rows: &mut Rows,
-        visit: &mut impl FnMut(Row<'_>) -> Result<Option<Flaw>>,
+        visit: &mut impl FnMut(Row<'_>) -> Result<Option<RowError>>,
     ) -> Result<()> {
         self.each_item(b']', |scanner| {
             // A row that lies whole in the buffer, as nearly all do, is parsed only once.
@@ -172,8 +172,8 @@ impl<R: Read> Scanner<R> {
             rows.add_to_digest(text);
             // Some lists are arrays of bare values.
             let text = if text.starts_with('"') { &format!("{{\"value\":{text}}}") } else { text };
-            let flaw =
-                serde_json::from_str(text).map_or(Ok(Some(Flaw::Invalid("not an object"))), &mut *visit)?;
+            let flaw = serde_json::from_str(text)
+                .map_or(Ok(Some(RowError::Invalid("not an object"))), &mut *visit)?;
             rows.count(flaw, || text.to_string());
             Ok(())
         })
@@ -263,7 +263,7 @@ mod tests {
         let mut numbers = Vec::new();
         let envelope = read_rows(reply.as_bytes(), &["rows"], |mut row| {
             numbers.extend(row.number::<u64>("n"));
-            Ok(row.has("new").then_some(Flaw::UnknownType))
+            Ok(row.has("new").then_some(RowError::UnknownType))
         })?;
         Ok((numbers, envelope))
     }

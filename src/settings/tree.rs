@@ -166,7 +166,7 @@ impl Node {
     /// Reads a table, then has it check its keys against each other.
     pub fn parse_checked<T: DeserializeOwned + Check>(self) -> Result<T, Error> {
         let settings: T = self.clone().parse()?;
-        settings.check().map_err(|Mistake(key, message)| self.place_of(key).error(message))?;
+        settings.check().map_err(|InvalidKey(key, message)| self.place_of(key).error(message))?;
         Ok(settings)
     }
 
@@ -193,16 +193,16 @@ impl Node {
 
 /// Settings whose keys can be right alone and wrong together.
 pub trait Check {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), InvalidKey> {
         Ok(())
     }
 }
 
 /// The key at fault, and what is wrong with it.
-pub struct Mistake(pub &'static str, pub String);
+pub struct InvalidKey(pub &'static str, pub String);
 
-pub fn require(holds: bool, key: &'static str, message: impl Into<String>) -> Result<(), Mistake> {
-    if holds { Ok(()) } else { Err(Mistake(key, message.into())) }
+pub fn require(holds: bool, key: &'static str, message: impl Into<String>) -> Result<(), InvalidKey> {
+    if holds { Ok(()) } else { Err(InvalidKey(key, message.into())) }
 }
 
 fn child_key(parent: &str, name: &str) -> String {

@@ -4,15 +4,15 @@ use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, ensure};
 
-use super::{Envelope, Flaw, Ioc, Row, ioc, read_rows};
-use crate::model::listfile::{self, Line};
-use crate::model::{Family, Listing, Observable, Time, Verdict};
+use super::{Envelope, Ioc, Row, RowError, ioc, read_rows};
+use crate::model::{Family, Listing, Observable, RowStatus, Time};
+use crate::parse::lines::{self, Line};
 use crate::sys::text;
 
 const MAX_LINE_BYTES: u64 = 4 << 20;
 const ROW_ARRAYS: [&str; 7] = ["iocs", "indicators", "objects", "data", "values", "items", ""];
 
-pub type Visitor<'a> = &'a mut dyn FnMut(Ioc) -> Result<Option<Flaw>>;
+pub type Visitor<'a> = &'a mut dyn FnMut(Ioc) -> Result<Option<RowError>>;
 
 pub fn read_list(bytes: impl Read, now: Time, visit: Visitor<'_>) -> Result<Envelope> {
     let (mut decoded, mut start) = (text::decoder(bytes)?, Vec::new());
@@ -44,14 +44,14 @@ pub fn read_list(bytes: impl Read, now: Time, visit: Visitor<'_>) -> Result<Enve
 
 fn json_lines(
     mut text: impl BufRead,
-    visit: &mut dyn FnMut(Row<'_>) -> Result<Option<Flaw>>,
+    visit: &mut dyn FnMut(Row<'_>) -> Result<Option<RowError>>,
 ) -> Result<Envelope> {
     let (mut envelope, mut line) = (Envelope::default(), String::new());
     while let read @ 1.. = text.by_ref().take(MAX_LINE_BYTES).read_line(&mut line)? as u64 {
         ensure!(read < MAX_LINE_BYTES, "one of its lines is longer than 4 MiB");
         if !line.trim().is_empty() {
             let flaw = serde_json::from_str(&line)
-                .map_or(Ok(Some(Flaw::Invalid("not a JSON object"))), &mut *visit)?;
+                .map_or(Ok(Some(RowError::Invalid("not a JSON object"))), &mut *visit)?;
             envelope.rows.count(flaw, || line.clone());
         }
         line.clear();
@@ -61,7 +61,7 @@ fn json_lines(
 
 fn plain_lines(text: impl BufRead, opening: &str, visit: Visitor<'_>) -> Result<Envelope> {
     let mut envelope = Envelope::default();
-    listfile::each_line(text, |line| {
+    lines::each_line(text, |line| {
         let flaw = iocs_on(&line).into_iter().try_fold(None, |flaw, ioc| anyhow::Ok(flaw.or(visit(ioc)?)))?;
         envelope.rows.count(flaw, || format!("line {}: {}", line.number, line.values.join(" ")));
         anyhow::Ok(())
@@ -109,7 +109,7 @@ fn iocs_on(line: &Line<'_>) -> Vec<Ioc> {
         _ if line.values.is_empty() => vec![""],
         _ => line.values.clone(),
     };
-    let texts = cells.into_iter().flat_map(|cell| match listfile::address_range(cell) {
+    let texts = cells.into_iter().flat_map(|cell| match lines::address_range(cell) {
         Some(networks) => networks.iter().map(ToString::to_string).collect(),
         // In `192.0.2.0 /24` the first word is not the whole value.
         None => vec![
@@ -129,8 +129,8 @@ fn share(listing: &Listing, values: Vec<String>, read: impl Fn(&str, Listing) ->
     let too_large = values.len() > 1 && listing.size_for(values.len()) as u64 > MAX_LINE_BYTES;
     let unreadable = |text: &str| Ioc {
         value: Observable::detect(text),
-        verdict: Verdict::Unreadable,
-        flaw: Some(Flaw::Invalid("over 4 MiB, counted once for each of its values")),
+        verdict: RowStatus::Unreadable,
+        flaw: Some(RowError::Invalid("over 4 MiB, counted once for each of its values")),
     };
     values.iter().map(|text| if too_large { unreadable(text) } else { read(text, listing.clone()) }).collect()
 }
@@ -177,7 +177,7 @@ fn iocs_of(mut row: Row<'_>, now: Time, expires: &mut bool) -> Vec<Ioc> {
     };
     match pattern_values(&pattern) {
         Some(values) => share(&listing, values, |value, listing| Ioc::new(None, value, grade, listing)),
-        None => vec![Ioc { value: None, verdict: Verdict::Unreadable, flaw: Some(Flaw::UnknownType) }],
+        None => vec![Ioc { value: None, verdict: RowStatus::Unreadable, flaw: Some(RowError::UnknownType) }],
     }
 }
 

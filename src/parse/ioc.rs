@@ -2,34 +2,34 @@
 
 use std::borrow::Cow;
 
-use super::{Flaw, Row, context};
-use crate::model::{Family, Listing, Observable, Verdict};
+use super::{Row, RowError, context};
+use crate::model::{Family, Listing, Observable, RowStatus};
 
 pub struct Ioc {
     /// Present even for a bad row, if its value can be made out.
     pub value: Option<Observable>,
-    pub verdict: Verdict,
-    pub flaw: Option<Flaw>,
+    pub verdict: RowStatus,
+    pub flaw: Option<RowError>,
 }
 
 impl Ioc {
     /// `label` is the row's type, if it gives one.
     pub fn new(label: Option<&str>, text: &str, grade: Option<&str>, mut listing: Listing) -> Self {
         let parsed = match label.map(Family::from_label) {
-            Some(Some(family)) => Observable::parse(family, text).map_err(Flaw::Invalid),
-            Some(None) => Err(Flaw::UnknownType),
-            None => Observable::detect(text).ok_or(Flaw::Invalid("not an indicator")),
+            Some(Some(family)) => Observable::parse(family, text).map_err(RowError::Invalid),
+            Some(None) => Err(RowError::UnknownType),
+            None => Observable::detect(text).ok_or(RowError::Invalid("not an indicator")),
         };
         let grade = grade.unwrap_or_default().trim();
         listing.confidence = grade.parse().ok();
         let false_positive = grade.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("false"));
         match parsed {
             Ok(value) if false_positive => {
-                Self { value: Some(value), verdict: Verdict::FalsePositive, flaw: None }
+                Self { value: Some(value), verdict: RowStatus::FalsePositive, flaw: None }
             }
-            Ok(value) => Self { value: Some(value), verdict: Verdict::Listed(listing), flaw: None },
+            Ok(value) => Self { value: Some(value), verdict: RowStatus::Listed(listing), flaw: None },
             Err(flaw) => {
-                Self { value: Observable::detect(text), verdict: Verdict::Unreadable, flaw: Some(flaw) }
+                Self { value: Observable::detect(text), verdict: RowStatus::Unreadable, flaw: Some(flaw) }
             }
         }
     }
