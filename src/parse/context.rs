@@ -1,48 +1,66 @@
-//! Tags from what `enrich`, `threat_score` and `related_entities` add to a row. No capture or schema shows their shapes,
-//! so this reads the likely ones, and the fields themselves stay under `extra` whatever they are.
+//! Derives tags from the fields that `enrich`, `threat_score` and `related_entities` add to a row.
+//!
+//! No capture or schema shows the shapes of these fields, so this module reads the likely shapes. The fields themselves
+//! stay under `extra`, whatever shape they have.
 
 use serde_json::Value;
 
 use crate::model::Extra;
 
-pub fn tags(extra: &Extra) -> Vec<String> {
-    if extra.is_empty() {
-        return Vec::new();
-    }
-    let text = |item: &Value, names: &[&str]| {
-        item.as_str().or_else(|| names.iter().find_map(|name| item[*name].as_str())).map(str::to_owned)
-    };
-    let clusters = extra.get("clusters").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-    let mut tags: Vec<String> = clusters
-        .iter()
-        .filter_map(|cluster| Some(format!("cluster:{}", text(cluster, &["cluster_id", "id"])?)))
-        .collect();
+/// A row gets a tag such as `threat_score:70+` for each threshold that its highest score reaches.
+const SCORE_THRESHOLDS: [u8; 5] = [50, 60, 70, 80, 90];
 
-    let entity = |kind: Option<&str>, item: &Value| {
-        let kind = kind
-            .or_else(|| item["entity_type"].as_str())
-            .or_else(|| item["type"].as_str())
-            .unwrap_or("entity");
-        Some(format!("{kind}:{}", text(item, &["entity_value", "value", "name"])?))
-    };
+pub fn tags(extra: &Extra) -> Vec<String> {
+    let mut tags = Vec::new();
+    if extra.is_empty() {
+        return tags;
+    }
+    let clusters = items(extra.get("clusters").unwrap_or(&Value::Null));
+    tags.extend(clusters.iter().filter_map(cluster_tag));
+
     match extra.get("related_entities") {
-        Some(Value::Array(items)) => tags.extend(items.iter().filter_map(|item| entity(None, item))),
-        Some(Value::Object(kinds)) => {
-            tags.extend(kinds.iter().flat_map(|(kind, items)| {
-                items.as_array().into_iter().flatten().filter_map(|item| entity(Some(kind), item))
-            }));
+        Some(Value::Array(entities)) => {
+            tags.extend(entities.iter().filter_map(|entity| entity_tag(entity_kind(entity), entity)));
+        }
+        Some(Value::Object(entities_by_kind)) => {
+            for (kind, entities) in entities_by_kind {
+                tags.extend(items(entities).iter().filter_map(|entity| entity_tag(kind, entity)));
+            }
         }
         _ => {}
     }
 
-    let scores =
-        extra.get("threat_score").into_iter().chain(clusters.iter().map(|cluster| &cluster["threat_score"]));
-    let best = scores.filter_map(Value::as_f64).fold(0.0, f64::max);
-    tags.extend(
-        (5..=9)
-            .map(|tens| tens * 10)
-            .filter(|least| best >= f64::from(*least))
-            .map(|least| format!("threat_score:{least}+")),
-    );
+    let own_score = extra.get("threat_score").and_then(Value::as_f64).unwrap_or(0.0);
+    let cluster_scores = clusters.iter().filter_map(|cluster| cluster["threat_score"].as_f64());
+    let highest_score = cluster_scores.fold(own_score, f64::max);
+    for threshold in SCORE_THRESHOLDS {
+        if highest_score >= f64::from(threshold) {
+            tags.push(format!("threat_score:{threshold}+"));
+        }
+    }
     tags
+}
+
+fn cluster_tag(cluster: &Value) -> Option<String> {
+    let id = text_or_field(cluster, &["cluster_id", "id"])?;
+    Some(format!("cluster:{id}"))
+}
+
+fn entity_kind(entity: &Value) -> &str {
+    entity["entity_type"].as_str().or_else(|| entity["type"].as_str()).unwrap_or("entity")
+}
+
+fn entity_tag(kind: &str, entity: &Value) -> Option<String> {
+    let name = text_or_field(entity, &["entity_value", "value", "name"])?;
+    Some(format!("{kind}:{name}"))
+}
+
+/// Returns the items of an array. Any other value has no items.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Returns `item` if it is a string, and otherwise the first of its `fields` that is a string.
+fn text_or_field<'a>(item: &'a Value, fields: &[&str]) -> Option<&'a str> {
+    item.as_str().or_else(|| fields.iter().find_map(|field| item[*field].as_str()))
 }

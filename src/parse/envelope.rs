@@ -3,50 +3,61 @@
 use std::io::Read;
 
 use anyhow::{Result, bail, ensure};
-use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Row;
+use super::scanner::Scanner;
 use crate::model::Reject;
 use crate::sys::text::{count, printable};
 
-const CHUNK_BYTES: usize = 256 << 10;
-const MAX_VALUE_BYTES: usize = 4 << 20;
-const SAMPLES: usize = 5;
+/// How many rejected rows of one reply are kept as samples.
+const MAX_SAMPLES: usize = 5;
+const MAX_SAMPLE_CHARS: usize = 300;
+const MAX_TIER_CHARS: usize = 40;
+const UNKNOWN_TYPE: &str = "unknown type";
 
-/// Why a row was skipped.
+/// Why a row was rejected.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RowError {
     Invalid(&'static str),
-    /// The service has added a type. That is no sign of a broken reply.
+    /// The service has added a type. Such rows do not suggest that the reply is broken.
     UnknownType,
 }
 
-/// How the rows of one reply fared.
+/// Counts of the received and rejected rows of one reply.
 #[derive(Debug, Default)]
-pub struct Rows {
+pub struct RowStats {
     pub received: u64,
     invalid: u64,
-    unknown: u64,
+    unknown_type: u64,
     pub samples: Vec<Reject>,
+    /// The sum of the rows' hashes, which does not depend on the order of the rows.
     digest: u128,
 }
 
-impl Rows {
+impl RowStats {
+    /// Returns the number of rejected rows.
     pub fn skipped(&self) -> u64 {
-        self.invalid + self.unknown
+        self.invalid + self.unknown_type
     }
 
-    pub fn count(&mut self, flaw: Option<RowError>, sample: impl FnOnce() -> String) {
+    /// Counts one row. `row_text` is called only if the row is kept as a sample.
+    pub fn count(&mut self, error: Option<RowError>, row_text: impl FnOnce() -> String) {
         self.received += 1;
-        let (counter, reason) = match flaw {
+        let reason = match error {
             None => return,
-            Some(RowError::Invalid(reason)) => (&mut self.invalid, reason),
-            Some(RowError::UnknownType) => (&mut self.unknown, "unknown type"),
+            Some(RowError::Invalid(reason)) => {
+                self.invalid += 1;
+                reason
+            }
+            Some(RowError::UnknownType) => {
+                self.unknown_type += 1;
+                UNKNOWN_TYPE
+            }
         };
-        *counter += 1;
-        if self.samples.len() < SAMPLES {
-            self.samples.push(Reject { reason: reason.into(), sample: printable(&sample(), 300) });
+        if self.samples.len() < MAX_SAMPLES {
+            let sample = printable(&row_text(), MAX_SAMPLE_CHARS);
+            self.samples.push(Reject { reason: reason.into(), sample });
         }
     }
 
@@ -54,48 +65,62 @@ impl Rows {
         self.digest = self.digest.wrapping_add(xxh3_128(row.as_bytes()));
     }
 
-    /// Fails if rows are missing, or if so many are bad that the rest cannot be trusted.
+    /// Fails if rows are missing, or if most rows are invalid, in which case the rest cannot be trusted.
     pub fn verify(&self, announced: Option<u64>) -> Result<()> {
-        if let Some(announced) = announced.filter(|announced| *announced > self.received) {
+        if let Some(announced) = announced
+            && announced > self.received
+        {
             bail!("it announces {} but holds {}", count(announced, "row"), self.received);
         }
-        match self.samples.iter().find(|sample| sample.reason != "unknown type").or(self.samples.first()) {
-            Some(Reject { reason, sample }) if self.invalid * 2 > self.received => {
-                bail!(
-                    "{} invalid, such as {sample} ({reason})",
-                    match self.received {
-                        1 => "its only row is".into(),
-                        rows => format!("{} of its {rows} rows are", self.invalid),
-                    }
-                )
-            }
-            _ => Ok(()),
+        let most_are_invalid = self.invalid * 2 > self.received;
+        let example =
+            self.samples.iter().find(|sample| sample.reason != UNKNOWN_TYPE).or(self.samples.first());
+        if most_are_invalid && let Some(Reject { reason, sample }) = example {
+            let subject = match self.received {
+                1 => "its only row is".into(),
+                rows => format!("{} of its {rows} rows are", self.invalid),
+            };
+            bail!("{subject} invalid, such as {sample} ({reason})");
         }
+        Ok(())
     }
 }
 
-/// The fields around the rows.
+/// The fields of a reply that surround its rows.
 #[derive(Debug, Default)]
 pub struct Envelope {
-    pub rows: Rows,
+    pub rows: RowStats,
     pub count: Option<u64>,
     pub total: Option<u64>,
     pub pages: Option<u64>,
     pub hours: Option<u32>,
     pub tier: Option<String>,
     pub lookback_days: Option<u32>,
-    /// Some row will lapse by itself, so even an unchanged list must be read again.
+    /// At least one row will expire, so the feed must be parsed again even if it is unchanged.
     pub expires: bool,
 }
 
 impl Envelope {
-    /// The same for the same JSON rows and window, in whatever order they came and whatever else stood around them.
+    /// Returns a hash of the JSON rows and the time window. The order of the rows and the other fields do not count.
     pub fn digest(&self) -> Option<String> {
         (self.rows.digest != 0).then(|| format!("{:x}/{}", self.rows.digest, self.hours.unwrap_or(0)))
     }
+
+    fn set_field(&mut self, name: &str, json: &str) {
+        let value = json.trim_matches('"');
+        match name {
+            "count" => self.count = value.parse().ok(),
+            "total" => self.total = value.parse().ok(),
+            "pages" => self.pages = value.parse().ok(),
+            "hours" => self.hours = value.parse().ok(),
+            "lookback_days" => self.lookback_days = value.parse().ok(),
+            "tier" if value != "null" => self.tier = Some(printable(value, MAX_TIER_CHARS)),
+            _ => {}
+        }
+    }
 }
 
-/// Visits each row of the array under one of `fields`, or of a bare array if `fields` has `""`.
+/// Visits each row of the first array under one of `fields`. If `fields` contains `""`, a bare array is accepted too.
 pub fn read_rows(
     reply: impl Read,
     fields: &[&str],
@@ -103,156 +128,66 @@ pub fn read_rows(
 ) -> Result<Envelope> {
     let mut scanner = Scanner::new(reply);
     let mut envelope = Envelope::default();
-    let mut found = false;
     match scanner.peek()? {
-        Some(b'{') => {}
-        Some(b'[') if fields.contains(&"") => {
-            scanner.rows(&mut envelope.rows, &mut visit)?;
-            return scanner.finish(envelope);
-        }
+        Some(b'{') => read_object(&mut scanner, fields, &mut envelope, &mut visit)?,
+        Some(b'[') if fields.contains(&"") => read_array(&mut scanner, &mut envelope.rows, &mut visit)?,
         Some(b'<') => bail!("it is HTML, not JSON; a proxy or a login page may be in the way"),
         Some(_) => bail!("it is not a JSON object"),
         None => bail!("it is empty"),
     }
+    ensure!(scanner.peek()?.is_none(), "there is more after its JSON ends");
+    envelope.rows.verify(envelope.count)?;
+    Ok(envelope)
+}
+
+fn read_object(
+    scanner: &mut Scanner<impl Read>,
+    fields: &[&str],
+    envelope: &mut Envelope,
+    visit: &mut impl FnMut(Row<'_>) -> Result<Option<RowError>>,
+) -> Result<()> {
+    let mut found_rows = false;
     scanner.each_item(b'}', |scanner| {
-        let name: String = serde_json::from_str(scanner.value()?)?;
-        ensure!(scanner.next()? == b':', "it is not valid JSON");
-        if !found && fields.contains(&name.as_str()) && scanner.peek()? == Some(b'[') {
-            found = true;
-            return scanner.rows(&mut envelope.rows, &mut visit);
+        let name: String = serde_json::from_str(scanner.next_value()?)?;
+        ensure!(scanner.next_byte()? == b':', "it is not valid JSON");
+        if !found_rows && fields.contains(&name.as_str()) && scanner.peek()? == Some(b'[') {
+            found_rows = true;
+            return read_array(scanner, &mut envelope.rows, visit);
         }
-        let value = scanner.value()?.trim_matches('"');
-        match name.as_str() {
-            "count" => envelope.count = value.parse().ok(),
-            "total" => envelope.total = value.parse().ok(),
-            "pages" => envelope.pages = value.parse().ok(),
-            "hours" => envelope.hours = value.parse().ok(),
-            "lookback_days" => envelope.lookback_days = value.parse().ok(),
-            "tier" if value != "null" => envelope.tier = Some(printable(value, 40)),
-            _ => {}
-        }
+        envelope.set_field(&name, scanner.next_value()?);
         Ok(())
     })?;
-    ensure!(found, "it has no `{}` array", fields[0]);
-    scanner.finish(envelope)
+    ensure!(found_rows, "it has no `{}` array", fields[0]);
+    Ok(())
 }
 
-struct Scanner<R> {
-    input: R,
-    chunk: Vec<u8>,
-    /// Checks the text once, so that the parser need not check each string, and mends any byte that is not UTF-8.
-    decoder: encoding_rs::Decoder,
-    buffer: String,
-    at: usize,
-    ended: bool,
-}
-
-impl<R: Read> Scanner<R> {
-    fn new(input: R) -> Self {
-        let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
-        Self { input, chunk: Vec::new(), decoder, buffer: String::new(), at: 0, ended: false }
-    }
-
-    fn rows(
-        &mut self,
-        rows: &mut Rows,
-        visit: &mut impl FnMut(Row<'_>) -> Result<Option<RowError>>,
-    ) -> Result<()> {
-        self.each_item(b']', |scanner| {
-            // A row that lies whole in the buffer, as nearly all do, is parsed only once.
-            scanner.peek()?;
-            let rest = &scanner.buffer[scanner.at..];
-            if let Some((row, length)) = Row::split(rest) {
-                rows.count(visit(row)?, || rest[..length].into());
-                rows.add_to_digest(&rest[..length]);
-                scanner.at += length;
-                return Ok(());
-            }
-            let text = scanner.value()?;
-            rows.add_to_digest(text);
-            // Some lists are arrays of bare values.
-            let text = if text.starts_with('"') { &format!("{{\"value\":{text}}}") } else { text };
-            let flaw = serde_json::from_str(text)
-                .map_or(Ok(Some(RowError::Invalid("not an object"))), &mut *visit)?;
-            rows.count(flaw, || text.to_string());
-            Ok(())
-        })
-    }
-
-    /// Reads an array or object from its opening bracket to `close`.
-    fn each_item(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        self.next()?;
-        if self.peek()? == Some(close) {
-            return self.next().map(drop);
+fn read_array(
+    scanner: &mut Scanner<impl Read>,
+    stats: &mut RowStats,
+    visit: &mut impl FnMut(Row<'_>) -> Result<Option<RowError>>,
+) -> Result<()> {
+    scanner.each_item(b']', |scanner| {
+        // Nearly every row is already complete in the buffer. This fast path parses such a row only once.
+        scanner.skip_whitespace()?;
+        let buffered = scanner.buffered();
+        if let Some((row, length)) = Row::parse_prefix(buffered) {
+            let json = &buffered[..length];
+            stats.count(visit(row)?, || json.into());
+            stats.add_to_digest(json);
+            scanner.consume(length);
+            return Ok(());
         }
-        loop {
-            item(self)?;
-            match self.next()? {
-                b',' => {}
-                byte if byte == close => return Ok(()),
-                _ => bail!("it is not valid JSON"),
-            }
-        }
-    }
-
-    fn finish(mut self, envelope: Envelope) -> Result<Envelope> {
-        ensure!(self.peek()?.is_none(), "there is more after its JSON ends");
-        envelope.rows.verify(envelope.count)?;
-        Ok(envelope)
-    }
-
-    /// The text of the next value.
-    fn value(&mut self) -> Result<&str> {
-        self.peek()?;
-        loop {
-            let rest = &self.buffer[self.at..];
-            let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
-            match stream.next() {
-                // A number at the end of the buffer may go on.
-                Some(Ok(_)) if stream.byte_offset() < rest.len() || self.ended => {
-                    let start = self.at;
-                    self.at += stream.byte_offset();
-                    return Ok(&self.buffer[start..self.at]);
-                }
-                Some(Err(error)) if !error.is_eof() && (self.ended || rest.len() > CHUNK_BYTES) => {
-                    bail!("it is not valid JSON")
-                }
-                _ if self.ended => bail!("it is cut short"),
-                _ if rest.len() > MAX_VALUE_BYTES => bail!("one of its values is larger than 4 MiB"),
-                _ => self.refill()?,
-            }
-        }
-    }
-
-    fn next(&mut self) -> Result<u8> {
-        let Some(byte) = self.peek()? else { bail!("it is cut short") };
-        ensure!(byte.is_ascii(), "it is not valid JSON");
-        self.at += 1;
-        Ok(byte)
-    }
-
-    /// The next byte that is not white space.
-    fn peek(&mut self) -> Result<Option<u8>> {
-        loop {
-            let rest = &self.buffer[self.at..];
-            let content = rest.strip_prefix('\u{feff}').unwrap_or(rest).trim_ascii_start();
-            self.at += rest.len() - content.len();
-            if !content.is_empty() || self.ended {
-                return Ok(content.bytes().next());
-            }
-            self.refill()?;
-        }
-    }
-
-    fn refill(&mut self) -> Result<()> {
-        self.buffer.drain(..std::mem::take(&mut self.at));
-        self.chunk.clear();
-        self.ended = self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut self.chunk)? == 0;
-        // With this much room it takes the whole chunk.
-        self.buffer.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());
-        let _ = self.decoder.decode_to_string(&self.chunk, &mut self.buffer, self.ended);
+        let json = scanner.next_value()?;
+        stats.add_to_digest(json);
+        // Some feeds are arrays of bare strings.
+        let json = if json.starts_with('"') { &format!("{{\"value\":{json}}}") } else { json };
+        let error = match serde_json::from_str(json) {
+            Ok(row) => visit(row)?,
+            Err(_) => Some(RowError::Invalid("not an object")),
+        };
+        stats.count(error, || json.to_string());
         Ok(())
-    }
+    })
 }
 
 #[cfg(test)]
@@ -262,7 +197,9 @@ mod tests {
     fn read(reply: &str) -> Result<(Vec<u64>, Envelope)> {
         let mut numbers = Vec::new();
         let envelope = read_rows(reply.as_bytes(), &["rows"], |mut row| {
-            numbers.extend(row.number::<u64>("n"));
+            if let Some(number) = row.number("n") {
+                numbers.push(number);
+            }
             Ok(row.has("new").then_some(RowError::UnknownType))
         })?;
         Ok((numbers, envelope))
@@ -281,7 +218,8 @@ mod tests {
     #[test]
     fn the_digest_follows_the_rows_and_the_window_but_not_their_order() {
         let digest = |rows: &str, hours: u8| {
-            read(&format!(r#"{{"rows":[{rows}],"hours":{hours}}}"#)).unwrap().1.digest()
+            let (_, envelope) = read(&format!(r#"{{"rows":[{rows}],"hours":{hours}}}"#)).unwrap();
+            envelope.digest()
         };
         let first = digest(r#"{"n":1},{"n":2},{}"#, 1);
         assert_eq!(first, digest(r#" {}, {"n":2}, {"n":1}"#, 1));
@@ -291,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_reply_is_named_for_what_it_is() {
+    fn the_error_says_what_is_wrong_with_a_reply() {
         let huge = format!(r#"{{"rows":[{{"s":"{}"}}]}}"#, "x".repeat(5 << 20));
         for (reply, expected) in [
             ("<!doctype html>", "it is HTML"),
@@ -313,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn rows_of_an_unknown_type_do_not_spoil_a_reply() {
+    fn rows_of_an_unknown_type_do_not_fail_a_reply() {
         let (_, envelope) = read(r#"{"rows":[{"new":1},{"new":2},{"n":1}]}"#).unwrap();
         assert_eq!((envelope.rows.received, envelope.rows.skipped()), (3, 2));
     }

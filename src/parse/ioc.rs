@@ -1,72 +1,112 @@
-//! A row of an indicator feed.
+//! Parses one row of an indicator feed.
 
 use std::borrow::Cow;
 
 use super::{Row, RowError, context};
 use crate::model::{Family, Listing, Observable, RowStatus};
 
+/// The most that the copies of one row's listing may add up to.
+const MAX_COPIED_LISTING_BYTES: usize = 4 << 20;
+
+/// One value from a feed, and what the feed says about that value.
 pub struct Ioc {
-    /// Present even for a bad row, if its value can be made out.
+    /// A rejected row has a value too, if the value is recognisable.
     pub value: Option<Observable>,
     pub verdict: RowStatus,
+    /// Why the row was rejected.
     pub flaw: Option<RowError>,
 }
 
 impl Ioc {
-    /// `label` is the row's type, if it gives one.
-    pub fn new(label: Option<&str>, text: &str, grade: Option<&str>, mut listing: Listing) -> Self {
-        let parsed = match label.map(Family::from_label) {
-            Some(Some(family)) => Observable::parse(family, text).map_err(RowError::Invalid),
-            Some(None) => Err(RowError::UnknownType),
-            None => Observable::detect(text).ok_or(RowError::Invalid("not an indicator")),
+    /// Parses `text` as the type that `type_label` names. Without a label, the type is detected from `text`.
+    pub fn new(type_label: Option<&str>, text: &str, confidence: Option<&str>, mut listing: Listing) -> Self {
+        let value = match parse_value(type_label, text) {
+            Ok(value) => value,
+            Err(error) => return Self::rejected(Observable::detect(text), error),
         };
-        let grade = grade.unwrap_or_default().trim();
-        listing.confidence = grade.parse().ok();
-        let false_positive = grade.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("false"));
-        match parsed {
-            Ok(value) if false_positive => {
-                Self { value: Some(value), verdict: RowStatus::FalsePositive, flaw: None }
-            }
-            Ok(value) => Self { value: Some(value), verdict: RowStatus::Listed(listing), flaw: None },
-            Err(flaw) => {
-                Self { value: Observable::detect(text), verdict: RowStatus::Unreadable, flaw: Some(flaw) }
-            }
-        }
+        let confidence = confidence.unwrap_or_default().trim();
+        listing.confidence = confidence.parse().ok();
+        let verdict =
+            if is_false_positive(confidence) { RowStatus::FalsePositive } else { RowStatus::Listed(listing) };
+        Self { value: Some(value), verdict, flaw: None }
+    }
+
+    pub(super) fn rejected(value: Option<Observable>, error: RowError) -> Self {
+        Self { value, verdict: RowStatus::Unreadable, flaw: Some(error) }
     }
 }
 
-pub fn ioc(mut row: Row<'_>) -> Ioc {
-    let text = row.text("value").unwrap_or_default();
-    let (label, grade, listing) = describe(row);
-    Ioc::new(label.as_deref(), &text, grade.as_deref(), listing)
+fn parse_value(type_label: Option<&str>, text: &str) -> Result<Observable, RowError> {
+    let Some(label) = type_label else {
+        return Observable::detect(text).ok_or(RowError::Invalid("not an indicator"));
+    };
+    let family = Family::from_label(label).ok_or(RowError::UnknownType)?;
+    Observable::parse(family, text).map_err(RowError::Invalid)
 }
 
-/// All but a row's value: its type, its grade, and the rest.
-pub(super) fn describe(mut row: Row<'_>) -> (Option<Cow<'_, str>>, Option<Cow<'_, str>>, Listing) {
-    let (label, grade) = (row.text("type"), row.text("confidence"));
-    let tag = |mut tag: Row<'_>| {
-        let value = tag.string("value")?;
-        Some(tag.text("type").map(|kind| format!("{kind}:{value}")).unwrap_or(value))
-    };
-    let listing = Listing {
-        confidence: None,
-        reason: row.string("reason"),
-        first_seen: row.time("first_seen"),
-        last_seen: row.time("last_seen"),
-        tags: row.names("tags", tag),
-        publishers: row
-            .names("sources", |mut source| source.string("source").or_else(|| source.string("name"))),
-        source_count: row.number("source_count"),
-        extra: row.into_extra(),
-    };
-    let context = context::tags(&listing.extra);
-    (
-        label,
-        grade,
-        if context.is_empty() {
-            listing
-        } else {
-            listing.join(Listing { tags: Some(context), ..Listing::default() })
-        },
-    )
+fn is_false_positive(confidence: &str) -> bool {
+    const PREFIX: &str = "false";
+    confidence.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
+}
+
+/// Parses a row of the API's indicator feeds.
+pub fn ioc(mut row: Row<'_>) -> Ioc {
+    let text = row.text("value").unwrap_or_default();
+    let details = RowDetails::read(row);
+    Ioc::new(details.type_label.as_deref(), &text, details.confidence.as_deref(), details.listing)
+}
+
+/// Parses each of a row's values with its own copy of `listing`. If the copies would make a small row take a lot of
+/// memory, the values are rejected instead.
+pub(super) fn parse_each_value(
+    values: &[String],
+    listing: &Listing,
+    parse: impl Fn(&str, Listing) -> Ioc,
+) -> Vec<Ioc> {
+    if values.len() > 1 && listing.size_for(values.len()) > MAX_COPIED_LISTING_BYTES {
+        let error = RowError::Invalid("over 4 MiB, counted once for each of its values");
+        return values.iter().map(|text| Ioc::rejected(Observable::detect(text), error)).collect();
+    }
+    values.iter().map(|text| parse(text, listing.clone())).collect()
+}
+
+/// Everything in a row but its value.
+pub(super) struct RowDetails<'a> {
+    pub type_label: Option<Cow<'a, str>>,
+    pub confidence: Option<Cow<'a, str>>,
+    pub listing: Listing,
+}
+
+impl<'a> RowDetails<'a> {
+    pub fn read(mut row: Row<'a>) -> Self {
+        let type_label = row.text("type");
+        let confidence = row.text("confidence");
+        let mut listing = Listing {
+            confidence: None,
+            reason: row.string("reason"),
+            first_seen: row.time("first_seen"),
+            last_seen: row.time("last_seen"),
+            tags: row.names("tags", tag_name),
+            publishers: row.names("sources", publisher_name),
+            source_count: row.number("source_count"),
+            extra: row.into_extra(),
+        };
+        let context_tags = context::tags(&listing.extra);
+        if !context_tags.is_empty() {
+            listing = listing.join(Listing { tags: Some(context_tags), ..Listing::default() });
+        }
+        Self { type_label, confidence, listing }
+    }
+}
+
+fn tag_name(mut tag: Row<'_>) -> Option<String> {
+    let value = tag.string("value")?;
+    match tag.text("type") {
+        Some(kind) => Some(format!("{kind}:{value}")),
+        None => Some(value),
+    }
+}
+
+fn publisher_name(mut publisher: Row<'_>) -> Option<String> {
+    publisher.string("source").or_else(|| publisher.string("name"))
 }

@@ -1,205 +1,209 @@
-//! A list of indicators from anywhere: text, a hosts file, CSV, JSON, JSON Lines or a STIX bundle, told apart by content.
+//! Parses the feed of a list source. The format is detected from the content: plain text, a hosts file, CSV, JSON,
+//! JSON Lines or a STIX bundle.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, ensure};
 
-use super::{Envelope, Ioc, Row, RowError, ioc, read_rows};
-use crate::model::{Family, Listing, Observable, RowStatus, Time};
-use crate::parse::lines::{self, Line};
+use super::ioc::{RowDetails, parse_each_value};
+use super::lines::{self, Line};
+use super::{Envelope, Ioc, Row, RowError, read_rows, stix};
+use crate::model::{Family, Listing, Observable, Time};
 use crate::sys::text;
 
-const MAX_LINE_BYTES: u64 = 4 << 20;
+/// How much of a feed is read to detect its format.
+const PREVIEW_BYTES: u64 = 64 << 10;
+const MAX_JSON_LINE_BYTES: u64 = 4 << 20;
+/// A `# Count:` comment is looked for in this many lines at the top of a text feed.
+const COUNT_COMMENT_LINES: usize = 10;
+/// The fields of a JSON document that may hold the rows. The empty name stands for a bare array.
 const ROW_ARRAYS: [&str; 7] = ["iocs", "indicators", "objects", "data", "values", "items", ""];
+/// The fields of a JSON row that may hold the value, in order of preference.
+const VALUE_FIELDS: [&str; 8] = ["value", "indicator", "ioc", "ip", "domain", "url", "hash", "address"];
 
+/// Receives each parsed value, and returns an error if the value's row counts as rejected.
 pub type Visitor<'a> = &'a mut dyn FnMut(Ioc) -> Result<Option<RowError>>;
 
-pub fn read_list(bytes: impl Read, now: Time, visit: Visitor<'_>) -> Result<Envelope> {
-    let (mut decoded, mut start) = (text::decoder(bytes)?, Vec::new());
-    decoded.by_ref().take(64 << 10).read_to_end(&mut start)?;
-    let opening = String::from_utf8_lossy(&start).trim_start().to_owned();
-    ensure!(!opening.starts_with('<'), "it is HTML or XML, not a list");
-    ensure!(
-        !opening.contains('\0'),
-        "it is not text; if it is compressed or a workbook, save it as text or CSV"
-    );
-    let text = BufReader::new(start.as_slice().chain(decoded));
+enum Format {
+    JsonLines,
+    Json,
+    Text,
+}
 
-    let first_line = serde_json::from_str::<Row<'_>>(opening.lines().next().unwrap_or_default());
-    let is_array =
-        opening.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '"', ']']));
+/// Visits each value of a feed in any supported format. `now` decides which STIX indicators have expired.
+pub fn read_list(bytes: impl Read, now: Time, visit: Visitor<'_>) -> Result<Envelope> {
+    let mut decoded = text::decoder(bytes)?;
+    let mut preview_bytes = Vec::new();
+    decoded.by_ref().take(PREVIEW_BYTES).read_to_end(&mut preview_bytes)?;
+    let preview = String::from_utf8_lossy(&preview_bytes).trim_start().to_owned();
+    let format = detect_format(&preview)?;
+    let text = BufReader::new(preview_bytes.as_slice().chain(decoded));
+
     let mut expires = false;
-    let mut visit_row = |row: Row<'_>| {
-        iocs_of(row, now, &mut expires).into_iter().try_fold(None, |flaw, ioc| Ok(flaw.or(visit(ioc)?)))
-    };
-    let envelope = if first_line.is_ok_and(|row| !ROW_ARRAYS.iter().any(|name| row.has(name))) {
-        json_lines(text, &mut visit_row)?
-    } else if is_array || opening.starts_with('{') {
-        read_rows(text, &ROW_ARRAYS, visit_row)?
-    } else {
-        plain_lines(text, &opening, visit)?
+    let mut visit_row = |row: Row<'_>| visit_all(parse_json_row(row, now, &mut expires), visit);
+    let envelope = match format {
+        Format::JsonLines => read_json_lines(text, &mut visit_row)?,
+        Format::Json => read_rows(text, &ROW_ARRAYS, visit_row)?,
+        Format::Text => read_text(text, announced_count(&preview), visit)?,
     };
     Ok(Envelope { expires, ..envelope })
 }
 
-fn json_lines(
+fn detect_format(preview: &str) -> Result<Format> {
+    ensure!(!preview.starts_with('<'), "it is HTML or XML, not a list");
+    ensure!(
+        !preview.contains('\0'),
+        "it is not text; if it is compressed or a workbook, save it as text or CSV"
+    );
+    let first_line = preview.lines().next().unwrap_or_default();
+    if let Ok(row) = serde_json::from_str::<Row<'_>>(first_line)
+        && !ROW_ARRAYS.iter().any(|name| row.has(name))
+    {
+        return Ok(Format::JsonLines);
+    }
+    let is_array =
+        preview.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '"', ']']));
+    Ok(if is_array || preview.starts_with('{') { Format::Json } else { Format::Text })
+}
+
+/// The service's own text feeds state their length in a comment, which reveals a truncated download.
+fn announced_count(preview: &str) -> Option<u64> {
+    let mut top_lines = preview.lines().take(COUNT_COMMENT_LINES);
+    top_lines.find_map(|line| line.strip_prefix("# Count: ")?.trim().parse().ok())
+}
+
+/// Visits every value of one row, and returns the first error among the values.
+fn visit_all(iocs: Vec<Ioc>, visit: Visitor<'_>) -> Result<Option<RowError>> {
+    let mut first_error = None;
+    for ioc in iocs {
+        let error = visit(ioc)?;
+        first_error = first_error.or(error);
+    }
+    Ok(first_error)
+}
+
+fn read_json_lines(
     mut text: impl BufRead,
     visit: &mut dyn FnMut(Row<'_>) -> Result<Option<RowError>>,
 ) -> Result<Envelope> {
-    let (mut envelope, mut line) = (Envelope::default(), String::new());
-    while let read @ 1.. = text.by_ref().take(MAX_LINE_BYTES).read_line(&mut line)? as u64 {
-        ensure!(read < MAX_LINE_BYTES, "one of its lines is longer than 4 MiB");
-        if !line.trim().is_empty() {
-            let flaw = serde_json::from_str(&line)
-                .map_or(Ok(Some(RowError::Invalid("not a JSON object"))), &mut *visit)?;
-            envelope.rows.count(flaw, || line.clone());
-        }
+    let mut envelope = Envelope::default();
+    let mut line = String::new();
+    loop {
         line.clear();
+        let length = text.by_ref().take(MAX_JSON_LINE_BYTES).read_line(&mut line)? as u64;
+        if length == 0 {
+            break;
+        }
+        ensure!(length < MAX_JSON_LINE_BYTES, "one of its lines is longer than 4 MiB");
+        if line.trim().is_empty() {
+            continue;
+        }
+        let error = match serde_json::from_str(&line) {
+            Ok(row) => visit(row)?,
+            Err(_) => Some(RowError::Invalid("not a JSON object")),
+        };
+        envelope.rows.count(error, || line.clone());
     }
-    envelope.rows.verify(None).map(|()| envelope)
+    envelope.rows.verify(None)?;
+    Ok(envelope)
 }
 
-fn plain_lines(text: impl BufRead, opening: &str, visit: Visitor<'_>) -> Result<Envelope> {
+fn read_text(text: impl BufRead, announced_count: Option<u64>, visit: Visitor<'_>) -> Result<Envelope> {
     let mut envelope = Envelope::default();
     lines::each_line(text, |line| {
-        let flaw = iocs_on(&line).into_iter().try_fold(None, |flaw, ioc| anyhow::Ok(flaw.or(visit(ioc)?)))?;
-        envelope.rows.count(flaw, || format!("line {}: {}", line.number, line.values.join(" ")));
+        let error = visit_all(parse_line(&line), visit)?;
+        envelope.rows.count(error, || format!("line {}: {}", line.number, line.values.join(" ")));
         anyhow::Ok(())
     })?;
-    // The service's own text feeds say how long they are, which shows when one is cut short.
-    let announced =
-        opening.lines().take(10).find_map(|line| line.strip_prefix("# Count: ")?.trim().parse().ok());
-    envelope.rows.verify(announced).map(|()| envelope)
+    envelope.rows.verify(announced_count)?;
+    Ok(envelope)
 }
 
-fn iocs_on(line: &Line<'_>) -> Vec<Ioc> {
-    let column = |names: &[&str]| {
-        line.columns
-            .iter()
-            .find(|(name, cell)| names.contains(name) && !cell.is_empty())
-            .map(|(_, cell)| *cell)
-    };
-    let split = |cell: &str, part: fn(&str) -> &str| -> Vec<String> {
-        cell.split('|')
-            .map(|item| part(item.trim()).to_owned())
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect()
-    };
+fn parse_line(line: &Line<'_>) -> Vec<Ioc> {
     let listing = Listing {
         reason: line.note.filter(|note| !note.is_empty()).map(Into::into),
-        first_seen: column(&["first_seen"]).and_then(|time| time.parse().ok()),
-        last_seen: column(&["last_seen"]).and_then(|time| time.parse().ok()),
-        source_count: column(&["source_count"]).and_then(|count| count.parse().ok()),
-        tags: column(&["tags"]).map(|tags| split(tags, |tag| tag)),
-        publishers: column(&["sources"])
-            .map(|sources| split(sources, |source| source.rsplit_once(':').map_or(source, |(name, _)| name))),
+        first_seen: line.column("first_seen").and_then(|time| time.parse().ok()),
+        last_seen: line.column("last_seen").and_then(|time| time.parse().ok()),
+        source_count: line.column("source_count").and_then(|count| count.parse().ok()),
+        tags: line.column("tags").map(|cell| sorted_unique(cell_items(cell))),
+        publishers: line.column("sources").map(|cell| sorted_unique(cell_items(cell).map(publisher_name))),
         ..Listing::default()
     };
-    // Without a header, only a line's first value counts: a second may be whoever reported it.
-    let cells = match line.others.iter().find(|cell| Observable::detect(cell).is_some()) {
-        Some(cell)
-            if line
-                .values
-                .iter()
-                .all(|first| Family::from_label(first).is_some() || first.parse::<u64>().is_ok()) =>
-        {
-            vec![*cell]
+    let mut values = Vec::new();
+    for cell in value_cells(line) {
+        match lines::address_range(cell) {
+            Some(networks) => values.extend(networks.iter().map(ToString::to_string)),
+            None => values.push(without_remark(cell).to_owned()),
         }
-        _ if line.values.is_empty() => vec![""],
-        _ => line.values.clone(),
-    };
-    let texts = cells.into_iter().flat_map(|cell| match lines::address_range(cell) {
-        Some(networks) => networks.iter().map(ToString::to_string).collect(),
-        // In `192.0.2.0 /24` the first word is not the whole value.
-        None => vec![
-            cell.split_once(char::is_whitespace)
-                .filter(|(_, rest)| !rest.trim_start().starts_with(['/', '.']))
-                .map_or(cell, |(word, _)| word)
-                .to_owned(),
-        ],
-    });
-    share(&listing, texts.collect(), |text, listing| {
-        detected(column(&["type"]), text, column(&["confidence"]), listing)
+    }
+    parse_each_value(&values, &listing, |text, listing| {
+        parse_with_type_hint(line.column("type"), text, line.column("confidence"), listing)
     })
 }
 
-/// Gives each of a row's values a copy of its listing, unless that would make a small row huge.
-fn share(listing: &Listing, values: Vec<String>, read: impl Fn(&str, Listing) -> Ioc) -> Vec<Ioc> {
-    let too_large = values.len() > 1 && listing.size_for(values.len()) as u64 > MAX_LINE_BYTES;
-    let unreadable = |text: &str| Ioc {
-        value: Observable::detect(text),
-        verdict: RowStatus::Unreadable,
-        flaw: Some(RowError::Invalid("over 4 MiB, counted once for each of its values")),
-    };
-    values.iter().map(|text| if too_large { unreadable(text) } else { read(text, listing.clone()) }).collect()
+fn cell_items(cell: &str) -> impl Iterator<Item = &str> {
+    cell.split('|').map(str::trim)
 }
 
-/// People label types in many ways, so a label counts only where it fits its value.
-fn detected(label: Option<&str>, text: &str, grade: Option<&str>, listing: Listing) -> Ioc {
-    let fits = |label: &&str| {
+/// Drops whatever follows the last colon in an item of the `sources` column.
+fn publisher_name(item: &str) -> &str {
+    item.rsplit_once(':').map_or(item, |(name, _)| name)
+}
+
+fn sorted_unique<'a>(items: impl Iterator<Item = &'a str>) -> Vec<String> {
+    items.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
+}
+
+/// Picks the cells to parse as values. Without a header only the first value on a line counts, because a second value
+/// may be the address of whoever submitted the first.
+fn value_cells<'line, 'text>(line: &'line Line<'text>) -> &'line [&'text str] {
+    // In `ip,192.0.2.1` and `17,192.0.2.1`, a type or a row number comes before the value.
+    let is_type_or_number = |cell: &&str| Family::from_label(cell).is_some() || cell.parse::<u64>().is_ok();
+    if let Some(cell) = line.other_cells.iter().find(|cell| Observable::detect(cell).is_some())
+        && line.values.iter().all(is_type_or_number)
+    {
+        return std::slice::from_ref(cell);
+    }
+    // A row without a value must count as rejected, so it gets an empty value.
+    if line.values.is_empty() { &[""] } else { &line.values }
+}
+
+/// Returns the first word of a cell, unless the rest continues the value, as in `192.0.2.0 /24`.
+fn without_remark(cell: &str) -> &str {
+    match cell.split_once(char::is_whitespace) {
+        Some((word, rest)) if !rest.trim_start().starts_with(['/', '.']) => word,
+        _ => cell,
+    }
+}
+
+/// Feeds label types in many ways, so a label is used only if the value parses as that type.
+fn parse_with_type_hint(
+    type_label: Option<&str>,
+    text: &str,
+    confidence: Option<&str>,
+    listing: Listing,
+) -> Ioc {
+    let fits_value = |label: &&str| {
         Family::from_label(label).is_some_and(|family| Observable::parse(family, text).is_ok())
     };
-    Ioc::new(label.filter(fits), text.trim_start_matches("*."), grade, listing)
+    Ioc::new(type_label.filter(fits_value), text.trim_start_matches("*."), confidence, listing)
 }
 
-fn iocs_of(mut row: Row<'_>, now: Time, expires: &mut bool) -> Vec<Ioc> {
-    if !row.has("spec_version") && !row.has("created") || row.has("value") && !row.has("id") {
-        return vec![plain_row(row)];
+/// Parses a plain row or a STIX object, and sets `expires` if the object will expire after `now`.
+fn parse_json_row(mut row: Row<'_>, now: Time, expires: &mut bool) -> Vec<Ioc> {
+    if stix::is_object(&row) {
+        if let Some(pattern) = row.string("pattern") {
+            let indicator = stix::parse_indicator(&pattern, row, now);
+            *expires |= indicator.will_expire;
+            return indicator.iocs;
+        }
+        // A bundle's other objects are not indicators, not even its bare observables.
+        if row.text("id").is_some_and(|id| id.contains("--")) {
+            return Vec::new();
+        }
     }
-    let Some(pattern) = row.string("pattern") else {
-        // A bundle's other objects, its bare observables among them, are no indicators.
-        return if row.text("id").is_some_and(|id| id.contains("--")) {
-            Vec::new()
-        } else {
-            vec![plain_row(row)]
-        };
-    };
-    let until = row.time("valid_until");
-    *expires |= until > Some(now);
-    let withdrawn = row.take("revoked") == Some(true) || until.is_some_and(|until| until <= now);
-    let grade = match row.number::<u8>("confidence") {
-        _ if withdrawn => Some("false_positive"),
-        confidence => confidence.map(|confidence| {
-            if confidence >= 70 {
-                "high"
-            } else if confidence >= 30 {
-                "medium"
-            } else {
-                "low"
-            }
-        }),
-    };
-    let listing = Listing {
-        reason: row.first_of(&["description", "name"]),
-        tags: row.names("labels", |_| None),
-        ..Listing::default()
-    };
-    match pattern_values(&pattern) {
-        Some(values) => share(&listing, values, |value, listing| Ioc::new(None, value, grade, listing)),
-        None => vec![Ioc { value: None, verdict: RowStatus::Unreadable, flaw: Some(RowError::UnknownType) }],
-    }
-}
-
-fn plain_row(mut row: Row<'_>) -> Ioc {
-    let value = row
-        .first_of(&["value", "indicator", "ioc", "ip", "domain", "url", "hash", "address"])
-        .unwrap_or_default();
-    let (label, grade, listing) = ioc::describe(row);
-    detected(label.as_deref(), &value, grade.as_deref(), listing)
-}
-
-/// The values of a pattern that is equalities joined by OR. Anything more exact would block more than it says.
-fn pattern_values(pattern: &str) -> Option<Vec<String>> {
-    static COMPARISON: std::sync::LazyLock<Option<regex_lite::Regex>> = std::sync::LazyLock::new(|| {
-        let subject = r"(?:(?:ipv4-addr|ipv6-addr|domain-name|url|email-addr|x-cryptocurrency-wallet):value|file:hashes\.'?(?i:MD5|SHA-?(?:1|256|512))'?)";
-        regex_lite::Regex::new(&format!(r"{subject}\s*=\s*'((?:[^'\\]|\\.)*)'")).ok()
-    });
-    let comparison = COMPARISON.as_ref()?;
-    let only_alternatives =
-        comparison.replace_all(pattern, "").replace("OR", "").chars().all(|c| "[]() ".contains(c));
-    let values = comparison
-        .captures_iter(pattern)
-        .map(|found| found[1].replace(r"\\", "\0").replace('\\', "").replace('\0', r"\"));
-    Some(values.collect::<Vec<_>>()).filter(|values| only_alternatives && !values.is_empty())
+    let value = row.first_of(&VALUE_FIELDS).unwrap_or_default();
+    let RowDetails { type_label, confidence, listing } = RowDetails::read(row);
+    vec![parse_with_type_hint(type_label.as_deref(), &value, confidence.as_deref(), listing)]
 }

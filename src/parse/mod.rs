@@ -1,4 +1,7 @@
-//! Feed formats, a file each, with no I/O. A bad field costs that field, a bad row that row, and a bad reply changes nothing.
+//! Parses the feed formats. The parsers open no file or connection.
+//!
+//! An invalid field is dropped from its row, and an invalid row is rejected without affecting the other rows. An invalid
+//! reply is an error, so that the caller changes nothing.
 
 mod context;
 mod envelope;
@@ -8,6 +11,8 @@ mod list;
 mod misp;
 mod row;
 mod rss;
+mod scanner;
+mod stix;
 
 pub use envelope::{Envelope, RowError, read_rows};
 pub use ioc::{Ioc, ioc};

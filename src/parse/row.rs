@@ -1,4 +1,4 @@
-//! A JSON object whose fields are read one by one, so that a bad one spoils no other.
+//! Reads the fields of a JSON object one at a time, so that an invalid field does not affect the others.
 
 use std::borrow::Cow;
 
@@ -10,62 +10,80 @@ use serde_json::value::RawValue;
 
 use crate::model::{Extra, Time};
 
-/// Deeper values are dropped: inside an event they could pass the depth that JSON parsers accept.
+/// An extra field that nests deeper is dropped, because inside an event it could exceed the limits of JSON parsers.
 const MAX_EXTRA_DEPTH: usize = 16;
-/// Fields that would take a row's extras beyond this are dropped: parsed, they can take a hundred times the room.
+/// Extra fields beyond this total are dropped, because parsed JSON can take a hundred times the memory of its text.
 const MAX_EXTRA_BYTES: usize = 256 << 10;
+const MAX_ID_BYTES: usize = 128;
+/// The number of fields that a row has room for before its vector grows.
+const USUAL_FIELD_COUNT: usize = 8;
 
+/// A JSON string that borrows from the input unless the string has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+#[derive(Debug, PartialEq)]
+struct Field<'a> {
+    name: Cow<'a, str>,
+    /// The value as unparsed JSON.
+    json: &'a str,
+}
+
+/// A JSON object. Reading a field removes the field, so that the unknown fields remain for [`Row::into_extra`].
 #[derive(Debug, Default, PartialEq)]
-pub struct Row<'a>(Vec<(Cow<'a, str>, &'a str)>);
+pub struct Row<'a> {
+    fields: Vec<Field<'a>>,
+}
 
 impl<'a> Row<'a> {
-    /// Splits the object that `text` begins with, and gives its length. This is half the work of
-    /// `Deserialize`, to which it leaves what is unusual or wrong.
-    pub fn split(text: &'a str) -> Option<(Self, usize)> {
-        let (mut row, mut rest) = (Self(Vec::with_capacity(8)), text.strip_prefix('{')?);
+    /// Parses the object at the start of `text`, and returns the object and its length in bytes.
+    ///
+    /// This fast path does half the work of `Deserialize`. It returns `None` for unusual or invalid input, and the
+    /// caller then falls back to `Deserialize`.
+    pub fn parse_prefix(text: &'a str) -> Option<(Self, usize)> {
+        let mut fields = Vec::with_capacity(USUAL_FIELD_COUNT);
+        let mut rest = text.strip_prefix('{')?;
         loop {
-            let (name, after) = plain_string(rest.trim_ascii_start())?;
-            let after = after.trim_ascii_start().strip_prefix(':')?.trim_ascii_start();
-            let (value, after) = plain_string(after).or_else(|| any_value(after))?;
-            row.0.push((name[1..name.len() - 1].into(), value));
-            rest = match after.trim_ascii_start().split_at_checked(1)? {
+            let (quoted_name, after_name) = split_plain_string(rest.trim_ascii_start())?;
+            let after_colon = after_name.trim_ascii_start().strip_prefix(':')?.trim_ascii_start();
+            let (json, after_value) = split_plain_string(after_colon).or_else(|| split_value(after_colon))?;
+            fields.push(Field { name: quoted_name[1..quoted_name.len() - 1].into(), json });
+            rest = match after_value.trim_ascii_start().split_at_checked(1)? {
                 (",", rest) => rest,
-                ("}", rest) => return Some((row, text.len() - rest.len())),
+                ("}", rest) => return Some((Self { fields }, text.len() - rest.len())),
                 _ => return None,
             };
         }
     }
 
-    /// Takes a field out. One that is null or of the wrong type counts as absent.
+    /// Takes a field as any type. A field that is null or has the wrong type counts as absent.
     pub fn take<T: Deserialize<'a>>(&mut self, name: &str) -> Option<T> {
-        serde_json::from_str(self.raw(name)?).ok()
+        serde_json::from_str(self.take_json(name)?).ok()
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(key, _)| key == name)
+        self.fields.iter().any(|field| field.name == name)
     }
 
+    /// Takes a string field. A blank string counts as absent.
     pub fn text(&mut self, name: &str) -> Option<Cow<'a, str>> {
-        let raw = self.raw(name)?;
-        let text = match raw.strip_prefix('"')?.strip_suffix('"')? {
-            plain if memchr(b'\\', plain.as_bytes()).is_none() => plain.into(),
-            _ => serde_json::from_str::<Text<'a>>(raw).ok()?.0,
-        };
-        Some(text).filter(|text| !text.trim_start().is_empty())
+        let json = self.take_json(name)?;
+        let unquoted = json.strip_prefix('"')?.strip_suffix('"')?;
+        let has_escapes = memchr(b'\\', unquoted.as_bytes()).is_some();
+        let text = if has_escapes { serde_json::from_str::<Text<'a>>(json).ok()?.0 } else { unquoted.into() };
+        if text.trim_start().is_empty() { None } else { Some(text) }
     }
 
     pub fn string(&mut self, name: &str) -> Option<String> {
         self.text(name).map(Cow::into_owned)
     }
 
-    /// The first of these fields that holds text.
+    /// Takes the first of the named fields that holds text, and trims the text.
     pub fn first_of(&mut self, names: &[&str]) -> Option<String> {
         names.iter().find_map(|name| self.text(name)).map(|text| text.trim().to_owned())
     }
 
+    /// Takes a string field and parses its text.
     pub fn parsed<T: std::str::FromStr>(&mut self, name: &str) -> Option<T> {
         self.text(name)?.trim().parse().ok()
     }
@@ -74,87 +92,95 @@ impl<'a> Row<'a> {
         self.parsed(name)
     }
 
-    /// A number, which the service sometimes puts in quotes.
+    /// Takes a number, which the service sometimes puts in quotes.
     pub fn number<T: std::str::FromStr>(&mut self, name: &str) -> Option<T> {
-        self.raw(name)?.trim_matches('"').parse().ok()
+        self.take_json(name)?.trim_matches('"').parse().ok()
     }
 
-    /// An id, whether it comes as text or as a number.
+    /// Takes an id, which may be a string or a number.
     pub fn id(&mut self, name: &str) -> Option<String> {
-        let id = self.raw(name).filter(|raw| *raw != "null")?.trim_matches('"');
-        let plain = (1..=128).contains(&id.len())
+        let id = self.take_json(name).filter(|json| *json != "null")?.trim_matches('"');
+        let is_valid = (1..=MAX_ID_BYTES).contains(&id.len())
             && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-        plain.then(|| id.into())
+        is_valid.then(|| id.into())
     }
 
-    /// The items of an array, sorted. Text is taken as it is, and `from_object` picks the text out of an object.
+    /// Takes an array as sorted, unique strings. `from_object` picks the string out of an item that is an object.
     pub fn names(
         &mut self,
         name: &str,
         from_object: impl Fn(Row<'a>) -> Option<String>,
     ) -> Option<Vec<String>> {
-        let item = |raw: &'a RawValue| {
-            serde_json::from_str(raw.get())
-                .ok()
-                .or_else(|| from_object(serde_json::from_str(raw.get()).ok()?))
+        let item_name = |item: &'a RawValue| match serde_json::from_str(item.get()) {
+            Ok(text) => Some(text),
+            Err(_) => from_object(serde_json::from_str(item.get()).ok()?),
         };
-        let mut names: Vec<String> =
-            self.take::<Vec<&RawValue>>(name)?.into_iter().filter_map(item).collect();
+        let items: Vec<&RawValue> = self.take(name)?;
+        let mut names: Vec<String> = items.into_iter().filter_map(item_name).collect();
         names.sort();
         names.dedup();
         Some(names)
     }
 
-    /// The length of its longest array: in an envelope of unknown shape, the rows.
+    /// Returns the length of the longest array field. In an envelope of unknown shape, that array holds the rows.
     pub fn longest_array(&self) -> Option<usize> {
-        self.0
+        self.fields
             .iter()
-            .filter_map(|(_, raw)| serde_json::from_str::<Vec<&RawValue>>(raw).ok())
+            .filter_map(|field| serde_json::from_str::<Vec<&RawValue>>(field.json).ok())
             .map(|items| items.len())
             .max()
     }
 
-    /// The fields that nobody took.
+    /// Returns the fields that have not been taken.
     pub fn into_extra(self) -> Extra {
-        let (mut extra, mut room) = (Extra::new(), MAX_EXTRA_BYTES);
-        for (name, raw) in self.0 {
-            if let Some(left) = room.checked_sub(name.len() + raw.len())
-                && let Ok(value) = serde_json::from_str::<Value>(raw)
+        let mut extra = Extra::new();
+        let mut bytes_left = MAX_EXTRA_BYTES;
+        for Field { name, json } in self.fields {
+            let size = name.len() + json.len();
+            if size <= bytes_left
+                && let Ok(value) = serde_json::from_str::<Value>(json)
                 && !value.is_null()
-                && reads_back(&value, MAX_EXTRA_DEPTH)
+                && can_round_trip(&value, MAX_EXTRA_DEPTH)
             {
                 extra.insert(name.into_owned(), value);
-                room = left;
+                bytes_left -= size;
             }
         }
         extra
     }
 
-    fn raw(&mut self, name: &str) -> Option<&'a str> {
-        Some(self.0.swap_remove(self.0.iter().position(|(key, _)| key == name)?).1)
+    fn take_json(&mut self, name: &str) -> Option<&'a str> {
+        let index = self.fields.iter().position(|field| field.name == name)?;
+        Some(self.fields.swap_remove(index).json)
     }
 }
 
-/// A string without escapes or control characters, with its quotes, and what follows it.
-fn plain_string(text: &str) -> Option<(&str, &str)> {
+/// Splits `text` after its leading JSON string, provided that the string has no escapes or control characters.
+fn split_plain_string(text: &str) -> Option<(&str, &str)> {
     let inside = text.strip_prefix('"')?.as_bytes();
     let length = memchr2(b'"', b'\\', inside).filter(|length| inside[*length] == b'"')?;
-    let least = inside[..length].iter().fold(b' ', |least, byte| least.min(*byte));
-    (least == b' ').then(|| text.split_at(length + 2))
+    // Control characters sort below the space. The compiler can vectorise a fold, which never exits early.
+    let lowest_byte = inside[..length].iter().fold(b' ', |lowest, byte| lowest.min(*byte));
+    let length_with_quotes = length + 2;
+    (lowest_byte == b' ').then(|| text.split_at(length_with_quotes))
 }
 
-fn any_value(text: &str) -> Option<(&str, &str)> {
+/// Splits `text` after its leading JSON value.
+fn split_value(text: &str) -> Option<(&str, &str)> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    values.next()?.ok().map(|_| text.split_at(values.byte_offset()))
+    values.next()?.ok()?;
+    Some(text.split_at(values.byte_offset()))
 }
 
-/// Whether it nests no deeper than `depth`, and has none of the keys that serde_json takes for its own markers.
-fn reads_back(value: &Value, depth: usize) -> bool {
-    let inner = |value| reads_back(value, depth - 1);
+/// Checks that `value` can be stored and parsed again. The value must nest no deeper than `max_depth`, and must have
+/// none of the keys that serde_json reserves for itself.
+fn can_round_trip(value: &Value, max_depth: usize) -> bool {
+    let check_child = |child| can_round_trip(child, max_depth - 1);
     match value {
-        Value::Array(items) => depth > 0 && items.iter().all(inner),
+        Value::Array(items) => max_depth > 0 && items.iter().all(check_child),
         Value::Object(fields) => {
-            depth > 0 && fields.iter().all(|(key, value)| !key.starts_with("$serde_json::") && inner(value))
+            max_depth > 0
+                && fields.iter().all(|(key, child)| !key.starts_with("$serde_json::") && check_child(child))
         }
         _ => true,
     }
@@ -175,7 +201,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Row<'a> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((Text(name), value)) = map.next_entry::<_, &RawValue>()? {
-            self.0.push((name, value.get()));
+            self.fields.push(Field { name, json: value.get() });
         }
         Ok(self)
     }
@@ -186,10 +212,10 @@ proptest::proptest! {
     #![proptest_config(crate::testing::seeded(5000))]
 
     #[test]
-    fn splitting_agrees_with_the_parser(
+    fn the_fast_path_agrees_with_serde(
         text in r#"\{( ?"[aé]?" ?: ?("(a|é|\}|\\"|\\|\n){0,2}"|-?1|null|\[1,\{\}\]|\[) ?,){0,2}"b":(1|"c")[}, ]{1,2}"#
     ) {
         let parsed = serde_json::Deserializer::from_str(&text).into_iter::<Row<'_>>().next().and_then(Result::ok);
-        proptest::prop_assert_eq!(Row::split(&text).map(|(row, _)| row), parsed);
+        proptest::prop_assert_eq!(Row::parse_prefix(&text).map(|(row, _)| row), parsed);
     }
 }

@@ -1,49 +1,77 @@
-//! The items of an RSS feed, each of which is a cluster.
+//! Parses the service's RSS feed, in which each item is a threat cluster.
 
-use anyhow::Context;
+use anyhow::{Context, Result, ensure};
+use roxmltree::{Document, Node};
+use uuid::Uuid;
 
-use crate::model::{Record, Threat, Time};
+use crate::model::{Extra, Record, Threat, Time};
 use crate::sys::sha256;
 
-pub fn rss_items(text: &str) -> anyhow::Result<Vec<Record>> {
-    // The parser recurses, and a feed nests only a few elements deep.
-    let mut depths = text.split('<').skip(1).scan(0_i32, |depth, tag| {
-        let opens = tag.starts_with(char::is_alphabetic)
-            && !tag.split('>').next().is_some_and(|tag| tag.ends_with('/'));
-        *depth += i32::from(opens) - i32::from(tag.starts_with('/'));
-        Some(*depth)
-    });
-    anyhow::ensure!(depths.all(|depth| depth < 200), "it nests more than 200 elements deep");
-    let document = roxmltree::Document::parse(text.trim_start()).context("it is not XML")?;
-    anyhow::ensure!(document.root_element().has_tag_name("rss"), "it is not RSS");
-    let item = |item: roxmltree::Node<'_, '_>| {
-        let texts = |name: &'static str| {
-            item.children()
-                .filter(move |child| child.tag_name().name() == name)
-                .filter_map(|child| Some(child.text()?.trim().to_owned()))
-        };
-        let address = texts("guid").chain(texts("link")).collect::<Vec<_>>().join(" ");
-        // With its UUID, a cluster is the same record as through the keyed list.
-        let uuid = address
-            .split([' ', '/', ':', '?', '='])
-            .find_map(|part| uuid::Uuid::try_parse(part).ok())
-            .map(|uuid| uuid.to_string());
-        Some(Record::Threat(Box::new(Threat {
-            cluster_id: uuid.or_else(|| {
-                Some(sha256(address.split(' ').next().filter(|id| !id.is_empty())?.as_bytes())[..20].into())
-            })?,
-            title: texts("title").next(),
-            summary: texts("description").next(),
-            threat_score: texts("score")
-                .chain(texts("threat_score"))
-                .find_map(|score| score.parse().ok().filter(|score: &f64| score.is_finite())),
-            date_range_latest: texts("pubDate").find_map(|date| Time::from_http_date(&date)),
-            extra: [("link", texts("link").next()), ("category", texts("category").next())]
-                .into_iter()
-                .filter_map(|(name, text)| Some((name.into(), text?.into())))
-                .collect(),
-            ..Threat::default()
-        })))
+/// The XML parser recurses, so deep nesting would overflow the stack. A real feed nests only a few elements deep.
+const MAX_DEPTH: i32 = 200;
+/// The length of the id of an item that has no UUID.
+const HASHED_ID_CHARS: usize = 20;
+
+pub fn rss_items(text: &str) -> Result<Vec<Record>> {
+    ensure!(!nests_too_deep(text), "it nests more than {MAX_DEPTH} elements deep");
+    let document = Document::parse(text.trim_start()).context("it is not XML")?;
+    ensure!(document.root_element().has_tag_name("rss"), "it is not RSS");
+    Ok(document.descendants().filter(|node| node.has_tag_name("item")).filter_map(parse_item).collect())
+}
+
+fn nests_too_deep(text: &str) -> bool {
+    let mut depth = 0;
+    for tag in text.split('<').skip(1) {
+        let is_self_closing = tag.split('>').next().is_some_and(|inside| inside.ends_with('/'));
+        if tag.starts_with('/') {
+            depth -= 1;
+        } else if tag.starts_with(char::is_alphabetic) && !is_self_closing {
+            depth += 1;
+        }
+        if depth >= MAX_DEPTH {
+            return true;
+        }
+    }
+    false
+}
+
+fn parse_item(item: Node<'_, '_>) -> Option<Record> {
+    let mut extra = Extra::new();
+    for name in ["link", "category"] {
+        if let Some(text) = child_texts(item, name).next() {
+            extra.insert(name.into(), text.into());
+        }
+    }
+    let threat = Threat {
+        cluster_id: cluster_id(item)?,
+        title: child_texts(item, "title").next(),
+        summary: child_texts(item, "description").next(),
+        threat_score: child_texts(item, "score")
+            .chain(child_texts(item, "threat_score"))
+            .find_map(|score| score.parse().ok().filter(|score: &f64| score.is_finite())),
+        date_range_latest: child_texts(item, "pubDate").find_map(|date| Time::from_http_date(&date)),
+        extra,
+        ..Threat::default()
     };
-    Ok(document.descendants().filter(|node| node.has_tag_name("item")).filter_map(item).collect())
+    Some(Record::Threat(Box::new(threat)))
+}
+
+/// Prefers a UUID in the item's `guid` or `link`, so that the cluster is the same record as when the API returns it.
+/// An item without a UUID is identified by a hash.
+fn cluster_id(item: Node<'_, '_>) -> Option<String> {
+    let identifiers =
+        child_texts(item, "guid").chain(child_texts(item, "link")).collect::<Vec<_>>().join(" ");
+    let mut parts = identifiers.split([' ', '/', ':', '?', '=']);
+    if let Some(uuid) = parts.find_map(|part| Uuid::try_parse(part).ok()) {
+        return Some(uuid.to_string());
+    }
+    let first = identifiers.split(' ').next().filter(|identifier| !identifier.is_empty())?;
+    Some(sha256(first.as_bytes())[..HASHED_ID_CHARS].into())
+}
+
+/// Returns the trimmed text of each child element that has this name.
+fn child_texts(item: Node<'_, '_>, name: &'static str) -> impl Iterator<Item = String> {
+    item.children()
+        .filter(move |child| child.tag_name().name() == name)
+        .filter_map(|child| Some(child.text()?.trim().to_owned()))
 }

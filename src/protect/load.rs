@@ -1,5 +1,5 @@
 //! Builds a [`Protection`] from the built-in groups, the config and the user's files. Any unreadable line is an
-//! error, because a silently smaller allowlist blocks something that it should not.
+//! error, because skipping the line would silently block a value that the user wants protected.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -9,14 +9,17 @@ use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest;
 use serde::Deserialize;
 
-use super::rule::{Entry, NOT_AN_ENTRY, Rule};
+use super::rule::{Entry, MAX_QUOTED_CHARS, NOT_AN_ENTRY, Rule};
 use super::warninglist::Warninglist;
-use super::{ProtectReason, Protection};
+use super::{ProtectReason, Protection, WidestPrefixes};
 use crate::model::{Allowance, Family, Observable};
 use crate::parse::lines::{self, Line};
 use crate::settings::FilePath;
 use crate::sys::text::{self, printable};
 
+const MAX_REASON_CHARS: usize = 200;
+
+/// The `[protect]` table of the config.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -39,6 +42,13 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    fn is_enabled(&self, group: Group) -> bool {
+        !self.disable.contains(&group)
+    }
+}
+
+/// A group of built-in protections that the user can disable.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Group {
@@ -64,73 +74,80 @@ const BUILT_IN: [(Group, &str); 7] = [
     (Group::EmptyFiles, include_str!("builtin/empty-files.txt")),
 ];
 
-/// `own_hosts` pairs each host with what it is.
+/// Builds the global protection. Each item of `own_hosts` is a host and the role that the host has in the config.
 pub fn load(settings: &Settings, own_hosts: &[(String, String)]) -> Result<Protection> {
-    let on = |group| !settings.disable.contains(&group);
     ensure!(
         settings.widest_ipv4_prefix <= 32 && settings.widest_ipv6_prefix <= 128,
         "a `protect.widest_…_prefix` is too long"
     );
     let mut builder = Builder::new();
-    builder.protection.public_suffixes = on(Group::PublicSuffixes);
-    builder.protection.widest =
-        on(Group::WidePrefixes).then_some((settings.widest_ipv4_prefix, settings.widest_ipv6_prefix));
-
-    for (group, text) in BUILT_IN.into_iter().filter(|(group, _)| on(*group)) {
-        lines::each_line(text.as_bytes(), |line| {
-            for entry in entries(&line)? {
-                let entry = if group == Group::Platforms { entry.exact() } else { entry };
-                builder.add(entry, line.note.context("a built-in entry lacks its reason")?, false);
-            }
-            anyhow::Ok(())
-        })?;
+    builder.protection.protects_public_suffixes = settings.is_enabled(Group::PublicSuffixes);
+    if settings.is_enabled(Group::WidePrefixes) {
+        builder.protection.widest_prefixes =
+            Some(WidestPrefixes { ipv4: settings.widest_ipv4_prefix, ipv6: settings.widest_ipv6_prefix });
     }
-    for (host, role) in own_hosts.iter().filter(|_| on(Group::OwnHosts)) {
-        if let Ok(host) =
-            Observable::parse(Family::Ip, host).or_else(|_| Observable::parse(Family::Domain, host))
-        {
-            builder.add(Entry::from(host).exact(), role, false);
+    for (group, text) in BUILT_IN {
+        if settings.is_enabled(group) {
+            builder.add_built_in_group(group, text)?;
+        }
+    }
+    if settings.is_enabled(Group::OwnHosts) {
+        for (host, role) in own_hosts {
+            builder.add_own_host(host, role);
         }
     }
     for entry in &settings.entries {
-        builder.add(entry.clone(), "listed in protect.entries", true);
+        builder.add(entry.clone(), "listed in protect.entries", Origin::User);
     }
-    settings.files.iter().try_for_each(|path| builder.add_file(path))?;
+    for path in &settings.files {
+        builder.add_file(path)?;
+    }
+    Ok(builder.finish())
+}
+
+/// Builds a list's own protection, which has no built-in entries.
+pub fn load_files(files: &[FilePath]) -> Result<Protection> {
+    let mut builder = Builder::new();
+    for path in files {
+        builder.add_file(path)?;
+    }
     Ok(builder.finish())
 }
 
 impl Protection {
-    /// This reads no file, so an allowance works while a bad edit waits to be mended.
+    /// Returns this protection plus the allowances. No file is read, so an allowance takes effect even while a
+    /// protection file is invalid.
     pub fn with_allowances(self: &Arc<Self>, allowances: &[Allowance]) -> Arc<Self> {
         if allowances.is_empty() {
             return self.clone();
         }
         let mut builder = Builder { protection: Self::clone(self), ..Builder::new() };
         builder.digest.update(self.fingerprint.as_bytes());
-        for (value, allowance) in
-            allowances.iter().filter_map(|allowance| Some((Observable::from_key(&allowance.key)?, allowance)))
-        {
-            let reason = allowance
-                .reason
-                .as_ref()
-                .map_or("allowed by hand".into(), |reason| format!("allowed by hand: {reason}"));
-            builder.add(value.into(), &reason, true);
+        for allowance in allowances {
+            let Some(value) = Observable::from_key(&allowance.key) else { continue };
+            let reason = match &allowance.reason {
+                Some(reason) => format!("allowed by hand: {reason}"),
+                None => "allowed by hand".into(),
+            };
+            builder.add(value.into(), &reason, Origin::User);
         }
         Arc::new(builder.finish())
     }
 }
 
-/// A list's own protection, which has nothing built in.
-pub fn load_files(files: &[FilePath]) -> Result<Protection> {
-    let mut builder = Builder::new();
-    files.iter().try_for_each(|path| builder.add_file(path))?;
-    Ok(builder.finish())
+/// Who asked for an entry.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    BuiltIn,
+    User,
 }
 
+/// Collects rules, and hashes them into the fingerprint on the way.
 struct Builder {
     protection: Protection,
     digest: digest::Context,
-    scratch: String,
+    /// The text that is hashed for one rule. The buffer is reused to save an allocation for each rule.
+    rule_text: String,
 }
 
 impl Builder {
@@ -138,75 +155,120 @@ impl Builder {
         Self {
             protection: Protection::default(),
             digest: digest::Context::new(&digest::SHA256),
-            scratch: String::new(),
+            rule_text: String::new(),
         }
     }
 
-    fn add(&mut self, entry: Entry, reason: &str, by_user: bool) {
-        let ground = ProtectReason { reason: printable(reason, 200).into(), by_user };
-        for rule in entry.0 {
-            self.scratch.clear();
-            let _ = write!(self.scratch, "{rule:?}{ground:?}");
-            self.digest.update(self.scratch.as_bytes());
-            self.protection.add(rule, ground.clone());
+    fn add(&mut self, entry: Entry, reason: &str, origin: Origin) {
+        let reason = ProtectReason {
+            reason: printable(reason, MAX_REASON_CHARS).into(),
+            by_user: origin == Origin::User,
+        };
+        for rule in entry.rules {
+            self.rule_text.clear();
+            let _ = write!(self.rule_text, "{rule:?}{reason:?}");
+            self.digest.update(self.rule_text.as_bytes());
+            self.protection.add(rule, reason.clone());
+        }
+    }
+
+    fn add_built_in_group(&mut self, group: Group, text: &str) -> Result<()> {
+        lines::each_line(text.as_bytes(), |line| {
+            for entry in entries_on_line(&line)? {
+                // A platform's subdomains belong to its tenants, who may be blocked.
+                let entry = if group == Group::Platforms { entry.without_subdomains() } else { entry };
+                let reason = line.note.context("a built-in entry lacks its reason")?;
+                self.add(entry, reason, Origin::BuiltIn);
+            }
+            Ok(())
+        })
+    }
+
+    fn add_own_host(&mut self, host: &str, role: &str) {
+        let parsed = Observable::parse(Family::Ip, host).or_else(|_| Observable::parse(Family::Domain, host));
+        if let Ok(host) = parsed {
+            self.add(Entry::from(host).without_subdomains(), role, Origin::BuiltIn);
         }
     }
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
         let text = text::read(path)?;
-        let listed = format!("listed in {}", path.file_name().unwrap_or_default().display());
+        let listed_in = format!("listed in {}", path.file_name().unwrap_or_default().display());
         if text.trim_start().starts_with('{') {
-            return self.add_warninglist(&text, &listed).with_context(|| path.display().to_string());
+            return self.add_warninglist(&text, &listed_in).with_context(|| path.display().to_string());
         }
-        let mut line_at_fault = String::new();
-        let read = lines::each_line(text.as_bytes(), |line| {
-            let reason = line
-                .note
-                .filter(|note| !note.is_empty())
-                .map_or(listed.clone(), |note| format!("{listed}: {note}"));
-            let entries = entries(&line).inspect_err(|_| line_at_fault = format!(":{}", line.number))?;
-            entries.into_iter().for_each(|entry| self.add(entry, &reason, true));
+        let mut invalid_line = None;
+        let result = lines::each_line(text.as_bytes(), |line| {
+            let reason = match line.note {
+                Some(note) if !note.is_empty() => format!("{listed_in}: {note}"),
+                _ => listed_in.clone(),
+            };
+            let entries = entries_on_line(&line).inspect_err(|_| invalid_line = Some(line.number))?;
+            for entry in entries {
+                self.add(entry, &reason, Origin::User);
+            }
             anyhow::Ok(())
         });
-        read.with_context(|| format!("{}{line_at_fault}", path.display()))
+        result.with_context(|| match invalid_line {
+            Some(number) => format!("{}:{number}", path.display()),
+            None => path.display().to_string(),
+        })
     }
 
-    fn add_warninglist(&mut self, text: &str, listed: &str) -> Result<()> {
-        let list: Warninglist = serde_json::from_str(text).context("not a MISP warninglist")?;
-        let reason = list.name.as_ref().map_or(listed.into(), |name| format!("{listed}: {name}"));
-        list.entries().try_for_each(|entry| entry.map(|entry| self.add(entry, &reason, true)))
+    fn add_warninglist(&mut self, text: &str, listed_in: &str) -> Result<()> {
+        let warninglist: Warninglist = serde_json::from_str(text).context("not a MISP warninglist")?;
+        let reason = match &warninglist.name {
+            Some(name) => format!("{listed_in}: {name}"),
+            None => listed_in.into(),
+        };
+        for entry in warninglist.entries() {
+            self.add(entry?, &reason, Origin::User);
+        }
+        Ok(())
     }
 
     fn finish(mut self) -> Protection {
         let protection = &mut self.protection;
         protection.addresses = protection.networks.iter().map(|(network, _)| *network).collect();
-        // The Public Suffix List is compiled in, so a new release may judge differently.
-        let rest = (protection.widest, protection.public_suffixes, env!("CARGO_PKG_VERSION"));
-        self.digest.update(format!("{rest:?}").as_bytes());
+        let widest = protection.widest_prefixes.map(|widest| (widest.ipv4, widest.ipv6));
+        // The version is hashed because the Public Suffix List is compiled in, and changes between releases.
+        let options = (widest, protection.protects_public_suffixes, env!("CARGO_PKG_VERSION"));
+        self.digest.update(format!("{options:?}").as_bytes());
         protection.fingerprint = hex::encode(self.digest.finish());
         self.protection
     }
 }
 
-fn entries(line: &Line<'_>) -> Result<Vec<Entry>> {
+/// Reads the entries on one line. A value cell must be valid, but any other cell may be a remark.
+fn entries_on_line(line: &Line<'_>) -> Result<Vec<Entry>> {
     ensure!(!line.values.is_empty(), "the row has no value");
-    let mut found = Vec::new();
-    let read = |cell: &str| {
-        Entry::parse(cell)
-            .map(|entry| vec![entry])
-            .or_else(|| cell.split_whitespace().map(Entry::parse).collect())
-    };
+    let mut entries = Vec::new();
     for cell in &line.values {
-        found.extend(read(cell).with_context(|| {
-            format!("`{}` is {NOT_AN_ENTRY}; a remark needs a # before it", printable(cell, 80))
-        })?);
+        let in_cell = entries_in_cell(cell).with_context(|| {
+            format!("`{}` is {NOT_AN_ENTRY}; a remark needs a # before it", printable(cell, MAX_QUOTED_CHARS))
+        })?;
+        entries.extend(in_cell);
     }
-    found.extend(line.others.iter().filter_map(|cell| read(cell)).flatten());
-    let is_netmask = |rule: &Rule| matches!(rule, Rule::Network(network) if network.addr().to_string().starts_with("255."));
-    let has_prefix_cell = line.others.iter().any(|cell| cell.starts_with('/'));
-    ensure!(
-        !has_prefix_cell && !found.iter().skip(1).flat_map(|entry| &entry.0).any(is_netmask),
-        "write a range as CIDR, such as 192.0.2.0/24"
-    );
-    Ok(found)
+    for cell in &line.other_cells {
+        if let Some(in_cell) = entries_in_cell(cell) {
+            entries.extend(in_cell);
+        }
+    }
+    // `192.0.2.0,/24` and `192.0.2.0 255.255.255.0` would protect one address, not the range that was meant.
+    let has_prefix_cell = line.other_cells.iter().any(|cell| cell.starts_with('/'));
+    let has_netmask = entries.iter().skip(1).flat_map(|entry| &entry.rules).any(is_netmask);
+    ensure!(!has_prefix_cell && !has_netmask, "write a range as CIDR, such as 192.0.2.0/24");
+    Ok(entries)
+}
+
+/// Reads a cell as one entry, or else as several entries with spaces between them.
+fn entries_in_cell(cell: &str) -> Option<Vec<Entry>> {
+    match Entry::parse(cell) {
+        Some(entry) => Some(vec![entry]),
+        None => cell.split_whitespace().map(Entry::parse).collect(),
+    }
+}
+
+fn is_netmask(rule: &Rule) -> bool {
+    matches!(rule, Rule::Network(network) if network.addr().to_string().starts_with("255."))
 }

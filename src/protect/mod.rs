@@ -1,4 +1,4 @@
-//! What must never be blocked. Only `load` touches files; judging a value is pure.
+//! Decides which values must never be blocked. Only the `load` module reads files, so checking a value does no I/O.
 
 mod load;
 mod rule;
@@ -13,131 +13,159 @@ use rule::{Pattern, Rule};
 
 use crate::model::{AddressSet, IndicatorType, Observable, parents};
 
+/// Why a rule exists. The `Debug` output is part of the stored fingerprint, so a rename changes that fingerprint.
 #[derive(Clone, Debug)]
 struct ProtectReason {
     reason: Arc<str>,
-    /// A user's name also protects the URLs and mailboxes on it. A built-in one does not, since platforms host malware.
+    /// A name that the user protects also protects the URLs and mailboxes under that name. A built-in name does not,
+    /// because platforms host malware.
     by_user: bool,
 }
 
+/// The shortest prefix lengths that may be blocked.
+#[derive(Clone, Copy, Debug)]
+struct WidestPrefixes {
+    ipv4: u8,
+    ipv6: u8,
+}
+
+/// A set of rules, indexed for lookup.
 #[derive(Clone, Debug, Default)]
 pub struct Protection {
     networks: Vec<(IpNet, ProtectReason)>,
+    /// The union of `networks`.
     addresses: AddressSet,
-    /// Keyed by the name spelt backwards, so that subdomains sort after their parent.
+    /// The key is the reversed name, so that subdomains sort after their parent.
     names: BTreeMap<String, ProtectReason>,
     subtrees: HashMap<String, ProtectReason>,
     values: HashMap<String, ProtectReason>,
     patterns: Vec<(Pattern, ProtectReason)>,
-    widest: Option<(u8, u8)>,
-    public_suffixes: bool,
+    widest_prefixes: Option<WidestPrefixes>,
+    protects_public_suffixes: bool,
     fingerprint: String,
 }
 
 impl Protection {
-    /// Differs between any two that could judge a value differently.
+    /// Returns a hash of the rules. Two protections that could disagree about a value have different fingerprints.
     pub fn fingerprint(&self) -> &str {
         &self.fingerprint
     }
 
-    /// Why no part of `value` may be blocked, if that is so.
+    /// Returns why `value` is protected, or `None` if at least a part of `value` may be blocked.
     pub fn reason(&self, value: &Observable) -> Option<String> {
         if self.is_empty() {
             return None;
         }
-        let direct = match value.kind {
+        let reason = match value.kind {
             IndicatorType::Ipv4 | IndicatorType::Ipv6 => self.network_reason(value.network()?),
             IndicatorType::Domain => self.name_reason(&value.value),
-            IndicatorType::Url | IndicatorType::Email => self.hosted_reason(value),
+            IndicatorType::Url | IndicatorType::Email => self.host_reason(value),
             _ => None,
         };
-        direct.or_else(|| {
-            let listed = self.values.get(value.without_scheme());
-            let matched =
-                || self.patterns.iter().find(|(pattern, _)| pattern.matches(value)).map(|(_, ground)| ground);
-            listed.or_else(matched).map(|ground| ground.reason.to_string())
-        })
+        reason.or_else(|| self.value_or_pattern_reason(value))
     }
 
     pub fn addresses(&self) -> &AddressSet {
         &self.addresses
     }
 
-    /// The protected names beneath `parent`.
+    /// Returns the protected subdomains of `parent`.
     pub fn names_below(&self, parent: &str) -> impl Iterator<Item = String> {
-        let prefix = backwards(parent) + ".";
+        let prefix = reversed(parent) + ".";
         self.names
             .range(prefix.clone()..)
             .map(|(name, _)| name)
             .take_while(move |name| name.starts_with(&prefix))
-            .map(|name| backwards(name))
+            .map(|name| reversed(name))
     }
 
-    /// As a list's own protection usually is.
+    /// A list's own protection usually has no rules, so `reason` checks this first.
     fn is_empty(&self) -> bool {
-        let Self { networks, names, values, patterns, widest, public_suffixes, .. } = self;
-        let has_rules = networks.len() + names.len() + values.len() + patterns.len() > 0;
-        !has_rules && widest.is_none() && !public_suffixes
+        self.networks.is_empty()
+            && self.names.is_empty()
+            && self.values.is_empty()
+            && self.patterns.is_empty()
+            && self.widest_prefixes.is_none()
+            && !self.protects_public_suffixes
     }
 
     fn network_reason(&self, network: IpNet) -> Option<String> {
-        if let Some(ground) = self.network_ground(network) {
-            return Some(ground.reason.to_string());
+        if let Some(found) = self.find_network(network) {
+            return Some(found.reason.to_string());
         }
-        let (v4, v6) = self.widest?;
-        let widest = if network.addr().is_ipv4() { v4 } else { v6 };
+        let prefixes = self.widest_prefixes?;
+        let widest = if network.addr().is_ipv4() { prefixes.ipv4 } else { prefixes.ipv6 };
         (network.prefix_len() < widest).then(|| format!("wider than /{widest}"))
     }
 
-    fn network_ground(&self, network: IpNet) -> Option<&ProtectReason> {
+    /// Finds the rule that best explains a fully protected network: the user's before a built-in, then the narrowest.
+    fn find_network(&self, network: IpNet) -> Option<&ProtectReason> {
         if !self.addresses.covers(network) {
             return None;
         }
-        let containing = self.networks.iter().filter(|(protected, _)| protected.contains(&network.network()));
-        containing
-            .max_by_key(|(protected, ground)| (ground.by_user, protected.prefix_len()))
-            .map(|(_, ground)| ground)
+        self.networks
+            .iter()
+            .filter(|(protected, _)| protected.contains(&network.network()))
+            .max_by_key(|(protected, reason)| (reason.by_user, protected.prefix_len()))
+            .map(|(_, reason)| reason)
     }
 
     fn name_reason(&self, name: &str) -> Option<String> {
-        if let Some(ground) = self.subtree_grounds(name).next().or_else(|| self.names.get(&backwards(name))) {
-            return Some(ground.reason.to_string());
+        if let Some(found) = self.find_subtrees(name).next().or_else(|| self.names.get(&reversed(name))) {
+            return Some(found.reason.to_string());
         }
-        (self.public_suffixes && psl::suffix_str(name) == Some(name)).then(|| "a public suffix".into())
+        if self.protects_public_suffixes && psl::suffix_str(name) == Some(name) {
+            return Some("a public suffix".into());
+        }
+        None
     }
 
-    fn subtree_grounds(&self, name: &str) -> impl Iterator<Item = &ProtectReason> {
+    /// Finds the protected subtrees that contain `name`, nearest first.
+    fn find_subtrees(&self, name: &str) -> impl Iterator<Item = &ProtectReason> {
         std::iter::once(name).chain(parents(name)).filter_map(|name| self.subtrees.get(name))
     }
 
-    /// Blocking a site's front page, in most products, blocks the site.
-    fn hosted_reason(&self, value: &Observable) -> Option<String> {
+    /// Checks the host of a URL or of a mailbox.
+    fn host_reason(&self, value: &Observable) -> Option<String> {
         let host = value.inner_host()?;
+        // Most products block a whole site when they are told to block its front page.
         if value.is_front_page() {
             return self.reason(&host);
         }
-        let ground = match host.network() {
-            Some(address) => self.network_ground(address),
-            None => self.subtree_grounds(&host.value).find(|ground| ground.by_user),
+        let found = match host.network() {
+            Some(address) => self.find_network(address)?,
+            None => self.find_subtrees(&host.value).find(|reason| reason.by_user)?,
         };
-        ground.map(|ground| ground.reason.to_string())
+        Some(found.reason.to_string())
     }
 
-    fn add(&mut self, rule: Rule, ground: ProtectReason) {
+    fn value_or_pattern_reason(&self, value: &Observable) -> Option<String> {
+        if let Some(found) = self.values.get(value.without_scheme()) {
+            return Some(found.reason.to_string());
+        }
+        let (_, found) = self.patterns.iter().find(|(pattern, _)| pattern.matches(value))?;
+        Some(found.reason.to_string())
+    }
+
+    fn add(&mut self, rule: Rule, reason: ProtectReason) {
         match rule {
-            Rule::Network(network) => self.networks.push((network, ground)),
-            Rule::Name(name) => drop(self.names.insert(backwards(&name), ground)),
-            Rule::Subtree(name) => {
-                self.names.insert(backwards(&name), ground.clone());
-                self.subtrees.insert(name, ground);
+            Rule::Network(network) => self.networks.push((network, reason)),
+            Rule::Name(name) => {
+                self.names.insert(reversed(&name), reason);
             }
-            Rule::Value(value) => drop(self.values.insert(value, ground)),
-            Rule::Pattern(pattern) => self.patterns.push((pattern, ground)),
+            Rule::Subtree(name) => {
+                self.names.insert(reversed(&name), reason.clone());
+                self.subtrees.insert(name, reason);
+            }
+            Rule::Value(value) => {
+                self.values.insert(value, reason);
+            }
+            Rule::Pattern(pattern) => self.patterns.push((pattern, reason)),
         }
     }
 }
 
-fn backwards(name: &str) -> String {
+fn reversed(name: &str) -> String {
     name.chars().rev().collect()
 }
 
@@ -173,7 +201,7 @@ mod tests {
         ] {
             assert_eq!(reason(&protection, text).as_deref(), Some(expected), "{text}");
         }
-        for fair in [
+        for unprotected in [
             "x.r2.dev",
             "x.kro.kr",
             "notgithub.com",
@@ -184,7 +212,7 @@ mod tests {
             "bad.example",
             "8.8.0.0/16",
         ] {
-            assert_eq!(reason(&protection, fair), None, "{fair}");
+            assert_eq!(reason(&protection, unprotected), None, "{unprotected}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! What one entry of an allowlist protects.
+//! Parses one protection entry, as a user writes it, into rules.
 
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -6,12 +6,17 @@ use serde::Deserialize;
 use crate::model::{Family, IndicatorType, Observable, normalise_name, refang};
 use crate::parse::lines;
 
+pub const NOT_AN_ENTRY: &str = "not an address, range, name, URL or hash";
+/// How much of an invalid entry an error message quotes.
+pub const MAX_QUOTED_CHARS: usize = 80;
+
+/// What is protected. The `Debug` output is part of the stored fingerprint, so a rename changes that fingerprint.
 #[derive(Clone, Debug)]
 pub enum Rule {
     Network(IpNet),
-    /// This name alone.
+    /// A name without its subdomains.
     Name(String),
-    /// This name and all beneath it.
+    /// A name with all its subdomains.
     Subtree(String),
     /// A hash, a mailbox, a wallet, or a URL under any scheme.
     Value(String),
@@ -21,7 +26,7 @@ pub enum Rule {
 #[derive(Clone, Debug)]
 pub struct Pattern {
     pub regex: regex_lite::Regex,
-    /// The families that it applies to; all if empty.
+    /// The families that the pattern applies to. If this is empty, the pattern applies to every family.
     pub families: Vec<Family>,
 }
 
@@ -32,52 +37,57 @@ impl Pattern {
     }
 }
 
-/// One entry as a user writes it.
+/// One entry as a user writes it. An address range can need several rules.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Entry(pub(super) Vec<Rule>);
+pub struct Entry {
+    pub(super) rules: Vec<Rule>,
+}
 
 impl Entry {
     pub fn parse(text: &str) -> Option<Self> {
         if let Some(networks) = lines::address_range(text) {
-            return Some(Self(networks.into_iter().map(Rule::Network).collect()));
+            return Some(Self { rules: networks.into_iter().map(Rule::Network).collect() });
         }
         let text = refang(text);
         if let Some(parent) = text.strip_prefix("*.").or_else(|| text.strip_prefix('.')) {
-            return Some(Self(vec![Rule::Subtree(normalise_name(parent)?)]));
+            return Some(Rule::Subtree(normalise_name(parent)?).into());
         }
-        // A wildcard in a URL would match nothing, and leave its author believing otherwise.
+        // A wildcard in a URL would silently match nothing, so such an entry is invalid.
         Observable::detect(&text).filter(|value| !value.value.contains('*')).map(Self::from)
     }
 
-    /// The same entry without its subdomains.
-    pub(super) fn exact(self) -> Self {
-        Self(
-            self.0
-                .into_iter()
-                .map(|rule| if let Rule::Subtree(name) = rule { Rule::Name(name) } else { rule })
-                .collect(),
-        )
+    pub(super) fn without_subdomains(self) -> Self {
+        let rules = self.rules.into_iter().map(|rule| match rule {
+            Rule::Subtree(name) => Rule::Name(name),
+            other => other,
+        });
+        Self { rules: rules.collect() }
+    }
+}
+
+impl From<Rule> for Entry {
+    fn from(rule: Rule) -> Self {
+        Self { rules: vec![rule] }
     }
 }
 
 impl From<Observable> for Entry {
     fn from(value: Observable) -> Self {
-        // Whoever pastes a site's address means the site.
+        // A user who pastes the URL of a front page means the whole site.
         if value.is_front_page()
             && let Some(host) = value.inner_host()
         {
             return host.into();
         }
-        Self(vec![match value.network() {
+        let rule = match value.network() {
             Some(network) => Rule::Network(network),
             None if value.kind == IndicatorType::Domain => Rule::Subtree(value.value),
             None => Rule::Value(value.without_scheme().into()),
-        }])
+        };
+        rule.into()
     }
 }
-
-pub const NOT_AN_ENTRY: &str = "not an address, range, name, URL or hash";
 
 impl TryFrom<String> for Entry {
     type Error = &'static str;

@@ -1,10 +1,10 @@
-//! MISP warninglists, in each of their match modes.
+//! Reads a MISP warninglist, in any of its match modes, as protection entries.
 
 use anyhow::{Context, Result};
 use regex_lite::RegexBuilder;
 use serde::Deserialize;
 
-use super::rule::{Entry, Pattern, Rule};
+use super::rule::{Entry, MAX_QUOTED_CHARS, Pattern, Rule};
 use crate::model::{Family, normalise_name, parse_network};
 use crate::sys::text::printable;
 
@@ -33,44 +33,53 @@ impl Warninglist {
     pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> {
         let families = self.families();
         self.list.iter().enumerate().map(move |(index, text)| {
-            let entry = self.entry(text.trim(), &families);
+            let entry = self.parse_entry(text.trim(), &families);
             entry.with_context(|| {
-                format!("entry {} of `list` cannot be read: {}", index + 1, printable(text, 80))
+                format!("entry {} of `list` cannot be read: {}", index + 1, printable(text, MAX_QUOTED_CHARS))
             })
         })
     }
 
-    fn entry(&self, text: &str, families: &[Family]) -> Option<Entry> {
-        let pattern = |source: &str, ignore_case| {
-            let regex = RegexBuilder::new(source).case_insensitive(ignore_case).build().ok()?;
-            Some(Entry(vec![Rule::Pattern(Pattern { regex, families: families.to_vec() })]))
-        };
+    fn parse_entry(&self, text: &str, families: &[Family]) -> Option<Entry> {
+        if text.is_empty() {
+            return None;
+        }
         match self.mode {
-            _ if text.is_empty() => None,
-            Mode::Cidr => Some(Entry(vec![Rule::Network(parse_network(text)?)])),
-            Mode::Hostname => {
-                Entry::parse(text).or_else(|| Some(Entry(vec![Rule::Subtree(normalise_name(text)?)])))
-            }
-            Mode::String if text.starts_with('.') => Entry::parse(text),
-            // These lists also hold types that no indicator has, such as ssdeep.
-            Mode::String => Some(
-                Entry::parse(text)
-                    .map_or_else(|| Entry(vec![Rule::Value(text.to_lowercase())]), Entry::exact),
-            ),
-            Mode::Substring => pattern(&regex_lite::escape(text), true),
-            // MISP writes them as PHP does, between slashes.
-            Mode::Regex => match text.strip_prefix('/').and_then(|rest| rest.rsplit_once('/')) {
-                Some((source, flags)) => pattern(source, flags.contains('i')),
-                None => pattern(text, false),
+            Mode::Cidr => Some(Rule::Network(parse_network(text)?).into()),
+            Mode::Hostname => match Entry::parse(text) {
+                Some(entry) => Some(entry),
+                None => Some(Rule::Subtree(normalise_name(text)?).into()),
             },
+            Mode::String if text.starts_with('.') => Entry::parse(text),
+            Mode::String => match Entry::parse(text) {
+                Some(entry) => Some(entry.without_subdomains()),
+                // Warninglists also hold types that no indicator has, such as ssdeep. Such an entry is not an error.
+                None => Some(Rule::Value(text.to_lowercase()).into()),
+            },
+            Mode::Substring => {
+                pattern_entry(RegexBuilder::new(&regex_lite::escape(text)).case_insensitive(true), families)
+            }
+            Mode::Regex => {
+                // MISP writes a regex as PHP does: `/source/flags`.
+                let delimited = text.strip_prefix('/').and_then(|rest| rest.rsplit_once('/'));
+                let (source, flags) = delimited.unwrap_or((text, ""));
+                pattern_entry(RegexBuilder::new(source).case_insensitive(flags.contains('i')), families)
+            }
         }
     }
 
-    /// The families behind attribute types such as `ip-dst|port` and `target-email`.
+    /// Returns the families that attribute types such as `ip-dst|port` and `target-email` refer to.
     fn families(&self) -> Vec<Family> {
-        let words = self.matching_attributes.iter().flat_map(|attribute| attribute.split(['|', '-']));
-        words
-            .filter_map(|word| Family::from_label(if matches!(word, "uri" | "link") { "url" } else { word }))
+        self.matching_attributes
+            .iter()
+            .flat_map(|attribute| attribute.split(['|', '-']))
+            .map(|word| if matches!(word, "uri" | "link") { "url" } else { word })
+            .filter_map(Family::from_label)
             .collect()
     }
+}
+
+fn pattern_entry(regex: &RegexBuilder, families: &[Family]) -> Option<Entry> {
+    let pattern = Pattern { regex: regex.build().ok()?, families: families.to_vec() };
+    Some(Rule::Pattern(pattern).into())
 }

@@ -1,0 +1,120 @@
+//! Splits a stream of JSON into tokens and values, with only about one chunk of the stream in memory.
+
+use std::io::Read;
+
+use anyhow::{Result, bail, ensure};
+use serde::de::IgnoredAny;
+
+const CHUNK_BYTES: usize = 256 << 10;
+const MAX_VALUE_BYTES: usize = 4 << 20;
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+pub struct Scanner<R> {
+    input: R,
+    chunk: Vec<u8>,
+    /// The decoder replaces invalid UTF-8. Each chunk is checked once, so the parser need not check each string.
+    decoder: encoding_rs::Decoder,
+    buffer: String,
+    /// The offset of the first unread byte in `buffer`.
+    position: usize,
+    input_ended: bool,
+}
+
+impl<R: Read> Scanner<R> {
+    pub fn new(input: R) -> Self {
+        let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+        Self { input, chunk: Vec::new(), decoder, buffer: String::new(), position: 0, input_ended: false }
+    }
+
+    /// Returns the text that is buffered but not yet consumed.
+    pub fn buffered(&self) -> &str {
+        &self.buffer[self.position..]
+    }
+
+    pub fn consume(&mut self, length: usize) {
+        self.position += length;
+    }
+
+    /// Reads an array or an object from its opening bracket to `closing_bracket`, calling `read_item` for each item.
+    pub fn each_item(
+        &mut self,
+        closing_bracket: u8,
+        mut read_item: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.next_byte()?;
+        if self.peek()? == Some(closing_bracket) {
+            self.next_byte()?;
+            return Ok(());
+        }
+        loop {
+            read_item(self)?;
+            match self.next_byte()? {
+                b',' => {}
+                byte if byte == closing_bracket => return Ok(()),
+                _ => bail!("it is not valid JSON"),
+            }
+        }
+    }
+
+    /// Consumes the next value and returns its JSON text.
+    pub fn next_value(&mut self) -> Result<&str> {
+        self.skip_whitespace()?;
+        loop {
+            let rest = &self.buffer[self.position..];
+            let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+            match stream.next() {
+                // A number at the very end of the buffer may continue in the next chunk.
+                Some(Ok(_)) if stream.byte_offset() < rest.len() || self.input_ended => {
+                    let start = self.position;
+                    self.position += stream.byte_offset();
+                    return Ok(&self.buffer[start..self.position]);
+                }
+                Some(Err(error)) if !error.is_eof() && (self.input_ended || rest.len() > CHUNK_BYTES) => {
+                    bail!("it is not valid JSON")
+                }
+                _ if self.input_ended => bail!("it is cut short"),
+                _ if rest.len() > MAX_VALUE_BYTES => bail!("one of its values is larger than 4 MiB"),
+                _ => self.refill()?,
+            }
+        }
+    }
+
+    /// Consumes the next byte that is not white space.
+    pub fn next_byte(&mut self) -> Result<u8> {
+        let Some(byte) = self.peek()? else { bail!("it is cut short") };
+        ensure!(byte.is_ascii(), "it is not valid JSON");
+        self.position += 1;
+        Ok(byte)
+    }
+
+    /// Returns the next byte that is not white space, or `None` at the end of the input.
+    pub fn peek(&mut self) -> Result<Option<u8>> {
+        self.skip_whitespace()?;
+        Ok(self.buffer.as_bytes().get(self.position).copied())
+    }
+
+    pub fn skip_whitespace(&mut self) -> Result<()> {
+        loop {
+            let rest = &self.buffer[self.position..];
+            let content = rest.strip_prefix(BYTE_ORDER_MARK).unwrap_or(rest).trim_ascii_start();
+            self.position += rest.len() - content.len();
+            if !content.is_empty() || self.input_ended {
+                return Ok(());
+            }
+            self.refill()?;
+        }
+    }
+
+    /// Drops the consumed text from the buffer and appends the next chunk.
+    fn refill(&mut self) -> Result<()> {
+        self.buffer.drain(..self.position);
+        self.position = 0;
+        self.chunk.clear();
+        let length = self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut self.chunk)?;
+        self.input_ended = length == 0;
+        // Given this much capacity, the decoder always consumes the whole chunk.
+        self.buffer.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());
+        let _ = self.decoder.decode_to_string(&self.chunk, &mut self.buffer, self.input_ended);
+        Ok(())
+    }
+}
