@@ -1,14 +1,20 @@
-//! `/alerts`: the firings of the account's alert rules.
+//! The `alerts` source, which reads the triggers of the account's alert rules from `/alerts`.
+
+use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Profile, Run, Source, paged};
+use super::paged::{self, Pages};
+use super::{Profile, Run, Source};
 use crate::api::{self, Request, wire};
 use crate::model::{DAY, Kind, Period};
 use crate::schedule::Endpoint;
 use crate::settings::Check;
 
 const ALERTS: Endpoint = Endpoint { path: "/alerts", cost: 1 };
+const DEFAULT_INITIAL: Duration = Duration::from_hours(7 * 24);
+/// A change to an alert's state is seen for this long after the trigger.
+const OVERLAP: Duration = DAY;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,10 +39,15 @@ impl Source for Alerts {
             .with_some("state", self.state.as_ref())
             .with_some("alert_source", self.alert_source.as_ref())
             .with_some("mssp_customer_id", self.mssp_customer_id);
-        let (fields, initial) =
-            (&["alerts", "triggers", "items", ""], self.initial.map_or(DAY * 7, |initial| initial.0));
-        let list = paged::List { request, fields, read: wire::alert, initial, overlap: DAY, windowed: false };
+        let pages = Pages {
+            request,
+            row_fields: &["alerts", "triggers", "items", ""],
+            parse_row: wire::alert,
+            initial: self.initial.map_or(DEFAULT_INITIAL, |initial| initial.0),
+            overlap: OVERLAP,
+            takes_time_filter: false,
+        };
         let mut position: paged::Position = run.state().await?.unwrap_or_default();
-        paged::read(run, &list, &mut position, |position| position).await
+        paged::read(run, &pages, &mut position, |position| position).await
     }
 }

@@ -1,4 +1,4 @@
-//! Fetches history for one source, resumably. Its progress is kept apart from the cursor, which it never moves.
+//! Runs a resumable backfill of one source. Its progress is stored apart from the source's cursor, which never moves.
 
 use std::sync::Arc;
 
@@ -14,20 +14,26 @@ use crate::store::{ChangeCounts, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
-    /// The range as the user wrote it, by which a repeated command finds its progress.
+    /// The range as the operator wrote it. A repeated command finds its progress by this text.
     pub request: String,
-    /// What that meant the first time.
+    /// The times that `request` meant when the backfill first ran.
     pub range: Range,
     pub done: bool,
     pub added: u64,
     pub out_of_reach: Vec<Gap>,
+    /// The state from which the source resumes. Each source type has its own format.
     pub(super) state: Option<Box<RawValue>>,
 }
 
-/// The oldest time that a backfill can reach, and what sets that limit.
+/// Returns the oldest time that a backfill can reach, and the name of what sets that limit.
 pub fn reach(history: &dyn History, account: &Account, now: Time) -> Option<(Time, &'static str)> {
-    let limits = [(account.lookback(), "the key's plan"), (history.horizon(), "the endpoint")];
-    limits.into_iter().filter_map(|(limit, by)| Some((now - limit?, by))).max_by_key(|(time, _)| *time)
+    let plan_limit = account.lookback().map(|lookback| now - lookback);
+    let endpoint_limit = history.horizon().map(|horizon| now - horizon);
+    if plan_limit > endpoint_limit {
+        Some((plan_limit?, "the key's plan"))
+    } else {
+        Some((endpoint_limit?, "the endpoint"))
+    }
 }
 
 pub struct Backfill<'a> {
@@ -40,10 +46,12 @@ pub struct Backfill<'a> {
 }
 
 impl Backfill<'_> {
+    /// Returns the stored progress, or that of a backfill that has not started.
     pub async fn progress(&self) -> anyhow::Result<Progress> {
-        let (name, request) = (self.name.to_owned(), self.request.to_owned());
+        let name = self.name.to_owned();
+        let request = self.request.to_owned();
         let stored = self.store.read(move |store| store.backfill_progress(&name, &request)).await?;
-        let fresh = || Progress {
+        let not_started = || Progress {
             request: self.request.into(),
             range: self.range,
             done: false,
@@ -51,10 +59,10 @@ impl Backfill<'_> {
             out_of_reach: Vec::new(),
             state: None,
         };
-        Ok(stored.unwrap_or_else(fresh))
+        Ok(stored.unwrap_or_else(not_started))
     }
 
-    /// Goes on until it is done, fails, or has no more credits.
+    /// Runs the backfill until it is done, fails, or runs out of credits.
     pub async fn advance(
         &self,
         on_progress: Arc<dyn Fn(f64, ChangeCounts) + Send + Sync>,
@@ -67,9 +75,12 @@ impl Backfill<'_> {
         let mut run = Run::new(self.name, self.store, Some(self.api), Priority::Backfill);
         run.api()?.refresh().await?;
         let range = progress.range;
-        (run.backfill, run.on_progress) = (Some(progress), on_progress);
+        run.backfill = Some(progress);
+        run.on_progress = on_progress;
         history.backfill(&mut run, range).await?;
-        run.backfill = run.backfill.map(|progress| Progress { done: true, ..progress });
+        if let Some(progress) = &mut run.backfill {
+            progress.done = true;
+        }
         Ok(run.commit(|_, _| Ok(())).await?)
     }
 }

@@ -1,4 +1,4 @@
-//! `/monitoring/company/threats`: leak-site posts that name the monitored company.
+//! The `company` source, which reads the leak-site posts that name the monitored company.
 
 use serde::Deserialize;
 
@@ -9,6 +9,7 @@ use crate::schedule::Endpoint;
 use crate::settings::Check;
 
 const THREATS: Endpoint = Endpoint { path: "/monitoring/company/threats", cost: 3 };
+const ROW_FIELDS: &[&str] = &["threats", "victims", "postings", "items", ""];
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,13 +24,10 @@ impl Source for Company {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let page = run
-            .page(
-                &Request::new(THREATS, run.priority),
-                &["threats", "victims", "postings", "items", ""],
-                wire::victim,
-            )
-            .await?;
-        Ok(run.store_whole_list(page.records, false).await?)
+        let request = Request::new(THREATS, run.priority);
+        let page = run.page(&request, ROW_FIELDS, wire::victim).await?;
+        // The endpoint has no known limit.
+        let is_truncated = false;
+        Ok(run.store_whole_list(page.records, is_truncated).await?)
     }
 }

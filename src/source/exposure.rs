@@ -1,4 +1,6 @@
-//! `/inventory/threats`: what bears on the pushed inventory, worst first, with no paging.
+//! The `exposure` source, which reads the threats to the account's inventory from `/inventory/threats`.
+//!
+//! The endpoint has no paging, and returns the worst threats first.
 
 use serde::Deserialize;
 
@@ -9,6 +11,7 @@ use crate::schedule::Endpoint;
 use crate::settings::Check;
 
 const THREATS: Endpoint = Endpoint { path: "/inventory/threats", cost: 1 };
+const ROW_FIELDS: &[&str] = &["threats", "rows", "items", ""];
 const LIMIT: u64 = 500;
 
 #[derive(Debug, Deserialize)]
@@ -36,15 +39,12 @@ impl Source for Exposure {
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         run.customer = self.mssp_customer_id;
-        let request =
-            Request::new(THREATS, run.priority).with("limit", LIMIT).with_some("strength", self.strength);
-        let page = run
-            .page(
-                &request.with_some("mssp_customer_id", run.customer),
-                &["threats", "rows", "items", ""],
-                wire::exposure,
-            )
-            .await?;
-        Ok(run.store_whole_list(page.records, page.envelope.rows.received >= LIMIT).await?)
+        let request = Request::new(THREATS, run.priority)
+            .with("limit", LIMIT)
+            .with_some("strength", self.strength)
+            .with_some("mssp_customer_id", self.mssp_customer_id);
+        let page = run.page(&request, ROW_FIELDS, wire::exposure).await?;
+        let is_truncated = page.envelope.rows.received >= LIMIT;
+        Ok(run.store_whole_list(page.records, is_truncated).await?)
     }
 }

@@ -1,4 +1,6 @@
-//! `/darkweb/keyword-hits`. A free key's first call starts the account's trial, so nothing but this source calls it.
+//! The `keyword-hits` source, which reads the victims and groups that match keywords from `/darkweb/keyword-hits`.
+//!
+//! A free key's first call to this endpoint starts the account's trial, so no other code may call it.
 
 use anyhow::Context;
 use serde::Deserialize;
@@ -13,9 +15,12 @@ use crate::model::{Alert, Kind, Record};
 use crate::parse::{Row, RowError};
 use crate::schedule::Endpoint;
 use crate::settings::{Check, InvalidKey, require};
+use crate::sys::text::printable;
 
 const HITS: Endpoint = Endpoint { path: "/darkweb/keyword-hits", cost: 3 };
-const LIMIT: u64 = 100;
+const BUCKET_LIMIT: u64 = 100;
+const BARE_ARRAY: &[&str] = &[""];
+const MAX_TRIGGER_ID_LENGTH: usize = 100;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +36,18 @@ impl Check for KeywordHits {
     }
 }
 
+#[derive(Deserialize)]
+struct Reply {
+    hits: Hits,
+}
+
+/// Each bucket is an array of rows.
+#[derive(Deserialize)]
+struct Hits {
+    victims: Option<Box<RawValue>>,
+    groups: Option<Box<RawValue>>,
+}
+
 #[async_trait::async_trait]
 impl Source for KeywordHits {
     fn profile(&self) -> Profile {
@@ -41,37 +58,33 @@ impl Source for KeywordHits {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        #[derive(Deserialize)]
-        struct Reply {
-            hits: Hits,
-        }
-        #[derive(Deserialize)]
-        struct Hits {
-            victims: Option<Box<RawValue>>,
-            groups: Option<Box<RawValue>>,
-        }
         let request = Request::new(HITS, run.priority)
             .with("keywords", self.keywords.join(","))
-            .with("per_bucket_limit", LIMIT);
-        let text = keyless::text(run.api()?.call(&request).await?.body).await?;
+            .with("per_bucket_limit", BUCKET_LIMIT);
+        let reply = run.api()?.call(&request).await?;
+        let text = keyless::text(reply.body).await?;
         let Reply { hits } = serde_json::from_str(&text).with_context(|| bad_reply(HITS.path))?;
-        let bucket = |rows: Option<Box<RawValue>>| Body::of_text(rows.as_deref().map_or("[]", RawValue::get));
-        let victims = run.read_page(bucket(hits.victims), HITS.path, &[""], wire::victim).await?;
-        let groups = run.read_page(bucket(hits.groups), HITS.path, &[""], group).await?;
-        let cut = victims.envelope.rows.received.max(groups.envelope.rows.received) >= LIMIT;
-        Ok(run.store_whole_list([victims.records, groups.records].concat(), cut).await?)
+        let victims = run.read_page(bucket_body(hits.victims), HITS.path, BARE_ARRAY, wire::victim).await?;
+        let groups = run.read_page(bucket_body(hits.groups), HITS.path, BARE_ARRAY, parse_group).await?;
+        let is_truncated =
+            victims.envelope.rows.received >= BUCKET_LIMIT || groups.envelope.rows.received >= BUCKET_LIMIT;
+        let records = [victims.records, groups.records].concat();
+        Ok(run.store_whole_list(records, is_truncated).await?)
     }
 }
 
-/// A group whose name matches is no victim, so it is told of as an alert.
-fn group(mut row: Row<'_>) -> Result<Record, RowError> {
+/// Wraps a bucket so that it can be parsed like a reply of its own. An absent bucket has no rows.
+fn bucket_body(bucket: Option<Box<RawValue>>) -> Body {
+    Body::of_text(bucket.as_deref().map_or("[]", RawValue::get))
+}
+
+/// Parses a ransomware group whose name matches a keyword. A group is not a victim, so it becomes an alert.
+fn parse_group(mut row: Row<'_>) -> Result<Record, RowError> {
     let name = row.first_of(&["name", "group"]).ok_or(RowError::Invalid("no name"))?;
-    let (trigger_id, title) =
-        (crate::sys::text::printable(&name.to_lowercase(), 100), Some(format!("ransomware group {name}")));
     Ok(Record::Alert(Box::new(Alert {
-        trigger_id,
+        trigger_id: printable(&name.to_lowercase(), MAX_TRIGGER_ID_LENGTH),
         alert_source: "keyword".into(),
-        title,
+        title: Some(format!("ransomware group {name}")),
         extra: row.into_extra(),
         ..Alert::default()
     })))

@@ -1,4 +1,10 @@
-//! A MISP feed: a manifest, and a file for each event. Only attributes flagged for detection become indicators.
+//! The `misp` source, which reads a MISP feed: a manifest, and a file for each MISP event.
+//!
+//! Only attributes that are flagged for detection become indicators.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Context;
 use serde::Deserialize;
@@ -8,18 +14,20 @@ use super::run::bad_reply;
 use super::{Profile, Run, Source, keyless};
 use crate::api;
 use crate::fetch::Validators;
-use crate::model::{Backlog, Confidence, DAY, Kind, Period, Range, Time};
-use crate::parse;
+use crate::model::{Backlog, Confidence, Kind, Period, Range, Time};
+use crate::parse::{self, Ioc};
 use crate::settings::{Check, HttpUrl, InvalidKey, require};
 use crate::sys::blocking;
 
-/// The rest wait for the next poll, which keeps within the keyless rate of 60 a minute.
+/// Further events wait for the next poll, to stay within the keyless rate limit of 60 requests a minute.
 const EVENTS_PER_POLL: usize = 50;
+const DEFAULT_WINDOW: Duration = Duration::from_hours(30 * 24);
+const MANIFEST: &str = "manifest.json";
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Misp {
-    /// The folder that holds `manifest.json`; the service's own if left out.
+    /// The folder that holds `manifest.json`. The default is the service's own feed.
     url: Option<HttpUrl>,
     confidence: Option<Confidence>,
     window: Option<Period>,
@@ -35,14 +43,63 @@ impl Check for Misp {
     }
 }
 
+/// A MISP event as the manifest names it.
+struct ManifestEntry {
+    id: String,
+    date: Time,
+}
+
 impl Misp {
-    async fn file(&self, run: &Run, name: &str) -> anyhow::Result<String> {
-        let url = self.url.as_ref().map_or_else(
-            || keyless::site_url(run, &format!("/misp/{name}")),
-            |url| Ok(url.below(&format!("/{name}"))),
-        )?;
-        keyless::text(keyless::fetch(run, url, &Validators::default()).await?.body).await
+    fn window(&self) -> Duration {
+        self.window.map_or(DEFAULT_WINDOW, |window| window.0)
     }
+
+    async fn fetch_file(&self, run: &Run, name: &str) -> anyhow::Result<String> {
+        let url = match &self.url {
+            Some(folder) => folder.below(&format!("/{name}")),
+            None => keyless::site_url(run, &format!("/misp/{name}"))?,
+        };
+        let reply = keyless::fetch(run, url, &Validators::default()).await?;
+        keyless::text(reply.body).await
+    }
+
+    /// Fetches the date of each event, keyed by the event's id.
+    async fn fetch_manifest(&self, run: &Run) -> anyhow::Result<BTreeMap<String, Time>> {
+        let text = self.fetch_file(run, MANIFEST).await?;
+        blocking(move || parse::misp_manifest(&text)).await.with_context(|| bad_reply(MANIFEST))
+    }
+
+    async fn fetch_event(&self, run: &Run, id: &str) -> anyhow::Result<Vec<Ioc>> {
+        let name = format!("{id}.json");
+        let text = self.fetch_file(run, &name).await?;
+        let confidence = self.confidence.unwrap_or(Confidence::Medium);
+        blocking(move || parse::misp_attributes(&text, confidence)).await.with_context(|| bad_reply(&name))
+    }
+
+    /// Returns the events in the window that are new or have changed, newest first.
+    fn events_to_fetch(
+        &self,
+        manifest: BTreeMap<String, Time>,
+        known: &Gathered,
+        now: Time,
+    ) -> Vec<ManifestEntry> {
+        let mut entries = Vec::new();
+        for (id, date) in manifest {
+            let is_unchanged = known.0.get(&id).is_some_and(|event| event.date == date);
+            if now.since(date) < self.window() && !is_unchanged {
+                entries.push(ManifestEntry { id, date });
+            }
+        }
+        entries.sort_by_key(|entry| Reverse(entry.date));
+        entries
+    }
+}
+
+/// Describes the events that wait for a later poll. `deferred` is sorted newest first.
+fn backlog_of(deferred: &[ManifestEntry]) -> Vec<Backlog> {
+    let Some(newest) = deferred.first() else { return Vec::new() };
+    let oldest = deferred.last().unwrap_or(newest);
+    vec![Backlog { range: Range::new(oldest.date, newest.date), rows: Some(deferred.len() as u64) }]
 }
 
 #[async_trait::async_trait]
@@ -60,37 +117,30 @@ impl Source for Misp {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let text = self.file(run, "manifest.json").await?;
-        let manifest = blocking(move || parse::misp_manifest(&text))
-            .await
-            .with_context(|| bad_reply("manifest.json"))?;
-        let (window, (_, now)) = (self.window.map_or(DAY * 30, |window| window.0), run.account().await?);
+        let manifest = self.fetch_manifest(run).await?;
+        let (_, now) = run.account().await?;
+        let window = self.window();
         let mut events: Gathered = run.state().await?.unwrap_or_default();
-        // The service's manifest has only its ten latest events, so leaving it is no withdrawal.
-        events.0.retain(|id, event| {
-            now.since(event.date) < window && (self.url.is_none() || manifest.contains_key(id))
-        });
-        let is_new = |(id, date): &(String, Time)| {
-            now.since(*date) < window && events.0.get(id).is_none_or(|known| known.date != *date)
-        };
-        let mut wanted: Vec<_> = manifest.into_iter().filter(is_new).collect();
-        wanted.sort_by_key(|(_, date)| std::cmp::Reverse(*date));
-        let backlog = wanted.split_off(wanted.len().min(EVENTS_PER_POLL));
-        let range =
-            backlog.last().zip(backlog.first()).map(|(oldest, newest)| Range::new(oldest.1, newest.1));
-        run.backlog = Some(
-            range.map(|range| Backlog { range, rows: Some(backlog.len() as u64) }).into_iter().collect(),
-        );
-        for (id, date) in wanted {
-            let (text, confidence) =
-                (self.file(run, &format!("{id}.json")).await?, self.confidence.unwrap_or(Confidence::Medium));
-            let iocs = blocking(move || parse::misp_attributes(&text, confidence))
-                .await
-                .with_context(|| bad_reply(&format!("{id}.json")))?;
+        events.0.retain(|_, event| now.since(event.date) < window);
+        // The service's own manifest has only the ten latest events, so an event that leaves it is not withdrawn.
+        if self.url.is_some() {
+            events.0.retain(|id, _| manifest.contains_key(id));
+        }
+
+        let mut to_fetch = self.events_to_fetch(manifest, &events, now);
+        let deferred = to_fetch.split_off(to_fetch.len().min(EVENTS_PER_POLL));
+        run.backlog = Some(backlog_of(&deferred));
+        for ManifestEntry { id, date } in to_fetch {
+            let iocs = self.fetch_event(run, &id).await?;
             run.rejected += iocs.iter().filter(|ioc| ioc.flaw.is_some()).count() as u64;
             events.0.insert(id, Part::new(date, iocs));
         }
         run.newest = events.0.values().map(|event| event.date).max();
-        Ok(run.commit(move |tx, source| events.merge(tx, source, Some(window), now).map(|()| events)).await?)
+        run.commit(move |tx, source| {
+            events.merge(tx, source, Some(window), now)?;
+            Ok(events)
+        })
+        .await?;
+        Ok(())
     }
 }

@@ -1,4 +1,6 @@
-//! Sources turn calls to the service into batches for the store. A new one is a file and a line in [`Settings::parse`].
+//! Defines the [`Source`] trait and the source types. A source fetches records and commits them to the store.
+//!
+//! To add a source type, add a file, a variant of [`Type`] and a line in [`Settings::parse`].
 
 mod alerts;
 pub mod backfill;
@@ -33,6 +35,12 @@ use crate::model::{Kind, Period, Range};
 use crate::schedule::{Account, Demand, Endpoint};
 use crate::settings::{self, Node};
 
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// The service caps the pages of a free key at this many rows.
+const FREE_PAGE_SIZE: u64 = 10;
+/// An `ingested_since` query starts this long before the previous one was made, so that no row falls between them.
+const INGESTED_SINCE_OVERLAP: Duration = Duration::from_mins(10);
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -55,16 +63,18 @@ pub enum Type {
 
 /// What the rest of the program needs to know about a source without polling it.
 pub struct Profile {
+    /// The kinds of record that the source stores.
     pub yields: Vec<Kind>,
-    /// The calls that every poll makes; none if it needs no key.
+    /// The calls that every poll makes. This is empty if the source needs no key.
     pub calls: Vec<Endpoint>,
-    /// Its claim on the credits, against the other sources'.
+    /// The source's share of the credits, relative to the weights of the other sources.
     pub weight: f64,
+    /// The scopes that the key needs.
     pub scopes: Vec<&'static str>,
 }
 
 impl Profile {
-    /// `scopes` is empty where the specification does not give one.
+    /// Describes a source that makes one call in each poll. `scopes` is empty if the API's specification names none.
     fn keyed(kind: Kind, call: Endpoint, scopes: &[&'static str]) -> Self {
         Self { yields: vec![kind], calls: vec![call], weight: 1.0, scopes: scopes.into() }
     }
@@ -82,36 +92,37 @@ pub trait Source: std::fmt::Debug + Send + Sync {
         true
     }
 
-    /// A local file, which is polled whenever it changes.
+    /// Returns the local file that the source reads, if any. The source is polled whenever that file changes.
     fn input(&self) -> Option<&std::path::Path> {
         None
     }
 
-    /// The host that it fetches from, if not the service's, which no list may block.
+    /// Returns the host that the source fetches from, unless that is the service. No blocklist may include this host.
     fn host(&self) -> Option<String> {
         None
     }
 
-    /// Fetches what is new, committing as it goes.
+    /// Fetches new and changed records, and commits them as they arrive.
     async fn poll(&self, run: &mut Run) -> api::Result<()>;
 
-    /// How much history it can fetch, if any.
+    /// Returns the means to backfill this source, if it supports backfills.
     fn history(&self) -> Option<&dyn History> {
         None
     }
 }
 
+/// A source that can fetch past records for a backfill.
 #[async_trait::async_trait]
 pub trait History: Send + Sync {
-    /// How far back the endpoint goes, whatever the key.
+    /// Returns how far back the endpoint goes, whatever the key.
     fn horizon(&self) -> Option<Duration> {
         None
     }
 
-    /// The credits that `range` is likely to cost, at the service's usual volumes.
+    /// Estimates the credits that a backfill of `range` costs, at the service's usual volumes.
     fn estimate(&self, range: Range, account: &Account) -> u32;
 
-    /// Fetches `range`, going on from where `run` last committed.
+    /// Fetches `range`, resuming from the state that `run` last committed.
     async fn backfill(&self, run: &mut Run, range: Range) -> api::Result<()>;
 }
 
@@ -120,49 +131,48 @@ pub struct Settings {
     pub type_name: Type,
     pub plugin: Arc<dyn Source>,
     pub interval: Option<Duration>,
-    /// Changes when any of its keys does.
+    /// A hash of the source's table in the config, used to notice that the operator has edited the table.
     pub digest: String,
 }
 
 impl Settings {
     pub fn parse(mut node: Node) -> Result<Self, settings::Error> {
-        let (digest, table, interval_place) = (node.digest(), node.place.clone(), node.place_of("interval"));
+        let digest = node.digest();
+        let table_place = node.place.clone();
+        let interval_place = node.place_of("interval");
         let type_name = settings::take_type(&mut node)?;
         let interval = node.take_as::<Period>("interval")?.map(|period| period.0);
-        if interval.is_some_and(|interval| interval < Duration::from_millis(100)) {
+        if interval.is_some_and(|interval| interval < MIN_INTERVAL) {
             return Err(interval_place.error("cannot be under 100ms; leave it out to have it planned"));
         }
         let plugin = match type_name {
-            Type::Iocs => plugin::<iocs::Iocs>(node),
-            Type::Vulnerabilities => plugin::<vulnerabilities::Vulnerabilities>(node),
-            Type::Victims => plugin::<victims::Victims>(node),
-            Type::Threats => plugin::<threats::Clusters<false>>(node),
-            Type::Feed => plugin::<threats::Clusters<true>>(node),
-            Type::Alerts => plugin::<alerts::Alerts>(node),
-            Type::Company => plugin::<company::Company>(node),
-            Type::KeywordHits => plugin::<keyword_hits::KeywordHits>(node),
-            Type::Exposure => plugin::<exposure::Exposure>(node),
-            Type::PublicIocs => plugin::<public::PublicIocs>(node),
-            Type::PublicVictims => plugin::<public::PublicVictims>(node),
-            Type::Misp => plugin::<misp::Misp>(node),
-            Type::Rss => plugin::<rss::Rss>(node),
-            Type::List => plugin::<list::List>(node),
+            Type::Iocs => parse_plugin::<iocs::Iocs>(node),
+            Type::Vulnerabilities => parse_plugin::<vulnerabilities::Vulnerabilities>(node),
+            Type::Victims => parse_plugin::<victims::Victims>(node),
+            Type::Threats => parse_plugin::<threats::Threats>(node),
+            Type::Feed => parse_plugin::<threats::AccountFeed>(node),
+            Type::Alerts => parse_plugin::<alerts::Alerts>(node),
+            Type::Company => parse_plugin::<company::Company>(node),
+            Type::KeywordHits => parse_plugin::<keyword_hits::KeywordHits>(node),
+            Type::Exposure => parse_plugin::<exposure::Exposure>(node),
+            Type::PublicIocs => parse_plugin::<public::PublicIocs>(node),
+            Type::PublicVictims => parse_plugin::<public::PublicVictims>(node),
+            Type::Misp => parse_plugin::<misp::Misp>(node),
+            Type::Rss => parse_plugin::<rss::Rss>(node),
+            Type::List => parse_plugin::<list::List>(node),
         };
-        Ok(Self {
-            type_name,
-            plugin: plugin.map_err(|error| error.also_valid(&table, &["interval"]))?,
-            interval,
-            digest,
-        })
+        let plugin = plugin.map_err(|error| error.also_valid(&table_place, &["interval"]))?;
+        Ok(Self { type_name, plugin, interval, digest })
     }
 
+    /// Returns what the scheduler needs to know to plan the interval of this source.
     pub fn demand(&self) -> Demand {
         let Profile { calls, weight, .. } = self.plugin.profile();
         Demand { calls, weight, interval: self.interval }
     }
 }
 
-fn plugin<S: Source + settings::Check + serde::de::DeserializeOwned + 'static>(
+fn parse_plugin<S: Source + settings::Check + serde::de::DeserializeOwned + 'static>(
     node: Node,
 ) -> Result<Arc<dyn Source>, settings::Error> {
     Ok(Arc::new(node.parse_checked::<S>()?))

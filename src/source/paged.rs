@@ -1,94 +1,167 @@
-//! The lists that take `since`, `limit` and `offset`, and give no total.
+//! Reads the endpoints that take `since`, `limit` and `offset`, and need not give a total.
+//!
+//! New rows push older ones to later pages, so a page may repeat rows, but no row is skipped.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Run;
-use super::run::if_affordable;
+use super::run::{Page, if_affordable};
+use super::{FREE_PAGE_SIZE, INGESTED_SINCE_OVERLAP, Run};
 use crate::api::{self, Request};
 use crate::model::{Backlog, DAY, Gap, GapReason, MINUTE, Range, Record, Time};
 use crate::parse::{Row, RowError};
-use crate::schedule::Priority;
+use crate::schedule::{Account, Priority};
 use crate::store::Arrival;
 
-const LIMIT: u64 = 100;
+const PAGE_SIZE: u64 = 100;
+/// An endpoint that takes `time_filter` cannot see further back than this.
+const MAX_TIME_FILTER: Duration = Duration::from_hours(30 * 24);
 
-/// New rows push older ones to later pages, so a page may repeat rows but none is skipped.
+/// How far a source has read. This is stored in the source's cursor.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position {
-    /// Everything before this has been read.
+    /// Every row before this time has been read.
     complete_to: Option<Time>,
-    /// When the pass in progress began, and how far it has got.
-    pass: Option<(Time, u64)>,
+    #[serde(rename = "pass")]
+    unfinished_scan: Option<Scan>,
     longest_page: u64,
 }
 
-pub struct List {
-    pub request: Request,
-    pub fields: &'static [&'static str],
-    pub read: fn(Row<'_>) -> Result<Record, RowError>,
-    pub initial: Duration,
-    /// How late a row may arrive.
-    pub overlap: Duration,
-    /// Whether it takes `time_filter`, and so sees at most 30 days back.
-    pub windowed: bool,
+/// One reading from the first page to the last, which may take several polls. Cursors hold it as a JSON pair.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "(Time, u64)", into = "(Time, u64)")]
+struct Scan {
+    began: Time,
+    offset: u64,
 }
 
-/// Reads on from `position(state)`, storing `state` with each page.
-pub async fn read<S: Serialize + Sync>(
+impl From<(Time, u64)> for Scan {
+    fn from((began, offset): (Time, u64)) -> Self {
+        Self { began, offset }
+    }
+}
+
+impl From<Scan> for (Time, u64) {
+    fn from(scan: Scan) -> Self {
+        (scan.began, scan.offset)
+    }
+}
+
+/// Describes a paged endpoint and how to read it.
+pub struct Pages {
+    /// The request with the source's own filters.
+    pub request: Request,
+    /// The fields of a reply that may hold the rows. `""` stands for a bare array.
+    pub row_fields: &'static [&'static str],
+    pub parse_row: fn(Row<'_>) -> Result<Record, RowError>,
+    /// How far back the first poll reads.
+    pub initial: Duration,
+    /// How late a row may arrive. Each poll reads this much again.
+    pub overlap: Duration,
+    pub takes_time_filter: bool,
+}
+
+impl Pages {
+    /// Returns the oldest time that both the key and the endpoint can see, if either has a limit.
+    fn oldest_visible(&self, account: &Account, now: Time) -> Option<Time> {
+        match account.lookback() {
+            Some(lookback) => Some(now - lookback),
+            None if self.takes_time_filter => Some(now - MAX_TIME_FILTER),
+            None => None,
+        }
+    }
+
+    /// Returns the time from which rows are still to be read.
+    fn unread_from(&self, position: &Position, now: Time) -> Time {
+        position.complete_to.unwrap_or(now - self.initial).min(now)
+    }
+
+    /// Builds the request, without an offset, for the rows after `position`.
+    fn request_after(&self, position: &Position, account: &Account, now: Time) -> Request {
+        let from = self.unread_from(position, now);
+        let is_first_scan = position.complete_to.is_none();
+        let since = if is_first_scan { from } else { from - self.overlap };
+        let mut request = self.request.clone().with("limit", PAGE_SIZE);
+        if self.takes_time_filter {
+            request = request.with("time_filter", if now.since(since) > DAY * 7 { "30d" } else { "7d" });
+        }
+        if !is_first_scan && account.offers(request.endpoint, "ingested_since") {
+            request.with("ingested_since", (from - INGESTED_SINCE_OVERLAP).with_seconds())
+        } else {
+            request.with("since", since.with_seconds())
+        }
+    }
+}
+
+impl Position {
+    /// Moves past the unread rows that are older than `oldest_visible`, and returns the gap that they leave.
+    fn skip_aged_out(&mut self, oldest_visible: Time, now: Time) -> Option<Gap> {
+        let from = self.complete_to?.min(now);
+        if from + MINUTE >= oldest_visible {
+            return None;
+        }
+        self.complete_to = Some(oldest_visible);
+        let reason = if self.unfinished_scan.is_some() { GapReason::Credits } else { GapReason::Outage };
+        Some(Gap { range: Range::new(from, oldest_visible), reason, rows: None })
+    }
+
+    /// Returns whether `page` is too short for another page to follow.
+    ///
+    /// The key's plan may cap pages below `limit`, so a page is short only in comparison with an earlier page.
+    fn is_short(&self, page: &Page, account: &Account) -> bool {
+        let max_page_size = if account.lookback().is_some() { FREE_PAGE_SIZE } else { PAGE_SIZE };
+        page.envelope.rows.received < self.longest_page.clamp(1, max_page_size)
+    }
+}
+
+/// Reads the pages after the [`Position`] that `position_in` finds in `cursor`, and stores `cursor` with each page.
+pub async fn read<C: Serialize + Sync>(
     run: &mut Run,
-    list: &List,
-    state: &mut S,
-    position: fn(&mut S) -> &mut Position,
+    pages: &Pages,
+    cursor: &mut C,
+    position_in: fn(&mut C) -> &mut Position,
 ) -> api::Result<()> {
     let (account, now) = run.account().await?;
-    let window = account.lookback().or(list.windowed.then_some(DAY * 30));
-    let Position { complete_to, pass, .. } = position(state).clone();
-    let from = complete_to.unwrap_or(now - list.initial).min(now);
-    if let Some(reach) =
-        window.map(|window| now - window).filter(|reach| complete_to.is_some() && from + MINUTE < *reach)
+    let position = position_in(cursor);
+    let request = pages.request_after(position, &account, now);
+    let unread = Range::new(pages.unread_from(position, now), now);
+    run.backlog = Some(vec![Backlog { range: unread, rows: None }]);
+    if let Some(oldest_visible) = pages.oldest_visible(&account, now)
+        && let Some(gap) = position.skip_aged_out(oldest_visible, now)
     {
-        run.gap(Gap {
-            range: Range::new(from, reach),
-            reason: if pass.is_some() { GapReason::Credits } else { GapReason::Outage },
-            rows: None,
-        });
-        position(state).complete_to = Some(reach);
+        run.gap(gap);
     }
-    let since = if complete_to.is_some() { from - list.overlap } else { from };
-    let mut request = list.request.clone().with("limit", LIMIT).with_some(
-        "time_filter",
-        list.windowed.then_some(if now.since(since) > DAY * 7 { "30d" } else { "7d" }),
-    );
-    request = match complete_to.filter(|_| account.offers(request.endpoint, "ingested_since")) {
-        Some(_) => request.with("ingested_since", (from - MINUTE * 10).with_seconds()),
-        None => request.with("since", since.with_seconds()),
-    };
 
-    let (began, mut offset) = pass.unwrap_or((now, 0));
-    let (mut priority, mut last_page) = (run.priority, Vec::new());
-    run.backlog = Some(vec![Backlog { range: Range::new(from, now), rows: None }]);
+    let mut scan = position.unfinished_scan.unwrap_or(Scan { began: now, offset: 0 });
+    let mut priority = run.priority;
+    let mut previous_records = Vec::new();
     loop {
-        let page = run
-            .page(&Request { priority, ..request.clone() }.with("offset", offset), list.fields, list.read)
-            .await;
-        let Some(page) = (if priority == run.priority { Some(page?) } else { if_affordable(page)? }) else {
-            return Ok(());
-        };
-        let (received, at) = (page.envelope.rows.received, position(state));
-        offset += received;
-        // A page shorter than `limit` may be a plan's cap. One shorter than another page is the last.
-        let done = received < at.longest_page.clamp(1, if account.lookback().is_some() { 10 } else { LIMIT })
-            || page.envelope.total.is_some_and(|total| offset >= total)
-            || page.records == last_page;
-        at.longest_page = at.longest_page.max(received);
-        (at.complete_to, at.pass) =
-            if done { (Some(began), None) } else { (at.complete_to, Some((began, offset))) };
-        last_page.clone_from(&page.records);
-        run.store_records(state, page.records.into_iter().map(|record| (record, Arrival::Listed)).collect())
-            .await?;
-        if done {
+        let page_request = Request { priority, ..request.clone() }.with("offset", scan.offset);
+        let result = run.page(&page_request, pages.row_fields, pages.parse_row).await;
+        // The poll needs its first page. Later pages stay in the backlog if the credits run out.
+        let page = if priority == run.priority { Some(result?) } else { if_affordable(result)? };
+        let Some(page) = page else { return Ok(()) };
+
+        let position = position_in(cursor);
+        let received = page.envelope.rows.received;
+        scan.offset += received;
+        let reached_total = page.envelope.total.is_some_and(|total| scan.offset >= total);
+        // A server that ignores `offset` sends the same page for ever.
+        let is_repeat = page.records == previous_records;
+        let is_last_page = position.is_short(&page, &account) || reached_total || is_repeat;
+        position.longest_page = position.longest_page.max(received);
+        if is_last_page {
+            position.complete_to = Some(scan.began);
+            position.unfinished_scan = None;
+        } else {
+            position.unfinished_scan = Some(scan);
+        }
+
+        previous_records.clone_from(&page.records);
+        let arrivals = page.records.into_iter().map(|record| (record, Arrival::Listed)).collect();
+        run.store_records(cursor, arrivals).await?;
+        if is_last_page {
             run.backlog = Some(Vec::new());
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! The service's keyless RSS feed of its ten latest clusters.
+//! The `rss` source, which reads the service's RSS feed of its ten latest clusters. The feed needs no key.
 
 use anyhow::Context;
 use serde::Deserialize;
@@ -11,9 +11,10 @@ use crate::model::{Gap, GapReason, Kind, Range, Record, Time};
 use crate::parse;
 use crate::settings::Check;
 use crate::store::Arrival;
+use crate::sys::blocking;
 
 const PATH: &str = "/feed.xml";
-const ITEMS: usize = 10;
+const MAX_ITEMS: usize = 10;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,27 +29,29 @@ impl Source for Rss {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let reply = keyless::fetch(run, keyless::site_url(run, PATH)?, &Validators::default()).await?;
+        let url = keyless::site_url(run, PATH)?;
+        let reply = keyless::fetch(run, url, &Validators::default()).await?;
         let text = keyless::text(reply.body).await?;
-        let records =
-            crate::sys::blocking(move || parse::rss_items(&text)).await.with_context(|| bad_reply(PATH))?;
-        let dates = || records.iter().filter_map(Record::date);
-        // A full feed with nothing as old as the last poll's newest item may have dropped some between.
-        if let Some((known, oldest)) = run
-            .state::<Time>()
-            .await?
-            .zip(dates().min())
-            .filter(|(known, oldest)| oldest > known && records.len() >= ITEMS)
+        let records = blocking(move || parse::rss_items(&text)).await.with_context(|| bad_reply(PATH))?;
+        let oldest = records.iter().filter_map(Record::date).min();
+        let newest = records.iter().filter_map(Record::date).max();
+
+        // If the feed is full and all of its items are newer than the last poll's, it may have dropped items in between.
+        if let Some(previous_newest) = run.state::<Time>().await?
+            && let Some(oldest) = oldest
+            && oldest > previous_newest
+            && records.len() >= MAX_ITEMS
         {
-            run.gap(Gap { range: Range::new(known, oldest), reason: GapReason::Capped, rows: None });
+            run.gap(Gap {
+                range: Range::new(previous_newest, oldest),
+                reason: GapReason::Capped,
+                rows: None,
+            });
         }
-        run.newest = dates().max();
-        let newest = run.newest;
-        Ok(run
-            .store_records(
-                &newest.unwrap_or(Time::MAX),
-                records.into_iter().map(|record| (record, Arrival::Listed)).collect(),
-            )
-            .await?)
+        run.newest = newest;
+        // A feed without dates gives the next poll nothing to compare with, and `Time::MAX` makes that poll find no gap.
+        let cursor = newest.unwrap_or(Time::MAX);
+        let arrivals = records.into_iter().map(|record| (record, Arrival::Listed)).collect();
+        Ok(run.store_records(&cursor, arrivals).await?)
     }
 }

@@ -1,4 +1,6 @@
-//! `/threats` and `/feed`: clusters of reporting, and for chosen ones their validated IOCs and their STIX bundle.
+//! The `threats` and `feed` sources, which read clusters of related articles from `/threats` and `/feed`.
+//!
+//! Either source can also fetch the validated IOCs and the STIX bundle of chosen clusters.
 
 use std::time::Duration;
 
@@ -6,11 +8,12 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use super::gathered::{Gathered, Part};
+use super::paged::{self, Pages};
 use super::run::{bad_reply, if_affordable};
-use super::{Profile, Run, Source, keyless, paged};
+use super::{Profile, Run, Source, keyless};
 use crate::api::{self, Request, wire};
 use crate::model::{DAY, Filter, Kind, Period, Record, Threat};
-use crate::parse;
+use crate::parse::{self, Ioc};
 use crate::schedule::{Endpoint, Priority};
 use crate::settings::{Check, InvalidKey, require};
 use crate::store::Arrival;
@@ -20,14 +23,26 @@ const THREATS: Endpoint = Endpoint { path: "/threats", cost: 1 };
 const FEED: Endpoint = Endpoint { path: "/feed", cost: 1 };
 const IOCS: Endpoint = Endpoint { path: "/threats/{}/iocs", cost: 1 };
 const STIX: Endpoint = Endpoint { path: "/threats/{}/stix", cost: 3 };
-/// A cluster's indicators are live for this long after its last report, as in the service's own feed.
-const WINDOW: Duration = Duration::from_secs(30 * 86_400);
+
+const DEFAULT_INITIAL: Duration = DAY;
+const OVERLAP: Duration = Duration::from_hours(12);
+/// A cluster's indicators are live for this long after its last article, as in the service's own feed.
+const INDICATOR_LIFETIME: Duration = Duration::from_hours(30 * 24);
 const DETAILS_PER_POLL: usize = 20;
 
-/// `CUSTOM` is true for a `feed` source.
+/// The `threats` source reads all clusters.
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+pub struct Threats(ClusterSettings);
+
+/// The `feed` source reads the clusters of one of the account's feeds.
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+pub struct AccountFeed(ClusterSettings);
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Clusters<const CUSTOM: bool> {
+struct ClusterSettings {
     initial: Option<Period>,
     keyword: Option<String>,
     feed_id: Option<String>,
@@ -45,105 +60,139 @@ enum Detail {
     Stix,
 }
 
-impl<const CUSTOM: bool> Check for Clusters<CUSTOM> {
-    fn check(&self) -> Result<(), InvalidKey> {
-        require(CUSTOM || self.feed_id.is_none(), "feed_id", "needs `type = \"feed\"`")?;
-        require(CUSTOM || self.mssp_customer_id.is_none(), "mssp_customer_id", "needs `type = \"feed\"`")?;
-        require(self.fetch_filter.can_admit(Kind::Threat), "fetch_filter", "admits no threats")
-    }
-}
-
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Cursor {
     position: paged::Position,
+    /// The IOCs of each cluster, keyed by the cluster's id.
     iocs: Gathered,
 }
 
-#[async_trait::async_trait]
-impl<const CUSTOM: bool> Source for Clusters<CUSTOM> {
-    fn profile(&self) -> Profile {
-        let mut profile = Profile::keyed(
-            Kind::Threat,
-            if CUSTOM { FEED } else { THREATS },
-            if CUSTOM { &["feeds:read"] } else { &["threats:read"] },
-        );
-        if self.fetch.contains(&Detail::Iocs) {
-            profile.yields.push(Kind::Indicator);
-            profile.scopes.push("iocs:read");
-        }
-        profile.scopes.extend(self.fetch.contains(&Detail::Stix).then_some("threats:read"));
-        profile
-    }
-
-    async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        run.customer = self.mssp_customer_id;
-        let request = Request::new(if CUSTOM { FEED } else { THREATS }, run.priority)
-            .with("sort_by", if CUSTOM { "latest" } else { "new" })
-            .with_some("content_type", CUSTOM.then_some("threats"))
-            .with_some(
-                "feed_type",
-                CUSTOM.then_some(if self.feed_id.is_some() { "custom" } else { "my_feed" }),
-            )
-            .with_some("feed_id", self.feed_id.as_ref())
-            .with_some("keyword", self.keyword.as_ref())
-            .with_some("mssp_customer_id", self.mssp_customer_id);
-        let (fields, initial): (&[&str], _) =
-            (if CUSTOM { &["items"] } else { &["threats"] }, self.initial.map_or(DAY, |initial| initial.0));
-        let list =
-            paged::List { request, fields, read: wire::threat, initial, overlap: DAY / 2, windowed: true };
-        let mut cursor: Cursor = run.state().await?.unwrap_or_default();
-        paged::read(run, &list, &mut cursor, |cursor| &mut cursor.position).await?;
-
-        let fetched = if_affordable(self.fetch_details(run, &mut cursor).await);
-        let (_, now) = run.account().await?;
-        cursor
-            .iocs
-            .0
-            .retain(|_, cluster| now.since(cluster.date) < WINDOW && self.fetch.contains(&Detail::Iocs));
-        if self.fetch.contains(&Detail::Iocs) {
-            run.commit(move |tx, source| cursor.iocs.merge(tx, source, Some(WINDOW), now).map(|()| cursor))
-                .await?;
-        }
-        fetched.map(drop)
+impl Check for Threats {
+    fn check(&self) -> Result<(), InvalidKey> {
+        let Self(settings) = self;
+        require(settings.feed_id.is_none(), "feed_id", "needs `type = \"feed\"`")?;
+        require(settings.mssp_customer_id.is_none(), "mssp_customer_id", "needs `type = \"feed\"`")?;
+        settings.check()
     }
 }
 
-impl<const CUSTOM: bool> Clusters<CUSTOM> {
+#[async_trait::async_trait]
+impl Source for Threats {
+    fn profile(&self) -> Profile {
+        self.0.profile(THREATS, "threats:read")
+    }
+
+    async fn poll(&self, run: &mut Run) -> api::Result<()> {
+        let request = Request::new(THREATS, run.priority).with("sort_by", "new");
+        self.0.poll(run, request, &["threats"]).await
+    }
+}
+
+impl Check for AccountFeed {
+    fn check(&self) -> Result<(), InvalidKey> {
+        self.0.check()
+    }
+}
+
+#[async_trait::async_trait]
+impl Source for AccountFeed {
+    fn profile(&self) -> Profile {
+        self.0.profile(FEED, "feeds:read")
+    }
+
+    async fn poll(&self, run: &mut Run) -> api::Result<()> {
+        let Self(settings) = self;
+        let request = Request::new(FEED, run.priority)
+            .with("sort_by", "latest")
+            .with("content_type", "threats")
+            .with("feed_type", if settings.feed_id.is_some() { "custom" } else { "my_feed" })
+            .with_some("feed_id", settings.feed_id.as_ref());
+        settings.poll(run, request, &["items"]).await
+    }
+}
+
+impl ClusterSettings {
+    fn check(&self) -> Result<(), InvalidKey> {
+        require(self.fetch_filter.can_admit(Kind::Threat), "fetch_filter", "admits no threats")
+    }
+
+    fn fetches(&self, detail: Detail) -> bool {
+        self.fetch.contains(&detail)
+    }
+
+    fn profile(&self, endpoint: Endpoint, scope: &'static str) -> Profile {
+        let mut profile = Profile::keyed(Kind::Threat, endpoint, &[scope]);
+        if self.fetches(Detail::Iocs) {
+            profile.yields.push(Kind::Indicator);
+            profile.scopes.push("iocs:read");
+        }
+        if self.fetches(Detail::Stix) {
+            profile.scopes.push("threats:read");
+        }
+        profile
+    }
+
+    async fn poll(
+        &self,
+        run: &mut Run,
+        request: Request,
+        row_fields: &'static [&'static str],
+    ) -> api::Result<()> {
+        run.customer = self.mssp_customer_id;
+        let request = request
+            .with_some("keyword", self.keyword.as_ref())
+            .with_some("mssp_customer_id", self.mssp_customer_id);
+        let pages = Pages {
+            request,
+            row_fields,
+            parse_row: wire::threat,
+            initial: self.initial.map_or(DEFAULT_INITIAL, |initial| initial.0),
+            overlap: OVERLAP,
+            takes_time_filter: true,
+        };
+        let mut cursor: Cursor = run.state().await?.unwrap_or_default();
+        paged::read(run, &pages, &mut cursor, |cursor| &mut cursor.position).await?;
+
+        // The IOCs fetched so far are merged even if a later call failed.
+        let fetched = if_affordable(self.fetch_details(run, &mut cursor).await);
+        let (_, now) = run.account().await?;
+        if self.fetches(Detail::Iocs) {
+            cursor.iocs.0.retain(|_, cluster| now.since(cluster.date) < INDICATOR_LIFETIME);
+            run.commit(move |tx, source| {
+                cursor.iocs.merge(tx, source, Some(INDICATOR_LIFETIME), now)?;
+                Ok(cursor)
+            })
+            .await?;
+        }
+        fetched?;
+        Ok(())
+    }
+
     async fn fetch_details(&self, run: &mut Run, cursor: &mut Cursor) -> api::Result<()> {
         if self.fetch.is_empty() {
             return Ok(());
         }
-        let (name, filter) = (run.name.clone(), self.fetch_filter.clone());
-        for entry in run
+        let name = run.name.clone();
+        let filter = self.fetch_filter.clone();
+        let entries = run
             .store
             .read(move |store| store.wanting_detail(&name, Kind::Threat, &filter, DETAILS_PER_POLL))
-            .await?
-        {
+            .await?;
+        for entry in entries {
             let Record::Threat(mut threat) = entry.record else { continue };
-            // A cluster's IOCs are paid for first, so they are not bought again if its bundle must wait.
-            let date = threat.date_range_latest.unwrap_or(run.account().await?.1);
-            if self.fetch.contains(&Detail::Iocs)
-                && cursor.iocs.0.get(&threat.cluster_id).is_none_or(|known| known.date != date)
-                && let Some((path, text)) = detail(run, IOCS, &threat).await?
+            let (_, now) = run.account().await?;
+            let date = threat.date_range_latest.unwrap_or(now);
+            // The IOCs go into the cursor first, so they are not paid for again if the bundle must wait for credits.
+            let has_current_iocs =
+                cursor.iocs.0.get(&threat.cluster_id).is_some_and(|known| known.date == date);
+            if self.fetches(Detail::Iocs)
+                && !has_current_iocs
+                && let Some(iocs) = fetch_iocs(run, &threat).await?
             {
-                let iocs = blocking(move || {
-                    let mut iocs = Vec::new();
-                    parse::read_rows(text.as_bytes(), &["iocs"], |row| {
-                        Ok(iocs.push_mut(parse::ioc(row)).flaw)
-                    })
-                    .map(|_| iocs)
-                });
-                cursor.iocs.0.insert(
-                    threat.cluster_id.clone(),
-                    Part::new(date, iocs.await.with_context(|| bad_reply(&path))?),
-                );
+                cursor.iocs.0.insert(threat.cluster_id.clone(), Part::new(date, iocs));
             }
-            if self.fetch.contains(&Detail::Stix)
-                && let Some((path, text)) = detail(run, STIX, &threat).await?
-            {
-                let (related, relationships) =
-                    blocking(move || wire::bundle(&text)).await.with_context(|| bad_reply(&path))?;
-                (threat.related, threat.relationships) = (Some(related), Some(relationships));
+            if self.fetches(Detail::Stix) {
+                add_stix_bundle(run, &mut threat).await?;
             }
             run.store_records(cursor, vec![(Record::Threat(threat), Arrival::Detailed)]).await?;
         }
@@ -151,11 +200,39 @@ impl<const CUSTOM: bool> Clusters<CUSTOM> {
     }
 }
 
-/// The path asked and its reply, unless the cluster is gone or beyond the key's window.
-async fn detail(run: &Run, endpoint: Endpoint, threat: &Threat) -> api::Result<Option<(String, String)>> {
-    let request = Request::new(endpoint, Priority::Spare).of(&threat.cluster_id);
-    match run.api()?.call(&request).await {
+async fn fetch_iocs(run: &Run, threat: &Threat) -> api::Result<Option<Vec<Ioc>>> {
+    let request = Request::new(IOCS, Priority::Spare).of(&threat.cluster_id);
+    let Some(text) = fetch_text(run, &request).await? else { return Ok(None) };
+    let iocs = blocking(move || parse_iocs(&text)).await.with_context(|| bad_reply(&request.path))?;
+    Ok(Some(iocs))
+}
+
+fn parse_iocs(text: &str) -> anyhow::Result<Vec<Ioc>> {
+    let mut iocs = Vec::new();
+    parse::read_rows(text.as_bytes(), &["iocs"], |row| {
+        let ioc = parse::ioc(row);
+        let flaw = ioc.flaw;
+        iocs.push(ioc);
+        Ok(flaw)
+    })?;
+    Ok(iocs)
+}
+
+/// Fetches a cluster's STIX bundle, and copies its entities and relationships into `threat`.
+async fn add_stix_bundle(run: &Run, threat: &mut Threat) -> api::Result<()> {
+    let request = Request::new(STIX, Priority::Spare).of(&threat.cluster_id);
+    let Some(text) = fetch_text(run, &request).await? else { return Ok(()) };
+    let (related, relationships) =
+        blocking(move || wire::bundle(&text)).await.with_context(|| bad_reply(&request.path))?;
+    threat.related = Some(related);
+    threat.relationships = Some(relationships);
+    Ok(())
+}
+
+/// Fetches a document about one cluster. Returns `None` if the cluster is gone or outside the key's window.
+async fn fetch_text(run: &Run, request: &Request) -> api::Result<Option<String>> {
+    match run.api()?.call(request).await {
         Err(api::Error::Missing(_)) => Ok(None),
-        reply => Ok(Some((request.path, keyless::text(reply?.body).await?))),
+        reply => Ok(Some(keyless::text(reply?.body).await?)),
     }
 }

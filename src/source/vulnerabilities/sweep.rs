@@ -1,94 +1,132 @@
-//! When old rows are read again, and which. Nothing lists the CVEs that have changed.
+//! Decides which old CVEs to read again, and when. A sweep is a walk that repeats, because no endpoint says which CVEs
+//! have changed. This module does no I/O.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::walk::Walk;
+use super::walk::{CLOCK_MARGIN, Walk};
 use crate::model::{DAY, Range, Time};
 
-const RECENT: Duration = Duration::from_secs(30 * 86_400);
-const ARCHIVE: Duration = Duration::from_secs(730 * 86_400);
+const CRITICAL_SPAN: Duration = Duration::from_hours(3 * 24);
+const RECENT_SPAN: Duration = Duration::from_hours(30 * 24);
+const ARCHIVE_SPAN: Duration = Duration::from_hours(730 * 24);
+/// A sweep of up to this many pages may run again in the next poll.
+const CHEAP_SWEEP_PAGES: u32 = 5;
 
-/// A reason to read old rows again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Lane {
+pub enum SweepKind {
+    /// Reads the CVEs in the KEV catalogue, as far back as the key can see.
     Kev,
+    /// Reads the CVEs that have an exploit.
     Exploited,
-    /// Only while there is a backlog.
+    /// Reads the newest critical CVEs ahead of the others, while there is a backlog.
     Critical,
-    /// Rows stored lately, whenever they were published; only if the server has `ingested_since`.
+    /// Reads the CVEs that the service stored lately, whenever they were published. This needs `ingested_since`.
     Ingested,
+    /// Reads the CVEs of the last [`RECENT_SPAN`].
     Recent,
+    /// Reads the CVEs that are older than [`RECENT_SPAN`].
     Archive,
+}
+
+impl SweepKind {
+    /// Returns the publication times that a sweep of this kind reads.
+    fn range(self, context: PollContext) -> Range {
+        let PollContext { now, start, oldest_visible, .. } = context;
+        let from = match self {
+            Self::Kev | Self::Ingested => oldest_visible,
+            Self::Exploited | Self::Archive => start.max(now - ARCHIVE_SPAN),
+            Self::Critical => start.max(now - CRITICAL_SPAN),
+            Self::Recent => start.max(now - RECENT_SPAN),
+        };
+        let to = if self == Self::Archive { now - RECENT_SPAN } else { now };
+        Range::new(from.max(oldest_visible), to + CLOCK_MARGIN)
+    }
+
+    /// Returns the time after which a sweep is due again, however many polls it has yet to skip.
+    fn max_interval(self) -> Duration {
+        match self {
+            Self::Kev | Self::Ingested => Duration::ZERO,
+            Self::Exploited | Self::Critical | Self::Recent => DAY,
+            Self::Archive => DAY * 7,
+        }
+    }
+}
+
+/// The facts about the current poll that a sweep depends on.
+#[derive(Clone, Copy)]
+pub struct PollContext {
+    pub now: Time,
+    /// The oldest publication time that the source covers.
+    pub start: Time,
+    /// The oldest publication time that the key can see.
+    pub oldest_visible: Time,
+    /// Whether the key sees only a moving window of recent rows, as a free key does.
+    pub has_lookback_limit: bool,
+    pub has_backlog: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sweep {
+    /// The walk in progress.
     pub walk: Option<Walk>,
-    /// When the walk in progress began, and the last complete one.
+    /// When the latest walk began.
     began: Time,
-    pub last_began: Option<Time>,
-    /// The `total` of its first page.
+    /// When the last complete walk began.
+    #[serde(rename = "last_began")]
+    pub last_complete_began: Option<Time>,
+    /// The `total` on the first page of the latest walk.
     total: Option<u64>,
+    /// The number of pages that the latest walk has read.
     pages: u32,
-    /// Polls to sit out. A sweep of many pages rests for as many polls, so it costs a credit a poll.
-    rest: u32,
-}
-
-/// How things stand in the poll that a sweep is part of.
-#[derive(Clone, Copy)]
-pub struct Outlook {
-    pub now: Time,
-    /// The oldest time that the source answers for, and that the key can see.
-    pub start: Time,
-    pub reach: Time,
-    pub windowed: bool,
-    pub has_backlog: bool,
+    /// A sweep of many pages skips as many polls, so that it costs one credit a poll on average.
+    #[serde(rename = "rest")]
+    polls_to_skip: u32,
 }
 
 impl Sweep {
-    /// Starts its walk if that is due.
-    pub fn begin(&mut self, lane: Lane, Outlook { now, start, reach, windowed, .. }: Outlook) {
-        let (from, to, longest_rest) = match lane {
-            Lane::Kev | Lane::Ingested => (reach, now, Duration::ZERO),
-            Lane::Exploited => (start.max(now - ARCHIVE), now, DAY),
-            Lane::Critical => (start.max(now - DAY * 3), now, DAY),
-            Lane::Recent => (start.max(now - RECENT), now, DAY),
-            Lane::Archive => (start.max(now - ARCHIVE), now - RECENT, DAY * 7),
-        };
-        let age = now.since(self.began);
-        // In a moving window, a walk that was starved for a day is better begun again.
-        let stale = windowed && age >= DAY;
-        self.rest = self.rest.saturating_sub(1);
-        let rested = age >= longest_rest || self.rest == 0 && lane != Lane::Archive;
-        if self.walk.is_none() && rested || stale {
-            let walk = Walk::new(Range::new(from.max(reach), to + Duration::from_secs(3)));
-            (self.walk, self.began, self.pages) = (Some(walk).filter(|walk| !walk.is_done()), now, 0);
+    /// Starts a walk if one is due. Call this once in each poll, because it also counts the skipped polls.
+    pub fn start_if_due(&mut self, kind: SweepKind, context: PollContext) {
+        self.polls_to_skip = self.polls_to_skip.saturating_sub(1);
+        let age = context.now.since(self.began);
+        let is_due = age >= kind.max_interval() || (self.polls_to_skip == 0 && kind != SweepKind::Archive);
+        // The key's window moves on, so a walk that has waited a day for credits is better started again.
+        let is_stale = context.has_lookback_limit && age >= DAY;
+        if (self.walk.is_none() && is_due) || is_stale {
+            let walk = Walk::new(kind.range(context));
+            self.walk = if walk.is_done() { None } else { Some(walk) };
+            self.began = context.now;
+            self.pages = 0;
         }
     }
 
-    /// Takes what is left of its walk after a page with this `total`.
-    pub fn advance(&mut self, lane: Lane, walk: Option<Walk>, total: Option<u64>, outlook: Outlook) {
-        let cheap = if outlook.windowed && outlook.has_backlog { 1 } else { 5 };
+    /// Records that a page with this `total` was read. `walk` has already advanced past the page.
+    pub fn record_page(&mut self, kind: SweepKind, walk: Walk, total: Option<u64>, context: PollContext) {
         self.pages += 1;
         if self.pages == 1 {
-            // The catalogue only grows, so an unchanged total means that no CVE has entered it.
-            let fresh = self.last_began.is_some_and(|began| outlook.now.since(began) < DAY);
-            if std::mem::replace(&mut self.total, total) == total
-                && lane == Lane::Kev
-                && fresh
-                && !outlook.windowed
+            let total_is_unchanged = self.total == total;
+            self.total = total;
+            let completed_lately =
+                self.last_complete_began.is_some_and(|began| context.now.since(began) < DAY);
+            // The KEV catalogue only grows, so an unchanged total means that no CVE has entered it. That does not hold
+            // in a moving window, which rows also leave.
+            if kind == SweepKind::Kev && total_is_unchanged && completed_lately && !context.has_lookback_limit
             {
                 self.walk = None;
                 return;
             }
         }
-        self.walk = walk;
-        if self.walk.is_none() {
-            (self.last_began, self.rest) =
-                (Some(self.began), if self.pages > cheap { self.pages } else { 0 });
+        if !walk.is_done() {
+            self.walk = Some(walk);
+            return;
         }
+        self.walk = None;
+        self.last_complete_began = Some(self.began);
+        // A backlog that can leave the key's window needs the credits more than a sweep does.
+        let cheap_pages =
+            if context.has_lookback_limit && context.has_backlog { 1 } else { CHEAP_SWEEP_PAGES };
+        self.polls_to_skip = if self.pages > cheap_pages { self.pages } else { 0 };
     }
 }
