@@ -59,7 +59,7 @@ pub fn stix_objects(site: &Site) -> Vec<Value> {
 
 #[test]
 fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
-    let kills = std::env::var("KILLS").map_or(30, |kills| kills.parse().unwrap());
+    let kills = scale("KILLS", 30);
     let site = Site::new(&[
         IOCS,
         CVES,
@@ -102,7 +102,7 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
         let mut victim = Process::start(&mut site.command(arguments), &site.path("killed.log"));
         std::thread::sleep(span.mul_f64(random.f64()));
         // A run that had already ended does not count.
-        killed += u32::from(victim.end(Signal::SIGKILL).is_none());
+        killed += u64::from(victim.end(Signal::SIGKILL).is_none());
         assert!(lists.contains(&site.list()) && !stix_objects(&site).is_empty(), "in round {round}");
     }
 
@@ -172,10 +172,10 @@ fn a_list_deleted_at_the_moment_it_is_published_is_made_again() {
 }
 
 /// A small file system of our own.
-struct Volume(std::path::PathBuf);
+pub struct Volume(pub std::path::PathBuf);
 
 impl Volume {
-    fn mount(&self, options: &str) {
+    pub fn mount(&self, options: &str) {
         std::fs::create_dir_all(&self.0).unwrap();
         Ran::of(Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(&self.0)).exits(0);
     }

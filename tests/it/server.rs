@@ -1,36 +1,15 @@
 //! The listener, as a client sees it. `consumers::served` has the real clients.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::TcpStream;
 
-use serde_json::Value;
-
+use crate::support::http::{self, Response};
 use crate::support::*;
 use iocsync::sim::Fault;
 
 pub struct Served {
     pub site: Site,
     pub address: String,
-}
-
-struct Answer {
-    status: u16,
-    head: String,
-    body: Vec<u8>,
-}
-
-impl Answer {
-    fn header(&self, name: &str) -> &str {
-        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).unwrap_or_default()
-    }
-
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&self.body).into()
-    }
-
-    fn json(&self) -> Value {
-        serde_json::from_slice(&self.body).unwrap()
-    }
 }
 
 impl Served {
@@ -52,23 +31,11 @@ impl Served {
         ]);
     }
 
-    fn ask(&self, request: &str, headers: &[&str], body: &str) -> Answer {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-        stream
-            .write_all(
-                format!("{request} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
-                    .as_bytes(),
-            )
-            .unwrap();
-        let mut bytes = Vec::new();
-        let _ = stream.read_to_end(&mut bytes);
-        let split = bytes.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
-        let head = String::from_utf8_lossy(&bytes[..split]).into_owned();
-        Answer { status: head[9..12].parse().unwrap(), head, body: bytes[split + 4..].into() }
+    fn ask(&self, request: &str, headers: &[&str], body: &str) -> Response {
+        http::send(&self.address, request, headers, body)
     }
 
-    fn get(&self, path: &str, headers: &[&str]) -> Answer {
+    fn get(&self, path: &str, headers: &[&str]) -> Response {
         self.ask(&format!("GET {path}"), headers, "")
     }
 }

@@ -1,5 +1,6 @@
 //! A scratch installation of iocsync with a simulator of its own.
 
+pub mod http;
 pub mod receivers;
 pub mod tls;
 
@@ -132,7 +133,8 @@ impl Site {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        // `TEST_BINARY` runs a test against another build, such as a release.
+        let mut command = Command::new(std::env::var_os("TEST_BINARY").unwrap_or(BINARY.into()));
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.path("home"));
         command
             .env("IOCSYNC_CONFIG", self.path("iocsync.toml"))
@@ -298,4 +300,9 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
         entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect();
     files.sort();
     files
+}
+
+/// The number in an environment variable that scales a test, or `default`.
+pub fn scale(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |number| number.parse().unwrap())
 }
