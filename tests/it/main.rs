@@ -18,6 +18,7 @@ mod layers;
 mod lifecycle;
 mod limits;
 mod lists;
+mod model;
 mod protection;
 mod released;
 mod server;
