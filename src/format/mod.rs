@@ -1,6 +1,8 @@
 //! Records and events to bytes. Nothing here does I/O, and no text from a feed ever becomes syntax.
 
 pub mod event;
+#[cfg(test)]
+mod golden;
 pub mod list;
 pub mod stix;
 

@@ -1,0 +1,155 @@
+//! Renders a full and an empty list in every list format.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::AWKWARD_TEXT;
+use crate::format::list::{FORMATS, Format, List, Options, Output, Subdomains};
+use crate::model::{DAY, Entry, IndicatorType, Observable};
+use crate::testing::assert_golden;
+
+/// A listed name that has protected names beneath it.
+const SHARED_HOST: &str = "hosting.example";
+
+#[test]
+fn every_list_format_matches_its_golden_files() {
+    let mut files = BTreeMap::new();
+    for format in FORMATS {
+        if format.one_type {
+            for kind in format.types {
+                render_full_and_empty(format, &[*kind], &format!("{}-{kind}", format.name), &mut files);
+            }
+        } else {
+            render_full_and_empty(format, format.types, format.name, &mut files);
+        }
+    }
+    assert_golden("lists", &files);
+}
+
+fn render_full_and_empty(
+    format: &Format,
+    types: &[IndicatorType],
+    stem: &str,
+    files: &mut BTreeMap<String, String>,
+) {
+    let full = full_list(format, types, &options(stem));
+    render(format, &full, stem, files);
+    let empty = List { types: types.into(), ..List::default() };
+    render(format, &empty, &format!("{stem}-empty"), files);
+}
+
+/// Adds the list's main file and its companion files to `files`.
+fn render(format: &Format, list: &List, stem: &str, files: &mut BTreeMap<String, String>) {
+    let mut output = Output::default();
+    (format.render)(list, &options(stem), &mut output);
+    let main_path = format!("{stem}.txt");
+    for (path, bytes) in output.files(main_path.as_ref()) {
+        files.insert(path.display().to_string(), String::from_utf8(bytes.into()).unwrap());
+    }
+}
+
+fn options(stem: &str) -> Options {
+    Options {
+        set: "threats".into(),
+        table: "filter".into(),
+        zone: "rpz.example".into(),
+        first_sid: 1_900_000,
+        expire_after: DAY * 7,
+        stem: stem.into(),
+        generation: 42,
+    }
+}
+
+/// Builds a list of the sample values that have one of `types` and that the format can hold.
+fn full_list(format: &Format, types: &[IndicatorType], options: &Options) -> List {
+    let mut list = List { types: types.into(), ..List::default() };
+    let mut networks = Vec::new();
+    for (index, value) in sample_values().into_iter().enumerate() {
+        if !types.contains(&value.kind) || (format.cost)(&value, options) == 0 {
+            continue;
+        }
+        if format.detailed {
+            let entry = sample_entry(&value, index);
+            list.items.push((value, entry));
+        } else if let Some(network) = value.network() {
+            networks.push(network);
+        } else if value.kind == IndicatorType::Domain {
+            let covers_subdomains = match format.subdomains {
+                Subdomains::WithExceptions => true,
+                Subdomains::OrExactly => value.value != SHARED_HOST,
+                Subdomains::NotMatched | Subdomains::Always => false,
+            };
+            list.names.push((value.value.into(), covers_subdomains));
+        } else {
+            list.others.push(value);
+        }
+    }
+    list.addresses = networks.into();
+    if format.subdomains == Subdomains::WithExceptions {
+        list.exceptions = vec![long_name(SHARED_HOST), format!("ours.{SHARED_HOST}")];
+    }
+    list
+}
+
+/// Returns values of every type in sorted order. Some are there because a format must skip them.
+fn sample_values() -> Vec<Observable> {
+    let texts = [
+        "10.0.0.0/7",
+        "172.16.0.0/16",
+        "192.0.2.1",
+        "198.51.100.0/23",
+        "203.0.113.8/30",
+        "203.0.113.9",
+        "2001:db8::1",
+        "2001:db8::10/127",
+        "2001:db8:1::/48",
+        "bad.example",
+        "bücher.example",
+        "-dash.example",
+        "192.0.2.1.rpz-ip",
+        SHARED_HOST,
+        &long_name("too-long.example"),
+        "http://bad.example/a,b;c?d='e'",
+        "https://bad.example/a,b;c?d='e'",
+        "https://bad.example:8443/port",
+        "https://bad.example/*",
+        &format!("https://bad.example/{}", "long/".repeat(50)),
+        "ftp://bad.example/file",
+        "mallory@bad.example",
+        "=sum@bad.example",
+        "#hash@bad.example",
+        &"a1".repeat(16),
+        &"b2".repeat(20),
+        &"c3".repeat(32),
+        &"d4".repeat(64),
+        "1ExampLeExampLeExampLeExampLe1111",
+        &format!("0x{}", "e5".repeat(20)),
+        &format!("4{}", "A".repeat(94)),
+    ];
+    let mut values = texts.map(|text| Observable::detect(text).expect(text)).to_vec();
+    values.sort();
+    values
+}
+
+/// Returns a valid name beneath `parent` that is too long to fit in a response policy zone.
+fn long_name(parent: &str) -> String {
+    format!("{}{parent}", format!("{}.", "x".repeat(57)).repeat(4))
+}
+
+/// Builds the record for a value. The records take turns to have awkward, plain and no details.
+fn sample_entry(value: &Observable, index: usize) -> Entry {
+    let mut indicator = match index % 3 {
+        0 => json!({
+            "confidence": "high", "reason": AWKWARD_TEXT, "tags": ["c2", "a,b"],
+            "first_seen": "2026-09-01T08:00:00.5Z", "last_seen": "2026-09-02T09:30:00Z",
+        }),
+        1 => json!({"confidence": "medium", "reason": "Phishing kit"}),
+        _ => json!({}),
+    };
+    indicator["type"] = json!(value.kind);
+    indicator["value"] = json!(value.value);
+    indicator["active"] = json!(true);
+    serde_json::from_value(json!({"sources": ["feed", "partner"], "record": {"indicator": indicator}}))
+        .unwrap()
+}
