@@ -1,4 +1,6 @@
-//! Records and events to bytes. Nothing here does I/O, and no text from a feed ever becomes syntax.
+//! Renders records and events as bytes, and holds the escaping that the formats share.
+//!
+//! No code here does I/O. Every format must keep a feed's text from being read as syntax.
 
 pub mod event;
 #[cfg(test)]
@@ -10,39 +12,50 @@ use std::borrow::Cow;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The text on one line, with a space for each control character.
+/// Replaces each control character and Unicode line separator with a space.
 pub fn one_line(text: &str) -> Cow<'_, str> {
-    let breaks = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-    if text.contains(breaks) { text.replace(breaks, " ").into() } else { text.into() }
+    let may_break_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+    if text.contains(may_break_line) { text.replace(may_break_line, " ").into() } else { text.into() }
 }
 
-/// At most `characters` of the text.
-pub fn shorten(text: &str, characters: usize) -> &str {
-    text.char_indices().nth(characters).map_or(text, |(end, _)| &text[..end])
+/// Truncates the text to at most `max_chars` characters.
+pub fn shorten(text: &str, max_chars: usize) -> &str {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => &text[..end],
+        None => text,
+    }
 }
 
-/// The text with a backslash before each backslash, and before each of `specials`.
+/// Puts a backslash before each backslash, and before each character that is in `specials`.
 pub fn backslashed(text: &str, specials: &str) -> String {
-    text.chars()
-        .flat_map(|c| (c == '\\' || specials.contains(c)).then_some('\\').into_iter().chain([c]))
-        .collect()
-}
-
-/// One CSV row without its line ending. A cell that a spreadsheet would run as a formula gets an apostrophe.
-pub fn csv_row<'a>(cells: impl IntoIterator<Item = &'a str>) -> String {
-    let cell = |text: &str| {
-        let text = one_line(text);
-        let guard = if is_formula(&text) { "'" } else { "" };
-        // Some locales split on semicolons, which would start a new cell.
-        if text.contains([',', '"', ';']) {
-            format!("\"{guard}{}\"", text.replace('"', "\"\""))
-        } else {
-            format!("{guard}{text}")
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character == '\\' || specials.contains(character) {
+            escaped.push('\\');
         }
-    };
-    cells.into_iter().map(cell).collect::<Vec<_>>().join(",")
+        escaped.push(character);
+    }
+    escaped
 }
 
+/// Renders one CSV row, without a line ending.
+pub fn csv_row<'a>(cells: impl IntoIterator<Item = &'a str>) -> String {
+    cells.into_iter().map(csv_cell).collect::<Vec<_>>().join(",")
+}
+
+/// Quotes a cell if necessary. A leading apostrophe stops a spreadsheet from running the cell as a formula.
+fn csv_cell(text: &str) -> String {
+    let text = one_line(text);
+    let apostrophe = if is_formula(&text) { "'" } else { "" };
+    // Spreadsheets in some locales also split on semicolons.
+    if text.contains([',', '"', ';']) {
+        format!("\"{apostrophe}{}\"", text.replace('"', "\"\""))
+    } else {
+        format!("{apostrophe}{text}")
+    }
+}
+
+/// Returns whether a spreadsheet would run a cell with this text as a formula.
 pub fn is_formula(text: &str) -> bool {
     text.trim_start().starts_with(['=', '+', '-', '@'])
 }
@@ -59,7 +72,8 @@ mod tests {
         #[test]
         fn backslashed_text_reads_back_and_cannot_end_its_quotes(text in r#"[\\"'\]aé]{0,12}"#, specials in r#"'|"\]"#) {
             let escaped = backslashed(&text, &specials);
-            let (mut read, mut chars) = (String::new(), escaped.chars());
+            let mut read = String::new();
+            let mut chars = escaped.chars();
             while let Some(c) = chars.next() {
                 prop_assert!(!specials.contains(c));
                 read.push(if c == '\\' { chars.next().unwrap() } else { c });
@@ -72,7 +86,8 @@ mod tests {
             let row = csv_row(cells.iter().map(String::as_str));
             let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(row.as_bytes());
             let rows: Vec<_> = reader.records().map(Result::unwrap).collect();
-            prop_assert_eq!((rows.len(), rows[0].len()), (1, cells.len()));
+            prop_assert_eq!(rows.len(), 1);
+            prop_assert_eq!(rows[0].len(), cells.len());
             for (read, written) in rows[0].iter().zip(&cells) {
                 prop_assert!(!is_formula(read));
                 let written = one_line(written);

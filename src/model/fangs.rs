@@ -1,52 +1,66 @@
-//! Making a hostile value unclickable, and undoing that.
+//! Defangs and refangs values. A defanged value, such as `hxxp://bad[.]example`, cannot be clicked by accident.
 
 use std::borrow::Cow;
 
 use super::any_byte;
 
-/// The text with its names, addresses and URLs in a form that nothing turns into a link.
+/// Each pair is a defanged spelling and the text that it stands for.
+const DEFANGED_SEPARATORS: [(&str, &str); 13] = [
+    ("[.]", "."),
+    ("(.)", "."),
+    ("{.}", "."),
+    ("[dot]", "."),
+    ("(dot)", "."),
+    ("[DOT]", "."),
+    ("[:]", ":"),
+    ("[://]", "://"),
+    ("[/]", "/"),
+    ("[@]", "@"),
+    ("[at]", "@"),
+    ("(at)", "@"),
+    ("[AT]", "@"),
+];
+const DEFANGED_SCHEMES: [(&str, &str); 3] =
+    [("hxxp://", "http://"), ("hxxps://", "https://"), ("fxp://", "ftp://")];
+
+/// Rewrites the names, addresses and URLs in a text so that no program turns them into links.
 pub fn defang(text: &str) -> String {
-    let word = |word: &str| {
-        let is_number = word.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().is_ok()
-            && !word.contains(char::is_alphabetic);
-        let (inner, end) = word.split_at(word.trim_end_matches(|c: char| !c.is_alphanumeric()).len());
-        if is_number {
-            word.to_owned()
-        } else {
-            inner.replace("http://", "hxxp://").replace("https://", "hxxps://").replace('.', "[.]") + end
-        }
-    };
-    text.split_inclusive(char::is_whitespace).map(word).collect()
+    text.split_inclusive(char::is_whitespace).map(defang_word).collect()
 }
 
-/// Trims a value and undoes the usual ways of making it unclickable.
+/// Defangs one word. A number such as `9.8` is left alone, and so is the punctuation at the end of a word.
+fn defang_word(word: &str) -> String {
+    let is_number = word.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().is_ok()
+        && !word.contains(char::is_alphabetic);
+    if is_number {
+        return word.to_owned();
+    }
+    let body = word.trim_end_matches(|c: char| !c.is_alphanumeric());
+    let punctuation = &word[body.len()..];
+    body.replace("http://", "hxxp://").replace("https://", "hxxps://").replace('.', "[.]") + punctuation
+}
+
+/// Trims a value and undoes the common ways of defanging it.
 pub fn refang(text: &str) -> Cow<'_, str> {
-    const FANGS: [(&str, &str); 13] = [
-        ("[.]", "."),
-        ("(.)", "."),
-        ("{.}", "."),
-        ("[dot]", "."),
-        ("(dot)", "."),
-        ("[DOT]", "."),
-        ("[:]", ":"),
-        ("[://]", "://"),
-        ("[/]", "/"),
-        ("[@]", "@"),
-        ("[at]", "@"),
-        ("(at)", "@"),
-        ("[AT]", "@"),
-    ];
-    let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}');
-    let mut text = Cow::Borrowed(text.trim_matches(invisible));
+    let mut text = Cow::Borrowed(text.trim_matches(is_invisible));
+    // Few values have a bracket, so this test skips most of the searching.
     if any_byte(&text, |byte| matches!(byte, b'[' | b'(' | b'{')) {
-        while let Some((fanged, plain)) = FANGS.iter().find(|(fanged, _)| text.contains(fanged)) {
-            text = Cow::Owned(text.replace(fanged, plain));
+        // One replacement can reveal another, as in `[[.]]`.
+        while let Some((defanged, plain)) =
+            DEFANGED_SEPARATORS.iter().find(|(defanged, _)| text.contains(defanged))
+        {
+            text = Cow::Owned(text.replace(defanged, plain));
         }
     }
-    for (fanged, plain) in [("hxxp://", "http://"), ("hxxps://", "https://"), ("fxp://", "ftp://")] {
-        if text.get(..fanged.len()).is_some_and(|start| start.eq_ignore_ascii_case(fanged)) {
-            text = Cow::Owned([plain, &text[fanged.len()..]].concat());
+    for (defanged, plain) in DEFANGED_SCHEMES {
+        if text.get(..defanged.len()).is_some_and(|start| start.eq_ignore_ascii_case(defanged)) {
+            text = Cow::Owned([plain, &text[defanged.len()..]].concat());
         }
     }
     text
+}
+
+/// Returns whether the character is whitespace, a byte order mark, a zero-width character or a direction mark.
+fn is_invisible(character: char) -> bool {
+    character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}'..='\u{200f}')
 }

@@ -1,4 +1,4 @@
-//! What a source has not delivered: rows out of reach, rows that wait, and rows that could not be read.
+//! Describes the rows that a source has not delivered: gaps, backlogs and rejected rows.
 
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
@@ -25,30 +25,33 @@ impl GapReason {
         }
     }
 
-    /// History that was never ours to lose is listed, but wakes nobody.
+    /// Returns whether the gap needs the operator's attention. Rows from before the first poll are only mentioned.
     pub fn needs_a_person(self) -> bool {
         self != Self::History
     }
 }
 
-/// A stretch of time whose rows may be missing and cannot be fetched.
+/// A time range whose rows may be missing and can no longer be fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
     #[serde(flatten)]
     pub range: Range,
     pub reason: GapReason,
-    /// How many rows are missing, where the service tells.
+    /// The number of missing rows, if the service gives it.
     pub rows: Option<u64>,
 }
 
 impl std::fmt::Display for Gap {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.range, self.reason.describe())?;
-        self.rows.map_or(Ok(()), |rows| write!(f, " ({rows} missing)"))
+        if let Some(rows) = self.rows {
+            write!(f, " ({rows} missing)")?;
+        }
+        Ok(())
     }
 }
 
-/// Rows that are within reach and still to be fetched.
+/// A time range whose rows have not been fetched yet, but still can be.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Backlog {
     #[serde(flatten)]
@@ -56,7 +59,7 @@ pub struct Backlog {
     pub rows: Option<u64>,
 }
 
-/// A sample of the rows that could not be read.
+/// An example of a rejected row, with the reason why it could not be read.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Reject {
     pub reason: String,

@@ -1,11 +1,13 @@
-//! The kinds whose rows the specification barely describes. Only their documented fields are modelled.
+//! Defines threats, alerts and exposures.
+//!
+//! The API's specification says little about their rows, so only the documented fields are modelled.
 
 use serde::{Deserialize, Serialize};
 
 use super::record::fill;
 use super::{Extra, Previous, Time};
 
-/// A cluster of reports about one incident.
+/// A cluster of articles about one incident.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Threat {
@@ -18,13 +20,14 @@ pub struct Threat {
     pub keywords: Option<Vec<String>>,
     pub publishers: Option<Vec<String>>,
     pub date_range_latest: Option<Time>,
-    /// What its STIX bundle names, without the ids and times that change with each request.
+    /// The entities in the threat's STIX bundle, without their ids and times, which change with each request.
     pub related: Option<Vec<Related>>,
     pub relationships: Option<Vec<Relationship>>,
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
 }
 
+/// An entity that a threat names, such as an actor or a malware family.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Related {
     #[serde(rename = "type")]
@@ -32,7 +35,7 @@ pub struct Related {
     pub name: String,
 }
 
-/// STIX's own names for them.
+/// The variants serialize as the names of STIX types.
 #[derive(
     Clone,
     Copy,
@@ -66,16 +69,18 @@ pub struct Relationship {
 }
 
 impl Threat {
-    /// Scores drift as a story ages, so only their tens count.
+    /// Returns the score in whole tens, such as 7 for 72.5. Scores drift over time, so smaller steps are ignored.
     pub fn score_in_tens(&self) -> Option<u8> {
         self.threat_score.map(|score| (score / 10.0) as u8)
     }
 
+    /// Fills the fields that this reply left out from the stored record.
     pub fn keep_known(&mut self, known: &Self) {
         fill!(self, known: title, summary, threat_score, urgency_level, article_count, keywords, publishers,
             date_range_latest, related, relationships);
     }
 
+    /// Adds the old value of each material field that differs in `after` to `previous`.
     pub(super) fn compare(&self, after: &Self, previous: &mut Previous) {
         if self.score_in_tens() != after.score_in_tens() {
             previous.note("threat_score", &self.threat_score, &after.threat_score);
@@ -102,16 +107,17 @@ pub struct Alert {
 }
 
 impl Alert {
+    /// Fills the fields that this reply left out from the stored record.
     pub fn keep_known(&mut self, known: &Self) {
         fill!(self, known: triggered_at, state, title, description);
     }
 }
 
-/// A threat or a CVE that bears on something in the inventory.
+/// A threat or a CVE that affects an asset in the customer's inventory.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Exposure {
-    /// Made of whichever identifying fields the row has.
+    /// Identifies the exposure. It is built from whichever identifying fields the row has.
     pub subject: String,
     pub strength: Option<String>,
     pub title: Option<String>,
@@ -121,6 +127,7 @@ pub struct Exposure {
 }
 
 impl Exposure {
+    /// Fills the fields that this reply left out from the stored record.
     pub fn keep_known(&mut self, known: &Self) {
         fill!(self, known: strength, title, description);
     }

@@ -1,33 +1,36 @@
-//! Instants, ranges and lengths of time. Arithmetic saturates, so no date from outside can cause a panic.
+//! Defines instants, ranges and lengths of time. Arithmetic saturates, so no date in a feed can cause a panic.
 
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil, tz::Offset};
+use jiff::{Span, SpanRelativeTo, Timestamp, civil, tz::Offset};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(86_400);
 
-const MICROS: i64 = 1_000_000;
+const MICROS_PER_SECOND: i64 = 1_000_000;
+const MICROS_PER_MILLI: i64 = 1000;
+/// A [`Period`] can be about 100 years long.
+const MAX_PERIOD_DAYS: u32 = 36_500;
 
-/// An instant between 1970 and 9999, in microseconds.
+/// An instant between 1970 and 9999, in microseconds since the Unix epoch.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(i64);
 
 impl Time {
     pub const EPOCH: Self = Self(0);
-    pub const MAX: Self = Self(253_402_000_000 * MICROS);
+    pub const MAX: Self = Self(253_402_000_000 * MICROS_PER_SECOND);
 
     pub fn from_micros(micros: i64) -> Self {
         Self(micros.clamp(0, Self::MAX.0))
     }
 
     pub fn from_seconds(seconds: i64) -> Self {
-        Self::from_micros(seconds.saturating_mul(MICROS))
+        Self::from_micros(seconds.saturating_mul(MICROS_PER_SECOND))
     }
 
     pub fn micros(self) -> i64 {
@@ -35,19 +38,19 @@ impl Time {
     }
 
     pub fn millis(self) -> i64 {
-        self.0 / 1000
+        self.0 / MICROS_PER_MILLI
     }
 
     pub fn seconds(self) -> i64 {
-        self.0 / MICROS
+        self.0 / MICROS_PER_SECOND
     }
 
-    /// The last multiple of `step`: `floor(DAY)` is midnight UTC.
+    /// Rounds down to a multiple of `step`. For example, `floor(DAY)` is midnight UTC.
     pub fn floor(self, step: Duration) -> Self {
-        Self(self.0 - self.0 % micros(step).max(1))
+        Self(self.0 - self.0 % saturating_micros(step).max(1))
     }
 
-    /// Zero if `earlier` is in fact later.
+    /// Returns the time that has passed since `earlier`, or zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros((self.0 - earlier.0).max(0).unsigned_abs())
     }
@@ -56,12 +59,12 @@ impl Time {
         Timestamp::from_microsecond(self.0).unwrap_or_default()
     }
 
-    /// RFC 3339 with exactly three fractional digits.
+    /// Formats the time as RFC 3339 with exactly three fractional digits.
     pub fn with_millis(self) -> String {
         format!("{:.3}", self.timestamp())
     }
 
-    /// RFC 3339 without a fraction.
+    /// Formats the time as RFC 3339 without a fraction.
     pub fn with_seconds(self) -> String {
         format!("{:.0}", self.timestamp())
     }
@@ -72,7 +75,7 @@ impl Time {
     }
 }
 
-fn micros(duration: Duration) -> i64 {
+fn saturating_micros(duration: Duration) -> i64 {
     duration.as_micros().try_into().unwrap_or(i64::MAX)
 }
 
@@ -86,7 +89,7 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self::from_micros(self.0.saturating_add(micros(duration)))
+        Self::from_micros(self.0.saturating_add(saturating_micros(duration)))
     }
 }
 
@@ -94,11 +97,11 @@ impl Sub<Duration> for Time {
     type Output = Self;
 
     fn sub(self, duration: Duration) -> Self {
-        Self::from_micros(self.0.saturating_sub(micros(duration)))
+        Self::from_micros(self.0.saturating_sub(saturating_micros(duration)))
     }
 }
 
-/// Takes every spelling that the service uses. A time without a zone is UTC, and a date is its midnight.
+/// Accepts every time format that the service uses. A time without a zone is UTC, and a date alone means midnight.
 impl FromStr for Time {
     type Err = &'static str;
 
@@ -135,7 +138,7 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-/// The times from `from` up to `to`.
+/// A range of time. [`Range::contains`] includes both ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Range {
     pub from: Time,
@@ -147,6 +150,7 @@ impl Range {
         Self { from, to }
     }
 
+    /// Returns whether the range has no length.
     pub fn is_empty(self) -> bool {
         self.from >= self.to
     }
@@ -155,10 +159,12 @@ impl Range {
         self.from <= time && time <= self.to
     }
 
+    /// Returns whether the two ranges overlap or share an end.
     pub fn touches(self, other: Self) -> bool {
         self.from <= other.to && other.from <= self.to
     }
 
+    /// Returns the smallest range that covers both ranges.
     pub fn union(self, other: Self) -> Self {
         Self::new(self.from.min(other.from), self.to.max(other.to))
     }
@@ -174,7 +180,7 @@ impl fmt::Display for Range {
     }
 }
 
-/// A length of time as users write it: `90s`, `1h30m`, `7d`.
+/// A length of time as the operator writes it, such as `90s`, `1h30m` or `7d`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Period(pub Duration);
@@ -186,11 +192,10 @@ impl FromStr for Period {
         let signed = text
             .trim()
             .parse::<Span>()
-            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        let signed: SignedDuration =
-            signed.map_err(|_| "expected a length of time, such as \"30s\", \"15m\", \"6h\" or \"7d\"")?;
+            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+            .map_err(|_| "expected a length of time, such as \"30s\", \"15m\", \"6h\" or \"7d\"")?;
         match Duration::try_from(signed) {
-            Ok(duration) if duration <= DAY * 36_500 => Ok(Self(duration)),
+            Ok(duration) if duration <= DAY * MAX_PERIOD_DAYS => Ok(Self(duration)),
             Ok(_) => Err("a length of time cannot be over 100 years"),
             Err(_) => Err("a length of time cannot be negative"),
         }
@@ -211,19 +216,24 @@ impl From<Period> for String {
     }
 }
 
-/// The two largest units of a duration, such as `1h 30m`.
+/// Formats a duration in its two largest units, such as `1h 30m`.
 pub fn human(duration: Duration) -> String {
-    let seconds = duration.as_secs();
-    let (large, small) = match seconds {
-        0 if !duration.is_zero() => return format!("{}ms", duration.as_millis()),
-        0..60 => return format!("{seconds}s"),
-        60..3600 => ((seconds / 60, 'm'), (seconds % 60, 's')),
-        3600..86_400 => ((seconds / 3600, 'h'), (seconds % 3600 / 60, 'm')),
-        _ => ((seconds / 86_400, 'd'), (seconds % 86_400 / 3600, 'h')),
-    };
-    match small {
-        (0, _) => format!("{}{}", large.0, large.1),
-        _ => format!("{}{} {}{}", large.0, large.1, small.0, small.1),
+    let total_seconds = duration.as_secs();
+    if total_seconds == 0 && !duration.is_zero() {
+        return format!("{}ms", duration.as_millis());
+    }
+    let days = total_seconds / DAY.as_secs();
+    let hours = total_seconds / HOUR.as_secs() % 24;
+    let minutes = total_seconds / MINUTE.as_secs() % 60;
+    let seconds = total_seconds % 60;
+    match (days, hours, minutes, seconds) {
+        (0, 0, 0, _) => format!("{seconds}s"),
+        (0, 0, _, 0) => format!("{minutes}m"),
+        (0, 0, _, _) => format!("{minutes}m {seconds}s"),
+        (0, _, 0, _) => format!("{hours}h"),
+        (0, _, _, _) => format!("{hours}h {minutes}m"),
+        (_, 0, _, _) => format!("{days}d"),
+        _ => format!("{days}d {hours}h"),
     }
 }
 
@@ -232,7 +242,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_every_spelling_of_the_service() {
+    fn reads_every_time_format_of_the_service() {
         for (text, expected) in [
             ("2026-08-30T17:05:25+00:00", "2026-08-30T17:05:25Z"),
             ("2026-08-30T18:48:47.79913+02:00", "2026-08-30T16:48:47.79913Z"),
@@ -253,12 +263,27 @@ mod tests {
     }
 
     #[test]
-    fn periods_take_days_and_refuse_negatives() {
+    fn periods_accept_days_and_cannot_be_negative() {
         assert_eq!("7d".parse(), Ok(Period(DAY * 7)));
         assert_eq!("1h30m".parse(), Ok(Period(MINUTE * 90)));
         assert_eq!(String::from(Period(DAY * 30)).parse(), Ok(Period(DAY * 30)));
         assert!("-1h".parse::<Period>().is_err());
         assert!("15".parse::<Period>().is_err());
-        assert_eq!(human(MINUTE * 90), "1h 30m");
+    }
+
+    #[test]
+    fn durations_are_written_in_their_two_largest_units() {
+        for (millis, text) in [
+            (0, "0s"),
+            (250, "250ms"),
+            (59_999, "59s"),
+            (60_000, "1m"),
+            (61_000, "1m 1s"),
+            (5_400_000, "1h 30m"),
+            (86_460_000, "1d"),
+            (90_000_000, "1d 1h"),
+        ] {
+            assert_eq!(human(Duration::from_millis(millis)), text);
+        }
     }
 }

@@ -1,10 +1,15 @@
-//! An organisation named on a ransomware leak site. Its text is written by criminals.
+//! Defines the record for an organisation that is named on a ransomware leak site.
+//!
+//! Criminals write the text of these records, so it must never be trusted.
 
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::record::fill;
 use super::{Extra, Previous, Time};
+
+/// The service puts these in a field that has no value.
+const PLACEHOLDERS: [&str; 6] = ["", "n/a", "not found", "unknown", "none", "null"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
@@ -27,23 +32,26 @@ pub struct Victim {
     pub status: Option<VictimStatus>,
     pub website: Option<String>,
     pub description: Option<String>,
-    /// Set once its detail has been fetched into `extra`, so that sinks hear of it.
+    /// Whether the victim's details have been fetched into `extra`. A change to `extra` alone would cause no event.
     pub enriched: Option<bool>,
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
 }
 
 impl Victim {
-    /// What identifies a row that has no id.
+    /// Builds an id from the group, the time of discovery and the name, for a row that has no id.
     pub fn natural_id(&self) -> Option<String> {
-        let (group, name) = (self.group.as_ref()?.to_lowercase(), self.name.as_ref()?.to_lowercase());
+        let group = self.group.as_ref()?.to_lowercase();
+        let name = self.name.as_ref()?.to_lowercase();
         Some(format!("{group}\n{}\n{name}", self.discovered?))
     }
 
+    /// Fills the fields that this reply left out from the stored record.
     pub fn keep_known(&mut self, known: &Self) {
         fill!(self, known: id, name, group, discovered, country, sector, status, website, description, enriched);
     }
 
+    /// Adds the old value of each material field that differs in `after` to `previous`.
     pub(super) fn compare(&self, after: &Self, previous: &mut Previous) {
         previous.note("name", &self.name, &after.name);
         previous.note("group", &self.group, &after.group);
@@ -55,15 +63,14 @@ impl Victim {
     }
 }
 
-/// The text, unless it is one of the service's ways of saying nothing.
+/// Returns the trimmed text, or `None` if it is a placeholder such as `n/a`.
 pub fn stated(text: &str) -> Option<String> {
     let text = text.trim();
-    let placeholder =
-        ["", "n/a", "not found", "unknown", "none", "null"].iter().any(|p| text.eq_ignore_ascii_case(p));
-    (!placeholder).then(|| text.to_owned())
+    let is_placeholder = PLACEHOLDERS.iter().any(|placeholder| text.eq_ignore_ascii_case(placeholder));
+    if is_placeholder { None } else { Some(text.to_owned()) }
 }
 
-/// The ISO 3166 two-letter code for a code or an English name.
+/// Returns the ISO 3166 two-letter code for a code or an English name.
 pub fn country_code(text: &str) -> Option<&'static str> {
     let letters: String = text.chars().filter(|c| c.is_alphabetic()).flat_map(char::to_lowercase).collect();
     match letters.as_str() {

@@ -1,12 +1,78 @@
-//! ArcSight's Common Event Format.
+//! Renders an event in ArcSight's Common Event Format (CEF).
 
-use super::flat::{Field, Flat, matchable};
-use super::{Level, class};
+use super::flat::{Field, FlatEvent};
+use super::{Level, class, matchable_indicator};
 use crate::format::{VERSION, backslashed, one_line, shorten};
-use crate::model::{Event, IndicatorType, Kind};
+use crate::model::{Event, Family, Indicator, IndicatorType, Kind};
 
-/// What `cs3` to `cs6`, `flexString1` and `flexString2` hold. `cs1` is always the name, and `cs2` the sources.
-fn custom_fields(kind: Kind) -> &'static [Field] {
+/// The length limit of a key that [`max_chars`] does not name.
+const DEFAULT_MAX_CHARS: usize = 1023;
+/// CEF's keys for custom text. The first holds the record's name, and the second its sources.
+const CUSTOM_TEXT_KEYS: [&str; 8] = ["cs1", "cs2", "cs3", "cs4", "cs5", "cs6", "flexString1", "flexString2"];
+/// CEF's keys for custom numbers, with the field that each holds.
+const CUSTOM_NUMBERS: [(&str, Field); 4] =
+    [("cn1", Field::Seq), ("cn2", Field::Customer), ("cfp1", Field::Score), ("cfp2", Field::Epss)];
+
+pub fn render(event: &Event) -> String {
+    // The header holds no feed text, so it needs no escaping.
+    let class = class(event);
+    let name = class.replace('-', " ");
+    let severity = Level::of(event).out_of_ten();
+    let extension = extension_pairs(event).join(" ");
+    format!("CEF:0|iocsync|iocsync|{VERSION}|{class}|{name}|{severity}|{extension}")
+}
+
+/// Returns the `key=value` pairs that follow the header.
+fn extension_pairs(event: &Event) -> Vec<String> {
+    let flat = FlatEvent::new(event);
+    let kind = event.record().kind();
+    let mut pairs = vec![
+        pair("externalId", &event.id.to_string()),
+        pair("rt", &event.time.millis().to_string()),
+        pair("act", event.action.into()),
+        pair("cat", kind.into()),
+    ];
+    if let Some(indicator) = matchable_indicator(event)
+        && let Some(key) = standard_key(indicator)
+    {
+        pairs.push(pair(key, &indicator.value));
+    }
+
+    let text_fields = [Field::Name, Field::Sources].iter().chain(kind_specific_fields(kind)).copied();
+    for (key, field) in CUSTOM_TEXT_KEYS.into_iter().zip(text_fields).chain(CUSTOM_NUMBERS) {
+        if let Some(value) = flat.get(field) {
+            pairs.push(pair(&format!("{key}Label"), field.into()));
+            pairs.push(pair(key, value));
+        }
+    }
+
+    if let Some(cause) = flat.get(Field::Cause) {
+        pairs.push(pair("reason", cause));
+    } else if event.backfill {
+        pairs.push(pair("reason", "backfill"));
+    }
+    if let Some(description) = flat.get(Field::Description) {
+        pairs.push(pair("msg", description));
+    }
+    pairs
+}
+
+/// Returns the key under which SIEM rules look for a value of the indicator's type.
+fn standard_key(indicator: &Indicator) -> Option<&'static str> {
+    match indicator.kind {
+        IndicatorType::Ipv4 => Some("dst"),
+        IndicatorType::Ipv6 => Some("c6a3"),
+        IndicatorType::Domain => Some("dhost"),
+        // A truncated URL would match the wrong pages, so a long URL appears only in `cs1`.
+        IndicatorType::Url if indicator.value.len() <= max_chars("request") => Some("request"),
+        IndicatorType::Email => Some("suser"),
+        kind if kind.family() == Family::Hash => Some("fileHash"),
+        _ => None,
+    }
+}
+
+/// Returns the fields that go in `cs3` to `cs6`, `flexString1` and `flexString2`, in that order.
+fn kind_specific_fields(kind: Kind) -> &'static [Field] {
     match kind {
         Kind::Indicator => {
             &[Field::Type, Field::Confidence, Field::Active, Field::Tags, Field::Protected, Field::Previous]
@@ -23,50 +89,22 @@ fn custom_fields(kind: Kind) -> &'static [Field] {
     }
 }
 
-pub fn render(event: &Event) -> String {
-    let (flat, kind) = (Flat::new(event), event.record().kind());
-    let mut pairs = Vec::new();
-    let mut add =
-        |key: &str, value: &str, longest| pairs.push(format!("{key}={}", escape(shorten(value, longest))));
-    add("externalId", &event.id.to_string(), 40);
-    add("rt", &event.time.millis().to_string(), 40);
-    add("act", event.action.into(), 63);
-    add("cat", kind.into(), 63);
-    match matchable(event) {
-        Some((IndicatorType::Ipv4, value)) => add("dst", value, 15),
-        Some((IndicatorType::Ipv6, value)) => add("c6a3", value, 45),
-        Some((IndicatorType::Domain, value)) => add("dhost", value, 1023),
-        // A cut URL would match the wrong pages. It is whole in `cs1`.
-        Some((IndicatorType::Url, value)) if value.len() <= 1023 => add("request", value, 1023),
-        Some((IndicatorType::Email, value)) => add("suser", value, 1023),
-        Some((kind, value)) if kind.family() == crate::model::Family::Hash => add("fileHash", value, 255),
-        _ => {}
+fn pair(key: &str, value: &str) -> String {
+    format!("{key}={}", escape(shorten(value, max_chars(key))))
+}
+
+/// Returns the length to which the key's value is truncated.
+fn max_chars(key: &str) -> usize {
+    match key {
+        "dst" => 15,
+        "externalId" | "rt" => 40,
+        "c6a3" => 45,
+        "act" | "cat" => 63,
+        _ if key.ends_with("Label") => 63,
+        "fileHash" => 255,
+        _ if key.starts_with("cs") => 4000,
+        _ => DEFAULT_MAX_CHARS,
     }
-    let text_slots = ["cs1", "cs2", "cs3", "cs4", "cs5", "cs6", "flexString1", "flexString2"];
-    let texts =
-        text_slots.into_iter().zip([Field::Name, Field::Sources].iter().chain(custom_fields(kind)).copied());
-    let numbers =
-        [("cn1", Field::Seq), ("cn2", Field::Customer), ("cfp1", Field::Score), ("cfp2", Field::Epss)];
-    for (slot, field) in texts.chain(numbers) {
-        if let Some(value) = flat.get(field) {
-            add(&format!("{slot}Label"), field.into(), 63);
-            add(slot, value, if slot.starts_with("cs") { 4000 } else { 1023 });
-        }
-    }
-    let backfill = event.backfill.then_some("backfill");
-    for (key, value) in
-        [("reason", flat.get(Field::Cause).or(backfill)), ("msg", flat.get(Field::Description))]
-    {
-        value.into_iter().for_each(|value| add(key, value, 1023));
-    }
-    // The header holds only our own words, so it needs no escaping.
-    let class = class(event);
-    format!(
-        "CEF:0|iocsync|iocsync|{VERSION}|{class}|{}|{}|{}",
-        class.replace('-', " "),
-        Level::of(event).out_of_ten(),
-        pairs.join(" ")
-    )
 }
 
 fn escape(value: &str) -> String {
@@ -84,13 +122,18 @@ mod tests {
         #[test]
         fn escaping_round_trips(value in "x[\\\\=|nr \n\ré]{0,12}x") {
             let escaped = escape(&value);
-            let (mut read, mut chars) = (String::new(), escaped.chars());
+            let mut read = String::new();
+            let mut chars = escaped.chars();
             while let Some(c) = chars.next() {
                 proptest::prop_assert!(!['=', '\n', '\r'].contains(&c));
-                read.push(match (c == '\\').then(|| chars.next().unwrap()) {
-                    Some('n') => '\n',
-                    Some('r') => '\r',
-                    other => other.unwrap_or(c),
+                if c != '\\' {
+                    read.push(c);
+                    continue;
+                }
+                read.push(match chars.next().unwrap() {
+                    'n' => '\n',
+                    'r' => '\r',
+                    other => other,
                 });
             }
             proptest::prop_assert_eq!(read, value);

@@ -1,33 +1,47 @@
-//! A sentence for a chat room, in which feed text can make no link, no mention and no markup.
+//! Renders an event as a chat message, in which feed text cannot form a link, a mention or markup.
 
 use super::facts;
-use crate::model::{Event, Record, defang};
+use crate::model::{Event, Kind, defang};
 use crate::sys::text::printable;
 
+const MAX_ACTION_CHARS: usize = 200;
+const MAX_TITLE_CHARS: usize = 200;
+const MAX_DESCRIPTION_CHARS: usize = 400;
+/// Each of these characters has a meaning in at least one chat service.
+const MARKUP_CHARS: &str = "<>@*`~|[]#&\\";
+/// Unicode's full-width forms are at this distance from their ASCII characters.
+const FULL_WIDTH_OFFSET: u32 = 0xfee0;
+
 pub fn message(event: &Event) -> String {
-    let (record, facts) = (event.record(), facts(&event.entry));
-    let kind =
-        if let Record::Victim(_) = record { "ransomware claim".into() } else { record.kind().to_string() };
-    let mut text = format!(
-        "{kind} {}: {}",
-        inert(&printable(&event.describe(), 200)),
-        inert(&printable(record.title(), 200))
-    );
+    let record = event.record();
+    let kind = match record.kind() {
+        Kind::Victim => "ransomware claim",
+        kind => kind.into(),
+    };
+    let action = neutralise(&printable(&event.describe(), MAX_ACTION_CHARS));
+    let title = neutralise(&printable(record.title(), MAX_TITLE_CHARS));
+    let mut text = format!("{kind} {action}: {title}");
+
+    let facts = facts(&event.entry);
     if !facts.is_empty() {
-        text += &format!(" ({})", inert(&facts));
+        text += &format!(" ({})", neutralise(&facts));
     }
     if let Some(description) = record.description() {
-        text += &format!("\n{}", inert(&printable(description, 400)));
+        text += &format!("\n{}", neutralise(&printable(description, MAX_DESCRIPTION_CHARS)));
     }
     text
 }
 
-/// Chat services differ in their escapes, so characters with a meaning give way to ones that look alike.
-fn inert(text: &str) -> String {
-    // The full-width forms lie at a fixed distance from ASCII.
-    let alike =
-        |c: char| char::from_u32(u32::from(c) + 0xfee0).filter(|_| "<>@*`~|[]#&\\".contains(c)).unwrap_or(c);
-    defang(&text.chars().map(alike).collect::<String>())
+/// Defangs links and disables markup. Chat services differ in their escapes, so look-alike characters are used instead.
+fn neutralise(text: &str) -> String {
+    defang(&text.chars().map(widen_if_markup).collect::<String>())
+}
+
+fn widen_if_markup(character: char) -> char {
+    if !MARKUP_CHARS.contains(character) {
+        return character;
+    }
+    char::from_u32(u32::from(character) + FULL_WIDTH_OFFSET).unwrap_or(character)
 }
 
 #[cfg(test)]

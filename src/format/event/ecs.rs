@@ -1,4 +1,6 @@
-//! Elastic Common Schema. An active indicator is shaped as Elastic's indicator-match rules expect; nothing else is.
+//! Renders an event as an Elastic Common Schema (ECS) document.
+//!
+//! Only an active indicator gets the fields that Elastic's indicator-match rules look for.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +8,14 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
-use super::flat::matchable;
-use super::{Level, class};
+use super::{Level, class, matchable_indicator};
+use crate::format::stix::observable_type;
 use crate::model::{
-    Action, Cause, Confidence, Event, Family, Indicator, IndicatorType, Kind, Previous, Record, Time,
+    Action, Cause, Confidence, Event, Family, Fields, Indicator, IndicatorType, Kind, Previous, Record,
+    Severity, Time, Vulnerability,
 };
+
+const ECS_VERSION: &str = "8.17.0";
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -21,10 +26,10 @@ pub struct Document<'a> {
     ecs: Version,
     message: String,
     tags: Option<&'a [String]>,
-    threat: Option<Threat<'a>>,
-    vulnerability: Option<Vulnerability<'a>>,
+    threat: Option<ThreatFields<'a>>,
+    vulnerability: Option<VulnerabilityFields<'a>>,
     organization: Option<Named<'a>>,
-    iocsync: Own<'a>,
+    iocsync: CustomFields<'a>,
 }
 
 #[derive(Serialize)]
@@ -54,7 +59,7 @@ struct EventFields {
 
 #[skip_serializing_none]
 #[derive(Serialize)]
-struct Threat<'a> {
+struct ThreatFields<'a> {
     feed: Named<'a>,
     indicator: Option<IndicatorFields<'a>>,
     group: Option<Named<'a>>,
@@ -73,20 +78,20 @@ struct IndicatorFields<'a> {
     ip: Option<&'a str>,
     url: Option<BTreeMap<&'static str, &'a str>>,
     email: Option<BTreeMap<&'static str, &'a str>>,
-    file: Option<File<'a>>,
+    file: Option<FileFields<'a>>,
 }
 
 #[derive(Serialize)]
-struct File<'a> {
+struct FileFields<'a> {
     hash: BTreeMap<IndicatorType, &'a str>,
 }
 
 #[skip_serializing_none]
 #[derive(Serialize)]
-struct Vulnerability<'a> {
+struct VulnerabilityFields<'a> {
     id: &'a str,
     enumeration: &'static str,
-    severity: Option<crate::model::Severity>,
+    severity: Option<Severity>,
     score: Option<Score>,
     description: Option<&'a str>,
 }
@@ -96,79 +101,83 @@ struct Score {
     base: f64,
 }
 
-/// What ECS has no field for.
+/// Holds the data for which ECS has no field.
 #[skip_serializing_none]
 #[derive(Serialize)]
-struct Own<'a> {
+struct CustomFields<'a> {
     key: &'a str,
     kind: Kind,
     sources: &'a [String],
     customer: Option<u64>,
     backfill: bool,
-    /// Tells this sink's documents from those of a lost store.
+    /// Distinguishes this sink's documents from those written before the current database was created.
     writer: Option<Uuid>,
-    record: crate::model::Fields<'a>,
+    record: Fields<'a>,
     previous: Option<&'a Previous>,
 }
 
 impl<'a> Document<'a> {
     pub fn new(event: &'a Event, writer: Option<Uuid>) -> Self {
-        let (record, active) = (event.record(), event.entry.is_active_indicator());
-        let cve = if let Record::Vulnerability(cve) = record { Some(cve) } else { None };
-        let victim = if let Record::Victim(victim) = record { Some(victim) } else { None };
-        Self {
-            event: EventFields {
-                id: event.id,
-                kind: if active { "enrichment" } else { "event" },
-                category: [if cve.is_some() { "vulnerability" } else { "threat" }],
-                r#type: [if active { "indicator" } else { "info" }],
-                module: "ti_iocsync",
-                dataset: format!("ti_iocsync.{}", record.kind()),
-                action: event.action,
-                sequence: event.seq,
-                severity: Level::of(event).out_of_ten(),
-                reason: event.cause,
-            },
+        let record = event.record();
+        let mut document = Self {
+            event: EventFields::new(event),
             timestamp: event.time.with_millis(),
-            ecs: Version { version: "8.17.0" },
+            ecs: Version { version: ECS_VERSION },
             message: format!("{}: {}", class(event).replace('-', " "), record.title()),
             tags: record.indicator().map(|indicator| &indicator.tags[..]).filter(|tags| !tags.is_empty()),
-            threat: cve.is_none().then(|| Threat {
-                feed: Named { name: "iocsync" },
-                indicator: record
-                    .indicator()
-                    .filter(|_| active)
-                    .map(|indicator| IndicatorFields::new(indicator, event)),
-                group: victim.and_then(|victim| Some(Named { name: victim.group.as_deref()? })),
-            }),
-            vulnerability: cve.map(|cve| Vulnerability {
-                id: &cve.cve_id,
-                enumeration: "CVE",
-                severity: cve.severity(),
-                score: cve.score().map(|base| Score { base }),
-                description: cve.description.as_deref(),
-            }),
-            organization: victim.map(|_| Named { name: record.title() }),
-            iocsync: Own {
-                key: &event.key,
-                kind: record.kind(),
-                sources: &event.entry.sources,
-                customer: event.entry.customer,
-                backfill: event.backfill,
-                writer,
-                record: record.fields(),
-                previous: Some(&event.previous).filter(|previous| !previous.is_empty()),
-            },
+            threat: None,
+            vulnerability: None,
+            organization: None,
+            iocsync: CustomFields::new(event, writer),
+        };
+        match record {
+            Record::Vulnerability(cve) => document.vulnerability = Some(VulnerabilityFields::new(cve)),
+            _ => document.threat = Some(ThreatFields::new(event)),
         }
+        if record.kind() == Kind::Victim {
+            document.organization = Some(Named { name: record.title() });
+        }
+        document
+    }
+}
+
+impl EventFields {
+    fn new(event: &Event) -> Self {
+        let record_kind = event.record().kind();
+        let is_active_indicator = event.entry.is_active_indicator();
+        Self {
+            id: event.id,
+            kind: if is_active_indicator { "enrichment" } else { "event" },
+            category: [if record_kind == Kind::Vulnerability { "vulnerability" } else { "threat" }],
+            r#type: [if is_active_indicator { "indicator" } else { "info" }],
+            module: "ti_iocsync",
+            dataset: format!("ti_iocsync.{record_kind}"),
+            action: event.action,
+            sequence: event.seq,
+            severity: Level::of(event).out_of_ten(),
+            reason: event.cause,
+        }
+    }
+}
+
+impl<'a> ThreatFields<'a> {
+    fn new(event: &'a Event) -> Self {
+        let mut fields = Self { feed: Named { name: "iocsync" }, indicator: None, group: None };
+        match event.record() {
+            Record::Indicator(indicator) if indicator.active => {
+                fields.indicator = Some(IndicatorFields::new(indicator, event));
+            }
+            Record::Victim(victim) => fields.group = victim.group.as_deref().map(|name| Named { name }),
+            _ => {}
+        }
+        fields
     }
 }
 
 impl<'a> IndicatorFields<'a> {
     fn new(indicator: &'a Indicator, event: &'a Event) -> Self {
-        let value =
-            |family| matchable(event).filter(|(kind, _)| kind.family() == family).map(|(_, value)| value);
-        Self {
-            r#type: crate::format::stix::observable_type(indicator.kind),
+        let mut fields = Self {
+            r#type: observable_type(indicator.kind),
             name: &indicator.value,
             confidence: match indicator.confidence {
                 Some(Confidence::High) => "High",
@@ -180,12 +189,54 @@ impl<'a> IndicatorFields<'a> {
             first_seen: indicator.first_seen,
             last_seen: indicator.last_seen,
             provider: &event.entry.sources,
-            ip: value(Family::Ip),
-            url: value(Family::Url)
-                .map(|url| [("full", url), ("original", url)].into())
-                .or(value(Family::Domain).map(|name| [("domain", name)].into())),
-            email: value(Family::Email).map(|address| [("address", address)].into()),
-            file: value(Family::Hash).map(|hash| File { hash: [(indicator.kind, hash)].into() }),
+            ip: None,
+            url: None,
+            email: None,
+            file: None,
+        };
+        if let Some(indicator) = matchable_indicator(event) {
+            fields.set_matched_field(indicator);
+        }
+        fields
+    }
+
+    /// Puts the indicator's value in the field that rules match for its type.
+    fn set_matched_field(&mut self, indicator: &'a Indicator) {
+        let value = indicator.value.as_str();
+        match indicator.kind.family() {
+            Family::Ip => self.ip = Some(value),
+            Family::Url => self.url = Some([("full", value), ("original", value)].into()),
+            Family::Domain => self.url = Some([("domain", value)].into()),
+            Family::Email => self.email = Some([("address", value)].into()),
+            Family::Hash => self.file = Some(FileFields { hash: [(indicator.kind, value)].into() }),
+            Family::Btc | Family::Eth | Family::Xmr => {}
+        }
+    }
+}
+
+impl<'a> VulnerabilityFields<'a> {
+    fn new(cve: &'a Vulnerability) -> Self {
+        Self {
+            id: &cve.cve_id,
+            enumeration: "CVE",
+            severity: cve.severity(),
+            score: cve.score().map(|base| Score { base }),
+            description: cve.description.as_deref(),
+        }
+    }
+}
+
+impl<'a> CustomFields<'a> {
+    fn new(event: &'a Event, writer: Option<Uuid>) -> Self {
+        Self {
+            key: &event.key,
+            kind: event.record().kind(),
+            sources: &event.entry.sources,
+            customer: event.entry.customer,
+            backfill: event.backfill,
+            writer,
+            record: event.record().fields(),
+            previous: if event.previous.is_empty() { None } else { Some(&event.previous) },
         }
     }
 }

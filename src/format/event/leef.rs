@@ -1,36 +1,48 @@
-//! QRadar's Log Event Extended Format. It has no escapes, so a delimiter in a value becomes a space.
+//! Renders an event in QRadar's Log Event Extended Format (LEEF).
+//!
+//! LEEF has no escapes, so a delimiter inside a value is replaced with a space.
 
-use super::flat::{Field, Flat, matchable};
-use super::{Level, class};
+use super::flat::{Field, FlatEvent};
+use super::{Level, class, matchable_indicator};
 use crate::format::{VERSION, one_line};
-use crate::model::{Event, IndicatorType};
+use crate::model::{Event, Family};
+
+/// LEEF 1.0 allows only this delimiter. Any other needs LEEF 2.0, whose header declares it.
+pub const DEFAULT_DELIMITER: char = '\t';
+pub const SYSLOG_DELIMITER: char = '^';
 
 pub fn render(event: &Event, delimiter: char) -> String {
-    let flat = Flat::new(event);
-    let (id, time, severity) =
-        (event.id.to_string(), event.time.millis().to_string(), Level::of(event).out_of_ten().to_string());
-    let mut pairs = vec![
-        ("externalId", id.as_str()),
-        ("devTime", &time),
-        ("cat", event.record().kind().into()),
-        ("sev", &severity),
-    ];
-    pairs.extend(match matchable(event) {
-        Some((IndicatorType::Ipv4 | IndicatorType::Ipv6, value)) => Some(("dst", value)),
-        Some((IndicatorType::Url, value)) => Some(("url", value)),
-        _ => None,
-    });
-    let rest = Field::ALL.iter().filter(|field| !matches!(field, Field::Id | Field::Seq | Field::Time));
-    pairs.extend(rest.filter_map(|field| Some((field.into(), flat.get(*field)?))));
-    let pairs: Vec<_> = pairs
-        .into_iter()
-        .map(|(key, value)| format!("{key}={}", one_line(value).replace(delimiter, " ")))
-        .collect();
-    let (version, declared) =
-        if delimiter == '\t' { ("1.0", String::new()) } else { ("2.0", format!("{delimiter}|")) };
-    format!(
-        "LEEF:{version}|iocsync|iocsync|{VERSION}|{}|{declared}{}",
-        class(event),
-        pairs.join(&delimiter.to_string())
-    )
+    let class = class(event);
+    let attributes = attributes(event, delimiter).join(&delimiter.to_string());
+    if delimiter == DEFAULT_DELIMITER {
+        format!("LEEF:1.0|iocsync|iocsync|{VERSION}|{class}|{attributes}")
+    } else {
+        format!("LEEF:2.0|iocsync|iocsync|{VERSION}|{class}|{delimiter}|{attributes}")
+    }
+}
+
+/// Returns the event's `key=value` attributes.
+fn attributes(event: &Event, delimiter: char) -> Vec<String> {
+    let mut attributes = Vec::new();
+    let mut add = |key: &str, value: &str| {
+        attributes.push(format!("{key}={}", one_line(value).replace(delimiter, " ")));
+    };
+    add("externalId", &event.id.to_string());
+    add("devTime", &event.time.millis().to_string());
+    add("cat", event.record().kind().into());
+    add("sev", &Level::of(event).out_of_ten().to_string());
+    if let Some(indicator) = matchable_indicator(event) {
+        match indicator.kind.family() {
+            Family::Ip => add("dst", &indicator.value),
+            Family::Url => add("url", &indicator.value),
+            _ => {}
+        }
+    }
+    let flat = FlatEvent::new(event);
+    for field in Field::ALL.iter().filter(|field| !matches!(field, Field::Id | Field::Seq | Field::Time)) {
+        if let Some(value) = flat.get(*field) {
+            add(field.into(), value);
+        }
+    }
+    attributes
 }

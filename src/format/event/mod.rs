@@ -1,18 +1,26 @@
-//! The formats of stream sinks. Each puts an event on one line that holds its id.
+//! Defines the formats of stream sinks. Each format renders an event as one line that contains the event's id.
 
 mod cef;
 pub mod chat;
 pub mod ecs;
 mod flat;
 mod leef;
+mod level;
 mod ocsf;
+mod summary;
+mod truncate;
 
 use serde::Deserialize;
 
-pub use self::flat::facts;
-use self::flat::{Field, Flat};
-use super::{csv_row, shorten};
-use crate::model::{Action, Confidence, Event, Record, Severity};
+use self::flat::{Field, FlatEvent};
+pub use self::level::Level;
+pub use self::summary::facts;
+pub use self::truncate::fit;
+use super::csv_row;
+use crate::model::{Action, Event, Family, Indicator};
+
+/// Most events fit in a buffer of this size, which saves growing it twice.
+const TYPICAL_JSON_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::EnumString, strum::VariantNames)]
 #[serde(rename_all = "lowercase")]
@@ -30,29 +38,32 @@ pub enum Format {
 }
 
 impl Format {
-    /// The line, without its ending.
+    /// Renders the event as one line, without a line ending.
     pub fn render(self, event: &Event) -> String {
         match self {
             Self::Jsonl => json(event),
             Self::Cef => cef::render(event),
-            Self::Leef => leef::render(event, '\t'),
+            Self::Leef => leef::render(event, leef::DEFAULT_DELIMITER),
             Self::Ecs => json(&ecs::Document::new(event, None)),
             Self::Ocsf => json(&ocsf::Inventory::new(event)),
             Self::Csv => {
-                let flat = Flat::new(event);
+                let flat = FlatEvent::new(event);
                 csv_row(Field::ALL.iter().map(|field| flat.get(*field).unwrap_or_default()))
             }
         }
     }
 
-    /// The same without tabs, which syslog relays rewrite.
+    /// Renders the event like [`Self::render`] but without tabs, because syslog relays rewrite them.
     pub fn render_for_syslog(self, event: &Event) -> String {
-        if self == Self::Leef { leef::render(event, '^') } else { self.render(event) }
+        if self == Self::Leef { leef::render(event, leef::SYSLOG_DELIMITER) } else { self.render(event) }
     }
 
-    /// The first line of a file.
+    /// Returns the line that a file in this format begins with, if there is one.
     pub fn header(self) -> Option<String> {
-        (self == Self::Csv).then(|| csv_row(Field::ALL.iter().map(Into::into)))
+        match self {
+            Self::Csv => Some(csv_row(Field::ALL.iter().map(Into::into))),
+            _ => None,
+        }
     }
 
     pub fn is_json(self) -> bool {
@@ -60,93 +71,29 @@ impl Format {
     }
 }
 
-/// Our types have text keys alone, so they always serialize.
+/// Serializes a value as compact JSON. This cannot fail for our types, because all their map keys are strings.
 pub fn json(value: &impl serde::Serialize) -> String {
-    // Room for a usual event, which would otherwise be moved twice as it grew.
-    let mut bytes = Vec::with_capacity(512);
-    serde_json::to_writer(&mut bytes, value)
-        .ok()
-        .and_then(|()| String::from_utf8(bytes).ok())
-        .unwrap_or_default()
+    let mut bytes = Vec::with_capacity(TYPICAL_JSON_BYTES);
+    if serde_json::to_writer(&mut bytes, value).is_err() {
+        return String::new();
+    }
+    String::from_utf8(bytes).unwrap_or_default()
 }
 
-/// Renders an event in at most `bytes`, giving up its least important parts first. `None` if even that is too long.
-pub fn fit(event: &Event, bytes: usize, render: impl Fn(&Event) -> String) -> Option<String> {
-    let fitting = |event: &Event| Some(render(event)).filter(|line| line.len() <= bytes);
-    if let Some(line) = fitting(event) {
-        return Some(line);
-    }
-    let mut event = event.clone();
-    let (text, extra) = event.entry.record.expendable();
-    let text = text.take().unwrap_or_default();
-    extra.clear();
-    for keep in [20, 3, 0] {
-        if fitting(&event).is_none() {
-            event.entry.record.truncate_lists(keep);
-            event.previous.truncate_lists(keep);
-        }
-    }
-    let with_text = |characters: usize| {
-        let (mut event, kept) = (event.clone(), shorten(&text, characters));
-        let mark = if kept.len() < text.len() { "…" } else { "" };
-        *event.entry.record.expendable().0 = (!kept.is_empty()).then(|| format!("{kept}{mark}"));
-        fitting(&event)
-    };
-    let lengths: Vec<usize> = (0..=text.chars().count().min(bytes)).collect();
-    with_text(lengths.partition_point(|characters| with_text(*characters).is_some()).checked_sub(1)?)
-}
-
-/// How much attention an event deserves. Only an active indicator is above [`Level::Info`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Info,
-    Low,
-    Medium,
-    High,
-    Critical,
-}
-
-impl Level {
-    pub fn of(event: &Event) -> Self {
-        match event.record() {
-            _ if event.action == Action::Removed => Self::Info,
-            Record::Indicator(indicator) if !indicator.active => Self::Info,
-            Record::Indicator(indicator) => match indicator.confidence {
-                Some(Confidence::High) => Self::High,
-                Some(Confidence::Medium) => Self::Medium,
-                _ => Self::Low,
-            },
-            Record::Vulnerability(cve) if cve.is_kev() => Self::Critical,
-            Record::Vulnerability(cve) => match cve.severity() {
-                Some(Severity::Critical) => Self::Critical,
-                Some(Severity::High) => Self::High,
-                Some(Severity::Medium) => Self::Medium,
-                _ => Self::Low,
-            },
-            Record::Victim(_) => Self::Medium,
-            Record::Alert(_) | Record::Exposure(_) => Self::Medium,
-            Record::Threat(threat) => {
-                if threat.score_in_tens() >= Some(7) {
-                    Self::Medium
-                } else {
-                    Self::Low
-                }
-            }
-        }
-    }
-
-    /// On CEF's and LEEF's scale.
-    fn out_of_ten(self) -> u8 {
-        [1, 3, 5, 8, 10][self as usize]
-    }
-}
-
-/// Such as `indicator-added`: a small fixed set, for SIEMs that map events by class.
+/// Returns the event's class, such as `indicator-added`. The classes are a small fixed set that a SIEM can map.
 pub fn class(event: &Event) -> String {
-    let inactive = event.action != Action::Removed
-        && event.record().indicator().is_some_and(|indicator| !indicator.active);
-    format!("{}{}-{}", if inactive { "inactive-" } else { "" }, event.record().kind(), event.action)
+    let is_inactive = event.record().indicator().is_some_and(|indicator| !indicator.active);
+    let prefix = if is_inactive && event.action != Action::Removed { "inactive-" } else { "" };
+    format!("{prefix}{}-{}", event.record().kind(), event.action)
+}
+
+/// Returns the event's indicator if its value may go in the fields that SIEM rules match on.
+///
+/// An inactive indicator must not raise alerts, and an address field cannot hold a range.
+fn matchable_indicator(event: &Event) -> Option<&Indicator> {
+    let indicator = event.record().indicator()?;
+    let is_range = indicator.kind.family() == Family::Ip && indicator.value.contains('/');
+    if indicator.active && !is_range { Some(indicator) } else { None }
 }
 
 #[cfg(test)]
@@ -156,15 +103,21 @@ mod tests {
     use super::*;
     use crate::testing::event;
 
-    fn indicator(active: bool, reason: &str) -> Event {
+    fn active_indicator(reason: &str) -> Event {
+        event(json!({"indicator": {
+            "type": "ipv4", "value": "192.0.2.1", "confidence": "high", "active": true, "reason": reason,
+        }}))
+    }
+
+    fn inactive_indicator() -> Event {
         event(
-            json!({"indicator": {"type": "ipv4", "value": "192.0.2.1", "confidence": "high", "active": active, "reason": reason}}),
+            json!({"indicator": {"type": "ipv4", "value": "192.0.2.1", "confidence": "high", "active": false}}),
         )
     }
 
     #[test]
     fn a_long_event_loses_free_text_and_stays_valid() {
-        let long = indicator(true, &"é\"\n".repeat(3000));
+        let long = active_indicator(&"é\"\n".repeat(3000));
         let line = fit(&long, 4096, |event| Format::Jsonl.render(event)).unwrap();
         assert!((4085..=4096).contains(&line.len()), "{}", line.len());
         let read: Value = serde_json::from_str(&line).unwrap();
@@ -186,15 +139,15 @@ mod tests {
             (Format::Leef, "\tdst=192.0.2.1"),
             (Format::Ecs, r#""ip":"192.0.2.1""#),
         ] {
-            assert!(format.render(&indicator(true, "c2")).contains(field), "{format:?}");
-            assert!(!format.render(&indicator(false, "c2")).contains(field), "{format:?}");
+            assert!(format.render(&active_indicator("c2")).contains(field), "{format:?}");
+            assert!(!format.render(&inactive_indicator()).contains(field), "{format:?}");
         }
-        let expiry = |active| {
-            serde_json::from_str::<Value>(&Format::Ocsf.render(&indicator(active, "c2"))).unwrap()["osint"][0]
-                ["expiration_time"]
-                .clone()
+        let ocsf_expiry = |event: Event| {
+            let document: Value = serde_json::from_str(&Format::Ocsf.render(&event)).unwrap();
+            document["osint"][0]["expiration_time"].clone()
         };
-        assert!(expiry(true).is_null() && expiry(false).is_number());
+        assert!(ocsf_expiry(active_indicator("c2")).is_null());
+        assert!(ocsf_expiry(inactive_indicator()).is_number());
     }
 
     #[test]

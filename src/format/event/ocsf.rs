@@ -1,4 +1,6 @@
-//! OCSF's class OSINT Inventory Info. It has no delete, so an inactive indicator gets an `expiration_time`.
+//! Renders an event in OCSF's class OSINT Inventory Info.
+//!
+//! The class has no activity for a deletion, so a removed record or an inactive indicator gets an `expiration_time`.
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
@@ -6,7 +8,14 @@ use uuid::Uuid;
 
 use super::{Level, class};
 use crate::format::VERSION;
-use crate::model::{Action, Event, Family, Record, Time};
+use crate::model::{Action, Confidence, Event, Family, Record};
+
+const SCHEMA_VERSION: &str = "1.5.0";
+const CATEGORY_DISCOVERY: u8 = 5;
+const CLASS_OSINT_INVENTORY_INFO: u16 = 5021;
+const ACTIVITY_COLLECT: u8 = 2;
+/// OCSF derives this id from the class and the activity.
+const TYPE_UID: u32 = CLASS_OSINT_INVENTORY_INFO as u32 * 100 + ACTIVITY_COLLECT as u32;
 
 #[derive(Serialize)]
 pub struct Inventory<'a> {
@@ -19,7 +28,7 @@ pub struct Inventory<'a> {
     severity_id: u8,
     message: String,
     osint: [Osint<'a>; 1],
-    /// Our own event, whole.
+    /// The whole event, as the `jsonl` format writes it.
     unmapped: &'a Event,
 }
 
@@ -42,8 +51,8 @@ struct Product {
 #[derive(Serialize)]
 struct Osint<'a> {
     value: &'a str,
-    type_id: u8,
-    r#type: &'static str,
+    #[serde(flatten)]
+    kind: OsintType,
     uid: &'a str,
     confidence_id: Option<u8>,
     desc: Option<&'a str>,
@@ -53,49 +62,93 @@ struct Osint<'a> {
     expiration_time: Option<i64>,
 }
 
+/// A member of OCSF's enumeration of indicator types.
+#[derive(Serialize)]
+struct OsintType {
+    type_id: u8,
+    #[serde(rename = "type")]
+    name: &'static str,
+}
+
 impl<'a> Inventory<'a> {
     pub fn new(event: &'a Event) -> Self {
-        let (record, indicator) = (event.record(), event.record().indicator());
-        let (type_id, type_name) = match (record, indicator.map(|indicator| indicator.kind.family())) {
-            (_, Some(Family::Ip)) => (1, "IP Address"),
-            (_, Some(Family::Domain)) => (2, "Domain"),
-            (_, Some(Family::Hash)) => (4, "Hash"),
-            (_, Some(Family::Url)) => (5, "URL"),
-            (_, Some(Family::Email)) => (9, "Email Address"),
-            (_, Some(wallet)) => (99, wallet.into()),
-            (Record::Vulnerability(_), _) => (10, "Vulnerability"),
-            _ => (99, record.kind().into()),
-        };
-        let withdrawn =
-            event.action == Action::Removed || indicator.is_some_and(|indicator| !indicator.active);
         Self {
             metadata: Metadata {
                 uid: event.id,
-                version: "1.5.0",
+                version: SCHEMA_VERSION,
                 sequence: event.seq,
                 product: Product { name: "iocsync", vendor_name: "iocsync", version: VERSION },
             },
-            category_uid: 5,
-            class_uid: 5021,
-            activity_id: 2,
-            type_uid: 502_102,
+            category_uid: CATEGORY_DISCOVERY,
+            class_uid: CLASS_OSINT_INVENTORY_INFO,
+            activity_id: ACTIVITY_COLLECT,
+            type_uid: TYPE_UID,
             time: event.time.millis(),
-            severity_id: Level::of(event) as u8 + 1,
+            severity_id: severity_id(Level::of(event)),
             message: class(event).replace('-', " "),
-            osint: [Osint {
-                value: record.title(),
-                type_id,
-                r#type: type_name,
-                uid: &event.key,
-                confidence_id: indicator
-                    .map(|indicator| indicator.confidence.map_or(0, |confidence| confidence as u8 + 1)),
-                desc: record.description(),
-                labels: indicator.map(|indicator| &indicator.tags[..]).filter(|tags| !tags.is_empty()),
-                created_time: event.created.millis(),
-                modified_time: event.version.millis(),
-                expiration_time: withdrawn.then_some(event.time).map(Time::millis),
-            }],
+            osint: [Osint::new(event)],
             unmapped: event,
         }
+    }
+}
+
+impl<'a> Osint<'a> {
+    fn new(event: &'a Event) -> Self {
+        let record = event.record();
+        let indicator = record.indicator();
+        let has_expired =
+            event.action == Action::Removed || indicator.is_some_and(|indicator| !indicator.active);
+        Self {
+            value: record.title(),
+            kind: OsintType::of(record),
+            uid: &event.key,
+            confidence_id: indicator.map(|indicator| confidence_id(indicator.confidence)),
+            desc: record.description(),
+            labels: indicator.map(|indicator| &indicator.tags[..]).filter(|tags| !tags.is_empty()),
+            created_time: event.created.millis(),
+            modified_time: event.version.millis(),
+            expiration_time: has_expired.then_some(event.time.millis()),
+        }
+    }
+}
+
+impl OsintType {
+    fn of(record: &Record) -> Self {
+        match record {
+            Record::Indicator(indicator) => match indicator.kind.family() {
+                Family::Ip => Self { type_id: 1, name: "IP Address" },
+                Family::Domain => Self { type_id: 2, name: "Domain" },
+                Family::Hash => Self { type_id: 4, name: "Hash" },
+                Family::Url => Self { type_id: 5, name: "URL" },
+                Family::Email => Self { type_id: 9, name: "Email Address" },
+                wallet => Self::other(wallet.into()),
+            },
+            Record::Vulnerability(_) => Self { type_id: 10, name: "Vulnerability" },
+            _ => Self::other(record.kind().into()),
+        }
+    }
+
+    /// Names a type that OCSF does not define.
+    fn other(name: &'static str) -> Self {
+        Self { type_id: 99, name }
+    }
+}
+
+fn severity_id(level: Level) -> u8 {
+    match level {
+        Level::Info => 1,
+        Level::Low => 2,
+        Level::Medium => 3,
+        Level::High => 4,
+        Level::Critical => 5,
+    }
+}
+
+fn confidence_id(confidence: Option<Confidence>) -> u8 {
+    match confidence {
+        None => 0,
+        Some(Confidence::Low) => 1,
+        Some(Confidence::Medium) => 2,
+        Some(Confidence::High) => 3,
     }
 }

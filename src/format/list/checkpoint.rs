@@ -1,51 +1,70 @@
-//! A Check Point custom intelligence feed. One empty field stops the whole file from loading.
+//! Renders a list as a Check Point custom intelligence feed.
+//!
+//! One empty field stops the whole file from loading, so every field has a default.
 
-use super::{BASIC, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output};
 use crate::format::{csv_row, is_formula, one_line, shorten};
 use crate::model::IndicatorType::{Domain, Ipv4, Md5, Sha1, Sha256, Url};
+use crate::model::{Entry, Observable};
 use crate::sys::sha256;
+
+const MAX_COMMENT_CHARS: usize = 200;
+/// A row's unique name has this many digits of the hash of the indicator's key.
+const NAME_HASH_DIGITS: usize = 20;
+/// The `PRODUCT` column names the part of the gateway that enforces the row.
+const ANTI_BOT: &str = "AB";
+const ANTI_VIRUS: &str = "AV";
 
 pub static FORMAT: Format = Format {
     name: "checkpoint",
     types: &[Ipv4, Domain, Url, Md5, Sha1, Sha256],
     detailed: true,
     most_entries: Some(2_000_000),
+    // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
     cost: |value, _| usize::from(!is_formula(&value.value)),
     render,
-    ..BASIC
+    ..DEFAULTS
 };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     output.line("#UNIQ-NAME,VALUE,TYPE,CONFIDENCE,SEVERITY,PRODUCT,COMMENT");
     for (value, entry) in &list.items {
-        let range = value
-            .network()
-            .filter(|_| value.value.contains('/'))
-            .map(|net| format!("{}-{}", net.network(), net.broadcast()));
-        let (kind, product) = match value.kind {
-            Ipv4 if range.is_some() => ("IP Range", "AB"),
-            Ipv4 => ("IP", "AB"),
-            Domain => ("Domain", "AV"),
-            Url => ("URL", "AV"),
-            Md5 => ("MD5", "AV"),
-            Sha1 => ("SHA1", "AV"),
-            _ => ("SHA256", "AV"),
-        };
-        let name = format!("ioc-{:.20}", sha256(value.key().as_bytes()));
-        let grade =
-            entry.record.indicator().and_then(|indicator| indicator.confidence).map_or("low", Into::into);
-        let comment =
-            one_line(entry.record.description().unwrap_or_default()).replace([',', ';', '"', '#'], " ");
-        let comment =
-            Some(shorten(comment.trim(), 200)).filter(|comment| !comment.is_empty()).unwrap_or("iocsync");
-        output.line(csv_row([
-            &name,
-            range.as_ref().unwrap_or(&value.value),
-            kind,
-            grade,
-            grade,
-            product,
-            comment,
-        ]));
+        output.line(row(value, entry));
     }
+}
+
+fn row(value: &Observable, entry: &Entry) -> String {
+    let unique_name = format!("ioc-{:.NAME_HASH_DIGITS$}", sha256(value.key().as_bytes()));
+    let range = address_range(value);
+    let text = range.as_ref().unwrap_or(&value.value);
+    let type_name = match value.kind {
+        Ipv4 if range.is_some() => "IP Range",
+        Ipv4 => "IP",
+        Domain => "Domain",
+        Url => "URL",
+        Md5 => "MD5",
+        Sha1 => "SHA1",
+        _ => "SHA256",
+    };
+    let confidence =
+        entry.record.indicator().and_then(|indicator| indicator.confidence).map_or("low", Into::into);
+    let severity = confidence;
+    let product = if value.kind == Ipv4 { ANTI_BOT } else { ANTI_VIRUS };
+
+    let description =
+        one_line(entry.record.description().unwrap_or_default()).replace([',', ';', '"', '#'], " ");
+    let comment = match shorten(description.trim(), MAX_COMMENT_CHARS) {
+        "" => "iocsync",
+        comment => comment,
+    };
+    csv_row([&unique_name, text, type_name, confidence, severity, product, comment])
+}
+
+/// Writes a CIDR range as `first-last`. Returns `None` for a single address and for other types.
+fn address_range(value: &Observable) -> Option<String> {
+    if !value.value.contains('/') {
+        return None;
+    }
+    let network = value.network()?;
+    Some(format!("{}-{}", network.network(), network.broadcast()))
 }

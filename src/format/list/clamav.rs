@@ -1,15 +1,20 @@
-//! Hash signatures, for a file whose name ends in `.hsb`.
+//! Renders a list as ClamAV hash signatures. The file's name must end in `.hsb`.
 
-use super::{BASIC, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output};
 use crate::model::IndicatorType::{Md5, Sha1, Sha256};
 
-pub static FORMAT: Format = Format { name: "clamav", types: &[Md5, Sha1, Sha256], render, ..BASIC };
+/// A signature that matches a file of any size (`*`) must require this engine level.
+const MIN_ENGINE_LEVEL: u8 = 73;
+/// A signature's name ends with this many digits of the hash.
+const NAME_HASH_DIGITS: usize = 12;
+
+pub static FORMAT: Format = Format { name: "clamav", types: &[Md5, Sha1, Sha256], render, ..DEFAULTS };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
-    // A file of any size needs engine level 73.
-    list.others
-        .iter()
-        .for_each(|hash| output.line(format_args!("{hash}:*:iocsync.{}.{hash:.12}:73", hash.kind)));
+    for hash in &list.others {
+        let kind = hash.kind;
+        output.line(format_args!("{hash}:*:iocsync.{kind}.{hash:.NAME_HASH_DIGITS$}:{MIN_ENGINE_LEVEL}"));
+    }
     if list.is_empty() {
         output.line("# An empty file would fail ClamAV's whole database.");
     }

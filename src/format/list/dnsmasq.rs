@@ -1,11 +1,18 @@
-//! `server=` lines, which dnsmasq reads again on SIGHUP from a `servers-file`; it never rereads `address=` lines.
+//! Renders a list as `server=` lines for dnsmasq.
+//!
+//! dnsmasq rereads these from a `servers-file` on SIGHUP, whereas it never rereads `address=` lines.
 
-use super::{BASIC, Format, List, NAMES, Options, Output, Subdomains};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Subdomains};
 
 pub static FORMAT: Format =
-    Format { name: "dnsmasq", types: NAMES, subdomains: Subdomains::WithExceptions, render, ..BASIC };
+    Format { name: "dnsmasq", types: NAME_TYPES, subdomains: Subdomains::WithExceptions, render, ..DEFAULTS };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
-    list.names.iter().for_each(|(name, _)| output.line(format_args!("server=/{name}/")));
-    list.exceptions.iter().for_each(|name| output.line(format_args!("server=/{name}/#")));
+    for (name, _) in &list.names {
+        output.line(format_args!("server=/{name}/"));
+    }
+    // `#` sends the name to the usual upstream servers.
+    for name in &list.exceptions {
+        output.line(format_args!("server=/{name}/#"));
+    }
 }

@@ -1,25 +1,31 @@
-//! A FortiGate external feed, within the limits of releases before 7.4.4.
+//! Renders a list as a FortiGate external feed, within the limits of releases before 7.4.4.
 
-use super::{ADDRESSES, BASIC, Format, is_web_url, panos, plain};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, is_web_url, placeholder, plain};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6, Md5, Sha1, Sha256, Url};
+use crate::model::Observable;
+
+const MAX_URL_BYTES: usize = 4095;
 
 pub static FORMAT: Format = Format {
     name: "fortigate",
     types: &[Ipv4, Ipv6, Domain, Url, Md5, Sha1, Sha256],
-    usual_types: Some(ADDRESSES),
+    usual_types: Some(ADDRESS_TYPES),
     one_type: true,
     most_entries: Some(131_072),
     most_bytes: Some(10_000_000),
     keys: &["subdomains"],
-    cost: |value, _| {
-        usize::from(
-            value.kind != Url || is_web_url(value) && value.value.len() < 4096 && !value.value.contains('*'),
-        )
-    },
-    render: |list, _, output| {
-        plain::write(list, output, |value| &value.value);
-        // What the device does with an empty file is not documented.
-        panos::placeholder(list, output);
-    },
-    ..BASIC
+    cost: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
+    render,
+    ..DEFAULTS
 };
+
+fn can_hold_url(url: &Observable) -> bool {
+    let has_wildcard = url.value.contains('*');
+    is_web_url(url) && url.value.len() <= MAX_URL_BYTES && !has_wildcard
+}
+
+fn render(list: &List, _: &Options, output: &mut Output) {
+    plain::write_values(list, output, |value| &value.value);
+    // Fortinet does not document what the device does with an empty file.
+    placeholder::write_if_empty(list, output);
+}

@@ -1,24 +1,35 @@
-//! Input for `ipset restore`. A second set is filled and swapped in, so the live one is never half full.
+//! Renders a list as input for `ipset restore`.
+//!
+//! The script fills a second set and swaps it in, so the live set is never half filled.
 
-use super::{ADDRESSES, BASIC, Format, List, Options, Output};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output};
+use crate::model::IndicatorType::{Ipv4, Ipv6};
 use crate::model::Observable;
 
-/// Fixed for ever, since ipset refuses to create a set that exists with another size.
+/// This value must never change, because ipset fails to create a set that already exists with another size.
 const MAXELEM: usize = 1 << 22;
 
-pub static FORMAT: Format =
-    Format { name: "ipset", types: ADDRESSES, most_entries: Some(MAXELEM), keys: &["set"], render, ..BASIC };
+pub static FORMAT: Format = Format {
+    name: "ipset",
+    types: ADDRESS_TYPES,
+    most_entries: Some(MAXELEM),
+    keys: &["set"],
+    render,
+    ..DEFAULTS
+};
 
 fn render(list: &List, options: &Options, output: &mut Output) {
-    for (suffix, family, v4) in [("v4", "inet", true), ("v6", "inet6", false)] {
-        let live = format!("{}_{suffix}", options.set);
-        let new = format!("{live}-new");
-        for set in [&live, &new] {
+    for (kind, suffix, family) in [(Ipv4, "v4", "inet"), (Ipv6, "v6", "inet6")] {
+        let live_set = format!("{}_{suffix}", options.set);
+        let new_set = format!("{live_set}-new");
+        for set in [&live_set, &new_set] {
             output.line(format_args!("create {set} hash:net family {family} maxelem {MAXELEM} -exist"));
         }
-        output.line(format_args!("flush {new}"));
-        list.networks(v4)
-            .for_each(|network| output.line(format_args!("add {new} {}", Observable::from(network))));
-        output.line(format_args!("swap {new} {live}\ndestroy {new}"));
+        output.line(format_args!("flush {new_set}"));
+        for network in list.networks_of(kind) {
+            output.line(format_args!("add {new_set} {}", Observable::from(network)));
+        }
+        output.line(format_args!("swap {new_set} {live_set}"));
+        output.line(format_args!("destroy {new_set}"));
     }
 }

@@ -1,20 +1,27 @@
-//! A RouterOS script. The router executes it, so it holds reprinted addresses and no text from a feed.
+//! Renders a list as a RouterOS script.
+//!
+//! The router executes the script, so it holds only addresses that were parsed and printed again, and no feed text.
 
-use super::{ADDRESSES, BASIC, Format, List, Options, Output};
-use crate::model::{IndicatorType, Observable};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output};
+use crate::model::IndicatorType::{Ipv4, Ipv6};
+use crate::model::Observable;
 
 pub static FORMAT: Format =
-    Format { name: "mikrotik", types: ADDRESSES, keys: &["set", "expire_after"], render, ..BASIC };
+    Format { name: "mikrotik", types: ADDRESS_TYPES, keys: &["set", "expire_after"], render, ..DEFAULTS };
 
-fn render(list: &List, Options { set, expire_after, .. }: &Options, output: &mut Output) {
-    let menus = [(IndicatorType::Ipv4, "ip"), (IndicatorType::Ipv6, "ipv6")];
-    for (kind, menu) in menus.into_iter().filter(|(kind, _)| list.types.contains(kind)) {
-        output.line(format_args!("/{menu} firewall address-list\nremove [find list=\"{set}\"]"));
-        // With a timeout, entries live in memory and spare the router's flash.
-        for address in list.networks(kind == IndicatorType::Ipv4).map(Observable::from) {
+fn render(list: &List, options: &Options, output: &mut Output) {
+    let set = &options.set;
+    // RouterOS keeps entries that have a timeout in memory, which saves wear on its flash.
+    let timeout = options.expire_after.as_secs();
+    for (kind, menu) in [(Ipv4, "ip"), (Ipv6, "ipv6")] {
+        if !list.types.contains(&kind) {
+            continue;
+        }
+        output.line(format_args!("/{menu} firewall address-list"));
+        output.line(format_args!("remove [find list=\"{set}\"]"));
+        for address in list.networks_of(kind).map(Observable::from) {
             output.line(format_args!(
-                ":do {{ add list=\"{set}\" address={address} timeout={}s }} on-error={{}}",
-                expire_after.as_secs()
+                ":do {{ add list=\"{set}\" address={address} timeout={timeout}s }} on-error={{}}"
             ));
         }
     }

@@ -1,4 +1,7 @@
-//! The formats of list sinks. A new one is a file with a [`Format`], and a line in [`FORMATS`].
+//! Defines the formats of list sinks.
+//!
+//! To add a format, write a file with a [`Format`], add it to [`FORMATS`], and create its golden files by running the
+//! tests with `UPDATE_GOLDEN=1`.
 
 mod checkpoint;
 mod clamav;
@@ -10,6 +13,7 @@ mod ipset;
 mod mikrotik;
 mod nftables;
 mod panos;
+mod placeholder;
 mod plain;
 mod rpz;
 mod squid;
@@ -20,6 +24,7 @@ mod zeek;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -29,6 +34,7 @@ use serde::Deserialize;
 use crate::model::{AddressSet, Entry, IndicatorType, Observable};
 use IndicatorType::{Domain, Ipv4, Ipv6};
 
+/// Every list format. The first is the default.
 pub static FORMATS: [&Format; 17] = [
     &plain::FORMAT,
     &nftables::FORMAT,
@@ -49,40 +55,40 @@ pub static FORMATS: [&Format; 17] = [
     &csv::FORMAT,
 ];
 
-const EVERY_TYPE: &[IndicatorType] = <IndicatorType as strum::VariantArray>::VARIANTS;
-const ADDRESSES: &[IndicatorType] = &[Ipv4, Ipv6];
-const NAMES: &[IndicatorType] = &[Domain];
-/// For consumers that mistake an empty list for a failure. Nothing can have this name.
-const PLACEHOLDER_NAME: &str = "iocsync-empty.invalid";
+const ALL_TYPES: &[IndicatorType] = <IndicatorType as strum::VariantArray>::VARIANTS;
+const ADDRESS_TYPES: &[IndicatorType] = &[Ipv4, Ipv6];
+const NAME_TYPES: &[IndicatorType] = &[Domain];
 
+/// Describes what a list format can hold, and how to render it.
 #[derive(Debug)]
 pub struct Format {
     pub name: &'static str,
-    /// The types that it can hold.
+    /// The indicator types that the format can hold.
     pub types: &'static [IndicatorType],
-    /// Those that it takes when the filter names none, if not all of them.
+    /// The types that a list holds when its filter names none. `None` means all of `types`.
     pub usual_types: Option<&'static [IndicatorType]>,
-    /// The device wants addresses, or else a single type, in each list.
+    /// Whether the device requires each list to hold only addresses, or only one other type.
     pub one_type: bool,
     pub subdomains: Subdomains,
-    /// It has a line for each indicator, with its details, rather than merged values.
+    /// Whether the format writes each indicator with its details, from [`List::items`], instead of merged values.
     pub detailed: bool,
-    /// Its text holds the list's generation.
+    /// Whether the output contains [`Options::generation`].
     pub has_serial: bool,
-    /// What the device takes, unless `max_entries` says otherwise.
+    /// The device's limit on entries. The `max_entries` key overrides it.
     pub most_entries: Option<usize>,
+    /// The device's limit on size. The `max_entries` key lifts it.
     pub most_bytes: Option<usize>,
-    /// The keys of [`Options`] that it reads.
+    /// The format-specific config keys that the format accepts.
     pub keys: &'static [&'static str],
-    /// How many entries a value takes; 0 if the format cannot hold it.
+    /// Returns how many entries a value needs, or 0 if the format cannot hold the value.
     pub cost: fn(&Observable, &Options) -> usize,
     pub render: fn(&List, &Options, &mut Output),
 }
 
-/// What most formats are like.
-const BASIC: Format = Format {
+/// Supplies the fields that a format does not set itself.
+const DEFAULTS: Format = Format {
     name: "",
-    types: EVERY_TYPE,
+    types: ALL_TYPES,
     usual_types: None,
     one_type: false,
     subdomains: Subdomains::NotMatched,
@@ -103,63 +109,69 @@ impl Format {
 
 impl<'de> Deserialize<'de> for &'static Format {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        static NAMES: std::sync::LazyLock<[&str; FORMATS.len()]> =
-            std::sync::LazyLock::new(|| FORMATS.map(|format| format.name));
+        static NAMES: LazyLock<[&str; FORMATS.len()]> = LazyLock::new(|| FORMATS.map(|format| format.name));
         let name = String::deserialize(deserializer)?;
         Format::named(&name).ok_or_else(|| serde::de::Error::unknown_variant(&name, &*NAMES))
     }
 }
 
-/// Whether a listed name also blocks those beneath it, and how a protected one among them is spared.
+/// Says whether a listed name also blocks its subdomains, and how a protected subdomain stays reachable.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subdomains {
+    /// A listed name blocks only itself.
     NotMatched,
-    /// The protected name is written as an exception.
+    /// Subdomains are blocked, and a protected subdomain is written as an exception.
     WithExceptions,
-    /// Its parent is written so as to match only itself.
+    /// Subdomains are blocked, but a name with a protected subdomain is written to match only itself.
     OrExactly,
-    /// Its parent is left out.
+    /// Subdomains are always blocked, so a name with a protected subdomain is left out of the list.
     Always,
 }
 
+/// The settings that formats read when they render a list.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// The name of the firewall set, address list or dataset.
     pub set: String,
+    /// The name of the nftables table.
     pub table: String,
+    /// The name of the response policy zone.
     pub zone: String,
+    /// The id of the first Suricata rule.
     pub first_sid: u32,
+    /// The timeout of each RouterOS entry.
     pub expire_after: Duration,
-    /// The main file's name without its extension, which companion files begin with.
+    /// The main file's name without its extension. The names of companion files begin with it.
     pub stem: String,
+    /// The version of the list, which a response policy zone uses as its serial.
     pub generation: u32,
 }
 
-/// What is to be blocked, in a fixed order.
+/// The values to block, in a fixed order.
 #[derive(Debug, Default)]
 pub struct List {
+    /// The types that the list is configured to hold, even if it has no value of that type now.
     pub types: Vec<IndicatorType>,
     pub addresses: AddressSet,
-    /// Each with whether it covers its subdomains.
+    /// Each domain name, and whether its entry also covers its subdomains.
     pub names: Vec<(Box<str>, bool)>,
-    /// Protected names beneath listed ones.
+    /// The protected subdomains of listed names.
     pub exceptions: Vec<String>,
-    /// Values of every other type.
+    /// The values that are neither addresses nor names.
     pub others: Vec<Observable>,
-    /// In place of all the above, for a detailed format. A range that had a hole cut in it has an item for each piece.
+    /// Each value with its record. A detailed format gets these instead of `addresses`, `names` and `others`. A range
+    /// that was split around protected addresses has an item for each piece.
     pub items: Vec<(Observable, Entry)>,
 }
 
 impl List {
-    fn networks(&self, v4: bool) -> impl Iterator<Item = IpNet> {
-        self.all_networks().filter(move |network| network.addr().is_ipv4() == v4)
+    /// Returns the networks of one IP version. `kind` is `Ipv4` or `Ipv6`.
+    fn networks_of(&self, kind: IndicatorType) -> impl Iterator<Item = IpNet> {
+        self.all_networks().filter(move |network| network.addr().is_ipv4() == (kind == Ipv4))
     }
 
     pub fn all_networks(&self) -> impl Iterator<Item = IpNet> {
-        // Several consumers refuse a prefix length of 0.
-        self.addresses.networks().flat_map(|network| {
-            let halves = (network.prefix_len() == 0).then(|| network.subnets(1).ok()).flatten();
-            halves.is_none().then_some(network).into_iter().chain(halves.into_iter().flatten())
-        })
+        self.addresses.networks().flat_map(split_zero_prefix)
     }
 
     fn is_empty(&self) -> bool {
@@ -170,29 +182,62 @@ impl List {
     }
 }
 
-/// A list's files.
+/// Splits a /0 into its two halves, because several consumers reject that prefix length. Other networks stay whole.
+fn split_zero_prefix(network: IpNet) -> impl Iterator<Item = IpNet> {
+    let mut pieces = [Some(network), None];
+    if network.prefix_len() == 0
+        && let Ok(mut halves) = network.subnets(1)
+    {
+        pieces = [halves.next(), halves.next()];
+    }
+    pieces.into_iter().flatten()
+}
+
+/// The files of a rendered list.
 #[derive(Debug, Default)]
 pub struct Output {
     pub main: Vec<u8>,
-    /// Files that the main one refers to, by name. They go in its folder.
+    /// The name and contents of each file that the main file refers to. They go in the main file's folder.
     pub companions: Vec<(String, Vec<u8>)>,
 }
 
 impl Output {
-    /// Each file with where it goes, the main one last.
-    pub fn files<'a>(&'a self, main: &'a Path) -> impl Iterator<Item = (PathBuf, &'a [u8])> {
+    /// Returns the path and contents of each file. The main file comes last, because it refers to the others.
+    pub fn files<'a>(&'a self, main_path: &'a Path) -> impl Iterator<Item = (PathBuf, &'a [u8])> {
         self.companions
             .iter()
-            .map(|(name, bytes)| (main.with_file_name(name), &bytes[..]))
-            .chain([(main.into(), &self.main[..])])
+            .map(|(name, bytes)| (main_path.with_file_name(name), &bytes[..]))
+            .chain([(main_path.into(), &self.main[..])])
     }
 
+    /// Appends a line to the main file.
     fn line(&mut self, line: impl std::fmt::Display) {
         // Writing to memory cannot fail.
         let _ = writeln!(self.main, "{line}");
+    }
+
+    fn add_companion(&mut self, name: &str, lines: impl Iterator<Item = impl std::fmt::Display>) {
+        let mut companion = Self::default();
+        for line in lines {
+            companion.line(line);
+        }
+        self.companions.push((name.to_owned(), companion.main));
     }
 }
 
 fn is_web_url(value: &Observable) -> bool {
     value.value.starts_with("http://") || value.value.starts_with("https://")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_whole_address_space_is_written_as_two_halves() {
+        let addresses = ["0.0.0.0/0", "::/0"].iter().map(|text| text.parse().unwrap()).collect();
+        let list = List { addresses, ..List::default() };
+        let networks: Vec<_> = list.all_networks().map(|network| network.to_string()).collect();
+        assert_eq!(networks, ["0.0.0.0/1", "128.0.0.0/1", "::/1", "8000::/1"]);
+    }
 }

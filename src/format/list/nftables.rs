@@ -1,22 +1,26 @@
-//! A script for `nft -f`, which loads it as one transaction: the sets are never seen empty or half full.
+//! Renders a list as a script for `nft -f`.
+//!
+//! `nft` loads the script as one transaction, so packets never see an empty or half-filled set.
 
-use super::{ADDRESSES, BASIC, Format, List, Options, Output};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output};
+use crate::model::IndicatorType::{Ipv4, Ipv6};
 use crate::model::Observable;
 
 pub static FORMAT: Format =
-    Format { name: "nftables", types: ADDRESSES, keys: &["table", "set"], render, ..BASIC };
+    Format { name: "nftables", types: ADDRESS_TYPES, keys: &["table", "set"], render, ..DEFAULTS };
 
-fn render(list: &List, Options { table, set, .. }: &Options, output: &mut Output) {
-    output.line(format_args!("add table inet {table}"));
-    for (version, v4) in [(4, true), (6, false)] {
-        let set = format!("inet {table} {set}_v{version}");
+fn render(list: &List, options: &Options, output: &mut Output) {
+    output.line(format_args!("add table inet {}", options.table));
+    for (kind, version) in [(Ipv4, 4), (Ipv6, 6)] {
+        let set = format!("inet {} {}_v{version}", options.table, options.set);
         output.line(format_args!("add set {set} {{ type ipv{version}_addr; flags interval; }}"));
         output.line(format_args!("flush set {set}"));
         // Empty braces are a syntax error.
-        if list.networks(v4).next().is_some() {
+        if list.networks_of(kind).next().is_some() {
             output.line(format_args!("add element {set} {{"));
-            list.networks(v4)
-                .for_each(|network| output.line(format_args!("  {},", Observable::from(network))));
+            for network in list.networks_of(kind) {
+                output.line(format_args!("  {},", Observable::from(network)));
+            }
             output.line("}");
         }
     }

@@ -1,43 +1,34 @@
-//! A PAN-OS external dynamic list. The device ignores an empty one and goes on enforcing the old entries.
+//! Renders a list as a PAN-OS external dynamic list.
 
-use super::{ADDRESSES, BASIC, Format, List, Options, Output, PLACEHOLDER_NAME, is_web_url, plain};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, is_web_url, placeholder, plain};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6, Url};
 use crate::model::Observable;
+
+/// The limit applies to a URL without its scheme.
+const MAX_URL_BYTES: usize = 254;
 
 pub static FORMAT: Format = Format {
     name: "panos",
     types: &[Ipv4, Ipv6, Domain, Url],
-    usual_types: Some(ADDRESSES),
+    usual_types: Some(ADDRESS_TYPES),
     one_type: true,
     most_entries: Some(50_000),
     keys: &["subdomains"],
-    cost,
+    cost: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
     render,
-    ..BASIC
+    ..DEFAULTS
 };
 
-fn cost(value: &Observable, _: &Options) -> usize {
-    let text = value.without_scheme();
-    let plain_host = || !text.split('/').next().unwrap_or_default().contains([':', '@']);
-    usize::from(
-        value.kind != Url
-            || is_web_url(value) && text.len() <= 254 && !text.contains(['*', '^']) && plain_host(),
-    )
+fn can_hold_url(url: &Observable) -> bool {
+    let text = url.without_scheme();
+    let authority = text.split('/').next().unwrap_or_default();
+    let has_port_or_user = authority.contains([':', '@']);
+    let has_wildcard = text.contains(['*', '^']);
+    is_web_url(url) && text.len() <= MAX_URL_BYTES && !has_wildcard && !has_port_or_user
 }
 
 fn render(list: &List, _: &Options, output: &mut Output) {
-    plain::write(list, output, Observable::without_scheme);
-    placeholder(list, output);
-}
-
-/// One harmless entry of the list's type, if it has no other.
-pub(super) fn placeholder(list: &List, output: &mut Output) {
-    match list.types.first().filter(|_| list.is_empty()) {
-        None => {}
-        Some(Ipv4) => output.line("192.0.2.0"),
-        Some(Ipv6) => output.line("2001:db8::"),
-        Some(Domain) => output.line(PLACEHOLDER_NAME),
-        Some(Url) => output.line(format_args!("{PLACEHOLDER_NAME}/")),
-        Some(hash) => output.line("0".repeat(hash.hex_digits().unwrap_or(0))),
-    }
+    plain::write_values(list, output, Observable::without_scheme);
+    // The device ignores an empty list and keeps enforcing the old entries.
+    placeholder::write_if_empty(list, output);
 }

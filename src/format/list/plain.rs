@@ -1,6 +1,6 @@
-//! A value a line, and nothing else.
+//! Renders a list with one value on each line.
 
-use super::{BASIC, Format, List, Output};
+use super::{DEFAULTS, Format, List, Options, Output};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
 use crate::model::Observable;
 
@@ -8,16 +8,27 @@ pub static FORMAT: Format = Format {
     name: "plain",
     usual_types: Some(&[Ipv4, Ipv6, Domain]),
     keys: &["subdomains"],
-    render: |list, _, output| write(list, output, |value| &value.value),
-    ..BASIC
+    render,
+    ..DEFAULTS
 };
 
-/// `spell` gives the text of a value that is neither an address nor a name.
-pub(super) fn write(list: &List, output: &mut Output, spell: fn(&Observable) -> &str) {
-    list.all_networks().for_each(|network| output.line(Observable::from(network)));
-    list.names.iter().for_each(|(name, _)| output.line(name));
-    let mut others: Vec<&str> = list.others.iter().map(spell).collect();
+fn render(list: &List, _: &Options, output: &mut Output) {
+    write_values(list, output, |value| &value.value);
+}
+
+/// Writes the addresses, then the names, then the other values. `text_of` gives the text of each of those others.
+pub(super) fn write_values(list: &List, output: &mut Output, text_of: fn(&Observable) -> &str) {
+    for network in list.all_networks() {
+        output.line(Observable::from(network));
+    }
+    for (name, _) in &list.names {
+        output.line(name);
+    }
+    // Two values can have the same text, such as URLs that differ only in a scheme that `text_of` drops.
+    let mut others: Vec<&str> = list.others.iter().map(text_of).collect();
     others.sort_unstable();
     others.dedup();
-    others.into_iter().for_each(|value| output.line(value));
+    for text in others {
+        output.line(text);
+    }
 }

@@ -1,22 +1,23 @@
-//! A file for a `dstdomain` ACL. Squid dies on a name that another entry covers, and warns of an empty list.
+//! Renders a list as a file for Squid's `dstdomain` ACL.
+//!
+//! Squid fails to start if one entry covers another, and it warns about an empty list.
 
-use super::{BASIC, Format, List, NAMES, Options, Output, PLACEHOLDER_NAME, Subdomains};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Subdomains, placeholder};
 
 pub static FORMAT: Format = Format {
     name: "squid",
-    types: NAMES,
+    types: NAME_TYPES,
     subdomains: Subdomains::OrExactly,
-    // A word that begins with a hyphen is a flag.
+    // Squid reads a word that begins with a hyphen as a flag.
     cost: |value, _| usize::from(!value.value.starts_with('-')),
     render,
-    ..BASIC
+    ..DEFAULTS
 };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     for (name, covers_subdomains) in &list.names {
-        output.line(format_args!("{}{name}", if *covers_subdomains { "." } else { "" }));
+        let prefix = if *covers_subdomains { "." } else { "" };
+        output.line(format_args!("{prefix}{name}"));
     }
-    if list.is_empty() {
-        output.line(PLACEHOLDER_NAME);
-    }
+    placeholder::write_if_empty(list, output);
 }

@@ -1,100 +1,141 @@
-//! Rules, with the datasets that they load in files beside them.
+//! Renders a list as Suricata rules, with companion files for the datasets and hash lists that the rules load.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 
-use super::{BASIC, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6, Md5, Sha1, Sha256};
 
-/// A dataset takes no ranges. Those of up to this many bits are spelt out, and wider ones go in the rules.
-const SPELT_OUT_BITS: u8 = 8;
+/// A dataset cannot hold ranges. A range with up to this many host bits is expanded into its addresses, and a wider
+/// range goes in a rule.
+const MAX_EXPANDED_HOST_BITS: u8 = 8;
 const RANGES_PER_RULE: usize = 100;
+const FIRST_HASH_SID_OFFSET: u32 = 5;
+const FIRST_RANGE_SID_OFFSET: u32 = 10;
 
 pub static FORMAT: Format = Format {
     name: "suricata",
     types: &[Ipv4, Ipv6, Domain, Md5, Sha1, Sha256],
     keys: &["set", "first_sid"],
     render,
-    ..BASIC
+    ..DEFAULTS
 };
 
-fn render(list: &List, Options { set, stem, first_sid, .. }: &Options, output: &mut Output) {
-    let (small, wide): (Vec<IpNet>, Vec<IpNet>) =
-        list.all_networks().partition(|net| net.max_prefix_len() - net.prefix_len() <= SPELT_OUT_BITS);
-    let addresses = small
-        .iter()
-        .flat_map(|net| net.subnets(net.max_prefix_len()).into_iter().flatten())
-        .map(|host| host.addr().to_string());
-    let addresses = companion(output, format!("{stem}-ips.lst"), addresses);
-    let names = companion(
-        output,
-        format!("{stem}-domains.lst"),
-        list.names.iter().map(|(name, _)| BASE64_STANDARD.encode(&**name)),
-    );
-    let addresses = format!("dataset:isset,{set}_ips,type ip,load {addresses}");
-    let names = format!("dataset:isset,{set}_domains,type string,load {names}");
+struct Rule<'a> {
+    /// The rule's id minus `first_sid`. Each rule has a fixed offset, so its id does not depend on the other rules.
+    sid_offset: u32,
+    /// The protocol, addresses and ports.
+    header: &'a str,
+    message: &'a str,
+    /// The detection keywords, each followed by `; `.
+    keywords: &'a str,
+}
 
-    // Each rule keeps its number whichever others are present.
-    let mut rules = vec![
-        (
-            0,
-            "ip any any -> any any".to_owned(),
-            "traffic to a listed address",
-            format!("ip.dst; {addresses}; "),
-        ),
-        (
-            1,
-            "ip any any -> any any".into(),
-            "traffic from a listed address",
-            format!("ip.src; {addresses}; "),
-        ),
-        (
-            2,
-            "dns any any -> any any".into(),
-            "DNS query for a listed name",
-            format!("dns.query; to_lowercase; {names}; "),
-        ),
-        (
-            3,
-            "tls any any -> any any".into(),
-            "TLS to a listed name",
-            format!("tls.sni; to_lowercase; {names}; "),
-        ),
-        (4, "http any any -> any any".into(), "HTTP to a listed name", format!("http.host; {names}; ")),
-    ];
-    for (number, kind) in [(5, Md5), (6, Sha1), (7, Sha256)] {
-        let hashes = || list.others.iter().filter(|hash| hash.kind == kind).map(ToString::to_string);
-        let file = companion(output, format!("{stem}-{kind}.lst"), hashes());
-        // An empty hash list fails the load.
-        if hashes().next().is_some() {
-            rules.push((
-                number,
-                "http any any -> any any".into(),
-                "transfer of a listed file",
-                format!("file{kind}:{file}; "),
-            ));
-        }
-    }
-    for (number, ranges) in (10..).zip(wide.chunks(RANGES_PER_RULE)) {
-        let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
-        rules.push((
-            number,
-            format!("ip any any <> [{}] any", ranges.join(",")),
-            "traffic with a listed range",
-            String::new(),
-        ));
-    }
-    for (number, header, message, test) in rules {
+impl Rule<'_> {
+    fn write(&self, options: &Options, output: &mut Output) {
+        let Self { sid_offset, header, message, keywords } = self;
+        let set = &options.set;
+        let sid = options.first_sid.saturating_add(*sid_offset);
         output.line(format_args!(
-            "alert {header} (msg:\"iocsync {set}: {message}\"; {test}sid:{}; rev:1;)",
-            first_sid.saturating_add(number)
+            "alert {header} (msg:\"iocsync {set}: {message}\"; {keywords}sid:{sid}; rev:1;)"
         ));
     }
 }
 
-fn companion(output: &mut Output, name: String, lines: impl Iterator<Item = String>) -> String {
-    let mut file = Output::default();
-    lines.for_each(|line| file.line(line));
-    output.companions.push((name.clone(), file.main));
-    name
+fn render(list: &List, options: &Options, output: &mut Output) {
+    let (narrow, wide): (Vec<IpNet>, Vec<IpNet>) = list
+        .all_networks()
+        .partition(|network| network.max_prefix_len() - network.prefix_len() <= MAX_EXPANDED_HOST_BITS);
+    write_address_rules(&narrow, options, output);
+    write_name_rules(list, options, output);
+    write_hash_rules(list, options, output);
+    write_range_rules(&wide, options, output);
+}
+
+fn write_address_rules(networks: &[IpNet], options: &Options, output: &mut Output) {
+    let file = format!("{}-ips.lst", options.stem);
+    let hosts =
+        networks.iter().filter_map(|network| network.subnets(network.max_prefix_len()).ok()).flatten();
+    output.add_companion(&file, hosts.map(|host| host.addr()));
+
+    let dataset = format!("dataset:isset,{}_ips,type ip,load {file}", options.set);
+    let rules = [
+        Rule {
+            sid_offset: 0,
+            header: "ip any any -> any any",
+            message: "traffic to a listed address",
+            keywords: &format!("ip.dst; {dataset}; "),
+        },
+        Rule {
+            sid_offset: 1,
+            header: "ip any any -> any any",
+            message: "traffic from a listed address",
+            keywords: &format!("ip.src; {dataset}; "),
+        },
+    ];
+    for rule in rules {
+        rule.write(options, output);
+    }
+}
+
+fn write_name_rules(list: &List, options: &Options, output: &mut Output) {
+    let file = format!("{}-domains.lst", options.stem);
+    output.add_companion(&file, list.names.iter().map(|(name, _)| BASE64_STANDARD.encode(&**name)));
+
+    let dataset = format!("dataset:isset,{}_domains,type string,load {file}", options.set);
+    let rules = [
+        Rule {
+            sid_offset: 2,
+            header: "dns any any -> any any",
+            message: "DNS query for a listed name",
+            keywords: &format!("dns.query; to_lowercase; {dataset}; "),
+        },
+        Rule {
+            sid_offset: 3,
+            header: "tls any any -> any any",
+            message: "TLS to a listed name",
+            keywords: &format!("tls.sni; to_lowercase; {dataset}; "),
+        },
+        Rule {
+            sid_offset: 4,
+            header: "http any any -> any any",
+            message: "HTTP to a listed name",
+            keywords: &format!("http.host; {dataset}; "),
+        },
+    ];
+    for rule in rules {
+        rule.write(options, output);
+    }
+}
+
+fn write_hash_rules(list: &List, options: &Options, output: &mut Output) {
+    for (sid_offset, kind) in (FIRST_HASH_SID_OFFSET..).zip([Md5, Sha1, Sha256]) {
+        let file = format!("{}-{kind}.lst", options.stem);
+        let mut hashes = list.others.iter().filter(|value| value.kind == kind).peekable();
+        let has_hashes = hashes.peek().is_some();
+        output.add_companion(&file, hashes);
+        // Suricata fails to load a rule whose hash list is empty.
+        if has_hashes {
+            let rule = Rule {
+                sid_offset,
+                header: "http any any -> any any",
+                message: "transfer of a listed file",
+                keywords: &format!("file{kind}:{file}; "),
+            };
+            rule.write(options, output);
+        }
+    }
+}
+
+fn write_range_rules(networks: &[IpNet], options: &Options, output: &mut Output) {
+    for (sid_offset, chunk) in (FIRST_RANGE_SID_OFFSET..).zip(networks.chunks(RANGES_PER_RULE)) {
+        let ranges: Vec<_> = chunk.iter().map(ToString::to_string).collect();
+        let rule = Rule {
+            sid_offset,
+            header: &format!("ip any any <> [{}] any", ranges.join(",")),
+            message: "traffic with a listed range",
+            keywords: "",
+        };
+        rule.write(options, output);
+    }
 }

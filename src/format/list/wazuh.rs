@@ -1,45 +1,65 @@
-//! A CDB list. It knows only the IPv4 prefixes /16, /24 and /32, so other ranges are spelt out, and never widened.
+//! Renders a list as a Wazuh CDB list.
+//!
+//! The only prefixes that this format can write are IPv4's /16 and /24. Any other range is expanded into several keys.
+//! It is never widened, because that would match addresses that no source lists.
 
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
-use super::{BASIC, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output};
 use crate::model::Observable;
 
-/// A range that would take more than 256 keys is skipped.
-const MOST_BITS: u8 = 8;
+/// A range is skipped if it would expand into more than 2^8 = 256 keys.
+const MAX_EXPANDED_BITS: u8 = 8;
 
 pub static FORMAT: Format =
-    Format { name: "wazuh", detailed: true, cost: |value, _| keys(value).len(), render, ..BASIC };
+    Format { name: "wazuh", detailed: true, cost: |value, _| lookup_keys(value).len(), render, ..DEFAULTS };
 
-fn keys(value: &Observable) -> Vec<String> {
-    let Some(network) = value.network() else {
-        return if value.value.contains('"') { Vec::new() } else { vec![value.value.clone()] };
+/// Returns the keys that match the value. There are none if the format cannot hold the value.
+fn lookup_keys(value: &Observable) -> Vec<String> {
+    match value.network() {
+        Some(network) => network_keys(network),
+        // A key may need quotes around it, and there is no escape for a quote.
+        None if value.value.contains('"') => Vec::new(),
+        None => vec![value.value.clone()],
+    }
+}
+
+fn network_keys(network: IpNet) -> Vec<String> {
+    let key_prefix_len = match network {
+        IpNet::V4(_) => network.prefix_len().next_multiple_of(8).max(16),
+        IpNet::V6(_) => network.max_prefix_len(),
     };
-    let prefix =
-        if network.addr().is_ipv4() { network.prefix_len().next_multiple_of(8).max(16) } else { 128 };
-    let key = |piece: IpNet| match piece {
-        IpNet::V4(piece) if prefix < 32 => {
-            piece.addr().octets()[..usize::from(prefix / 8)].iter().map(|octet| format!("{octet}.")).collect()
+    if key_prefix_len - network.prefix_len() > MAX_EXPANDED_BITS {
+        return Vec::new();
+    }
+    let Ok(subnets) = network.subnets(key_prefix_len) else { return Vec::new() };
+    subnets.map(subnet_key).collect()
+}
+
+/// Writes a single address in full, and a /16 or /24 as its leading octets, such as `192.0.2.`.
+fn subnet_key(subnet: IpNet) -> String {
+    match subnet {
+        IpNet::V4(subnet) if subnet.prefix_len() < subnet.max_prefix_len() => {
+            let octet_count = usize::from(subnet.prefix_len() / 8);
+            subnet.addr().octets()[..octet_count].iter().map(|octet| format!("{octet}.")).collect()
         }
-        _ => piece.addr().to_string(),
-    };
-    let pieces = network.subnets(prefix).ok().filter(|_| prefix - network.prefix_len() <= MOST_BITS);
-    pieces.into_iter().flatten().map(key).collect()
+        _ => subnet.addr().to_string(),
+    }
 }
 
 fn render(list: &List, _: &Options, output: &mut Output) {
-    // Keys must be unique, and ranges may overlap.
-    let mut lines = BTreeMap::new();
+    // Keys must be unique but ranges may overlap, so each key gets the highest confidence of its indicators.
+    let mut confidence_by_key = BTreeMap::new();
     for (value, entry) in &list.items {
         let confidence = entry.record.indicator().and_then(|indicator| indicator.confidence);
-        for key in keys(value) {
-            let best = lines.entry(key).or_insert(confidence);
-            *best = confidence.max(*best);
+        for key in lookup_keys(value) {
+            let highest = confidence_by_key.entry(key).or_insert(confidence);
+            *highest = confidence.max(*highest);
         }
     }
-    for (key, confidence) in lines {
+    for (key, confidence) in confidence_by_key {
         let quote = if key.contains(':') { "\"" } else { "" };
         output.line(format_args!("{quote}{key}{quote}:{}", confidence.map_or("", Into::into)));
     }

@@ -1,6 +1,6 @@
-//! An input file for Zeek's Intelligence Framework.
+//! Renders a list as an input file for Zeek's Intelligence Framework.
 
-use super::{BASIC, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output};
 use crate::format::one_line;
 use crate::model::IndicatorType::{Domain, Email, Ipv4, Ipv6, Md5, Sha1, Sha256, Url};
 
@@ -8,15 +8,16 @@ pub static FORMAT: Format = Format {
     name: "zeek",
     types: &[Ipv4, Ipv6, Domain, Url, Email, Md5, Sha1, Sha256],
     detailed: true,
+    // Zeek does not read a line that begins with `#` as data.
     cost: |value, _| usize::from(!value.without_scheme().starts_with('#')),
     render,
-    ..BASIC
+    ..DEFAULTS
 };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     output.line("#fields\tindicator\tindicator_type\tmeta.source\tmeta.desc");
     for (value, entry) in &list.items {
-        let kind = match value.kind {
+        let intel_type = match value.kind {
             Ipv4 | Ipv6 if value.value.contains('/') => "SUBNET",
             Ipv4 | Ipv6 => "ADDR",
             Domain => "DOMAIN",
@@ -24,17 +25,17 @@ fn render(list: &List, _: &Options, output: &mut Output) {
             Email => "EMAIL",
             _ => "FILE_HASH",
         };
-        let description = field(entry.record.description().unwrap_or_default());
+        let description = escape_field(entry.record.description().unwrap_or_default());
         output.line(format_args!(
-            "{}\tIntel::{kind}\t{}\t{description}",
-            field(value.without_scheme()),
+            "{}\tIntel::{intel_type}\t{}\t{description}",
+            escape_field(value.without_scheme()),
             entry.sources.join("+")
         ));
     }
 }
 
-/// Zeek reads `\xNN` as a byte, and `-` as no value.
-fn field(text: &str) -> String {
+/// Escapes one field. Zeek reads `\xNN` as a byte, and `-` as an unset field.
+fn escape_field(text: &str) -> String {
     match one_line(text).trim() {
         "" => "-".into(),
         text => text.replace('\\', r"\x5c"),
@@ -47,7 +48,7 @@ proptest::proptest! {
 
     #[test]
     fn a_field_reads_back_and_stays_one_field(text in r"a(\\|x5c|x0a|\t|\n|é){0,10}a") {
-        let escaped = field(&text);
+        let escaped = escape_field(&text);
         proptest::prop_assert!(!escaped.replace(r"\x5c", "").contains(['\\', '\t', '\n']));
         proptest::prop_assert_eq!(escaped.replace(r"\x5c", r"\"), one_line(&text));
     }

@@ -1,10 +1,16 @@
-//! What each kind of record becomes. `base` has what they all share.
+//! Builds the STIX objects for each kind of record.
 
-use super::{Object, Reference, Stamp};
+use super::{Object, Reference, Timestamp};
+use crate::format::backslashed;
 use crate::model::{
-    Confidence, Indicator, IndicatorType, Related, RelatedKind, Threat, Time, Victim, Vulnerability,
+    Confidence, Event, Indicator, IndicatorType, Related, RelatedKind, Relationship, Threat, Victim,
+    Vulnerability,
 };
 
+/// A CVE gets labels for at most this many vendors, and for as many products.
+const MAX_AFFECTED_LABELS: usize = 50;
+
+/// Returns the STIX cyber-observable type for an indicator type.
 pub fn observable_type(kind: IndicatorType) -> &'static str {
     match kind {
         IndicatorType::Ipv4 => "ipv4-addr",
@@ -17,149 +23,183 @@ pub fn observable_type(kind: IndicatorType) -> &'static str {
     }
 }
 
-pub fn indicator(base: Object, record: &Indicator, time: Time) -> Object {
-    let property = match record.kind {
+/// Creates the main object for an event's record, with the properties that every kind shares.
+fn record_object(stix_type: &str, event: &Event) -> Object {
+    let record = event.record();
+    Object {
+        created: Timestamp::new(event.created),
+        modified: Some(Timestamp::new(event.version)),
+        name: Some(record.title().into()),
+        description: Some(record.description().unwrap_or(record.title()).into()),
+        ..Object::new(stix_type, &event.key)
+    }
+}
+
+pub fn indicator(event: &Event, indicator: &Indicator) -> Object {
+    let first_seen = indicator.first_seen.unwrap_or(event.time);
+    let mut object = Object {
+        pattern: Some(pattern(indicator)),
+        pattern_type: Some("stix".into()),
+        indicator_types: Some(vec!["malicious-activity".into()]),
+        valid_from: Some(Timestamp::new(first_seen.min(event.created).min(event.time))),
+        confidence: indicator.confidence.map(confidence_score),
+        ..record_object("indicator", event)
+    };
+    for tag in &indicator.tags {
+        object.add_label(tag);
+    }
+    if indicator.protected.is_some() {
+        object.add_label("protected");
+    }
+    if indicator.active {
+        return object;
+    }
+    match indicator.last_seen {
+        Some(last_seen) if indicator.historical => object.ended(last_seen.min(event.time)),
+        _ => object.ended(event.time),
+    }
+}
+
+fn pattern(indicator: &Indicator) -> String {
+    let property = match indicator.kind {
         IndicatorType::Md5 => "hashes.MD5",
         IndicatorType::Sha1 => "hashes.'SHA-1'",
         IndicatorType::Sha256 => "hashes.'SHA-256'",
         IndicatorType::Sha512 => "hashes.'SHA-512'",
         _ => "value",
     };
-    let value = crate::format::backslashed(&record.value, "'");
-    let protected = record.protected.as_ref().map(|_| "protected".to_owned());
-    let object = Object {
-        pattern: Some(format!("[{}:{property} = '{value}']", observable_type(record.kind))),
-        pattern_type: Some("stix".into()),
-        indicator_types: Some(vec!["malicious-activity".into()]),
-        valid_from: Some(Stamp::new(record.first_seen.unwrap_or(time).min(base.created.0).min(time))),
-        // The specification's scale for None, Low, Med and High.
-        confidence: record.confidence.map(|confidence| match confidence {
-            Confidence::Low => 15,
-            Confidence::Medium => 50,
-            Confidence::High => 85,
-        }),
-        labels: Some(record.tags.iter().cloned().chain(protected).collect()),
-        ..base
-    };
-    match record.last_seen {
-        _ if record.active => object,
-        Some(last_seen) if record.historical => object.ended(last_seen.min(time)),
-        _ => object.ended(time),
+    let value = backslashed(&indicator.value, "'");
+    format!("[{}:{property} = '{value}']", observable_type(indicator.kind))
+}
+
+/// Returns the value from the specification's None/Low/Med/High scale.
+fn confidence_score(confidence: Confidence) -> u8 {
+    match confidence {
+        Confidence::Low => 15,
+        Confidence::Medium => 50,
+        Confidence::High => 85,
     }
 }
 
-pub fn vulnerability(base: Object, cve: &Vulnerability) -> Object {
-    let flags = [
-        (cve.is_kev(), "kev"),
-        (cve.is_exploited(), "exploited"),
-        (cve.is_used_by_ransomware(), "ransomware"),
-    ];
-    let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, label)| label.to_owned());
-    let scores =
-        [label("cvss", cve.score()), label("severity", cve.severity()), label("epss", cve.epss_score)];
-    let affected = [("vendor", cve.vendors()), ("product", cve.products())];
-    let affected = affected
-        .into_iter()
-        .flat_map(|(name, values)| values.iter().take(50).map(move |value| format!("{name}:{value}")));
-    // The validator holds that a CVE's number has at least four digits.
-    let source_name = if cve.cve_id.len() >= "CVE-2000-0000".len() { "cve" } else { "upstream" }.into();
-    Object {
-        labels: Some(flags.chain(scores.into_iter().flatten()).chain(affected).collect()),
-        external_references: Some(vec![Reference {
-            source_name,
-            external_id: Some(cve.cve_id.clone()),
-            ..Reference::default()
-        }]),
-        ..base
+pub fn vulnerability(event: &Event, cve: &Vulnerability) -> Object {
+    let mut object = record_object("vulnerability", event);
+    if cve.is_kev() {
+        object.add_label("kev");
     }
+    if cve.is_exploited() {
+        object.add_label("exploited");
+    }
+    if cve.is_used_by_ransomware() {
+        object.add_label("ransomware");
+    }
+    object.add_named_label("cvss", cve.score());
+    object.add_named_label("severity", cve.severity());
+    object.add_named_label("epss", cve.epss_score);
+    for vendor in cve.vendors().iter().take(MAX_AFFECTED_LABELS) {
+        object.add_label(format!("vendor:{vendor}"));
+    }
+    for product in cve.products().iter().take(MAX_AFFECTED_LABELS) {
+        object.add_label(format!("product:{product}"));
+    }
+
+    // The STIX validator accepts the source name `cve` only if the id's number has at least four digits.
+    let source_name = if cve.cve_id.len() >= "CVE-2000-0000".len() { "cve" } else { "upstream" };
+    object.external_references = Some(vec![Reference {
+        source_name: source_name.into(),
+        external_id: Some(cve.cve_id.clone()),
+        ..Reference::default()
+    }]);
+    object
 }
 
-/// The victim, the group, and the claim that links them.
-pub fn victim(base: Object, record: &Victim, key: &str) -> Vec<Object> {
-    let labels = [
-        label("country", record.country.as_ref()),
-        label("sector", record.sector.as_ref()),
-        label("status", record.status),
-    ];
-    let labels = Some(labels.into_iter().flatten().chain(["ransomware-victim".into()]).collect());
-    let identity = Object { identity_class: Some("organization".into()), labels, ..base };
-    let Some(name) = record.group.as_ref().map(|name| name.to_lowercase()) else { return vec![identity] };
+/// Returns the victim's identity. If the group is known, the group and its claim on the victim follow.
+pub fn victim(event: &Event, victim: &Victim) -> Vec<Object> {
+    let mut identity =
+        Object { identity_class: Some("organization".into()), ..record_object("identity", event) };
+    identity.add_named_label("country", victim.country.as_ref());
+    identity.add_named_label("sector", victim.sector.as_ref());
+    identity.add_named_label("status", victim.status);
+    identity.add_label("ransomware-victim");
+
+    let Some(group_name) = &victim.group else { return vec![identity] };
+    let group_name = group_name.to_lowercase();
     let group = Object {
+        name: Some(group_name.clone()),
         description: Some("A ransomware group with a leak site.".into()),
-        name: Some(name.clone()),
-        ..Object::new("intrusion-set", &format!("group:{name}"))
+        ..Object::new("intrusion-set", &format!("group:{group_name}"))
     };
-    let claim = Object {
+    let mut claim = Object {
         created: identity.created,
         modified: identity.modified,
         relationship_type: Some("targets".into()),
         description: Some("Claimed on the group's leak site. A claim does not confirm a breach.".into()),
         source_ref: Some(group.id.clone()),
         target_ref: Some(identity.id.clone()),
-        labels: Some(label("status", record.status).into_iter().collect()),
-        ..Object::new("relationship", &format!("{key} claimed by {name}"))
+        ..Object::new("relationship", &format!("{} claimed by {group_name}", event.key))
     };
+    claim.add_named_label("status", victim.status);
     vec![identity, group, claim]
 }
 
-/// A report, with the actors, malware and relationships that it names. Clusters share those, so they carry only a name.
-pub fn threat(base: Object, record: &Threat, producer: String) -> Vec<Object> {
-    let named = |Related { kind, name }: &Related| {
-        let (word, name) = (<&str>::from(kind), name.to_lowercase());
-        let is_family = (*kind == RelatedKind::Malware).then(|| ("is_family".to_owned(), true.into()));
-        let object = Object::new(word, &format!("{word}:{name}"));
-        Object {
-            name: Some(name),
-            description: Some("Named in reporting.".into()),
-            rest: is_family.into_iter().collect(),
-            ..object
-        }
-    };
-    let relationships = record.relationships.iter().flatten().map(|link| {
-        let (source, target) = (named(&link.source).id, named(&link.target).id);
-        let object = Object::new("relationship", &format!("{source} {} {target}", link.kind));
-        Object {
-            relationship_type: Some(link.kind.clone()),
-            source_ref: Some(source),
-            target_ref: Some(target),
-            ..object
-        }
-    });
-    let mut objects: Vec<Object> = record.related.iter().flatten().map(named).chain(relationships).collect();
-    // A report must refer to something.
-    let references: Vec<String> = objects
-        .iter()
-        .map(|object| object.id.clone())
-        .chain(objects.is_empty().then_some(producer))
-        .collect();
-    let published = record.date_range_latest.unwrap_or(base.created.0).with_millis();
-    let rest = [
-        ("published", published.into()),
-        ("report_types", ["threat-report"].into()),
-        ("object_refs", references.into()),
-    ];
-    let labels =
-        [label("threat_score", record.threat_score), label("urgency", record.urgency_level.as_ref())];
-    let rest = rest.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    objects.push(Object { labels: Some(labels.into_iter().flatten().collect()), rest, ..base });
+/// Returns the actors, malware and relationships that a threat names, and then a STIX report that refers to them.
+pub fn threat(event: &Event, threat: &Threat, publisher_id: &str) -> Vec<Object> {
+    let related = threat.related.as_deref().unwrap_or_default();
+    let relationships = threat.relationships.as_deref().unwrap_or_default();
+    let mut objects: Vec<Object> =
+        related.iter().map(related_object).chain(relationships.iter().map(relationship_object)).collect();
+
+    let mut object_refs: Vec<&str> = objects.iter().map(|object| object.id.as_str()).collect();
+    // A STIX report must refer to at least one object.
+    if object_refs.is_empty() {
+        object_refs.push(publisher_id);
+    }
+    let mut report = record_object("report", event);
+    let published = threat.date_range_latest.unwrap_or(report.created.0);
+    report.set_property("published", published.with_millis());
+    report.set_property("report_types", ["threat-report"]);
+    report.set_property("object_refs", object_refs);
+    report.add_named_label("threat_score", threat.threat_score);
+    report.add_named_label("urgency", threat.urgency_level.as_ref());
+
+    objects.push(report);
     objects
 }
 
-/// STIX has no type for an alert or an exposure, so each is a note.
-pub fn note(mut base: Object, kind: &str, state: Option<&String>, producer: String) -> Object {
-    let rest = [
-        ("abstract", base.name.take().into()),
-        ("content", base.description.take().into()),
-        ("object_refs", [producer].into()),
-    ];
-    let rest = rest.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+/// Several threats can name the same actor or malware, so the object carries nothing but the name.
+fn related_object(related: &Related) -> Object {
+    let stix_type: &str = related.kind.into();
+    let name = related.name.to_lowercase();
+    let mut object = Object::new(stix_type, &format!("{stix_type}:{name}"));
+    object.name = Some(name);
+    object.description = Some("Named in reporting.".into());
+    if related.kind == RelatedKind::Malware {
+        object.set_property("is_family", true);
+    }
+    object
+}
+
+fn relationship_object(relationship: &Relationship) -> Object {
+    let source_id = related_object(&relationship.source).id;
+    let target_id = related_object(&relationship.target).id;
+    let key = format!("{source_id} {} {target_id}", relationship.kind);
     Object {
-        labels: Some([kind.to_owned()].into_iter().chain(label("state", state)).collect()),
-        rest,
-        ..base
+        relationship_type: Some(relationship.kind.clone()),
+        source_ref: Some(source_id),
+        target_ref: Some(target_id),
+        ..Object::new("relationship", &key)
     }
 }
 
-fn label(name: &str, value: Option<impl std::fmt::Display>) -> Option<String> {
-    value.map(|value| format!("{name}:{value}"))
+/// Returns a note for an alert or an exposure, because STIX has no type for either.
+pub fn note(event: &Event, state: Option<&str>, publisher_id: &str) -> Object {
+    let mut note = record_object("note", event);
+    // A note has `abstract` and `content` where other objects have `name` and `description`.
+    let title = note.name.take();
+    let description = note.description.take();
+    note.set_property("abstract", title);
+    note.set_property("content", description);
+    note.set_property("object_refs", [publisher_id]);
+    note.add_label(event.record().kind().to_string());
+    note.add_named_label("state", state);
+    note
 }
