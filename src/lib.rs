@@ -1,6 +1,7 @@
-//! Keeps firewalls, resolvers and SIEMs true to a threat-intelligence API.
+//! Keeps firewalls, resolvers and SIEMs in sync with a threat-intelligence API.
 //!
-//! This library is the `iocsync` program, and has no other interface. `docs/architecture.md` is the tour.
+//! This library is the `iocsync` program, and [`main`] is its only supported interface. The `sim` module is public but
+//! hidden: the integration tests use it, and it may change in any release. `docs/architecture.md` describes the code.
 
 mod api;
 mod cli;

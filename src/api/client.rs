@@ -1,52 +1,77 @@
-//! Makes a call: admitted to the budget, signed, bounded, and tried again if that may help.
+//! Makes API calls. Each call is authenticated, charged to the credit budget, and retried if that may help.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use reqwest::header;
-use reqwest::{Method, StatusCode};
-use secrecy::ExposeSecret;
-use tokio::sync::watch;
+use reqwest::{Method, RequestBuilder, StatusCode, header};
+use tokio::sync::{Mutex, watch};
 use url::Url;
 
-use super::credentials::{Key, Token};
-use super::error::Complaint;
-use super::meter::{Meter, Reading, Ticket};
+use super::account::LastRefresh;
+use super::auth::{Token, key_header};
+use super::error::ErrorBody;
+use super::meter::{Billing, CreditHeaders, ExceededLimit, LedgerEntry, Meter};
 use super::settings::Auth;
-use super::{Error, Needs, Request, Result, Settings, http_client, wire};
-use crate::fetch::{Body, DOCUMENT_BYTES, Reply, SendError, Validators, fetch, send};
-use crate::model::{DAY, HOUR, MINUTE, Time};
-use crate::parse;
-use crate::schedule::{Account, Backoff, CreditBudget, Endpoint, Priority};
+use super::{Error, Key, Needs, Request, Result, Settings, http_client};
+use crate::fetch::{Body, MAX_DOCUMENT_BYTES, Reply, RequestError, Validators, fetch, send};
+use crate::model::Time;
+use crate::schedule::Backoff;
 use crate::store::Store;
 use crate::sys::blocking;
-use crate::sys::net::sensitive;
 
-pub const ME: Endpoint = Endpoint { path: "/me", cost: 0 };
-const OPENAPI: Endpoint = Endpoint { path: "/openapi.json", cost: 0 };
-const ATTEMPTS: u32 = 3;
+const MAX_ATTEMPTS: u32 = 3;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(5) };
 
+/// The API client. Clones share the connections, the token and the credit budget.
 #[derive(Clone)]
 pub struct Api {
-    shared: Arc<Shared>,
-    /// The `Date` of the last call's reply, if it had one.
-    heard: Arc<watch::Sender<Option<Time>>>,
+    pub(super) shared: Arc<Shared>,
+    /// The `Date` of the latest reply, if the reply had that header.
+    pub(super) last_reply_date: Arc<watch::Sender<Option<Time>>>,
 }
 
-struct Shared {
-    settings: Settings,
-    http: reqwest::Client,
-    meter: Meter,
-    scopes: Vec<&'static str>,
-    token: tokio::sync::Mutex<Option<Token>>,
-    /// When this process last asked `/me`, by our own clock, and by the reply's.
-    refreshed: tokio::sync::Mutex<Option<(Time, Option<Time>)>>,
+pub(super) struct Shared {
+    pub settings: Settings,
+    pub http: reqwest::Client,
+    pub meter: Meter,
+    /// The scopes to ask for when minting a token.
+    pub scopes: Vec<&'static str>,
+    pub token: Mutex<Option<Token>>,
+    pub last_refresh: Mutex<Option<LastRefresh>>,
+}
+
+/// The outcome of sending a request once.
+pub(super) enum Attempt {
+    /// The server replied, with any status.
+    Replied {
+        reply: Box<Reply>,
+        entry: LedgerEntry,
+    },
+    Failed(RequestError),
+}
+
+/// A failed attempt that a retry may overcome.
+struct TemporaryFailure {
+    /// This is `None` if the server could not be reached.
+    status: Option<StatusCode>,
+    detail: String,
+    /// The least time to wait before the retry.
+    retry_after: Duration,
+}
+
+impl TemporaryFailure {
+    fn describe(&self) -> String {
+        let summary = match self.status {
+            Some(status) => format!("HTTP {status}"),
+            None => "cannot connect".to_owned(),
+        };
+        if self.detail.is_empty() { summary } else { format!("{summary}: {}", self.detail) }
+    }
 }
 
 impl Api {
-    /// The client for a config's `[api]`, if it has one. `ledger` is the store whose budget it shares.
+    /// Builds the client for a config's `[api]` table, if there is one. `ledger` is the store that counts the credits.
     pub async fn new(
         settings: Option<&Settings>,
         needs: &Needs,
@@ -57,296 +82,174 @@ impl Api {
         let scopes = needs.scopes.clone();
         blocking(move || {
             let http = http_client(&settings.base_url.0, Some(&settings))?;
-            let shared = Shared { settings, http, meter, scopes, token: None.into(), refreshed: None.into() };
-            Ok(Some(Self { shared: Arc::new(shared), heard: Arc::default() }))
+            let shared = Shared {
+                settings,
+                http,
+                meter,
+                scopes,
+                token: Mutex::new(None),
+                last_refresh: Mutex::new(None),
+            };
+            Ok(Some(Self { shared: Arc::new(shared), last_reply_date: Arc::default() }))
         })
         .await
     }
 
-    /// The same client, which remembers only its own replies.
+    /// Returns a clone that tracks the dates of its own replies only.
     pub fn for_one_poll(&self) -> Self {
-        Self { shared: self.shared.clone(), heard: Arc::default() }
-    }
-
-    /// The server's time, which is `reckoned` from our clock unless that is far from the last reply's. Then our clock
-    /// has jumped in mid-poll, and would make gaps and age rows out.
-    pub fn steadied(&self, reckoned: Time) -> Time {
-        self.heard.borrow().filter(|date| is_far(*date, reckoned)).unwrap_or(reckoned)
-    }
-
-    /// Takes the time from a keyless reply of the service's. It comes through caches, so it mends only a gross error.
-    pub async fn check_clock(&self, reply: &Reply) -> Result<()> {
-        let (date, reckoned) = (reply.sent_at(), self.account_and_credits().await?.1.now);
-        self.heard.send_replace(date);
-        match date.filter(|date| is_far(*date, reckoned)) {
-            Some(date) => self.shared.meter.learn_time(date).await,
-            None => Ok(()),
-        }
+        Self { shared: self.shared.clone(), last_reply_date: Arc::default() }
     }
 
     pub fn settings(&self) -> &Settings {
         &self.shared.settings
     }
 
-    /// What is known about the key, and the credits at this moment.
-    pub async fn account_and_credits(&self) -> anyhow::Result<(Account, CreditBudget)> {
-        let meter = self.shared.meter.clone();
-        self.shared.meter.store.read(move |store| meter.credits(store)).await
-    }
-
-    /// Changes when the key does.
-    pub async fn key_digest(&self) -> Result<String> {
-        Ok(Key::read(&self.shared.settings).await?.digest)
-    }
-
-    /// Learns the balance afresh, since others may share the key. It costs nothing, and a server may offer none of it.
-    pub async fn refresh(&self) -> Result<()> {
-        let mut refreshed = self.shared.refreshed.lock().await;
-        let (digest, now) = (self.key_digest().await?, self.shared.meter.store.clock().now());
-        let (account, _) = self.account_and_credits().await?;
-        if account.key_digest != digest {
-            let fresh = Account {
-                key_digest: digest,
-                skew_micros: account.skew_micros,
-                dated: account.dated,
-                ..Account::default()
-            };
-            self.shared.meter.learn(|account, _| *account = fresh).await?;
-        } else if let Some((_, date)) = refreshed.filter(|(then, _)| (*then..*then + MINUTE).contains(&now)) {
-            self.heard.send_replace(date);
-            return Ok(());
-        }
-        if let Some((reply, ticket)) = self.optional(ME).await? {
-            let (me, in_flight) =
-                (wire::Me::read(&reply.body.small_text()), self.shared.meter.in_flight(ticket).await?);
-            self.shared.meter.learn(move |account, now| me.apply(account, now, in_flight)).await?;
-        }
-        *refreshed = Some((now, *self.heard.borrow()));
-
-        let (account, credits) = self.account_and_credits().await?;
-        if !account.extras_at.is_some_and(|then| (then..then + DAY).contains(&credits.now)) {
-            let reply = self.optional(OPENAPI).await?;
-            let extras = blocking(move || reply.map(|(reply, _)| wire::extra_parameters(&reply.body))).await;
-            self.shared
-                .meter
-                .learn(|account, now| {
-                    (account.extras, account.extras_at) = (extras.unwrap_or_default(), Some(now))
-                })
-                .await?;
-        }
-        Ok(())
-    }
-
-    /// A call that polling can do without. It is tried once.
-    async fn optional(&self, endpoint: Endpoint) -> Result<Option<(Reply, Ticket)>> {
-        let key = Key::read(&self.shared.settings).await?;
-        match self.attempt(&Request::new(endpoint, Priority::Due), &key).await {
-            Ok(Ok((reply, ticket))) if reply.status.is_success() => Ok(Some((reply, ticket))),
-            Ok(Ok((reply, _))) if reply.status == StatusCode::TOO_MANY_REQUESTS => {
-                self.throttled(&reply, &key).await.map(|_| None)
-            }
-            Ok(_) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Asks the site, outside the budget: `/api/status`, or with the key `/api/iocs/lookup`. Returns the reply's JSON.
+    /// Fetches JSON from the service's web site, such as `/api/status` or `/api/iocs/lookup`. This costs no credits.
     pub async fn ask_site(&self, url: Url, with_key: bool) -> anyhow::Result<serde_json::Value> {
-        let Shared { settings, http, meter, .. } = &*self.shared;
-        let (path, key) = (url.path().to_owned(), Key::read(settings).await.ok().filter(|_| with_key));
-        let mut builder = http.get(url);
-        if let Some(key) = &key {
-            builder = builder.header("x-api-key", sensitive("", &key.secret)?);
+        let path = url.path().to_owned();
+        let mut builder = self.shared.http.get(url);
+        if with_key && let Ok(key) = Key::read(self.settings()).await {
+            builder = builder.headers(key_header(&key)?);
         }
-        let reply = fetch(builder, &Validators::default(), settings.bounds(), meter.store.folder())
-            .await
-            .context(path.clone())?;
+        let reply = self.fetch_unmetered(builder).await.context(path.clone())?;
         anyhow::ensure!(reply.status.is_success(), "{path}: HTTP {}", reply.status);
         serde_json::from_str(&reply.body.small_text())
             .with_context(|| format!("{path} did not answer with JSON"))
     }
 
-    /// Notes what a reply's envelope says about the key.
-    pub async fn learn_tier(&self, envelope: &parse::Envelope) -> Result<()> {
-        let (tier, days) = (envelope.tier.clone(), envelope.lookback_days);
-        if tier.is_none() && days.is_none() {
-            return Ok(());
-        }
-        let learn = move |account: &mut Account, _| {
-            account.tier = tier.or(account.tier.take());
-            account.lookback_days = days.or(account.lookback_days);
-        };
-        self.shared.meter.learn(learn).await
+    /// Sends a request that the credit budget does not cover.
+    pub(super) async fn fetch_unmetered(&self, builder: RequestBuilder) -> anyhow::Result<Reply> {
+        let folder = self.shared.meter.store.folder();
+        fetch(builder, &Validators::default(), self.settings().reply_limits(), folder).await
     }
 
+    /// Makes a call and returns its 2xx or 304 reply. Only a GET is retried after a temporary failure.
     pub async fn call(&self, request: &Request) -> Result<Reply> {
-        let key = Key::read(&self.shared.settings).await?;
-        let repeatable = request.method == Method::GET;
-        let (mut failures, mut may_mint_again) = (0, self.shared.settings.auth == Auth::Bearer);
+        let key = Key::read(self.settings()).await?;
+        let may_retry = request.method == Method::GET;
+        let mut may_replace_token = self.settings().auth == Auth::Bearer;
+        let mut failures = 0;
         loop {
-            let mut asked_to_wait = Duration::ZERO;
-            let (status, trouble) = match self.attempt(request, &key).await? {
-                Err(SendError::Unreachable(cause)) => (None, cause),
-                Err(SendError::Broken(error)) => return Err(error.context(request.path.clone()).into()),
-                Ok((reply, _)) if reply.status.is_success() || reply.is_unchanged() => return Ok(reply),
-                // Nothing was done, so even a write may be sent again.
-                Ok((reply, _))
-                    if reply.status == StatusCode::UNAUTHORIZED && std::mem::take(&mut may_mint_again) =>
-                {
-                    *self.shared.token.lock().await = None;
-                    continue;
+            let failure = match self.attempt(request, &key).await? {
+                Attempt::Failed(RequestError::Unreachable(detail)) => {
+                    TemporaryFailure { status: None, detail, retry_after: Duration::ZERO }
                 }
-                Ok((reply, _)) if reply.status == StatusCode::TOO_MANY_REQUESTS => {
-                    (Some(reply.status), self.throttled(&reply, &key).await?)
+                Attempt::Failed(RequestError::Interrupted(error)) => {
+                    return Err(error.context(request.path.clone()).into());
                 }
-                Ok((reply, _)) if reply.status.is_server_error() => {
-                    asked_to_wait = reply.retry_after().unwrap_or_default();
-                    (Some(reply.status), self.complaint(&reply, &key).await.message)
+                Attempt::Replied { reply, .. } => {
+                    if reply.status.is_success() || reply.is_unchanged() {
+                        return Ok(*reply);
+                    }
+                    // The server does nothing when it answers 401, so even a write may be sent again.
+                    if reply.status == StatusCode::UNAUTHORIZED && may_replace_token {
+                        may_replace_token = false;
+                        self.discard_token().await;
+                        continue;
+                    }
+                    self.classify_error_reply(&request.path, &reply, &key).await?
                 }
-                Ok((reply, _)) => return Err(self.refusal(&request.path, &reply, &key).await),
             };
             failures += 1;
-            if failures == ATTEMPTS || !repeatable || asked_to_wait > BACKOFF.longest {
-                let status = status.map_or("cannot connect".into(), |status| format!("HTTP {status}"));
-                let cause = if trouble.is_empty() { status } else { format!("{status}: {trouble}") };
-                return Err(anyhow!("{} at {}: {cause}", request.path, self.shared.settings.base_url).into());
+            if failures == MAX_ATTEMPTS || !may_retry || failure.retry_after > BACKOFF.longest {
+                let base_url = &self.settings().base_url;
+                return Err(anyhow!("{} at {base_url}: {}", request.path, failure.describe()).into());
             }
             let clock = self.shared.meter.store.clock();
-            clock.sleep(BACKOFF.delay(failures, clock.jitter()).max(asked_to_wait)).await;
+            clock.sleep(BACKOFF.delay(failures, clock.jitter()).max(failure.retry_after)).await;
         }
     }
 
-    async fn attempt(
-        &self,
-        request: &Request,
-        key: &Key,
-    ) -> Result<std::result::Result<(Reply, Ticket), SendError>> {
-        let Shared { settings, http, meter, .. } = &*self.shared;
-        let credential = match settings.auth {
-            Auth::Key => ("x-api-key", sensitive("", &key.secret)?),
-            Auth::Bearer => ("authorization", sensitive("Bearer ", &self.token(key).await?.secret)?),
+    /// Returns the failure if a retry may help, and otherwise the error that ends the call.
+    async fn classify_error_reply(&self, path: &str, reply: &Reply, key: &Key) -> Result<TemporaryFailure> {
+        let status = Some(reply.status);
+        if reply.status == StatusCode::TOO_MANY_REQUESTS {
+            // The meter enforces the pause when it admits the retry.
+            let detail = self.record_throttling(reply, key).await?;
+            return Ok(TemporaryFailure { status, detail, retry_after: Duration::ZERO });
+        }
+        let body = self.error_body(reply, key).await;
+        if reply.status.is_server_error() {
+            let retry_after = reply.retry_after().unwrap_or_default();
+            return Ok(TemporaryFailure { status, detail: body.message, retry_after });
+        }
+        Err(Error::from_reply(path, reply.status, &body, key))
+    }
+
+    /// Sends the request once, and records its cost in the ledger.
+    pub(super) async fn attempt(&self, request: &Request, key: &Key) -> Result<Attempt> {
+        let meter = &self.shared.meter;
+        let builder = self.build_request(request, key).await?;
+        let mut limits = self.settings().reply_limits();
+        if !request.is_feed {
+            limits.max_bytes = limits.max_bytes.min(MAX_DOCUMENT_BYTES);
+        }
+
+        let entry = meter.admit(request.endpoint, request.priority).await?;
+        let response = match send(builder, &request.validators, limits).await {
+            Ok(response) => response,
+            Err(error) => {
+                self.last_reply_date.send_replace(None);
+                let billing = match error {
+                    RequestError::Unreachable(_) => Billing::Free,
+                    RequestError::Interrupted(_) => Billing::Charged,
+                };
+                meter.settle(entry, CreditHeaders::default(), billing).await?;
+                return Ok(Attempt::Failed(error));
+            }
         };
-        let mut builder = http.request(request.method.clone(), settings.base_url.below(&request.path));
-        builder = builder
-            .query(&request.query)
-            .header(credential.0, credential.1)
-            .header(header::ACCEPT, "application/json");
+
+        let status = response.status();
+        let headers = response.headers().clone();
+        let credit_headers = CreditHeaders::parse(&headers);
+        self.last_reply_date.send_replace(credit_headers.date);
+        // If errors counted as spent, the retries during an outage would use up the day's credits.
+        let is_error = status.is_client_error() || status.is_server_error();
+        let billing = if is_error { Billing::Free } else { Billing::Charged };
+        let cost = meter.settle(entry, credit_headers, billing).await?;
+        tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
+
+        Ok(match Body::receive(response, limits, meter.store.folder()).await {
+            Ok(body) => Attempt::Replied { reply: Box::new(Reply { status, headers, body, cost }), entry },
+            Err(error) => Attempt::Failed(RequestError::Interrupted(error)),
+        })
+    }
+
+    async fn build_request(&self, request: &Request, key: &Key) -> Result<RequestBuilder> {
+        let credential = self.credential_header(key).await?;
+        let url = self.settings().base_url.below(&request.path);
+        let mut builder = self.shared.http.request(request.method.clone(), url);
+        builder =
+            builder.query(&request.query).headers(credential).header(header::ACCEPT, "application/json");
         if let Some(json) = &request.json {
             builder = builder.header(header::CONTENT_TYPE, "application/json").body(json.clone());
         }
-        let mut bounds = settings.bounds();
-        if !request.is_feed {
-            bounds.bytes = bounds.bytes.min(DOCUMENT_BYTES);
-        }
-
-        let ticket = meter.admit(request.endpoint, request.priority).await?;
-        let response = match send(builder, &request.validators, bounds).await {
-            Ok(response) => response,
-            Err(trouble) => {
-                self.heard.send_replace(None);
-                meter.settle(ticket, Reading::default(), matches!(trouble, SendError::Broken(_))).await?;
-                return Ok(Err(trouble));
-            }
-        };
-        let (status, headers) = (response.status(), response.headers().clone());
-        let reading = Reading::of(&headers);
-        self.heard.send_replace(reading.date);
-        // Counting errors as spent would let an outage's retries use up the day.
-        let cost =
-            meter.settle(ticket, reading, !status.is_client_error() && !status.is_server_error()).await?;
-        tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
-        let body = Body::receive(response, bounds, meter.store.folder()).await;
-        Ok(body.map(|body| (Reply { status, headers, body, cost }, ticket)).map_err(SendError::Broken))
+        Ok(builder)
     }
 
-    async fn token(&self, key: &Key) -> Result<Token> {
-        let Shared { settings, http, meter, scopes, token, .. } = &*self.shared;
-        let mut token = token.lock().await;
-        if let Some(token) = token.as_ref().filter(|token| token.is_good(key, meter.store.clock().now())) {
-            return Ok(token.clone());
+    /// Records a 429 so that the next call waits, and returns the server's message.
+    /// This fails with [`Error::Waiting`] if the day's credits are used up.
+    pub(super) async fn record_throttling(&self, reply: &Reply, key: &Key) -> Result<String> {
+        let body = self.error_body(reply, key).await;
+        let wait_in_body = body.retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let wait = reply.retry_after().or(wait_in_body);
+        let limit = if body.is_daily_budget() { ExceededLimit::DailyCredits } else { ExceededLimit::Rate };
+
+        // A limit that is neither the day's nor the minute's belongs to the token, so a new token lifts it.
+        let is_token_limit = limit == ExceededLimit::Rate && body.code != "rate_limit_exceeded";
+        if is_token_limit && self.settings().auth == Auth::Bearer {
+            self.discard_token().await;
         }
-        // Asking for a scope that the key lacks would fail every source, not just the one that needs it.
-        let granted = self.account_and_credits().await?.0.scopes;
-        let mut wanted = scopes.clone();
-        wanted
-            .retain(|scope| granted.as_ref().is_none_or(|granted| granted.iter().any(|name| name == scope)));
-        loop {
-            let body = if wanted.is_empty() {
-                serde_json::json!({})
-            } else {
-                serde_json::json!({ "scopes": wanted })
-            };
-            let builder = http
-                .post(settings.auth_url("/api/auth/agent/token"))
-                .header("x-api-key", sensitive("", &key.secret)?);
-            let builder = builder.header(header::CONTENT_TYPE, "application/json").body(body.to_string());
-            let minted = meter.store.clock().now();
-            let reply = fetch(builder, &Validators::default(), settings.bounds(), meter.store.folder())
-                .await
-                .context("cannot mint a token")?;
-            if reply.status.is_success() {
-                return Ok(token.insert(Token::read(&reply.body.small_text(), key, minted)?).clone());
-            }
-            let lacking = Complaint::read(&reply.body.small_text()).required_scope;
-            match wanted.iter().position(|scope| Some(*scope) == lacking.as_deref()) {
-                Some(index) if wanted.len() > 1 => drop(wanted.remove(index)),
-                _ => return Err(refusal("minting a token", &reply, key, &redact(&reply, key, None))),
-            }
+        self.shared.meter.pause(wait, limit).await?;
+        let (account, _) = self.account_and_credits().await?;
+        match account.paused_until {
+            Some(until) if limit == ExceededLimit::DailyCredits => Err(Error::Waiting { until }),
+            _ => Ok(body.message),
         }
     }
 
-    /// Records a 429, so that the next call waits. The daily budget's ends this one.
-    async fn throttled(&self, reply: &Reply, key: &Key) -> Result<String> {
-        let complaint = self.complaint(reply, key).await;
-        let wait = reply
-            .retry_after()
-            .or(complaint.retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()));
-        let daily = complaint.is_daily_budget();
-        // What is neither the day's limit nor the minute's is a token's own, which a new token lifts.
-        if self.shared.settings.auth == Auth::Bearer && !daily && complaint.code != "rate_limit_exceeded" {
-            *self.shared.token.lock().await = None;
-        }
-        self.shared.meter.pause(wait, daily).await?;
-        match self.account_and_credits().await?.0.paused_until {
-            Some(until) if daily => Err(Error::Waiting { until }),
-            _ => Ok(complaint.message),
-        }
+    async fn error_body(&self, reply: &Reply, key: &Key) -> ErrorBody {
+        let token = self.shared.token.lock().await;
+        ErrorBody::redacted(reply, key, token.as_ref())
     }
-
-    async fn complaint(&self, reply: &Reply, key: &Key) -> Complaint {
-        redact(reply, key, self.shared.token.lock().await.as_ref())
-    }
-
-    async fn refusal(&self, path: &str, reply: &Reply, key: &Key) -> Error {
-        refusal(path, reply, key, &self.complaint(reply, key).await)
-    }
-}
-
-/// A server may echo the credential that it refuses.
-fn redact(reply: &Reply, key: &Key, token: Option<&Token>) -> Complaint {
-    let secrets = [Some(&key.secret), token.map(|token| &token.secret)].into_iter().flatten();
-    Complaint::read(
-        &secrets
-            .fold(reply.body.small_text(), |text, secret| text.replace(secret.expose_secret(), "[redacted]")),
-    )
-}
-
-fn refusal(what: &str, reply: &Reply, key: &Key, complaint: &Complaint) -> Error {
-    let said = if complaint.message.is_empty() { String::new() } else { format!(" ({})", complaint.message) };
-    let message = format!("{what}: HTTP {}{said}", reply.status);
-    match reply.status {
-        StatusCode::UNAUTHORIZED => Error::Denied(format!("{message}: put a valid key in {}", key.place)),
-        StatusCode::FORBIDDEN if complaint.code == "lookback_exceeded" => Error::Missing(message),
-        // A 403 that says nothing comes from something in front of the API, and may pass.
-        StatusCode::FORBIDDEN if !said.is_empty() => Error::Denied(format!("{message}: {}", complaint.advice())),
-        StatusCode::NOT_FOUND => Error::Missing(format!("{message}: check `api.base_url`")),
-        status if status.is_redirection() => {
-            anyhow!("{message}: redirects are not followed, since the key would go along; set `api.base_url` to the final address").into()
-        }
-        _ => anyhow!(message).into(),
-    }
-}
-
-fn is_far(date: Time, reckoned: Time) -> bool {
-    !(date - HOUR..date + HOUR).contains(&reckoned)
 }

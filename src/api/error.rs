@@ -1,23 +1,34 @@
-//! Failures, sorted by what the caller does next.
+//! Classifies API errors by what the caller does next, and parses the bodies of error replies.
 
+use anyhow::anyhow;
+use reqwest::StatusCode;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 
+use super::Key;
+use super::auth::Token;
+use crate::fetch::Reply;
 use crate::model::Time;
 use crate::sys::text::printable;
+
+/// Text from the server is cut to these lengths before it goes into a message.
+const MAX_MESSAGE_LENGTH: usize = 200;
+const MAX_SCOPE_LENGTH: usize = 40;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Nothing is wrong: there are no credits for this until then.
+    /// Nothing is wrong, but the call cannot be afforded before `until`.
     #[error("waiting for credits until {}", .until.with_seconds())]
     Waiting { until: Time },
-    /// The key was refused, and will be until a person acts. The message names the fix.
+    /// The server denies the key access, and will do so until the operator acts. The message names the fix.
     #[error("{0}")]
     Denied(String),
-    /// There is no such record or endpoint, or the key cannot see back that far.
+    /// The record or the endpoint does not exist, or the record is older than the key's lookback.
     #[error("{0}")]
     Missing(String),
+    /// Any other error. A later poll may succeed.
     #[error("{0:#}")]
     Failed(anyhow::Error),
 }
@@ -28,18 +39,46 @@ impl From<anyhow::Error> for Error {
     }
 }
 
-/// What an error reply says, in whichever of its shapes.
+impl Error {
+    /// Builds the error for a reply that will not be retried. `action` is the path or the step that failed.
+    pub(super) fn from_reply(action: &str, status: StatusCode, body: &ErrorBody, key: &Key) -> Self {
+        let has_explanation = !body.message.is_empty();
+        let message = if has_explanation {
+            format!("{action}: HTTP {status} ({})", body.message)
+        } else {
+            format!("{action}: HTTP {status}")
+        };
+        match status {
+            StatusCode::UNAUTHORIZED => {
+                Self::Denied(format!("{message}: put a valid key in {}", key.location))
+            }
+            StatusCode::FORBIDDEN if body.code == "lookback_exceeded" => Self::Missing(message),
+            // A 403 without an explanation comes from a proxy in front of the API, and may be temporary.
+            StatusCode::FORBIDDEN if has_explanation => {
+                Self::Denied(format!("{message}: {}", body.advice_for_403()))
+            }
+            StatusCode::NOT_FOUND => Self::Missing(format!("{message}: check `api.base_url`")),
+            _ if status.is_redirection() => Self::Failed(anyhow!(
+                "{message}: redirects are not followed, since the key would go along; set `api.base_url` to the final address"
+            )),
+            _ => Self::Failed(anyhow!(message)),
+        }
+    }
+}
+
+/// The content of an error reply. The service sends several shapes, and this type covers them all.
 #[derive(Debug, Default)]
-pub struct Complaint {
+pub struct ErrorBody {
     pub code: String,
     pub message: String,
     pub required_scope: Option<String>,
+    /// The time to wait, in seconds.
     pub retry_after: Option<f64>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Body {
+struct ErrorJson {
     error: Option<String>,
     detail: Option<Detail>,
 }
@@ -48,8 +87,8 @@ struct Body {
 #[serde(untagged)]
 enum Detail {
     Text(String),
-    Fields(Vec<Invalid>),
-    Rich {
+    InvalidFields(Vec<InvalidField>),
+    Structured {
         error: Option<String>,
         message: Option<String>,
         required_scope: Option<String>,
@@ -57,54 +96,70 @@ enum Detail {
     },
 }
 
+/// One entry of a validation error.
 #[derive(Deserialize)]
-struct Invalid {
-    loc: Vec<serde_json::Value>,
-    msg: String,
+struct InvalidField {
+    #[serde(rename = "loc")]
+    path: Vec<serde_json::Value>,
+    #[serde(rename = "msg")]
+    message: String,
 }
 
-impl Complaint {
-    pub fn read(text: &str) -> Self {
-        let Ok(body) = serde_json::from_str::<Body>(text) else {
-            let message = if text.trim_start().starts_with('<') { "" } else { text };
-            return Self { message: printable(message, 200), ..Self::default() };
+impl InvalidField {
+    fn describe(&self) -> String {
+        let name = self.path.last().map(ToString::to_string).unwrap_or_default();
+        format!("{name}: {}", self.message)
+    }
+}
+
+impl ErrorBody {
+    /// Parses a reply's body without the credentials, which a server may echo in an error.
+    pub fn redacted(reply: &Reply, key: &Key, token: Option<&Token>) -> Self {
+        let mut text = reply.body.small_text().replace(key.secret.expose_secret(), "[redacted]");
+        if let Some(token) = token {
+            text = text.replace(token.secret.expose_secret(), "[redacted]");
+        }
+        Self::parse(&text)
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let Ok(json) = serde_json::from_str::<ErrorJson>(text) else {
+            let is_html = text.trim_start().starts_with('<');
+            let message = if is_html { "" } else { text };
+            return Self { message: printable(message, MAX_MESSAGE_LENGTH), ..Self::default() };
         };
-        let mut complaint = Self { code: body.error.unwrap_or_default(), ..Self::default() };
-        let message = match body.detail {
-            None => complaint.code.clone(),
+        let mut body = Self { code: json.error.unwrap_or_default(), ..Self::default() };
+        let message = match json.detail {
+            None => body.code.clone(),
             Some(Detail::Text(text)) => text,
-            Some(Detail::Fields(fields)) => {
-                let name = |field: &Invalid| field.loc.last().map(ToString::to_string).unwrap_or_default();
-                fields
-                    .iter()
-                    .map(|field| format!("{}: {}", name(field), field.msg))
-                    .collect::<Vec<_>>()
-                    .join("; ")
+            Some(Detail::InvalidFields(fields)) => {
+                fields.iter().map(InvalidField::describe).collect::<Vec<_>>().join("; ")
             }
-            Some(Detail::Rich { error, message, required_scope, retry_after }) => {
-                complaint =
-                    Self { code: error.unwrap_or(complaint.code), required_scope, retry_after, ..complaint };
-                message.unwrap_or_else(|| complaint.code.clone())
+            Some(Detail::Structured { error, message, required_scope, retry_after }) => {
+                if let Some(code) = error {
+                    body.code = code;
+                }
+                body.required_scope = required_scope;
+                body.retry_after = retry_after;
+                message.unwrap_or_else(|| body.code.clone())
             }
         };
-        Self { message: printable(&message, 200), ..complaint }
+        body.message = printable(&message, MAX_MESSAGE_LENGTH);
+        body
     }
 
     pub fn is_daily_budget(&self) -> bool {
         self.code == "daily_budget_exceeded" || self.message.contains("daily_budget_exceeded")
     }
 
-    /// What to do about a 403.
-    pub fn advice(&self) -> String {
-        match (self.code.as_str(), &self.required_scope) {
-            ("upgrade_required" | "scope_not_in_tier", _) => {
-                "the key's plan does not include this; upgrade it and make a new key, or remove the source"
-                    .into()
-            }
-            (_, Some(scope)) => {
-                format!("make a key with the scope `{}`, or remove the source", printable(scope, 40))
-            }
-            _ => "check the key's scopes and plan, or remove the source".into(),
+    fn advice_for_403(&self) -> String {
+        if matches!(self.code.as_str(), "upgrade_required" | "scope_not_in_tier") {
+            "the key's plan does not include this; upgrade it and make a new key, or remove the source".into()
+        } else if let Some(scope) = &self.required_scope {
+            let scope = printable(scope, MAX_SCOPE_LENGTH);
+            format!("make a key with the scope `{scope}`, or remove the source")
+        } else {
+            "check the key's scopes and plan, or remove the source".into()
         }
     }
 }

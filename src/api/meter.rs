@@ -1,4 +1,4 @@
-//! Admits each call to the budget before it is made, and learns from its reply afterwards.
+//! Counts credits. The meter admits each call before it is sent, and records the actual cost from the reply.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,21 +7,25 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 
 use super::{Error, Result};
+use crate::fetch;
 use crate::model::{DAY, MINUTE, Time};
 use crate::schedule::{
-    Account, CreditBudget, DailyLimit, Demand, Endpoint, Limits, Plan, Priority, TOLERATED_SKEW,
+    Account, CreditBudget, DailyLimit, Demand, Endpoint, Limits, Plan, Priority, RESET_MARGIN, TOLERATED_SKEW,
 };
-use crate::store::{Reader, Store};
+use crate::store::{Reader, Store, Tx};
 
-/// A pause up to this long is sat out; a longer one ends the poll.
-const LONGEST_SLEEP: Duration = Duration::from_secs(90);
+/// A call sleeps through a pause of up to this length. A longer pause ends the poll.
+const MAX_SLEEP: Duration = Duration::from_secs(90);
+/// A call waits this much longer than the per-minute rate requires, because the server's time is only an estimate.
+const RATE_MARGIN: Duration = Duration::from_secs(2);
 
-/// What the configured sources need of the key, and the limits that the config sets on spending.
+/// What the configured sources need from the key, and the config's limits on spending.
 #[derive(Clone, Debug)]
 pub struct Needs {
     pub limits: Limits,
+    /// The demand of each source, by name.
     pub demands: Arc<BTreeMap<String, Demand>>,
-    /// The scopes that a token must have. It is empty if a token must have all of the key's.
+    /// The scopes that a token must have. No scopes means that the token must have all of the key's scopes.
     pub scopes: Vec<&'static str>,
 }
 
@@ -32,46 +36,94 @@ pub struct Meter {
     demands: Arc<BTreeMap<String, Demand>>,
 }
 
-/// A call that has been entered in the ledger.
+/// A call that has been admitted and entered in the ledger.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct LedgerEntry {
     id: i64,
     endpoint: Endpoint,
-    cost: u32,
+    expected_cost: u32,
 }
 
 enum Admission {
-    Granted(Ticket),
-    Paused(Duration, Time),
-    Unaffordable(Time),
+    Granted(LedgerEntry),
+    /// A 429 or the per-minute rate delays the call.
+    Paused {
+        wait: Duration,
+        until: Time,
+    },
+    Unaffordable {
+        until: Time,
+    },
 }
 
-/// What a reply's headers say about the day's credits.
+/// Whether to assume that the server charged for a call, if the reply does not state the cost.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Billing {
+    Charged,
+    Free,
+}
+
+/// The limit that a 429 is about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ExceededLimit {
+    DailyCredits,
+    Rate,
+}
+
+/// The key's balance, as far as one reply states it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
-    pub date: Option<Time>,
-    pub cost: Option<u32>,
-    pub limit: Option<u32>,
+pub struct Balance {
+    pub daily_limit: Option<u32>,
     pub remaining: Option<u32>,
     pub resets_at: Option<Time>,
     pub pack_balance: Option<u32>,
 }
 
-impl Reading {
-    pub fn of(headers: &HeaderMap) -> Self {
-        let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
-        let number = |name| text(name)?.parse::<u32>().ok();
-        // A cached reply carries the date and the balance of another time.
-        if number("age").is_some_and(|age| age > 0) {
+impl Balance {
+    /// Copies the stated parts to `account`. `in_flight` is the cost of calls that the balance may not include yet.
+    pub fn apply(self, account: &mut Account, in_flight: u32) {
+        if let Some(limit) = self.daily_limit {
+            account.stated_limit = DailyLimit::Daily(limit);
+        }
+        if let Some(remaining) = self.remaining {
+            account.remaining = Some(remaining.saturating_sub(in_flight));
+        }
+        if let Some(pack_balance) = self.pack_balance {
+            account.pack_balance = Some(pack_balance);
+        }
+        // A reset in the past is ignored, because it would start a new day at once and discard the balance.
+        if let Some(reset) = self.resets_at
+            && account.resets_at.is_none_or(|known_reset| reset > known_reset - DAY)
+        {
+            account.resets_at = Some(reset);
+        }
+    }
+}
+
+/// What a reply's headers say about the server's time and the credits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CreditHeaders {
+    pub date: Option<Time>,
+    cost: Option<u32>,
+    balance: Balance,
+}
+
+impl CreditHeaders {
+    pub fn parse(headers: &HeaderMap) -> Self {
+        // A cached reply carries an old balance.
+        if fetch::is_cached(headers) {
             return Self::default();
         }
+        let number = |name| headers.get(name)?.to_str().ok()?.trim().parse::<u32>().ok();
         Self {
-            date: text("date").and_then(Time::from_http_date),
+            date: fetch::server_date(headers),
             cost: number("x-request-cost"),
-            limit: number("x-ratelimit-limit"),
-            remaining: number("x-ratelimit-remaining"),
-            resets_at: number("x-ratelimit-reset").map(|seconds| Time::from_seconds(seconds.into())),
-            pack_balance: number("x-credits-balance"),
+            balance: Balance {
+                daily_limit: number("x-ratelimit-limit"),
+                remaining: number("x-ratelimit-remaining"),
+                resets_at: number("x-ratelimit-reset").map(|seconds| Time::from_seconds(seconds.into())),
+                pack_balance: number("x-credits-balance"),
+            },
         }
     }
 }
@@ -81,14 +133,14 @@ impl Meter {
         Self { store: store.clone(), limits: needs.limits, demands: needs.demands.clone() }
     }
 
+    /// Returns what is known about the key, and the credits at this moment.
     pub fn credits(&self, store: &Reader<'_>) -> anyhow::Result<(Account, CreditBudget)> {
         let mut account = store.account()?;
         let now = account.server_time(self.store.clock().now());
-        account.roll(now);
+        account.start_new_day_if_due(now);
         let spent = store.spent_since(account.last_reset(now))?;
-        let plan = Plan::new(&self.demands, &account, self.limits);
         let credits = CreditBudget {
-            plan,
+            plan: Plan::new(&self.demands, &account, self.limits),
             available: account.available(self.limits, spent),
             spent,
             now,
@@ -97,117 +149,146 @@ impl Meter {
         Ok((account, credits))
     }
 
-    /// Waits for the minute rate, and fails with [`Error::Waiting`] if the call cannot be afforded.
-    pub async fn admit(&self, endpoint: Endpoint, priority: Priority) -> Result<Ticket> {
+    /// Enters a call in the ledger, sleeping first if the per-minute rate requires that.
+    /// This fails with [`Error::Waiting`] if the call cannot be afforded or the pause is long.
+    pub async fn admit(&self, endpoint: Endpoint, priority: Priority) -> Result<LedgerEntry> {
         loop {
             let meter = self.clone();
-            let admission = self.store.write(move |tx| {
-                let (mut account, credits) = meter.credits(tx)?;
-                let (cost, now) = (account.cost(endpoint), credits.now);
-                // One call a minute is left for whoever else uses the key.
-                let oldest = account
-                    .rate()
-                    .map(|rate| tx.nth_latest_call(rate.saturating_sub(1), now))
-                    .transpose()?
-                    .flatten();
-                let by_rate = oldest.map(|time| time + MINUTE + Duration::from_secs(2));
-                // No pause is set for this long, so the clock has gone back since.
-                account.paused_until.take_if(|until| *until > now + DAY * 2);
-                if let Some(until) = account.paused_until.max(by_rate).filter(|until| *until > now) {
-                    return Ok(Admission::Paused(until.since(now), until));
-                }
-                if cost > credits.spendable(priority) {
-                    return Ok(Admission::Unaffordable(credits.affordable_at(priority, cost)));
-                }
-                account.charge(cost, credits.spent);
-                tx.set_account(&account)?;
-                Ok(Admission::Granted(Ticket { id: tx.enter_call(now, cost)?, endpoint, cost }))
-            });
-            match admission.await? {
-                Admission::Granted(ticket) => return Ok(ticket),
-                Admission::Paused(wait, _) if wait <= LONGEST_SLEEP => self.store.clock().sleep(wait).await,
-                Admission::Paused(_, until) | Admission::Unaffordable(until) => {
+            match self.store.write(move |tx| meter.try_admit(tx, endpoint, priority)).await? {
+                Admission::Granted(entry) => return Ok(entry),
+                Admission::Paused { wait, .. } if wait <= MAX_SLEEP => self.store.clock().sleep(wait).await,
+                Admission::Paused { until, .. } | Admission::Unaffordable { until } => {
                     return Err(Error::Waiting { until });
                 }
             }
         }
     }
 
-    /// Records what a call cost and what its reply showed. `charged` says whether to assume that it cost anything.
-    pub async fn settle(&self, ticket: Ticket, reading: Reading, charged: bool) -> Result<u32> {
-        let local = self.store.clock().now();
-        let settled = self.store.write(move |tx| {
+    fn try_admit(
+        &self,
+        tx: &mut Tx<'_>,
+        endpoint: Endpoint,
+        priority: Priority,
+    ) -> anyhow::Result<Admission> {
+        let (mut account, credits) = self.credits(tx)?;
+        let now = credits.now;
+        let cost = account.cost(endpoint);
+
+        // No pause is ever set this far ahead, so the clock must have gone back since.
+        if account.paused_until.is_some_and(|until| until > now + DAY * 2) {
+            account.paused_until = None;
+        }
+        let rate_allows_at = next_call_within_rate(tx, &account, now)?;
+        if let Some(until) = account.paused_until.max(rate_allows_at)
+            && until > now
+        {
+            return Ok(Admission::Paused { wait: until.since(now), until });
+        }
+        if cost > credits.spendable(priority) {
+            return Ok(Admission::Unaffordable { until: credits.affordable_at(priority, cost) });
+        }
+
+        account.charge(cost, credits.spent);
+        tx.set_account(&account)?;
+        let id = tx.enter_call(now, cost)?;
+        Ok(Admission::Granted(LedgerEntry { id, endpoint, expected_cost: cost }))
+    }
+
+    /// Records a call's actual cost and the balance in its reply. Returns the cost.
+    pub async fn settle(&self, entry: LedgerEntry, headers: CreditHeaders, billing: Billing) -> Result<u32> {
+        let local_time = self.store.clock().now();
+        let cost = self.store.write(move |tx| {
             let mut account = tx.account()?;
-            reading.date.inspect(|date| learn_time(&mut account, *date, local));
-            let now = account.server_time(local);
-            account.roll(now);
-            let cost = reading.cost.unwrap_or(if charged { ticket.cost } else { 0 });
-            if charged && cost > 0 && ticket.endpoint.cost > 0 && reading.cost.is_some() {
-                account.seen_costs.insert(ticket.endpoint.path.into(), cost);
+            if let Some(date) = headers.date {
+                learn_time_and_warn(&mut account, date, local_time);
             }
-            account.remaining =
-                account.remaining.map(|remaining| remaining.saturating_add(ticket.cost).saturating_sub(cost));
-            learn_balance(&mut account, reading, tx.cost_in_flight(ticket.id, now)?);
+            let now = account.server_time(local_time);
+            account.start_new_day_if_due(now);
+
+            let is_charged = billing == Billing::Charged;
+            let assumed_cost = if is_charged { entry.expected_cost } else { 0 };
+            let cost = headers.cost.unwrap_or(assumed_cost);
+            if is_charged && headers.cost.is_some() && cost > 0 && entry.endpoint.cost > 0 {
+                account.seen_costs.insert(entry.endpoint.path.into(), cost);
+            }
+            // Admission deducted the expected cost, which the actual cost now replaces.
+            if let Some(remaining) = &mut account.remaining {
+                *remaining = remaining.saturating_add(entry.expected_cost).saturating_sub(cost);
+            }
+            headers.balance.apply(&mut account, tx.cost_in_flight(entry.id, now)?);
+
             tx.set_account(&account)?;
-            tx.settle_call(ticket.id, now, cost)?;
+            tx.settle_call(entry.id, now, cost)?;
             Ok(cost)
         });
-        Ok(settled.await?)
+        Ok(cost.await?)
     }
 
-    /// Changes what is known about the key. `learn` gets the server's time too.
-    pub async fn learn(&self, learn: impl FnOnce(&mut Account, Time) + Send + 'static) -> Result<()> {
-        let local = self.store.clock().now();
-        let learnt = self.store.write(move |tx| {
+    /// Changes the stored account. The second argument of `update` is the server's time.
+    pub async fn update_account(
+        &self,
+        update: impl FnOnce(&mut Account, Time) + Send + 'static,
+    ) -> Result<()> {
+        let local_time = self.store.clock().now();
+        let written = self.store.write(move |tx| {
             let before = tx.account()?;
             let mut account = before.clone();
-            learn(&mut account, before.server_time(local));
+            update(&mut account, before.server_time(local_time));
             if account == before { Ok(()) } else { tx.set_account(&account) }
         });
-        Ok(learnt.await?)
+        Ok(written.await?)
     }
 
+    /// Corrects the estimate of the server's time from a reply's `Date`.
     pub async fn learn_time(&self, date: Time) -> Result<()> {
-        let local = self.store.clock().now();
-        self.learn(move |account, _| learn_time(account, date, local)).await
+        let local_time = self.store.clock().now();
+        self.update_account(move |account, _| learn_time_and_warn(account, date, local_time)).await
     }
 
-    /// Honours a 429, across restarts too.
-    pub async fn pause(&self, wait: Option<Duration>, daily: bool) -> Result<()> {
-        self.learn(move |account, now| {
-            let default = if daily { account.next_reset(now) } else { now + MINUTE };
-            account.paused_until = Some(wait.map_or(default, |wait| now + wait.min(DAY)));
-            if daily {
-                (account.remaining, account.pack_balance) = (Some(0), account.pack_balance.map(|_| 0));
-                account.resets_at = account.paused_until.map(|until| until - Duration::from_secs(5));
+    /// Pauses all calls after a 429. The pause is stored, so it survives a restart.
+    pub async fn pause(&self, wait: Option<Duration>, limit: ExceededLimit) -> Result<()> {
+        self.update_account(move |account, now| {
+            let until = match (wait, limit) {
+                (Some(wait), _) => now + wait.min(DAY),
+                (None, ExceededLimit::DailyCredits) => account.next_reset(now),
+                (None, ExceededLimit::Rate) => now + MINUTE,
+            };
+            account.paused_until = Some(until);
+            if limit == ExceededLimit::DailyCredits {
+                account.remaining = Some(0);
+                if account.pack_balance.is_some() {
+                    account.pack_balance = Some(0);
+                }
+                account.resets_at = Some(until - RESET_MARGIN);
             }
         })
         .await
     }
 
-    pub async fn in_flight(&self, ticket: Ticket) -> Result<u32> {
-        let local = self.store.clock().now();
-        Ok(self
-            .store
-            .read(move |store| store.cost_in_flight(ticket.id, store.account()?.server_time(local)))
-            .await?)
+    /// Returns the cost of the other calls that the balance in the reply to `entry` may not include.
+    pub async fn cost_in_flight(&self, entry: LedgerEntry) -> Result<u32> {
+        let local_time = self.store.clock().now();
+        let cost = self.store.read(move |store| {
+            let now = store.account()?.server_time(local_time);
+            store.cost_in_flight(entry.id, now)
+        });
+        Ok(cost.await?)
     }
 }
 
-fn learn_time(account: &mut Account, date: Time, local: Time) {
-    if account.learn_time(date, local) > TOLERATED_SKEW {
-        account.clock_warning().inspect(|warning| tracing::warn!("{warning}"));
-    }
+/// Returns the time from which the per-minute rate allows another call, or `None` if the rate sets no bound.
+fn next_call_within_rate(store: &Reader<'_>, account: &Account, now: Time) -> anyhow::Result<Option<Time>> {
+    let Some(rate) = account.rate() else { return Ok(None) };
+    // One call a minute is left for any other user of the key.
+    let oldest_counted = store.nth_latest_call(rate.saturating_sub(1), now)?;
+    Ok(oldest_counted.map(|time| time + MINUTE + RATE_MARGIN))
 }
 
-pub fn learn_balance(account: &mut Account, reading: Reading, in_flight: u32) {
-    if let Some(limit) = reading.limit {
-        account.budget = DailyLimit::Daily(limit);
+fn learn_time_and_warn(account: &mut Account, date: Time, local_time: Time) {
+    let correction = account.learn_time(date, local_time);
+    if correction > TOLERATED_SKEW
+        && let Some(warning) = account.clock_warning()
+    {
+        tracing::warn!("{warning}");
     }
-    account.remaining =
-        reading.remaining.map(|remaining| remaining.saturating_sub(in_flight)).or(account.remaining);
-    account.pack_balance = reading.pack_balance.or(account.pack_balance);
-    // A reset in the past would start a new day at once, and with it forget the balance.
-    let day_began = account.resets_at.map(|reset| reset - DAY);
-    account.resets_at = reading.resets_at.filter(|reset| Some(*reset) > day_began).or(account.resets_at);
 }

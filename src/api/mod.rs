@@ -1,18 +1,22 @@
-//! The service's HTTP API: credentials, credits, retries and what comes over the wire.
+//! The client for the service's HTTP API: credentials, credits, retries and the wire formats.
 
+mod account;
+mod auth;
 mod client;
-mod credentials;
 mod error;
-mod message;
+mod key;
 mod meter;
 mod prices;
+mod request;
+mod server_time;
 mod settings;
 pub mod wire;
 
-pub use client::{Api, ME};
-pub use credentials::Key;
+pub use account::ME;
+pub use client::Api;
 pub use error::{Error, Result};
-pub use message::Request;
+pub use key::Key;
 pub use meter::{Meter, Needs};
 pub use prices::priced;
+pub use request::Request;
 pub use settings::{Settings, http_client};

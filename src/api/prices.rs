@@ -1,8 +1,11 @@
-//! What the specification says that a path costs, for calls that no source makes.
+//! Looks up the specified cost of any API path. The `api` command needs this, because it can call any endpoint.
 
 use crate::schedule::Endpoint;
 
-/// Those that do not cost one credit. `{}` stands for one segment.
+/// This stands for every endpoint that [`PRICES`] does not name.
+const OTHER: Endpoint = Endpoint { path: "(other)", cost: 1 };
+
+/// The paths that do not cost one credit, with their costs. `{}` matches any one segment.
 const PRICES: [(&str, u32); 14] = [
     ("/me", 0),
     ("/openapi.json", 0),
@@ -20,12 +23,18 @@ const PRICES: [(&str, u32); 14] = [
     ("/monitoring/company/threats", 3),
 ];
 
+/// Returns the endpoint that `path` belongs to.
 pub fn priced(path: &str) -> Endpoint {
-    let parts: Vec<&str> = path.trim_end_matches('/').split('/').collect();
-    let matches = |pattern: &str| {
-        pattern.split('/').count() == parts.len()
-            && pattern.split('/').zip(&parts).all(|(wanted, part)| wanted == "{}" || wanted == *part)
-    };
-    let (path, cost) = PRICES.into_iter().find(|(pattern, _)| matches(pattern)).unwrap_or(("(other)", 1));
-    Endpoint { path, cost }
+    let path = path.trim_end_matches('/');
+    match PRICES.into_iter().find(|(pattern, _)| matches_pattern(path, pattern)) {
+        Some((pattern, cost)) => Endpoint { path: pattern, cost },
+        None => OTHER,
+    }
+}
+
+fn matches_pattern(path: &str, pattern: &str) -> bool {
+    let segments = path.split('/');
+    let expected_segments = pattern.split('/');
+    segments.clone().count() == expected_segments.clone().count()
+        && segments.zip(expected_segments).all(|(segment, expected)| expected == "{}" || expected == segment)
 }

@@ -1,11 +1,11 @@
-//! The `[api]` table.
+//! Defines and checks the config's `[api]` table.
 
 use anyhow::Context;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
-use crate::fetch::Bounds;
+use crate::fetch::ReplyLimits;
 use crate::model::Period;
 use crate::schedule::Limits;
 use crate::settings::{Check, FilePath, HttpUrl, InvalidKey, Secret, Size, credential_path, require};
@@ -35,34 +35,30 @@ pub struct Settings {
     daily_credits: Option<u32>,
     #[serde(default)]
     pack_credits_per_day: u32,
-    /// The key, once it has been read ahead of giving up root.
+    /// The key, if it was read before the process gave up root.
     #[serde(skip)]
     pub pinned_key: Option<Secret>,
 }
 
+/// How calls authenticate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Auth {
+    /// Every call carries the key.
     #[default]
     Key,
+    /// Every call carries a short-lived token that is minted from the key.
     Bearer,
 }
 
 impl Check for Settings {
     fn check(&self) -> Result<(), InvalidKey> {
-        for (key, url) in [
-            ("base_url", Some(&self.base_url)),
-            ("site_url", self.site_url.as_ref()),
-            ("auth_url", self.auth_url.as_ref()),
-        ] {
-            let Some(url) = url else { continue };
-            require(
-                self.allow_http || !url.is_exposed(),
-                key,
-                "plain http would expose the key; use https, or set `allow_http = true`",
-            )?;
-            let bare = url.0.username().is_empty() && url.0.password().is_none() && url.0.query().is_none();
-            require(bare, key, "takes no user name or query; the key goes in `key_file`")?;
+        self.check_url("base_url", &self.base_url)?;
+        if let Some(url) = &self.site_url {
+            self.check_url("site_url", url)?;
+        }
+        if let Some(url) = &self.auth_url {
+            self.check_url("auth_url", url)?;
         }
         let share = self.limits().share;
         require(
@@ -70,13 +66,24 @@ impl Check for Settings {
             "credit_share",
             "expected a fraction above 0 and up to 1, such as 0.5",
         )?;
-        require(!self.bounds().silence.is_zero(), "timeout", "cannot be zero")?;
-        require(!self.bounds().total.is_zero(), "max_time", "cannot be zero")
+        let reply_limits = self.reply_limits();
+        require(!reply_limits.idle_timeout.is_zero(), "timeout", "cannot be zero")?;
+        require(!reply_limits.max_time.is_zero(), "max_time", "cannot be zero")
     }
 }
 
 impl Settings {
-    /// Where the key is kept, if anywhere.
+    fn check_url(&self, config_key: &'static str, url: &HttpUrl) -> Result<(), InvalidKey> {
+        require(
+            self.allow_http || !url.is_exposed(),
+            config_key,
+            "plain http would expose the key; use https, or set `allow_http = true`",
+        )?;
+        let is_bare = url.0.username().is_empty() && url.0.password().is_none() && url.0.query().is_none();
+        require(is_bare, config_key, "takes no user name or query; the key goes in `key_file`")
+    }
+
+    /// Returns where the API key is kept, or `None` if no key is configured.
     pub fn key(&self) -> Option<Secret> {
         if self.pinned_key.is_some() {
             return self.pinned_key.clone();
@@ -84,46 +91,57 @@ impl Settings {
         if std::env::var_os(KEY_VARIABLE).is_some_and(|key| !key.is_empty()) {
             return Some(Secret::Variable(KEY_VARIABLE.into()));
         }
-        // The file may be the credential's source, which only root can read.
-        let credential = credential_path(KEY_CREDENTIAL).map(|_| Secret::Credential(KEY_CREDENTIAL.into()));
-        credential.or_else(|| Some(Secret::File(self.key_file.clone()?.0)))
+        // The systemd credential comes before `key_file`, which may be its source and readable only by root.
+        if credential_path(KEY_CREDENTIAL).is_some() {
+            return Some(Secret::Credential(KEY_CREDENTIAL.into()));
+        }
+        self.key_file.clone().map(|path| Secret::File(path.0))
     }
 
+    /// Makes calls carry the key, even if the config asks for bearer tokens.
     pub fn use_key_directly(&mut self) {
         self.auth = Auth::Key;
     }
 
+    /// Returns the URL of `path` on the service's web site.
     pub fn site_url(&self, path: &str) -> Url {
-        self.root(self.site_url.as_ref(), path)
+        self.url_below(self.site_url.as_ref(), path)
     }
 
+    /// Returns the URL of `path` on the server that mints tokens.
     pub fn auth_url(&self, path: &str) -> Url {
-        self.root(self.auth_url.as_ref(), path)
+        self.url_below(self.auth_url.as_ref(), path)
     }
 
-    fn root(&self, named: Option<&HttpUrl>, path: &str) -> Url {
+    /// Appends `path` to `root`, which defaults to the origin of `base_url`.
+    fn url_below(&self, root: Option<&HttpUrl>, path: &str) -> Url {
         let mut origin = self.base_url.clone();
         origin.0.set_path("");
-        named.unwrap_or(&origin).below(path)
+        root.unwrap_or(&origin).below(path)
     }
 
+    /// Returns the host of every configured URL.
     pub fn hosts(&self) -> Vec<String> {
-        [Some(&self.base_url), self.site_url.as_ref(), self.auth_url.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(HttpUrl::host)
-            .collect()
+        let mut hosts = vec![self.base_url.host()];
+        if let Some(url) = &self.site_url {
+            hosts.push(url.host());
+        }
+        if let Some(url) = &self.auth_url {
+            hosts.push(url.host());
+        }
+        hosts
     }
 
-    pub fn bounds(&self) -> Bounds {
-        let default = Bounds::default();
-        Bounds {
-            silence: self.timeout.map_or(default.silence, |period| period.0),
-            total: self.max_time.map_or(default.total, |period| period.0),
-            bytes: self.max_body.map_or(default.bytes, |size| size.0),
+    pub fn reply_limits(&self) -> ReplyLimits {
+        let default = ReplyLimits::default();
+        ReplyLimits {
+            idle_timeout: self.timeout.map_or(default.idle_timeout, |period| period.0),
+            max_time: self.max_time.map_or(default.max_time, |period| period.0),
+            max_bytes: self.max_body.map_or(default.max_bytes, |size| size.0),
         }
     }
 
+    /// Returns the limits on spending credits.
     pub fn limits(&self) -> Limits {
         Limits {
             share: self.credit_share.unwrap_or(1.0),
@@ -133,13 +151,13 @@ impl Settings {
     }
 }
 
-/// A client for `url` with the trust, proxy and time limit of `[api]`. This may block.
+/// Builds an HTTP client for `url` with the TLS settings, proxy and timeout of `[api]`. This may block.
 pub fn http_client(url: &Url, settings: Option<&Settings>) -> anyhow::Result<reqwest::Client> {
     let tls = settings.map(|settings| settings.tls.clone()).unwrap_or_default();
-    let mut builder =
-        net::http_client(url, &tls, settings.map(Settings::bounds).unwrap_or_default().silence)?;
+    let limits = settings.map(Settings::reply_limits).unwrap_or_default();
+    let mut builder = net::http_client(url, &tls, limits.idle_timeout)?;
     if let Some(proxy) = settings.and_then(|settings| settings.proxy.as_ref()) {
-        // The error would quote the URL, with any password in it.
+        // The parser's error is dropped because it would quote the URL, which may hold a password.
         let proxy = reqwest::Proxy::all(proxy.read_blocking()?.expose_secret())
             .ok()
             .context("`api.proxy` is not a URL")?;

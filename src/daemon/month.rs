@@ -1,4 +1,5 @@
-//! A month of the real scheduler, client and store against the simulator, judged by the simulator's own records.
+//! Runs the real scheduler, client and store against the simulator for up to a month of simulated time.
+//! The tests then compare the events with the simulator's own data.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -12,14 +13,27 @@ use super::poller::Poller;
 use crate::config::{Config, Location};
 use crate::inspect::Status;
 use crate::model::{Action, Event, GapReason, Kind, Range, Record, Time};
+use crate::settings::Secret;
 use crate::sim::{self, Fault, Simulator, Switches, Tier, World};
 use crate::sys::clock::TimeSource;
 
 const START: &str = "2026-03-02T09:17:00Z";
-/// After the last row, the run goes on for this long, so that what can be caught up is.
+const DEFAULT_SEED: u64 = 2026;
+/// The simulation continues this long after the last new row, so that the sources can catch up.
 const QUIET_DAYS: i64 = 3;
+/// The key has this many pack credits. The config does not allow spending any of them.
+const PACK_BALANCE: u32 = 2000;
+const INDICATOR_WINDOW_HOURS: i64 = 30 * 24;
+/// An indicator may stay this long after it leaves the window, because only a poll removes it.
+const REMOVAL_DELAY: SignedDuration = SignedDuration::from_hours(4);
+/// Each of these disruptions happens once in this many hours, on average.
+const HOURS_PER_OUTAGE: u8 = 150;
+const HOURS_PER_CLOCK_JUMP: u8 = 100;
+const HOURS_PER_RESTART: u8 = 40;
+const MAX_OUTAGE_HOURS: i64 = 14;
+const MAX_SKEW_SECONDS: i64 = 30_000;
 
-/// The simulator's time, as a machine with a wrong clock sees it. Sleeping moves the simulator on.
+/// The simulator's time as a machine with a wrong clock sees it. Sleeping advances the simulator's clock.
 struct SkewedClock {
     simulator: Arc<Simulator>,
     skew_seconds: AtomicI64,
@@ -29,8 +43,8 @@ struct SkewedClock {
 #[async_trait::async_trait]
 impl TimeSource for SkewedClock {
     fn now(&self) -> Time {
-        (self.simulator.world().now() + SignedDuration::from_secs(self.skew_seconds.load(Ordering::Relaxed)))
-            .into()
+        let skew = SignedDuration::from_secs(self.skew_seconds.load(Ordering::Relaxed));
+        (self.simulator.world().now() + skew).into()
     }
 
     async fn sleep(&self, duration: Duration) {
@@ -42,35 +56,55 @@ impl TimeSource for SkewedClock {
     }
 }
 
-fn minutes(count: i64) -> SignedDuration {
-    SignedDuration::from_mins(count)
+/// The parts of the daemon that a restart replaces.
+struct Daemon {
+    engine: Engine,
+    pollers: Vec<Poller>,
 }
 
-struct Run {
+/// The journal's newest `seq` at one time on the server's clock.
+struct HeadSample {
+    seq: u64,
+    time: Timestamp,
+}
+
+/// What a simulation produced.
+struct Results {
+    events: Vec<Event>,
+    status: Status,
+    head_samples: Vec<HeadSample>,
+}
+
+struct Simulation {
     simulator: Arc<Simulator>,
     clock: Arc<SkewedClock>,
     config: Arc<Config>,
     _folder: tempfile::TempDir,
 }
 
-impl Run {
+impl Simulation {
     fn new(tier: Tier, switches: Switches) -> Self {
         let mut world = World::new(tier, switches);
         world.freeze_at(START.parse().unwrap());
-        world.pack_balance = 2000;
+        world.pack_balance = PACK_BALANCE;
         let simulator = Arc::new(Simulator::start(world).unwrap());
-        // Every call is two commits, and a month is many thousands of calls.
+
+        // The store goes in memory if possible, because a month has thousands of calls with two commits each.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let path = folder.path().join("iocsync.toml");
-        let sources = "sources.iocs.type = 'iocs'\nsources.cves.type = 'vulnerabilities'\nsources.victims.type = 'victims'";
-        let sink = "sinks.all = { type = 'file', path = 'events.jsonl' }";
-        std::fs::write(
-            &path,
-            format!("state_dir = 'state'\napi.base_url = '{}'\n{sources}\n{sink}", simulator.base_url()),
-        )
-        .unwrap();
+        let toml = format!(
+            "state_dir = 'state'\n\
+             api.base_url = '{}'\n\
+             sources.iocs.type = 'iocs'\n\
+             sources.cves.type = 'vulnerabilities'\n\
+             sources.victims.type = 'victims'\n\
+             sinks.all = {{ type = 'file', path = 'events.jsonl' }}",
+            simulator.base_url()
+        );
+        std::fs::write(&path, toml).unwrap();
         let mut config = Config::load(&Location::alone(path)).unwrap();
-        config.api.as_mut().unwrap().pinned_key = Some(crate::settings::Secret::Inline(sim::KEY.into()));
+        config.api.as_mut().unwrap().pinned_key = Some(Secret::Inline(sim::KEY.into()));
+
         let clock = Arc::new(SkewedClock {
             simulator: simulator.clone(),
             skew_seconds: AtomicI64::new(0),
@@ -79,73 +113,66 @@ impl Run {
         Self { simulator, clock, config: Arc::new(config), _folder: folder }
     }
 
-    async fn restart(&self) -> (Engine, Vec<Poller>) {
+    async fn start_daemon(&self) -> Daemon {
         let engine = Engine::start(self.config.clone(), self.clock.clone()).await.unwrap();
         let pollers = ["iocs", "victims", "cves"].map(|name| Poller::new(&engine, name).unwrap());
-        (engine, pollers.into())
+        Daemon { engine, pollers: pollers.into() }
     }
 
-    /// Returns the engine, and the server's time at which each `seq` had been reached.
-    async fn live(&self, days: i64, seed: u64) -> (Engine, Vec<(u64, Timestamp)>) {
-        let (mut random, start) = (fastrand::Rng::with_seed(seed), self.simulator.world().now());
-        let (mut engine, mut pollers) = self.restart().await;
-        let (mut heads, mut outage_ends) = (Vec::new(), 0);
+    /// Simulates `days` of traffic with outages, clock jumps and restarts, followed by the quiet days.
+    async fn run(&self, days: i64, seed: u64) -> Results {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let start = self.simulator.world().now();
+        let mut daemon = self.start_daemon().await;
+        let mut head_samples = Vec::new();
+        let mut outage_end_hour = 0;
         for hour in 0..(days + QUIET_DAYS) * 24 {
             if hour < days * 24 {
                 sim::traffic::add_an_hour(&mut self.simulator.world(), &mut random);
-                if random.u8(..150) == 0 {
-                    outage_ends = hour + random.i64(1..=14);
+                if random.u8(..HOURS_PER_OUTAGE) == 0 {
+                    outage_end_hour = hour + random.i64(1..=MAX_OUTAGE_HOURS);
                 }
-                if random.u8(..100) == 0 {
-                    self.clock.skew_seconds.store(random.i64(-30_000..30_000), Ordering::Relaxed);
+                if random.u8(..HOURS_PER_CLOCK_JUMP) == 0 {
+                    let skew = random.i64(-MAX_SKEW_SECONDS..MAX_SKEW_SECONDS);
+                    self.clock.skew_seconds.store(skew, Ordering::Relaxed);
                 }
             }
-            self.simulator.world().faults =
-                (hour < outage_ends).then(|| ("/".to_owned(), Fault::Status(503))).into_iter().collect();
-            if random.u8(..40) == 0 {
-                drop((engine, pollers));
-                (engine, pollers) = self.restart().await;
+            self.simulator.world().faults.clear();
+            if hour < outage_end_hour {
+                self.simulator.world().faults.insert("/".to_owned(), Fault::Status(503));
             }
-            let end = start + minutes((hour + 1) * 60);
-            while self.simulator.world().now() < end {
-                let mut wait = Duration::MAX;
-                for poller in &mut pollers {
-                    wait = wait.min(poller.tick().await.unwrap());
-                }
-                let head = engine.store.read(|store| store.head()).await.unwrap();
-                let mut world = self.simulator.world();
-                heads.push((head, world.now()));
-                let left = end.duration_since(world.now()).max(SignedDuration::ZERO);
-                world.advance(left.min(wait.try_into().unwrap()));
+            if random.u8(..HOURS_PER_RESTART) == 0 {
+                drop(daemon);
+                daemon = self.start_daemon().await;
             }
+            let end_of_hour = start + SignedDuration::from_hours(hour + 1);
+            self.poll_until(end_of_hour, &mut daemon, &mut head_samples).await;
         }
-        (engine, heads)
+
+        let engine = &daemon.engine;
+        let events = pending_events(engine).await;
+        let status = Status::read(&engine.config.setup(), &engine.store).await.unwrap();
+        Results { events, status, head_samples }
+    }
+
+    /// Runs the pollers, and skips the simulator's clock over the time that they would spend waiting.
+    async fn poll_until(&self, end: Timestamp, daemon: &mut Daemon, head_samples: &mut Vec<HeadSample>) {
+        while self.simulator.world().now() < end {
+            let mut wait = Duration::MAX;
+            for poller in &mut daemon.pollers {
+                wait = wait.min(poller.tick().await.unwrap());
+            }
+            let seq = daemon.engine.store.read(|store| store.head()).await.unwrap();
+            let mut world = self.simulator.world();
+            head_samples.push(HeadSample { seq, time: world.now() });
+            let time_left = end.duration_since(world.now()).max(SignedDuration::ZERO);
+            world.advance(time_left.min(wait.try_into().unwrap()));
+        }
     }
 }
 
-/// What the events add up to. It fails on any event that is no real change.
-fn replay(events: &[Event]) -> BTreeMap<&str, &Event> {
-    let (mut state, mut ids) = (BTreeMap::new(), HashSet::new());
-    for event in events {
-        assert!(ids.insert(event.id), "{} came twice", event.id);
-        let before: Option<&Event> = if event.action == Action::Removed {
-            state.remove(&*event.key)
-        } else {
-            state.insert(&*event.key, event)
-        };
-        assert_eq!(before.is_none(), event.action == Action::Added, "{} was {}", event.key, event.action);
-        assert!(
-            event.action != Action::Updated || before.is_some_and(|before| before.entry != event.entry),
-            "{} did not change",
-            event.key
-        );
-    }
-    state
-}
-
-async fn simulate(tier: Tier, switches: Switches, days: i64, seed: u64) {
-    let run = Run::new(tier, switches);
-    let (engine, heads) = run.live(days, seed).await;
+/// Returns every event of the simulation. No sink runs, so all events are still pending.
+async fn pending_events(engine: &Engine) -> Vec<Event> {
     let collected = Arc::new(Mutex::new(Vec::new()));
     let collector = collected.clone();
     engine
@@ -153,160 +180,246 @@ async fn simulate(tier: Tier, switches: Switches, days: i64, seed: u64) {
         .read(move |store| store.each_pending("all", |event| collector.lock().unwrap().push(event)))
         .await
         .unwrap();
-    let status = Status::read(&engine.config.setup(), &engine.store).await.unwrap();
-    let (events, world) = (collected.lock().unwrap(), run.simulator.world());
-    let (state, case) = (replay(&events), format!("{tier:?}, seed {seed}, {switches:?}"));
-    assert_eq!((world.budget_refusals, world.rate_refusals, world.pack_balance), (0, 0, 2000), "{case}");
+    std::mem::take(&mut *collected.lock().unwrap())
+}
 
-    let window_start = world.clamp(world.hours_ago(720));
-    let indicators: BTreeSet<_> =
-        state.values().filter_map(|event| Some(event.record().indicator()?.value.as_str())).collect();
-    let listed_since = |from| {
-        world
-            .iocs
-            .iter()
-            .filter(|ioc| ioc.last_seen >= from)
-            .map(|ioc| ioc.value.as_str())
-            .collect::<BTreeSet<_>>()
-    };
-    assert!(
-        indicators.is_superset(&listed_since(window_start))
-            && indicators.is_subset(&listed_since(window_start - minutes(240))),
-        "{case}"
-    );
-    let ever: HashSet<_> = events.iter().map(|event| event.record().title()).collect();
-    assert!(world.iocs.iter().all(|ioc| ever.contains(ioc.value.as_str())), "{case}");
+/// Returns the latest event of each record that still exists, by key.
+/// This panics on an event that is repeated or that changes nothing.
+fn replay(events: &[Event]) -> BTreeMap<&str, &Event> {
+    let mut latest = BTreeMap::new();
+    let mut ids = HashSet::new();
+    for event in events {
+        assert!(ids.insert(event.id), "{} came twice", event.id);
+        let previous: Option<&Event> = if event.action == Action::Removed {
+            latest.remove(&*event.key)
+        } else {
+            latest.insert(&*event.key, event)
+        };
+        assert_eq!(previous.is_none(), event.action == Action::Added, "{} was {}", event.key, event.action);
+        if event.action == Action::Updated {
+            let has_changed = previous.is_some_and(|previous| previous.entry != event.entry);
+            assert!(has_changed, "{} did not change", event.key);
+        }
+    }
+    latest
+}
 
-    let missing_victims: Vec<Time> = world
-        .victims
-        .iter()
-        .filter(|victim| !ever.contains(victim.name.as_str()))
-        .map(|victim| victim.discovered.into())
-        .collect();
-    let missing_cves: Vec<Time> = world
-        .cves
-        .iter()
-        .filter(|cve| !ever.contains(cve.id.as_str()))
-        .map(|cve| cve.published.into())
-        .collect();
-    for (name, missing) in [("iocs", &Vec::new()), ("victims", &missing_victims), ("cves", &missing_cves)] {
-        let source = &status.sources[name];
-        assert_eq!(source.error, None, "{case}");
-        let reported: Vec<_> = source
-            .gaps
-            .iter()
-            .map(|recorded| recorded.gap.range)
-            .chain(source.backlog.iter().map(|backlog| backlog.range))
+/// Compares a simulation's results with the simulator's data.
+struct Comparison<'a> {
+    world: &'a World,
+    results: &'a Results,
+    /// The latest event of each record that still exists, by key.
+    latest_events: BTreeMap<&'a str, &'a Event>,
+    /// The titles of the records that any event is about.
+    delivered_titles: HashSet<&'a str>,
+    /// The simulation's parameters, for failure messages.
+    case: String,
+}
+
+impl<'a> Comparison<'a> {
+    fn new(world: &'a World, results: &'a Results, seed: u64) -> Self {
+        Self {
+            world,
+            results,
+            latest_events: replay(&results.events),
+            delivered_titles: results.events.iter().map(|event| event.record().title()).collect(),
+            case: format!("{:?}, seed {seed}, {:?}", world.tier, world.switches),
+        }
+    }
+
+    /// Returns the discovery time of each victim that was never delivered.
+    fn missing_victims(&self) -> Vec<Time> {
+        let missing =
+            self.world.victims.iter().filter(|victim| !self.delivered_titles.contains(victim.name.as_str()));
+        missing.map(|victim| victim.discovered.into()).collect()
+    }
+
+    /// Returns the publication time of each CVE that was never delivered.
+    fn missing_cves(&self) -> Vec<Time> {
+        let missing = self.world.cves.iter().filter(|cve| !self.delivered_titles.contains(cve.id.as_str()));
+        missing.map(|cve| cve.published.into()).collect()
+    }
+
+    fn check_credits(&self) {
+        let Self { world, case, .. } = self;
+        assert_eq!(world.budget_refusals, 0, "{case}");
+        assert_eq!(world.rate_refusals, 0, "{case}");
+        assert_eq!(world.pack_balance, PACK_BALANCE, "{case}");
+    }
+
+    fn check_indicators(&self) {
+        let Self { world, case, .. } = self;
+        let stored: BTreeSet<&str> = self
+            .latest_events
+            .values()
+            .filter_map(|event| Some(event.record().indicator()?.value.as_str()))
             .collect();
-        let silent: Vec<_> =
-            missing.iter().filter(|time| !reported.iter().any(|range| range.contains(**time))).collect();
+        let listed_since = |from| -> BTreeSet<&str> {
+            world.iocs.iter().filter(|ioc| ioc.last_seen >= from).map(|ioc| ioc.value.as_str()).collect()
+        };
+        let window_start = world.clamp(world.hours_ago(INDICATOR_WINDOW_HOURS));
+        assert!(stored.is_superset(&listed_since(window_start)), "{case}");
+        assert!(stored.is_subset(&listed_since(window_start - REMOVAL_DELAY)), "{case}");
+        assert!(world.iocs.iter().all(|ioc| self.delivered_titles.contains(ioc.value.as_str())), "{case}");
+        self.check_gaps("iocs", &[]);
+    }
+
+    fn check_victims(&self) {
+        self.check_gaps("victims", &self.missing_victims());
+        assert!(self.results.status.sources["victims"].backlog.is_empty(), "{}", self.case);
+    }
+
+    fn check_cves(&self) {
+        let Self { world, case, .. } = self;
+        let missing = self.missing_cves();
+        self.check_gaps("cves", &missing);
+        assert!(world.tier == Tier::Free || missing.is_empty(), "{case}");
+        for cve in &world.cves {
+            let stored = match self.latest_events.get(cve.id.as_str()).map(|event| event.record()) {
+                Some(Record::Vulnerability(stored)) => Some(stored),
+                _ => None,
+            };
+            if cve.kev {
+                assert!(stored.is_some_and(|stored| stored.is_kev()), "{case}: {cve:?}");
+            }
+            // Only unlimited credits can keep every score and exploit flag current.
+            if world.tier == Tier::Business {
+                assert_eq!(stored.map(|stored| stored.score()), Some(cve.v3.or(cve.v4)), "{case}: {cve:?}");
+                assert_eq!(stored.map(|stored| stored.is_exploited()), Some(cve.exploit), "{case}: {cve:?}");
+            }
+        }
+    }
+
+    /// Checks that a gap or the backlog covers every missing row, and that every gap is real and unavoidable.
+    fn check_gaps(&self, name: &str, missing: &[Time]) {
+        let case = &self.case;
+        let source = &self.results.status.sources[name];
+        assert_eq!(source.error, None, "{case}");
+        let gaps: Vec<_> = source.gaps.iter().map(|recorded| recorded.gap).collect();
+
+        let mut declared: Vec<Range> = gaps.iter().map(|gap| gap.range).collect();
+        declared.extend(source.backlog.iter().map(|backlog| backlog.range));
+        let undeclared: Vec<_> =
+            missing.iter().filter(|time| !declared.iter().any(|range| range.contains(**time))).collect();
         assert!(
-            silent.is_empty(),
-            "{case}: {name} silently lacks rows of {silent:?}, having reported {reported:?}"
+            undeclared.is_empty(),
+            "{case}: {name} silently lacks rows of {undeclared:?}, having declared {declared:?}"
         );
-        for gap in source.gaps.iter().map(|recorded| recorded.gap) {
-            // One stretch is two gaps if it spans the first poll.
-            let stretch = source
-                .gaps
+
+        for gap in &gaps {
+            // A range that spans the first poll is recorded as two gaps, so touching gaps are joined.
+            let joined = gaps
                 .iter()
-                .map(|other| other.gap.range)
+                .map(|other| other.range)
                 .filter(|other| other.touches(gap.range))
                 .fold(gap.range, Range::union);
             assert!(
-                missing.iter().any(|time| stretch.contains(*time)),
+                missing.iter().any(|time| joined.contains(*time)),
                 "{case}: {name} lacks nothing in the gap from {gap}"
             );
-            assert!(tier == Tier::Free, "{case}: {gap}");
+            assert!(self.world.tier == Tier::Free, "{case}: {gap}");
             assert!(
                 name == "cves" || gap.reason == GapReason::Capped,
                 "{case}: {name} left reachable rows in the gap from {gap}"
             );
         }
     }
-    assert!(status.sources["victims"].backlog.is_empty(), "{case}");
-    assert!(tier == Tier::Free || missing_cves.is_empty(), "{case}");
-    for cve in &world.cves {
-        let stored = state.get(cve.id.as_str()).and_then(|event| {
-            if let Record::Vulnerability(stored) = event.record() { Some(stored) } else { None }
-        });
-        assert!(!cve.kev || stored.is_some_and(|stored| stored.is_kev()), "{case}: {cve:?}");
-        if tier == Tier::Business {
-            assert_eq!(
-                stored.map(|stored| (stored.score(), stored.is_exploited())),
-                Some((cve.v3.or(cve.v4), cve.exploit)),
-                "{case}: {cve:?}"
-            );
+
+    /// Returns when the service first had a record, or `None` if the service has withdrawn the record.
+    fn ingested_at(&self, record: &Record) -> Option<Timestamp> {
+        let world = self.world;
+        let title = record.title();
+        match record.kind() {
+            Kind::Indicator => Some(world.iocs.iter().find(|ioc| ioc.value == title)?.ingested),
+            Kind::Victim => Some(world.victims.iter().find(|victim| victim.name == title)?.ingested),
+            Kind::Vulnerability => Some(world.cves.iter().find(|cve| cve.id == title)?.ingested),
+            _ => None,
         }
     }
 
-    let first_seen = |kind: Kind, arrived: &dyn Fn(&Record) -> Option<Timestamp>| {
-        let added =
-            events.iter().filter(|event| event.action == Action::Added && event.record().kind() == kind);
-        let delay = |event: &Event| {
-            Some(
-                heads
-                    .get(heads.partition_point(|(head, _)| *head < event.seq))?
-                    .1
-                    .duration_since(arrived(event.record())?)
-                    .as_mins(),
-            )
-        };
-        let mut delays: Vec<i64> = added.filter_map(delay).collect();
+    /// Returns the minutes from the service having a record to the journal having the record's event.
+    fn delay_minutes(&self, event: &Event) -> Option<i64> {
+        let samples = &self.results.head_samples;
+        let first_with_event = samples.get(samples.partition_point(|sample| sample.seq < event.seq))?;
+        Some(first_with_event.time.duration_since(self.ingested_at(event.record())?).as_mins())
+    }
+
+    /// Formats the median and the 95th percentile of the delay for new records of one kind.
+    fn describe_delays(&self, kind: Kind) -> String {
+        let is_addition = |event: &&Event| event.action == Action::Added && event.record().kind() == kind;
+        let additions = self.results.events.iter().filter(is_addition);
+        let mut delays: Vec<i64> = additions.filter_map(|event| self.delay_minutes(event)).collect();
         delays.sort_unstable();
         format!("{}/{} min", delays[delays.len() / 2], delays[delays.len() * 95 / 100])
-    };
-    println!(
-        "{tier:?} {:?}: {} credits a day; median/p95 delay: indicators {}, victims {}, CVEs {}; delivered {} of {} CVEs, {} of {} victims",
-        switches.order,
-        i64::from(world.calls.iter().map(|call| call.cost).sum::<u32>()) / (days + QUIET_DAYS),
-        first_seen(Kind::Indicator, &|record| Some(
-            world.iocs.iter().find(|ioc| ioc.value == record.title())?.ingested
-        )),
-        first_seen(Kind::Victim, &|record| Some(
-            world.victims.iter().find(|victim| victim.name == record.title())?.ingested
-        )),
-        first_seen(Kind::Vulnerability, &|record| Some(
-            world.cves.iter().find(|cve| cve.id == record.title())?.ingested
-        )),
-        world.cves.len() - missing_cves.len(),
-        world.cves.len(),
-        world.victims.len() - missing_victims.len(),
-        world.victims.len(),
-    );
+    }
+
+    fn print_summary(&self, days: i64) {
+        let world = self.world;
+        let credits: u32 = world.calls.iter().map(|call| call.cost).sum();
+        println!(
+            "{:?} {:?}: {} credits a day; median/p95 delay: indicators {}, victims {}, CVEs {}; delivered {} of {} CVEs, {} of {} victims",
+            world.tier,
+            world.switches.order,
+            i64::from(credits) / (days + QUIET_DAYS),
+            self.describe_delays(Kind::Indicator),
+            self.describe_delays(Kind::Victim),
+            self.describe_delays(Kind::Vulnerability),
+            world.cves.len() - self.missing_cves().len(),
+            world.cves.len(),
+            world.victims.len() - self.missing_victims().len(),
+            world.victims.len(),
+        );
+    }
 }
 
+async fn simulate_and_check(tier: Tier, switches: Switches, days: i64, seed: u64) {
+    let simulation = Simulation::new(tier, switches);
+    let results = simulation.run(days, seed).await;
+    let world = simulation.simulator.world();
+    let comparison = Comparison::new(&world, &results, seed);
+    comparison.check_credits();
+    comparison.check_indicators();
+    comparison.check_victims();
+    comparison.check_cves();
+    comparison.print_summary(days);
+}
+
+/// `$DAYS` and `$SEEDS` override the length and the number of the simulations.
 async fn a_month_on(tier: Tier) {
     let days = std::env::var("DAYS").map_or(30, |days| days.parse().unwrap());
-    for seed in 0..std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap()) {
+    let seed_count: u64 = std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    for seed in DEFAULT_SEED..DEFAULT_SEED + seed_count {
         for switches in [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED] {
-            simulate(tier, switches, days, 2026 + seed).await;
+            simulate_and_check(tier, switches, days, seed).await;
         }
     }
 }
 
 #[tokio::test]
 async fn nine_days_on_a_free_key() {
-    simulate(Tier::Free, Switches::CONTRARY, 9, 2026).await;
+    simulate_and_check(Tier::Free, Switches::CONTRARY, 9, DEFAULT_SEED).await;
 }
 
-/// With this seed, rows leave the window while a poll waits for the minute rate.
+/// With this seed, rows leave the window while a poll waits for the per-minute rate.
 #[tokio::test]
 async fn a_window_that_moves_during_a_poll_hides_no_loss() {
-    simulate(Tier::Free, Switches::LIKELY, 12, 2033).await;
+    simulate_and_check(Tier::Free, Switches::LIKELY, 12, 2033).await;
 }
 
 #[tokio::test]
 async fn a_seed_repeats_call_for_call() {
-    let mut calls = Vec::new();
-    for run in [(); 2].map(|()| Run::new(Tier::Free, Switches::LIKELY)) {
-        run.simulator
-            .world()
-            .next_faults
-            .insert("/vulnerabilities".into(), vec![Some(Fault::Status(502)); 7].into());
-        run.live(0, 2026).await;
-        calls.push(format!("{:?}", run.simulator.world().calls));
+    const FAULT_COUNT: usize = 7;
+    let mut call_logs = Vec::new();
+    for _ in 0..2 {
+        let simulation = Simulation::new(Tier::Free, Switches::LIKELY);
+        let faults = vec![Some(Fault::Status(502)); FAULT_COUNT];
+        simulation.simulator.world().next_faults.insert("/vulnerabilities".into(), faults.into());
+        simulation.run(0, DEFAULT_SEED).await;
+        call_logs.push(format!("{:?}", simulation.simulator.world().calls));
     }
-    assert!(calls[0] == calls[1] && calls[0].matches("status: 0,").count() >= 7);
+    assert!(call_logs[0] == call_logs[1]);
+    // The simulator logs a fault with status 0.
+    assert!(call_logs[0].matches("status: 0,").count() >= FAULT_COUNT);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! A reply's body, received whole and within bounds before anything reads it.
+//! Receives a reply's body in full, within the limits, before anything parses it.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -8,109 +8,126 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::Bounds;
+use super::ReplyLimits;
 use crate::model::human;
 use crate::sys::{blocking, net};
 
-/// A body is kept in memory up to this size, and in an unnamed file beyond it.
-const MEMORY_BYTES: usize = 1 << 20;
-/// The limits on a body that is parsed whole. Each part is a comma, an opening bracket or an XML tag.
-pub const DOCUMENT_BYTES: u64 = 32 << 20;
-const DOCUMENT_PARTS: usize = 1_000_000;
+/// A body stays in memory up to this size. A larger body goes to an unnamed temporary file.
+const MAX_BUFFER_BYTES: usize = 1 << 20;
+const FILE_CHUNK_BYTES: usize = 64 << 10;
+/// The size limit for a document, which is a body that is parsed in one piece.
+pub const MAX_DOCUMENT_BYTES: u64 = 32 << 20;
+/// The limit on a document's commas, opening brackets and XML tags. Each of these costs memory once parsed.
+const MAX_DOCUMENT_PARTS: usize = 1_000_000;
 
+/// A complete body: the content of `file`, if there is one, followed by `buffer`.
 #[derive(Debug, Default)]
 pub struct Body {
-    spilled: Option<File>,
-    tail: Vec<u8>,
-    /// Only shows that a feed has not changed, so it need not be cryptographic.
+    file: Option<File>,
+    buffer: Vec<u8>,
+    /// A hash of the body, used to skip an unchanged feed. It need not be cryptographic.
     pub digest: String,
     pub size: u64,
 }
 
 impl Body {
-    /// `bounds.bytes` counts bytes after decompression.
-    pub async fn receive(mut response: reqwest::Response, bounds: Bounds, folder: &Path) -> Result<Self> {
+    /// Receives the body of `response`. Any temporary file is created in `folder`.
+    pub async fn receive(response: reqwest::Response, limits: ReplyLimits, folder: &Path) -> Result<Self> {
+        match tokio::time::timeout(limits.max_time, Self::receive_chunks(response, limits, folder)).await {
+            Ok(body) => body,
+            Err(_) => bail!("timed out: the reply had not ended after {}", human(limits.max_time)),
+        }
+    }
+
+    async fn receive_chunks(
+        mut response: reqwest::Response,
+        limits: ReplyLimits,
+        folder: &Path,
+    ) -> Result<Self> {
         let mut body = Self::default();
-        let mut digest = Box::new(Xxh3Default::new());
-        let receive = async {
-            loop {
-                let chunk = match response.chunk().await {
-                    Ok(Some(chunk)) => chunk,
-                    Ok(None) => return Ok(()),
-                    Err(error) => bail!("the reply was cut short: {}", net::describe(error, bounds.silence)),
-                };
-                body.size += chunk.len() as u64;
-                ensure!(
-                    body.size <= bounds.bytes,
-                    "the reply is larger than the limit of {}",
-                    ByteSize(bounds.bytes)
-                );
-                digest.update(&chunk);
-                body.tail.extend_from_slice(&chunk);
-                if body.tail.len() >= MEMORY_BYTES {
-                    body.spill(folder).await?;
-                }
+        // The hasher is large, and boxing it keeps the future small.
+        let mut hasher = Box::new(Xxh3Default::new());
+        loop {
+            let chunk = match response.chunk().await {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => break,
+                Err(error) => bail!("the reply was cut short: {}", net::describe(error, limits.idle_timeout)),
+            };
+            body.size += chunk.len() as u64;
+            ensure!(
+                body.size <= limits.max_bytes,
+                "the reply is larger than the limit of {}",
+                ByteSize(limits.max_bytes)
+            );
+            hasher.update(&chunk);
+            body.buffer.extend_from_slice(&chunk);
+            if body.buffer.len() >= MAX_BUFFER_BYTES {
+                let folder_for_file = folder.to_owned();
+                body = blocking(move || body.flush_to_file(&folder_for_file))
+                    .await
+                    .with_context(|| format!("cannot keep the reply in {}", folder.display()))?;
             }
-        };
-        let received = tokio::time::timeout(bounds.total, receive).await;
-        received
-            .ok()
-            .with_context(|| format!("timed out: the reply had not ended after {}", human(bounds.total)))??;
-        body.digest = format!("{:x}", digest.digest128());
+        }
+        body.digest = hex_digest(&hasher);
         Ok(body)
     }
 
+    /// Moves the buffer's content to the temporary file, which is created on first use. This blocks.
+    fn flush_to_file(mut self, folder: &Path) -> io::Result<Self> {
+        let mut file = match self.file.take() {
+            Some(file) => file,
+            None => tempfile::tempfile_in(folder)?,
+        };
+        file.write_all(&self.buffer)?;
+        self.buffer.clear();
+        self.file = Some(file);
+        Ok(self)
+    }
+
+    /// Wraps text that is already in memory. The digest and the size are left unset.
     pub fn of_text(text: &str) -> Self {
-        Self { tail: text.into(), ..Self::default() }
+        Self { buffer: text.into(), ..Self::default() }
     }
 
-    /// This blocks.
+    /// Opens and hashes a local file. This blocks.
     pub fn of_file(path: &Path) -> io::Result<Self> {
-        let (mut file, mut digest, mut chunk) = (File::open(path)?, Xxh3Default::new(), vec![0; 64 << 10]);
-        while let read @ 1.. = file.read(&mut chunk)? {
-            digest.update(&chunk[..read]);
+        let mut file = File::open(path)?;
+        let mut hasher = Xxh3Default::new();
+        let mut chunk = vec![0; FILE_CHUNK_BYTES];
+        loop {
+            let length = file.read(&mut chunk)?;
+            if length == 0 {
+                break;
+            }
+            hasher.update(&chunk[..length]);
         }
-        Ok(Self {
-            size: file.stream_position()?,
-            spilled: Some(file),
-            tail: Vec::new(),
-            digest: format!("{:x}", digest.digest128()),
-        })
+        let size = file.stream_position()?;
+        Ok(Self { file: Some(file), buffer: Vec::new(), digest: hex_digest(&hasher), size })
     }
 
-    async fn spill(&mut self, folder: &Path) -> Result<()> {
-        let (file, mut tail, place) =
-            (self.spilled.take(), std::mem::take(&mut self.tail), folder.to_owned());
-        let spilled = blocking(move || {
-            let mut file = file.map_or_else(|| tempfile::tempfile_in(place), Ok)?;
-            file.write_all(&tail)?;
-            tail.clear();
-            io::Result::Ok((Some(file), tail))
-        });
-        (self.spilled, self.tail) =
-            spilled.await.with_context(|| format!("cannot keep the reply in {}", folder.display()))?;
-        Ok(())
-    }
-
-    /// Reads it from the start. This may block.
+    /// Returns a reader that starts at the beginning of the body. This may block.
     pub fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
-        let Some(mut file) = self.spilled.as_ref() else { return Ok(Box::new(&self.tail[..])) };
+        let Some(mut file) = self.file.as_ref() else { return Ok(Box::new(&self.buffer[..])) };
         file.rewind()?;
-        Ok(Box::new(file.chain(&self.tail[..])))
+        Ok(Box::new(file.chain(&self.buffer[..])))
     }
 
-    /// All of it, unless it would take too much memory once parsed. This may block.
+    /// Returns the whole body, or fails if parsing the body would take too much memory. This may block.
     pub fn document(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.reader()?.take(DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= DOCUMENT_BYTES, "it is larger than 32 MiB");
+        self.reader()?.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_DOCUMENT_BYTES, "it is larger than 32 MiB");
         let parts = bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{' | b'<')).count();
-        ensure!(parts <= DOCUMENT_PARTS, "it has more than a million parts");
+        ensure!(parts <= MAX_DOCUMENT_PARTS, "it has more than a million parts");
         Ok(bytes)
     }
 
-    /// The text of a small body, such as an error's; nothing of a large one.
+    /// Returns the text of a body that fits in memory, such as an error's. A larger body gives an empty string.
     pub fn small_text(&self) -> String {
-        if self.spilled.is_some() { String::new() } else { String::from_utf8_lossy(&self.tail).into_owned() }
+        if self.file.is_some() { String::new() } else { String::from_utf8_lossy(&self.buffer).into_owned() }
     }
+}
+
+fn hex_digest(hasher: &Xxh3Default) -> String {
+    format!("{:x}", hasher.digest128())
 }

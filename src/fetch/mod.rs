@@ -1,27 +1,33 @@
-//! HTTP for any source, with limits on time and size. It knows nothing of the service's credentials or credits.
+//! Fetches over HTTP for any source, with limits on time and size.
+//! This module knows nothing of the service's credentials or credits.
 
 mod body;
+mod redirect;
 mod reply;
 mod transfer;
 
 use std::time::Duration;
 
-pub use body::{Body, DOCUMENT_BYTES};
-pub use reply::{Reply, Validators};
-pub use transfer::{SendError, fetch, send};
+pub use body::{Body, MAX_DOCUMENT_BYTES};
+pub use redirect::{FinalReply, get_following_redirects};
+pub use reply::{Reply, Validators, is_cached, server_date};
+pub use transfer::{RequestError, fetch, send};
 
 use crate::model::MINUTE;
 
-/// What a reply may take.
+/// The limits on one reply.
 #[derive(Clone, Copy, Debug)]
-pub struct Bounds {
-    pub silence: Duration,
-    pub total: Duration,
-    pub bytes: u64,
+pub struct ReplyLimits {
+    /// The longest wait for a connection or for more data.
+    pub idle_timeout: Duration,
+    /// The longest time that the whole body may take to arrive.
+    pub max_time: Duration,
+    /// The largest size of the body, after decompression.
+    pub max_bytes: u64,
 }
 
-impl Default for Bounds {
+impl Default for ReplyLimits {
     fn default() -> Self {
-        Self { silence: Duration::from_secs(30), total: MINUTE * 5, bytes: 512 << 20 }
+        Self { idle_timeout: Duration::from_secs(30), max_time: MINUTE * 5, max_bytes: 512 << 20 }
     }
 }

@@ -1,16 +1,36 @@
-//! A reply, and the validators that make the next request conditional.
+//! Holds a reply, and reads its standard headers: the validators, `Date`, `Age` and `Retry-After`.
 
-use reqwest::StatusCode;
-use reqwest::header::{self, HeaderMap};
+use std::time::Duration;
+
+use headers::{Age, Header};
+use reqwest::header::{self, HeaderMap, HeaderName};
+use reqwest::{RequestBuilder, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::Body;
+use crate::model::Time;
 
-/// What makes a request conditional.
+/// A reply's `ETag` and `Last-Modified`, which make the next request conditional. Cursors store this type.
+///
+/// Both values are sent back exactly as they came. The typed headers of the `headers` crate would drop an unquoted
+/// ETag, and would drop or reformat a nonstandard date, although the server that sent such a value recognises it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Validators {
-    pub(super) etag: Option<String>,
-    pub(super) last_modified: Option<String>,
+    etag: Option<String>,
+    last_modified: Option<String>,
+}
+
+impl Validators {
+    /// Adds `If-None-Match` and `If-Modified-Since` to a request.
+    pub(super) fn add_to(&self, mut builder: RequestBuilder) -> RequestBuilder {
+        if let Some(etag) = &self.etag {
+            builder = builder.header(header::IF_NONE_MATCH, etag);
+        }
+        if let Some(last_modified) = &self.last_modified {
+            builder = builder.header(header::IF_MODIFIED_SINCE, last_modified);
+        }
+        builder
+    }
 }
 
 #[derive(Debug)]
@@ -18,11 +38,12 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Body,
+    /// The credits that the call cost.
     pub cost: u32,
 }
 
 impl Reply {
-    /// A file, as if it had been served.
+    /// Wraps the content of a local file in a 200 reply.
     pub fn local(body: Body) -> Self {
         Self { status: StatusCode::OK, headers: HeaderMap::new(), body, cost: 0 }
     }
@@ -32,10 +53,46 @@ impl Reply {
     }
 
     pub fn validators(&self) -> Validators {
-        Validators { etag: self.header(header::ETAG), last_modified: self.header(header::LAST_MODIFIED) }
+        Validators {
+            etag: self.header(header::ETAG).map(str::to_owned),
+            last_modified: self.header(header::LAST_MODIFIED).map(str::to_owned),
+        }
     }
 
-    pub fn header(&self, name: header::HeaderName) -> Option<String> {
-        Some(self.headers.get(name)?.to_str().ok()?.into())
+    /// Returns the server's time when it replied. See [`server_date`].
+    pub fn date(&self) -> Option<Time> {
+        server_date(&self.headers)
     }
+
+    /// Returns the wait that `Retry-After` asks for. A date counts from the reply's `Date`, not the local clock.
+    /// This parses the header itself, because `headers::RetryAfter` does not expose its value.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let text = self.header(header::RETRY_AFTER)?;
+        if let Ok(seconds) = text.trim().parse() {
+            return Some(Duration::from_secs(seconds));
+        }
+        let retry_at = Time::from_http_date(text)?;
+        Some(retry_at.since(self.date()?))
+    }
+
+    pub(super) fn header(&self, name: HeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
+/// Returns whether a reply has spent time in a cache.
+pub fn is_cached(headers: &HeaderMap) -> bool {
+    // Only the first `Age` counts. `typed_get` would treat a repeated header as absent.
+    let mut first_value = headers.get_all(header::AGE).iter().take(1);
+    Age::decode(&mut first_value).is_ok_and(|age| age.as_secs() > 0)
+}
+
+/// Returns a reply's `Date`, unless the reply was cached and the date is therefore old.
+/// This accepts forms that `headers::Date` does not, such as a numeric time zone.
+pub fn server_date(headers: &HeaderMap) -> Option<Time> {
+    if is_cached(headers) {
+        return None;
+    }
+    let text = headers.get(header::DATE)?.to_str().ok()?;
+    Time::from_http_date(text.trim())
 }

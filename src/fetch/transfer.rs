@@ -1,46 +1,50 @@
-//! One exchange over HTTP, with no credentials, credits or retries.
+//! Performs one HTTP exchange, with no credentials, credits or retries.
+
+use std::path::Path;
 
 use anyhow::anyhow;
-use reqwest::header;
+use reqwest::{RequestBuilder, Response};
 
-use super::{Body, Bounds, Reply, Validators};
+use super::{Body, Reply, ReplyLimits, Validators};
 use crate::sys::net;
 
-pub enum SendError {
-    /// Nothing was sent, so nothing was charged.
+pub enum RequestError {
+    /// No connection was made, so the server cannot have charged for the request.
     Unreachable(String),
-    Broken(anyhow::Error),
+    /// The exchange failed after connecting, so the server may have acted on the request.
+    Interrupted(anyhow::Error),
 }
 
+/// Sends a request, and returns when the reply's headers have arrived.
 pub async fn send(
-    mut builder: reqwest::RequestBuilder,
+    builder: RequestBuilder,
     validators: &Validators,
-    bounds: Bounds,
-) -> Result<reqwest::Response, SendError> {
-    for (name, value) in
-        [(header::IF_NONE_MATCH, &validators.etag), (header::IF_MODIFIED_SINCE, &validators.last_modified)]
-    {
-        if let Some(value) = value {
-            builder = builder.header(name, value);
+    limits: ReplyLimits,
+) -> Result<Response, RequestError> {
+    validators.add_to(builder).send().await.map_err(|error| {
+        let is_unreachable = error.is_connect();
+        let cause = net::describe(error, limits.idle_timeout);
+        if is_unreachable {
+            RequestError::Unreachable(cause)
+        } else {
+            RequestError::Interrupted(anyhow!(cause))
         }
-    }
-    builder.send().await.map_err(|error| match error.is_connect() {
-        true => SendError::Unreachable(net::describe(error, bounds.silence)),
-        false => SendError::Broken(anyhow!(net::describe(error, bounds.silence))),
     })
 }
 
-/// One request outside the budget.
+/// Sends a request and receives the whole reply, whatever its status. A large body is kept in `folder`.
 pub async fn fetch(
-    builder: reqwest::RequestBuilder,
+    builder: RequestBuilder,
     validators: &Validators,
-    bounds: Bounds,
-    folder: &std::path::Path,
+    limits: ReplyLimits,
+    folder: &Path,
 ) -> anyhow::Result<Reply> {
-    let response = send(builder, validators, bounds).await.map_err(|trouble| match trouble {
-        SendError::Unreachable(cause) => anyhow!("cannot connect: {cause}"),
-        SendError::Broken(error) => error,
+    let response = send(builder, validators, limits).await.map_err(|error| match error {
+        RequestError::Unreachable(cause) => anyhow!("cannot connect: {cause}"),
+        RequestError::Interrupted(error) => error,
     })?;
-    let (status, headers) = (response.status(), response.headers().clone());
-    Ok(Reply { status, headers, body: Body::receive(response, bounds, folder).await?, cost: 0 })
+    let status = response.status();
+    let headers = response.headers().clone();
+    let body = Body::receive(response, limits, folder).await?;
+    Ok(Reply { status, headers, body, cost: 0 })
 }

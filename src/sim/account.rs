@@ -1,25 +1,51 @@
-//! Keys, tokens, scopes, the minute rate and the daily credits.
+//! Simulates the account: keys, tokens, scopes, the per-minute rate and the daily credits.
 
 use axum::http::HeaderMap;
+use headers::authorization::Bearer;
+use headers::{Authorization, HeaderMapExt};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::routes::Reply;
+use super::reply::Reply;
 use super::world::{Tier, Token, World};
 
-const READ_SCOPES: [&str; 5] = ["threats:read", "iocs:read", "entities:read", "vulns:read", "darkweb:read"];
+/// Every tier has these scopes.
+const BASIC_SCOPES: [&str; 5] = ["threats:read", "iocs:read", "entities:read", "vulns:read", "darkweb:read"];
+const DEFAULT_TOKEN_SECONDS: i64 = 15 * 60;
+const SECONDS_PER_DAY: i64 = 86_400;
 
 impl Tier {
     fn name(self) -> &'static str {
-        ["free", "starter", "business"][self as usize]
+        match self {
+            Self::Free => "free",
+            Self::Starter => "starter",
+            Self::Business => "business",
+        }
     }
 
+    /// Returns `None` for a tier with unlimited credits.
     pub fn daily_credits(self) -> Option<u32> {
-        [Some(100), Some(1000), None][self as usize]
+        match self {
+            Self::Free => Some(100),
+            Self::Starter => Some(1000),
+            Self::Business => None,
+        }
     }
 
-    fn per_minute(self) -> usize {
-        [30, 120, 600][self as usize]
+    fn calls_per_minute(self) -> usize {
+        match self {
+            Self::Free => 30,
+            Self::Starter => 120,
+            Self::Business => 600,
+        }
+    }
+
+    fn extra_scopes(self) -> &'static [&'static str] {
+        match self {
+            Self::Free => &[],
+            Self::Starter => &["feeds:read", "alerts:read"],
+            Self::Business => &["feeds:read", "alerts:read", "inventory:read"],
+        }
     }
 }
 
@@ -35,9 +61,12 @@ fn cost_of(path: &str) -> u32 {
     }
 }
 
-fn scope_of(path: &str) -> Option<&'static str> {
-    match path.split('/').nth(1)? {
-        _ if path.ends_with("/iocs") => Some("iocs:read"),
+fn required_scope(path: &str) -> Option<&'static str> {
+    if path.ends_with("/iocs") {
+        return Some("iocs:read");
+    }
+    let first_segment = path.split('/').nth(1)?;
+    match first_segment {
         "iocs" => Some("iocs:read"),
         "vulnerabilities" => Some("vulns:read"),
         "darkweb" => Some("darkweb:read"),
@@ -49,149 +78,157 @@ fn scope_of(path: &str) -> Option<&'static str> {
     }
 }
 
-fn forbidden(code: &str, scope: Option<&str>) -> Reply {
-    let message = scope.map_or("This endpoint needs a higher plan.".into(), |scope| {
-        format!("This endpoint requires the '{scope}' scope.")
-    });
-    Reply::json(
-        403,
-        &json!({"error": "Forbidden", "detail": {"error": code, "message": message, "required_scope": scope}}),
-    )
-}
-
-fn unauthorized() -> Reply {
-    Reply::json(401, &json!({"error": "Unauthorized", "detail": "Authentication required"}))
-}
-
-pub fn too_many(code: &str, seconds: i64) -> Reply {
-    let reply = Reply::json(
-        429,
-        &json!({"error": "Too Many Requests", "detail": {"error": code, "retry_after": seconds}}),
-    );
-    reply.with("retry-after", seconds)
+fn days_since_epoch(time: Timestamp) -> i64 {
+    time.as_second().div_euclid(SECONDS_PER_DAY)
 }
 
 impl World {
-    fn scopes(&self) -> Vec<String> {
-        let more: &[&str] =
-            [&[][..], &["feeds:read", "alerts:read"], &["feeds:read", "alerts:read", "inventory:read"]]
-                [self.tier as usize];
-        READ_SCOPES
+    fn key_scopes(&self) -> Vec<String> {
+        BASIC_SCOPES
             .iter()
-            .chain(more)
+            .chain(self.tier.extra_scopes())
             .filter(|scope| !self.missing_scopes.contains(scope))
             .map(ToString::to_string)
             .collect()
     }
 
-    fn has_key(&self, headers: &HeaderMap) -> bool {
+    fn has_valid_key(&self, headers: &HeaderMap) -> bool {
         headers.get("x-api-key").is_some_and(|key| key == self.key.as_deref().unwrap_or(super::KEY))
     }
 
-    fn reset(&self) -> Timestamp {
-        Timestamp::UNIX_EPOCH + SignedDuration::from_hours((self.day + 1) * 24)
+    fn valid_token(&self, headers: &HeaderMap, now: Timestamp) -> Option<&Token> {
+        let authorization = headers.typed_get::<Authorization<Bearer>>()?;
+        self.tokens.iter().find(|token| token.text == authorization.token() && token.expires > now)
     }
 
-    pub(super) fn mint(&mut self, headers: &HeaderMap, body: &str) -> Reply {
-        let scopes: Option<Vec<String>> = serde_json::from_str::<Value>(body)
-            .ok()
-            .and_then(|body| serde_json::from_value(body["scopes"].clone()).ok());
-        if !self.has_key(headers) {
-            return unauthorized();
+    fn next_reset(&self) -> Timestamp {
+        Timestamp::UNIX_EPOCH + SignedDuration::from_secs((self.billing_day + 1) * SECONDS_PER_DAY)
+    }
+
+    pub(super) fn mint_token(&mut self, headers: &HeaderMap, body: &str) -> Reply {
+        if !self.has_valid_key(headers) {
+            return Reply::unauthorized();
         }
-        if let Some(lacking) = scopes.iter().flatten().find(|scope| !self.scopes().contains(scope)) {
-            return forbidden("insufficient_scope", Some(lacking));
+        let request: Value = serde_json::from_str(body).unwrap_or_default();
+        let scopes: Option<Vec<String>> = serde_json::from_value(request["scopes"].clone()).ok();
+        if let Some(requested) = &scopes
+            && let Some(missing) = requested.iter().find(|scope| !self.key_scopes().contains(scope))
+        {
+            return Reply::insufficient_scope(missing);
         }
-        let seconds = self.token_seconds.unwrap_or(900);
+        let seconds = self.token_seconds.unwrap_or(DEFAULT_TOKEN_SECONDS);
         let token = Token {
             text: format!("eyJ.simulated.{}", fastrand::u64(..)),
             scopes,
             expires: self.now() + SignedDuration::from_secs(seconds),
         };
-        let reply = json!({"access_token": token.text, "token_type": "Bearer", "expires_in": seconds, "scopes": token.scopes});
+        let reply = json!({
+            "access_token": token.text,
+            "token_type": "Bearer",
+            "expires_in": seconds,
+            "scopes": token.scopes,
+        });
         self.tokens.push(token);
         Reply::json(200, &reply)
     }
 
-    /// Lets a call in and charges for it, or refuses it.
+    /// Admits a call and returns the credits charged, or returns the error reply.
     pub(super) fn admit(&mut self, path: &str, headers: &HeaderMap) -> Result<u32, Reply> {
         let now = self.now();
-        let bearer =
-            headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let token =
-            self.tokens.iter().find(|token| Some(token.text.as_str()) == bearer && token.expires > now);
-        if token.is_none() && !self.has_key(headers) {
-            return Err(unauthorized());
+        self.check_access(path, headers, now)?;
+        self.count_against_rate(now)?;
+        let cost = cost_of(path);
+        self.charge(cost, now)?;
+        Ok(cost)
+    }
+
+    fn check_access(&self, path: &str, headers: &HeaderMap, now: Timestamp) -> Result<(), Reply> {
+        let token = self.valid_token(headers, now);
+        if token.is_none() && !self.has_valid_key(headers) {
+            return Err(Reply::unauthorized());
         }
-        let scopes = token.and_then(|token| token.scopes.clone()).unwrap_or_else(|| self.scopes());
-        if let Some(scope) = scope_of(path).filter(|scope| !scopes.iter().any(|granted| granted == scope)) {
-            return Err(forbidden("insufficient_scope", Some(scope)));
+        let scopes = token.and_then(|token| token.scopes.clone()).unwrap_or_else(|| self.key_scopes());
+        if let Some(required) = required_scope(path)
+            && !scopes.iter().any(|scope| scope == required)
+        {
+            return Err(Reply::insufficient_scope(required));
         }
         if path.starts_with("/monitoring") && self.tier != Tier::Business {
-            return Err(forbidden("upgrade_required", None));
+            return Err(Reply::upgrade_required());
         }
+        Ok(())
+    }
 
-        self.last_minute.retain(|then| now.duration_since(*then) < SignedDuration::from_mins(1));
-        if self.last_minute.len() >= self.tier.per_minute() {
+    fn count_against_rate(&mut self, now: Timestamp) -> Result<(), Reply> {
+        self.recent_calls.retain(|time| now.duration_since(*time) < SignedDuration::from_mins(1));
+        if self.recent_calls.len() >= self.tier.calls_per_minute() {
             self.rate_refusals += 1;
-            return Err(too_many("rate_limit_exceeded", 60));
+            return Err(Reply::too_many_requests("rate_limit_exceeded", 60));
         }
-        self.last_minute.push_back(now);
+        self.recent_calls.push_back(now);
+        Ok(())
+    }
 
-        if std::mem::replace(&mut self.day, now.as_second().div_euclid(86_400)) != self.day {
+    /// Takes `cost` from the daily credits, or from the credit pack if they do not cover the whole cost.
+    fn charge(&mut self, cost: u32, now: Timestamp) -> Result<(), Reply> {
+        let today = days_since_epoch(now);
+        if self.billing_day != today {
+            self.billing_day = today;
             self.used_today = 0;
         }
-        let cost = cost_of(path);
         if self.tier.daily_credits().is_none_or(|limit| self.used_today + cost <= limit) {
             self.used_today += cost;
         } else if self.pack_balance >= cost {
             self.pack_balance -= cost;
         } else {
             self.budget_refusals += 1;
-            return Err(too_many("daily_budget_exceeded", self.reset().duration_since(now).as_secs() + 1));
+            let retry_seconds = self.next_reset().duration_since(now).as_secs() + 1;
+            return Err(Reply::too_many_requests("daily_budget_exceeded", retry_seconds));
         }
-        Ok(cost)
+        Ok(())
     }
 
     /// Spends credits as another user of the key would.
     pub fn spend_elsewhere(&mut self, credits: u32) {
-        self.day = self.now().as_second().div_euclid(86_400);
+        self.billing_day = days_since_epoch(self.now());
         self.used_today += credits;
     }
 
-    /// The same, until only so many of today's are left.
+    /// Sets today's spending so that exactly `credits` are left.
     pub fn leave_credits(&mut self, credits: u32) {
         self.used_today = 0;
         self.spend_elsewhere(self.tier.daily_credits().map_or(0, |limit| limit - credits));
     }
 
     pub(super) fn add_budget_headers(&self, reply: Reply, cost: u32) -> Reply {
-        match self.tier.daily_credits() {
-            _ if !self.switches.budget_headers => reply,
-            None => reply.with("x-request-cost", cost),
-            Some(limit) => reply
-                .with("x-request-cost", cost)
-                .with("x-ratelimit-limit", limit)
-                .with("x-ratelimit-remaining", limit.saturating_sub(self.used_today))
-                .with("x-ratelimit-reset", self.reset().as_second())
-                .with("x-credits-balance", self.pack_balance),
+        if !self.switches.budget_headers {
+            return reply;
         }
+        let reply = reply.with_header("x-request-cost", cost);
+        let Some(limit) = self.tier.daily_credits() else { return reply };
+        reply
+            .with_header("x-ratelimit-limit", limit)
+            .with_header("x-ratelimit-remaining", limit.saturating_sub(self.used_today))
+            .with_header("x-ratelimit-reset", self.next_reset().as_second())
+            .with_header("x-credits-balance", self.pack_balance)
     }
 
+    /// Returns the body of `/me`.
     pub(super) fn me(&self, headers: &HeaderMap) -> Value {
         let limit = self.tier.daily_credits();
+        let key_source = if self.has_valid_key(headers) { "api_key" } else { "bearer" };
         json!({
             "tier": self.tier.name(),
-            "rate_limit": format!("{}/minute", self.tier.per_minute()),
+            "rate_limit": format!("{}/minute", self.tier.calls_per_minute()),
             "request_costs": {"default": 1, "search": 5, "iocs_feed": 3},
             "credits": {
                 "daily_limit": limit,
                 "used_today": self.used_today,
                 "remaining_today": limit.map(|limit| limit.saturating_sub(self.used_today)),
-                "resets_at": limit.map(|_| self.reset()),
+                "resets_at": limit.map(|_| self.next_reset()),
                 "pack_balance": self.pack_balance,
             },
-            "key": {"source": if self.has_key(headers) { "api_key" } else { "bearer" }, "key_class": "live", "scopes": self.scopes()},
+            "key": {"source": key_source, "key_class": "live", "scopes": self.key_scopes()},
         })
     }
 }

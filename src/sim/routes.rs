@@ -1,70 +1,26 @@
-//! From a request to a reply.
+//! Routes each request to a fault, the token endpoint, the web site or the API, and logs the call.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Query, State};
-use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::http::{HeaderMap, Method, Uri, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use super::reply::Reply;
 use super::world::{Call, World};
 use super::{Fault, ROOT};
 
+/// A body is compressed only if it is larger than this.
+const GZIP_THRESHOLD_BYTES: usize = 1024;
+
+/// A request's query parameters.
 pub type Parameters = BTreeMap<String, String>;
 
-pub struct Reply {
-    status: u16,
-    headers: Vec<(&'static str, String)>,
-    body: Vec<u8>,
-}
-
-impl Reply {
-    pub fn json(status: u16, body: &Value) -> Self {
-        Self::text(status, body.to_string())
-    }
-
-    fn text(status: u16, body: String) -> Self {
-        Self { status, headers: vec![("content-type", "application/json".into())], body: body.into_bytes() }
-    }
-
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.headers.push((name, value.to_string()));
-        self
-    }
-
-    pub fn not_found(path: &str) -> Self {
-        Self::json(404, &json!({"error": "Endpoint not found", "path": format!("{ROOT}{path}")}))
-    }
-
-    fn conditional(self, headers: &HeaderMap) -> Self {
-        let mut hasher = DefaultHasher::new();
-        self.body.hash(&mut hasher);
-        let etag = format!("\"{:x}\"", hasher.finish());
-        let unchanged = headers.get("if-none-match").is_some_and(|known| *known == etag);
-        if unchanged { Self { status: 304, body: Vec::new(), ..self } } else { self }.with("etag", etag)
-    }
-
-    fn compressed(self) -> Self {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        match encoder.write_all(&self.body).and_then(|()| encoder.finish()) {
-            Ok(body) => Self { body, ..self }.with("content-encoding", "gzip"),
-            Err(_) => self,
-        }
-    }
-}
-
-impl IntoResponse for Reply {
-    fn into_response(self) -> Response {
-        let headers: HeaderMap = self
-            .headers
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
-            .collect();
-        (StatusCode::from_u16(self.status).unwrap_or_default(), headers, self.body).into_response()
-    }
+enum Outcome {
+    Reply { reply: Reply, cost: u32 },
+    Fault(Fault),
 }
 
 pub async fn handle(
@@ -76,88 +32,136 @@ pub async fn handle(
     body: String,
 ) -> Response {
     let credential = ["x-api-key", "authorization"].iter().find_map(|name| headers.get(*name)?.to_str().ok());
-    let (outcome, date) = {
+    let outcome;
+    let now;
+    // The lock is released before responding, because a fault may never finish.
+    {
         let mut world = world.lock().unwrap_or_else(PoisonError::into_inner);
-        let path = uri.path().strip_prefix(ROOT).unwrap_or(uri.path());
-        let (outcome, cost) = match world.fault_for(path) {
-            Some(fault) => (Err(fault), 0),
-            None if path == "/api/auth/agent/token" => (Ok(world.mint(&headers, &body)), 0),
-            None if path == uri.path() => (Ok(world.site(path, &headers)), 0),
-            None => match world.admit(path, &headers) {
-                Ok(cost) => (Ok(world.answer(path, &query, &headers, cost)), cost),
-                Err(refusal) => (Ok(refusal), 0),
-            },
-        };
-        let status = outcome.as_ref().map_or(0, |reply| reply.status);
-        world.calls.push(Call {
+        outcome = world.route(uri.path(), &query, &headers, &body);
+        let mut call = Call {
             method: method.to_string(),
-            path: path.into(),
+            path: without_root(uri.path()).into(),
             query,
             body,
             has_credential: credential.is_some(),
-            status,
-            cost,
-        });
-        (outcome, world.now().strftime("%a, %d %b %Y %H:%M:%S GMT").to_string())
-    };
+            status: 0,
+            cost: 0,
+        };
+        if let Outcome::Reply { reply, cost } = &outcome {
+            call.status = reply.status;
+            call.cost = *cost;
+        }
+        world.calls.push(call);
+        now = world.now();
+    }
     let mut response = match outcome {
-        Ok(reply) => reply.into_response(),
-        Err(fault) => fault.respond(credential.unwrap_or_default()).await,
+        Outcome::Reply { reply, .. } => reply.into_response(),
+        Outcome::Fault(fault) => fault.respond(credential.unwrap_or_default()).await,
     };
-    response.headers_mut().extend(date.parse().ok().map(|date| (axum::http::header::DATE, date)));
+    if let Ok(date) = now.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string().parse() {
+        response.headers_mut().insert(header::DATE, date);
+    }
     response
 }
 
+fn without_root(path: &str) -> &str {
+    path.strip_prefix(ROOT).unwrap_or(path)
+}
+
 impl World {
-    fn fault_for(&mut self, path: &str) -> Option<Fault> {
-        let next = self.next_faults.get_mut(path).and_then(|faults| faults.pop_front()).flatten();
-        next.or_else(|| {
-            self.faults.iter().find(|(prefix, _)| path.starts_with(*prefix)).map(|(_, fault)| fault.clone())
-        })
+    fn route(&mut self, full_path: &str, query: &Parameters, headers: &HeaderMap, body: &str) -> Outcome {
+        let path = without_root(full_path);
+        if let Some(fault) = self.take_fault(path) {
+            return Outcome::Fault(fault);
+        }
+        if path == "/api/auth/agent/token" {
+            return Outcome::Reply { reply: self.mint_token(headers, body), cost: 0 };
+        }
+        if !full_path.starts_with(ROOT) {
+            return Outcome::Reply { reply: self.answer_site(path, headers), cost: 0 };
+        }
+        match self.admit(path, headers) {
+            Ok(cost) => Outcome::Reply { reply: self.answer_api(path, query, headers, cost), cost },
+            Err(reply) => Outcome::Reply { reply, cost: 0 },
+        }
     }
 
-    /// What needs no key.
-    fn site(&self, path: &str, headers: &HeaderMap) -> Reply {
-        let reply = match (self.canned.get(path), path) {
-            (Some(body), _) => Reply::text(200, body.clone()),
-            (None, "/api/status") => Reply::json(200, &json!({"status": "operational"})),
-            (None, "/api/iocs/public/feed.json") => Reply::json(200, &self.public_iocs()),
-            (None, "/api/darkweb/public/victims.json") => Reply::json(200, &self.public_victims()),
-            (None, _) => return Reply::not_found(path),
-        };
-        if self.switches.etag { reply.conditional(headers) } else { reply }
+    /// Returns the next queued fault for `path`, or else a standing fault that covers `path`.
+    fn take_fault(&mut self, path: &str) -> Option<Fault> {
+        if let Some(queue) = self.next_faults.get_mut(path)
+            && let Some(fault) = queue.pop_front().flatten()
+        {
+            return Some(fault);
+        }
+        let (_, fault) = self.faults.iter().find(|(prefix, _)| path.starts_with(*prefix))?;
+        Some(fault.clone())
     }
 
-    fn answer(&mut self, path: &str, query: &Parameters, headers: &HeaderMap, cost: u32) -> Reply {
-        let body = match path {
-            _ if self.canned.contains_key(path) => Ok(self.canned[path].clone()),
-            _ if self.lists.contains_key(path) => self.offset_list(path, query).map(|body| body.to_string()),
-            "/me" if self.switches.me => Ok(self.me(headers).to_string()),
-            "/openapi.json" => Ok(self.openapi().to_string()),
-            _ => self.feed(path, query).map(|body| body.to_string()),
+    /// Answers a request to the web site, which needs no key.
+    fn answer_site(&self, path: &str, headers: &HeaderMap) -> Reply {
+        let reply = match path {
+            _ if self.canned.contains_key(path) => Reply::json_text(200, self.canned[path].clone()),
+            "/api/status" => Reply::json(200, &json!({"status": "operational"})),
+            "/api/iocs/public/feed.json" => Reply::json(200, &self.public_iocs()),
+            "/api/darkweb/public/victims.json" => Reply::json(200, &self.public_victims()),
+            _ => return Reply::not_found(path),
         };
-        let mut reply = match body {
-            Ok(body) => self.add_budget_headers(Reply::text(200, body), cost),
-            Err(refusal) => {
+        if self.switches.etag { reply.with_etag(headers) } else { reply }
+    }
+
+    /// Answers an API call that has been admitted and charged `cost`. An error is refunded.
+    fn answer_api(&mut self, path: &str, query: &Parameters, headers: &HeaderMap, cost: u32) -> Reply {
+        let mut reply = match self.api_body(path, query, headers) {
+            Ok(body) => self.add_budget_headers(Reply::json_text(200, body), cost),
+            Err(error) => {
                 self.used_today = self.used_today.saturating_sub(cost);
-                return refusal;
+                return error;
             }
         };
         if self.switches.etag && path == "/iocs/feed" {
-            reply = reply.conditional(headers);
+            reply = reply.with_etag(headers);
         }
         let accepts_gzip =
             headers.get("accept-encoding").is_some_and(|value| value.as_bytes().starts_with(b"gzip"));
-        if self.switches.gzip && accepts_gzip && reply.body.len() > 1024 { reply.compressed() } else { reply }
+        if self.switches.gzip && accepts_gzip && reply.body.len() > GZIP_THRESHOLD_BYTES {
+            reply = reply.gzipped();
+        }
+        reply
+    }
+
+    fn api_body(&self, path: &str, query: &Parameters, headers: &HeaderMap) -> Result<String, Reply> {
+        if let Some(body) = self.canned.get(path) {
+            return Ok(body.clone());
+        }
+        let body = match path {
+            _ if self.lists.contains_key(path) => self.offset_page(path, query)?,
+            "/me" if self.switches.me => self.me(headers),
+            "/openapi.json" => self.openapi(),
+            "/iocs/feed" | "/iocs/export" => self.ioc_feed(query)?,
+            "/vulnerabilities" => self.cve_page(query)?,
+            "/darkweb/ransomware/victims" => self.victim_page(query)?,
+            "/darkweb/ransomware/victims/facets" => self.victim_facets(query)?,
+            _ => match path.strip_prefix("/vulnerabilities/").and_then(|id| self.ingested_cve(id)) {
+                Some(cve) => self.cve_detail(cve)?,
+                None => return Err(Reply::not_found(path)),
+            },
+        };
+        Ok(body.to_string())
     }
 
     fn openapi(&self) -> Value {
-        let extras = |name: &str| json!({"get": {"parameters": if self.switches.ingested_since { json!([{"name": name, "in": "query"}]) } else { json!([]) }}});
+        let path_item = |extra_parameter: &str| {
+            let mut parameters = Vec::new();
+            if self.switches.ingested_since {
+                parameters.push(json!({"name": extra_parameter, "in": "query"}));
+            }
+            json!({"get": {"parameters": parameters}})
+        };
         json!({"openapi": "3.1.0", "paths": {
-            "/iocs/feed": extras("category"),
-            "/threats": extras("ingested_since"),
-            "/vulnerabilities": extras("ingested_since"),
-            "/darkweb/ransomware/victims": extras("ingested_since"),
+            "/iocs/feed": path_item("category"),
+            "/threats": path_item("ingested_since"),
+            "/vulnerabilities": path_item("ingested_since"),
+            "/darkweb/ransomware/victims": path_item("ingested_since"),
         }})
     }
 }

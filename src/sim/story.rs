@@ -1,7 +1,8 @@
-//! The demo's data. All of it is invented, but for the public resolver that the feed lists by mistake.
+//! Provides the demo's data. Everything is invented, except the public resolver that the feed lists by mistake.
 
 use super::{Switches, Tier, World};
 
+/// Returns the service as the demo's first sync sees it, with its clock set back by `hours_ago`.
 pub fn first_day(hours_ago: i64) -> World {
     let mut world = World::new(Tier::Starter, Switches::LIKELY);
     world.advance_hours(-hours_ago);
@@ -25,22 +26,31 @@ pub fn first_day(hours_ago: i64) -> World {
     ] {
         let last_seen = world.hours_ago(hours_old);
         let ioc = world.add_ioc(kind, value);
-        (ioc.confidence, ioc.reason, ioc.last_seen) = (confidence.into(), reason.into(), last_seen);
+        ioc.confidence = confidence.into();
+        ioc.reason = reason.into();
+        ioc.last_seen = last_seen;
     }
     for (score, hours_old) in [(9.8, 20), (5.3, 40)] {
         let cve = world.add_cve(world.hours_ago(hours_old));
-        (cve.v3, cve.vendor) = (Some(score), Some("examplesoft".into()));
+        cve.v3 = Some(score);
+        cve.vendor = Some("examplesoft".into());
     }
     let victim = world.add_victim("inventedlock", world.hours_ago(6));
-    (victim.country, victim.sector) = (Some("Germany".into()), "Manufacturing".into());
+    victim.country = Some("Germany".into());
+    victim.sector = "Manufacturing".into();
     world
 }
 
+/// Makes the changes that the demo's second sync finds.
 pub fn two_days_later(world: &mut World) {
     world.advance_hours(48);
     world.add_ioc("domain", "invoice-download.example").reason = "Serves the loader".into();
-    world.ioc("update-check.example").into_iter().for_each(|ioc| ioc.confidence = "high".into());
+    if let Some(ioc) = world.ioc("update-check.example") {
+        ioc.confidence = "high".into();
+    }
     world.withdraw("innocent-bystander.example");
-    world.cves.iter_mut().take(1).for_each(|cve| cve.kev = true);
+    if let Some(cve) = world.cves.first_mut() {
+        cve.kev = true;
+    }
     world.add_victim("inventedlock", world.hours_ago(3)).country = Some("FR".into());
 }

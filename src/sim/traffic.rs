@@ -1,66 +1,134 @@
-//! Seeded rows and changes, at the volumes seen on the real service, with its bursts and late arrivals.
+//! Generates random rows and changes at the volumes seen on the real service, with its bursts and late arrivals.
+//!
+//! Some tests rely on what a particular seed produces, so the order of the random draws must not change.
 
-use jiff::SignedDuration;
+use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
 
 use super::World;
+use super::world::Cve;
 
 const SECTORS: [&str; 8] =
     ["Manufacturing", "Healthcare", "Technology", "Education", "Energy", "Retail", "Legal", "Not Found"];
+const COUNTRIES: [Option<&str>; 5] = [None, Some("US"), Some("United States"), Some("DE"), Some("BR")];
+const MINUTES_PER_HOUR: i64 = 60;
+const MINUTES_PER_DAY: i64 = 24 * MINUTES_PER_HOUR;
+/// Only this many of the newest rows can be withdrawn or changed.
+const RECENT_INDICATORS: usize = 50;
+const RECENT_CVES: usize = 800;
+const CVES_PER_BATCH: u8 = 40;
+const VICTIMS_PER_BURST: u8 = 15;
+const BURST_MINUTES: i64 = 5;
+const GROUP_COUNT: f64 = 40.0;
 
 /// Adds the rows and changes of the hour that has just ended.
-pub fn add_an_hour(world: &mut World, random: &mut fastrand::Rng) {
-    let now = world.now();
-    let within = |random: &mut fastrand::Rng, most: i64| {
-        now - SignedDuration::from_millis(random.i64(..).rem_euclid(most * 60_000))
-    };
-    for _ in 0..random.u8(0..=4) {
-        let late = if random.u8(..10) == 0 { 4 * 1440 } else { 60 };
-        let (value, last_seen) = (format!("host{}.example", random.u64(..)), within(random, late));
-        world.add_ioc("domain", &value).last_seen = last_seen;
-    }
-    if random.u8(..12) == 0 && world.iocs.len() > 50 {
-        world.iocs.remove(world.iocs.len() - random.usize(1..50));
+pub fn add_an_hour(world: &mut World, random: &mut Rng) {
+    let mut generator = Generator { now: world.now(), random };
+    generator.add_indicators(world);
+    generator.withdraw_indicator(world);
+    generator.add_cves(world);
+    generator.change_cves(world);
+    generator.add_victims(world);
+}
+
+struct Generator<'a> {
+    now: Timestamp,
+    random: &'a mut Rng,
+}
+
+impl Generator<'_> {
+    /// Returns true once in `count` calls, on average.
+    fn one_in(&mut self, count: u8) -> bool {
+        self.random.u8(..count) == 0
     }
 
-    // One hour in a hundred brings a vendor's batch, all with one timestamp.
-    let batch = (random.u8(..100) == 0).then(|| within(random, 60));
-    for _ in 0..if batch.is_some() { 40 } else { random.u8(0..=16) } {
-        let late = if random.u8(..20) == 0 { 3 * 1440 } else { 60 };
-        let cve = world.add_cve(batch.unwrap_or_else(|| within(random, late)));
-        cve.v3 = (random.u8(..12) > 0).then(|| f64::from(random.u8(20..=99)) / 10.0);
-        cve.v4 = cve.v3.is_none().then_some(8.7);
+    /// Returns a random time within the last `minutes`.
+    fn time_within(&mut self, minutes: i64) -> Timestamp {
+        let millis_ago = self.random.i64(..).rem_euclid(minutes * 60_000);
+        self.now - SignedDuration::from_millis(millis_ago)
     }
-    for change in 0..3 {
-        let index = world.cves.len().saturating_sub(random.usize(1..800));
-        let Some(cve) = world.cves.get_mut(index).filter(|_| random.u8(..[40, 20, 4][change]) == 0) else {
-            continue;
-        };
-        match change {
-            0 => cve.kev = true,
-            1 => cve.exploit = true,
-            _ => cve.v3 = cve.v3.map(|score| (score + 1.0_f64).min(10.0)),
+
+    fn add_indicators(&mut self, world: &mut World) {
+        for _ in 0..self.random.u8(0..=4) {
+            let max_delay = if self.one_in(10) { 4 * MINUTES_PER_DAY } else { MINUTES_PER_HOUR };
+            let value = format!("host{}.example", self.random.u64(..));
+            let last_seen = self.time_within(max_delay);
+            world.add_ioc("domain", &value).last_seen = last_seen;
         }
-        cve.modified = now;
     }
 
-    let burst = (random.u8(..120) == 0).then(|| random.u8(..6));
-    for _ in
-        0..if burst.is_some() { 15 } else { random.u8(0..=3).saturating_sub(u8::from(random.u8(..4) == 0)) }
-    {
-        // A few groups post most victims.
-        let group = burst.unwrap_or_else(|| (random.f64().powi(3) * 40.0) as u8);
-        let late = if burst.is_some() {
-            5
-        } else if random.u8(..30) == 0 {
-            1440
-        } else {
-            60
-        };
-        let victim = world.add_victim(&format!("group{group}"), within(random, late));
-        victim.sector = SECTORS[random.usize(..SECTORS.len())].into();
-        victim.country = random
-            .choice([None, Some("US"), Some("United States"), Some("DE"), Some("BR")])
-            .flatten()
-            .map(Into::into);
+    fn withdraw_indicator(&mut self, world: &mut World) {
+        if self.one_in(12) && world.iocs.len() > RECENT_INDICATORS {
+            let index = world.iocs.len() - self.random.usize(1..RECENT_INDICATORS);
+            world.iocs.remove(index);
+        }
+    }
+
+    fn add_cves(&mut self, world: &mut World) {
+        // Now and then a vendor publishes a batch of CVEs that all have the same timestamp.
+        let batch_time = if self.one_in(100) { Some(self.time_within(MINUTES_PER_HOUR)) } else { None };
+        let count = if batch_time.is_some() { CVES_PER_BATCH } else { self.random.u8(0..=16) };
+        for _ in 0..count {
+            let max_delay = if self.one_in(20) { 3 * MINUTES_PER_DAY } else { MINUTES_PER_HOUR };
+            let published = batch_time.unwrap_or_else(|| self.time_within(max_delay));
+            let cve = world.add_cve(published);
+            if self.one_in(12) {
+                cve.v3 = None;
+                cve.v4 = Some(8.7);
+            } else {
+                cve.v3 = Some(f64::from(self.random.u8(20..=99)) / 10.0);
+            }
+        }
+    }
+
+    fn change_cves(&mut self, world: &mut World) {
+        if let Some(cve) = self.pick_cve_to_change(world, 40) {
+            cve.kev = true;
+        }
+        if let Some(cve) = self.pick_cve_to_change(world, 20) {
+            cve.exploit = true;
+        }
+        if let Some(cve) = self.pick_cve_to_change(world, 4) {
+            cve.v3 = cve.v3.map(|score| (score + 1.0).min(10.0));
+        }
+    }
+
+    /// Once in `one_in` calls, marks a recent CVE as modified and returns it.
+    fn pick_cve_to_change<'w>(&mut self, world: &'w mut World, one_in: u8) -> Option<&'w mut Cve> {
+        let index = world.cves.len().saturating_sub(self.random.usize(1..RECENT_CVES));
+        let cve = world.cves.get_mut(index)?;
+        if !self.one_in(one_in) {
+            return None;
+        }
+        cve.modified = self.now;
+        Some(cve)
+    }
+
+    fn add_victims(&mut self, world: &mut World) {
+        // Now and then one of the largest groups posts many victims within minutes.
+        if self.one_in(120) {
+            let group = self.random.u8(..6);
+            for _ in 0..VICTIMS_PER_BURST {
+                self.add_victim(world, group, BURST_MINUTES);
+            }
+            return;
+        }
+        let mut count = self.random.u8(0..=3);
+        if self.one_in(4) {
+            count = count.saturating_sub(1);
+        }
+        for _ in 0..count {
+            // The cube makes a few groups post most of the victims.
+            let group = (self.random.f64().powi(3) * GROUP_COUNT) as u8;
+            let max_delay = if self.one_in(30) { MINUTES_PER_DAY } else { MINUTES_PER_HOUR };
+            self.add_victim(world, group, max_delay);
+        }
+    }
+
+    fn add_victim(&mut self, world: &mut World, group: u8, max_delay_minutes: i64) {
+        let discovered = self.time_within(max_delay_minutes);
+        let victim = world.add_victim(&format!("group{group}"), discovered);
+        victim.sector = SECTORS[self.random.usize(..SECTORS.len())].into();
+        victim.country = self.random.choice(COUNTRIES).flatten().map(Into::into);
     }
 }

@@ -1,11 +1,11 @@
-//! Everything that the simulated service knows. Tests change it directly.
+//! Holds the state of the simulated service. Tests change this state directly.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::Fault;
+use super::{Fault, Switches};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Tier {
@@ -13,75 +13,6 @@ pub enum Tier {
     Starter,
     #[default]
     Business,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Order {
-    NewestFirst,
-    OldestFirst,
-    Unsorted,
-}
-
-/// What is not known about the real service, or differs between its versions.
-#[derive(Clone, Copy, Debug)]
-pub struct Switches {
-    pub order: Order,
-    pub inclusive_bounds: bool,
-    pub etag: bool,
-    pub ingested_since: bool,
-    /// The rows of a free key's page.
-    pub free_cap: usize,
-    /// Whether indicator rows have `first_seen` and `last_seen`.
-    pub dated_iocs: bool,
-    /// Whether the feed echoes the hours asked for, rather than those applied.
-    pub echoes_request: bool,
-    pub me: bool,
-    pub budget_headers: bool,
-    pub gzip: bool,
-}
-
-impl Switches {
-    /// The service as it most likely is.
-    pub const LIKELY: Self = Self {
-        order: Order::NewestFirst,
-        inclusive_bounds: true,
-        etag: true,
-        ingested_since: true,
-        free_cap: 25,
-        dated_iocs: true,
-        echoes_request: false,
-        me: true,
-        budget_headers: true,
-        gzip: true,
-    };
-
-    /// Every switch the other way, but for the headers: something must tell of the budget.
-    pub const CONTRARY: Self = Self {
-        order: Order::OldestFirst,
-        inclusive_bounds: false,
-        etag: false,
-        ingested_since: false,
-        free_cap: 10,
-        dated_iocs: false,
-        echoes_request: true,
-        me: false,
-        budget_headers: true,
-        gzip: false,
-    };
-
-    pub const UNSORTED: Self = Self {
-        order: Order::Unsorted,
-        budget_headers: false,
-        ingested_since: false,
-        free_cap: 10,
-        ..Self::LIKELY
-    };
-}
-
-impl Default for Switches {
-    fn default() -> Self {
-        Self::LIKELY
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -92,7 +23,7 @@ pub struct Ioc {
     pub reason: String,
     pub last_seen: Timestamp,
     pub ingested: Timestamp,
-    /// Further fields of its row.
+    /// Extra fields to add to the indicator's row.
     pub more: serde_json::Map<String, Value>,
 }
 
@@ -100,13 +31,14 @@ pub struct Ioc {
 pub struct Cve {
     pub id: String,
     pub published: Timestamp,
-    /// When the service first had it. It is not served before then.
+    /// When the service first had the CVE. The CVE is not served before then.
     pub ingested: Timestamp,
     pub modified: Timestamp,
     pub description: String,
     pub vendor: Option<String>,
+    /// The CVSS 3 score.
     pub v3: Option<f64>,
-    /// Shown only in the detail.
+    /// The CVSS 4 score, which only the detail endpoint shows.
     pub v4: Option<f64>,
     pub epss: f64,
     pub kev: bool,
@@ -126,6 +58,7 @@ pub struct Victim {
     pub delisted: bool,
 }
 
+/// A request that the simulator received.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub method: String,
@@ -133,13 +66,16 @@ pub struct Call {
     pub query: BTreeMap<String, String>,
     pub body: String,
     pub has_credential: bool,
+    /// The reply's status, or 0 if a fault took the place of the reply.
     pub status: u16,
     pub cost: u32,
 }
 
+/// A bearer token that the simulator minted.
 #[derive(Clone, Debug)]
 pub struct Token {
     pub text: String,
+    /// `None` stands for all of the key's scopes.
     pub scopes: Option<Vec<String>>,
     pub expires: Timestamp,
 }
@@ -148,37 +84,38 @@ pub struct Token {
 pub struct World {
     pub tier: Tier,
     pub switches: Switches,
-    /// The valid key, if not [`KEY`](super::KEY).
+    /// The valid key. The default is [`KEY`](super::KEY).
     pub key: Option<String>,
-    /// How long a token lasts, if not 15 minutes.
+    /// The lifetime of a token. The default is 15 minutes.
     pub token_seconds: Option<i64>,
+    /// The scopes of the tier that the key lacks.
     pub missing_scopes: Vec<&'static str>,
     pub iocs: Vec<Ioc>,
     pub cves: Vec<Cve>,
     pub victims: Vec<Victim>,
-    /// Bodies to serve as they are, by path.
+    /// Bodies to serve unchanged, by path.
     pub canned: BTreeMap<String, String>,
-    /// Rows of the lists that are paged by offset, by path.
+    /// The rows of the endpoints that are paged by offset, by path.
     pub lists: BTreeMap<String, Vec<Value>>,
-    /// What the next calls to a path meet, in turn.
+    /// The faults for the next calls to each path, in order. `None` lets a call through.
     pub next_faults: BTreeMap<String, VecDeque<Option<Fault>>>,
-    /// What every call to a path that begins so meets.
+    /// The fault for every call, by path prefix.
     pub faults: BTreeMap<String, Fault>,
 
     pub used_today: u32,
     pub pack_balance: u32,
     pub calls: Vec<Call>,
     pub tokens: Vec<Token>,
+    /// The number of 429 replies for the daily credits.
     pub budget_refusals: u32,
+    /// The number of 429 replies for the per-minute rate.
     pub rate_refusals: u32,
-    pub(super) day: i64,
-    pub(super) last_minute: VecDeque<Timestamp>,
-    frozen: Option<Timestamp>,
-    offset: SignedDuration,
-}
-
-pub fn hours(hours: i64) -> SignedDuration {
-    SignedDuration::from_hours(hours)
+    /// The day that `used_today` counts, in days since the Unix epoch.
+    pub(super) billing_day: i64,
+    /// The times of the calls in the last minute.
+    pub(super) recent_calls: VecDeque<Timestamp>,
+    frozen_at: Option<Timestamp>,
+    clock_offset: SignedDuration,
 }
 
 impl World {
@@ -187,40 +124,41 @@ impl World {
     }
 
     pub fn now(&self) -> Timestamp {
-        self.frozen.unwrap_or_else(Timestamp::now) + self.offset
+        self.frozen_at.unwrap_or_else(Timestamp::now) + self.clock_offset
     }
 
     pub fn hours_ago(&self, count: i64) -> Timestamp {
-        self.now() - hours(count)
+        self.now() - SignedDuration::from_hours(count)
     }
 
-    /// Stops the clock at `time`. From then on only [`Self::advance`] moves it.
+    /// Stops the clock at `time`. From then on, the clock moves only when it is set or advanced.
     pub fn freeze_at(&mut self, time: Timestamp) {
-        (self.frozen, self.offset) = (Some(time), SignedDuration::ZERO);
+        self.frozen_at = Some(time);
+        self.clock_offset = SignedDuration::ZERO;
     }
 
-    /// Sets the clock, which runs on.
+    /// Sets the clock without stopping it.
     pub fn set_time(&mut self, time: Timestamp) {
-        self.offset += time.duration_since(self.now());
+        self.clock_offset += time.duration_since(self.now());
     }
 
     pub fn advance(&mut self, by: SignedDuration) {
-        self.offset += by;
+        self.clock_offset += by;
     }
 
     pub fn advance_hours(&mut self, count: i64) {
-        self.advance(hours(count));
+        self.advance(SignedDuration::from_hours(count));
     }
 
     /// Adds an indicator of high confidence, last seen an hour ago.
     pub fn add_ioc(&mut self, kind: &str, value: &str) -> &mut Ioc {
-        let (reason, last_seen, ingested) =
-            ("Seen in an invented report".into(), self.hours_ago(1), self.now());
+        let last_seen = self.hours_ago(1);
+        let ingested = self.now();
         self.iocs.push_mut(Ioc {
             kind: kind.into(),
             value: value.into(),
             confidence: "high".into(),
-            reason,
+            reason: "Seen in an invented report".into(),
             last_seen,
             ingested,
             ..Ioc::default()
@@ -231,13 +169,15 @@ impl World {
         self.iocs.iter_mut().find(|ioc| ioc.value == value)
     }
 
+    /// Removes an indicator from the feed.
     pub fn withdraw(&mut self, value: &str) {
         self.iocs.retain(|ioc| ioc.value != value);
     }
 
     /// Adds a CVE of medium severity, which the service has from now on.
     pub fn add_cve(&mut self, published: Timestamp) -> &mut Cve {
-        let (id, ingested) = (format!("CVE-2099-{}", 10_001 + self.cves.len()), self.now());
+        let id = format!("CVE-2099-{}", 10_001 + self.cves.len());
+        let ingested = self.now();
         let description = "An invented flaw in an invented product.".into();
         self.cves.push_mut(Cve {
             id,
@@ -251,8 +191,10 @@ impl World {
         })
     }
 
+    /// Adds a victim, which the service has from now on.
     pub fn add_victim(&mut self, group: &str, discovered: Timestamp) -> &mut Victim {
-        let (number, ingested) = (self.victims.len() + 1, self.now());
+        let number = self.victims.len() + 1;
+        let ingested = self.now();
         self.victims.push_mut(Victim {
             id: format!("{number:016x}"),
             name: format!("Example Company {number}"),

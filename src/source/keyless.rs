@@ -1,51 +1,36 @@
-//! Fetching what needs no key. The key is never sent from here, so redirects may be followed.
+//! Fetches feeds that need no API key. These requests never carry the key, so they may follow redirects.
 
-use anyhow::{Context, anyhow, ensure};
 use url::Url;
 
 use super::Run;
 use crate::api;
-use crate::fetch::{self, Reply, Validators};
+use crate::fetch::{Body, FinalReply, Reply, Validators, get_following_redirects};
 use crate::sys::blocking;
+use crate::sys::text::decode;
 
-const MOST_REDIRECTS: usize = 5;
-
+/// Returns the URL of `path` on the service's web site.
 pub fn site_url(run: &Run, path: &str) -> anyhow::Result<Url> {
     Ok(run.api()?.settings().site_url(path))
 }
 
-/// Messages name only the origin, since the rest of a list's URL may hold a token.
-pub async fn fetch(run: &Run, mut url: Url, validators: &Validators) -> anyhow::Result<Reply> {
+/// GETs `url` with the proxy, TLS settings and limits of `[api]`, and returns the 2xx or 304 reply.
+pub async fn fetch(run: &Run, url: Url, validators: &Validators) -> anyhow::Result<Reply> {
     let settings = run.api.as_ref().map(|api| api.settings().clone());
-    let bounds = settings.as_ref().map(api::Settings::bounds).unwrap_or_default();
-    for _ in 0..=MOST_REDIRECTS {
-        let (origin, target, settings) = (url.origin().ascii_serialization(), url.clone(), settings.clone());
-        let client = blocking(move || api::http_client(&target, settings.as_ref())).await?;
-        let reply = fetch::fetch(client.get(url.clone()), validators, bounds, run.store.folder())
-            .await
-            .context(origin.clone())?;
-        if reply.status.is_success() || reply.is_unchanged() {
-            if let Some(api) =
-                run.api.as_ref().filter(|api| api.settings().site_url("/").origin() == url.origin())
-            {
-                api.check_clock(&reply).await?;
-            }
-            return Ok(reply);
-        }
-        let location = reply.headers.get("location").filter(|_| reply.status.is_redirection());
-        let next = location
-            .and_then(|location| url.join(location.to_str().ok()?).ok())
-            .ok_or_else(|| anyhow!("{origin}: HTTP {}", reply.status))?;
-        ensure!(
-            next.scheme() == "https" || next.scheme() == url.scheme(),
-            "{origin} redirects from https to something less safe"
-        );
-        url = next;
+    let limits = settings.as_ref().map(api::Settings::reply_limits).unwrap_or_default();
+    let build_client = move |url: &Url| api::http_client(url, settings.as_ref());
+    let FinalReply { url, reply } =
+        get_following_redirects(url, build_client, validators, limits, run.store.folder()).await?;
+
+    // Only the service's own site is trusted to tell the service's time.
+    if let Some(api) = &run.api
+        && api.settings().site_url("/").origin() == url.origin()
+    {
+        api.check_clock(&reply).await?;
     }
-    Err(anyhow!("it redirects more than {MOST_REDIRECTS} times"))
+    Ok(reply)
 }
 
-/// The whole of a small document.
-pub async fn text(body: crate::fetch::Body) -> anyhow::Result<String> {
-    blocking(move || Ok(crate::sys::text::decode(&body.document()?))).await
+/// Decodes a whole body as text. This fails if the body exceeds the limits for documents.
+pub async fn text(body: Body) -> anyhow::Result<String> {
+    blocking(move || Ok(decode(&body.document()?))).await
 }

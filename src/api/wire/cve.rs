@@ -1,17 +1,20 @@
-//! A CVE, from a list or from its detail.
+//! Parses a CVE, from a page of results or from the detail endpoint.
 
 use crate::model::{Record, Vulnerability, cve_id};
 use crate::parse::{Row, RowError};
 
+const MAX_CVSS: f64 = 10.0;
+const MAX_EPSS: f64 = 1.0;
+
 pub fn cve(mut row: Row<'_>) -> Result<Record, RowError> {
     let cve_id = row.text("cve_id").and_then(|id| cve_id(&id)).ok_or(RowError::Invalid("no CVE id"))?;
-    let mut score = |name, most: f64| row.number::<f64>(name).filter(|score| (0.0..=most).contains(score));
+    let mut score = |name, max: f64| row.number::<f64>(name).filter(|score| (0.0..=max).contains(score));
     Ok(Record::Vulnerability(Box::new(Vulnerability {
         cve_id,
-        cvss_v3_score: score("cvss_v3_score", 10.0),
-        cvss_v4_score: score("cvss_v4_score", 10.0),
-        epss_score: score("epss_score", 1.0),
-        epss_percentile: score("epss_percentile", 1.0),
+        cvss_v3_score: score("cvss_v3_score", MAX_CVSS),
+        cvss_v4_score: score("cvss_v4_score", MAX_CVSS),
+        epss_score: score("epss_score", MAX_EPSS),
+        epss_percentile: score("epss_percentile", MAX_EPSS),
         description: row.string("description"),
         cvss_v3_severity: row.parsed("cvss_v3_severity"),
         cvss_v3_vector: row.string("cvss_v3_vector"),

@@ -1,11 +1,15 @@
-//! The rows and documents that only the service sends.
+//! Parses the rows and documents that are specific to the service.
 
-mod account;
+mod bundle;
 mod cve;
+mod me;
 mod notice;
+mod openapi;
 mod victim;
 
-pub use account::{Me, extra_parameters};
+pub use bundle::bundle;
 pub use cve::cve;
-pub use notice::{alert, bundle, exposure, threat};
+pub use me::Me;
+pub use notice::{alert, exposure, threat};
+pub use openapi::extra_parameters;
 pub use victim::{Facet, Facets, victim};

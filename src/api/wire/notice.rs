@@ -1,14 +1,18 @@
-//! Threats, alerts and exposures. No capture shows most of these rows, so each field is looked for under its likely names.
+//! Parses threats, alerts and exposures.
+//!
+//! Most of these rows appear in no published capture, so each field is looked up under all of its likely names.
 
-use std::collections::BTreeMap;
+use serde_json::Value;
 
-use serde::Deserialize;
-
-use crate::model::{Alert, Exposure, Record, Related, Relationship, Threat};
+use crate::model::{Alert, Exposure, Extra, Record, Threat};
 use crate::parse::{Row, RowError};
 use crate::sys::text::printable;
 
-/// Its `entities` are unvalidated, so they stay under `extra` and never become indicators.
+/// The fields that together identify an exposure.
+const SUBJECT_FIELDS: [&str; 5] = ["cve_id", "cluster_id", "vendor", "product", "host_id"];
+const MAX_SUBJECT_PART_LENGTH: usize = 100;
+
+/// The service does not validate a threat's `entities`, so they stay under `extra` and never become indicators.
 pub fn threat(mut row: Row<'_>) -> Result<Record, RowError> {
     let cluster_id =
         row.id("cluster_id").or_else(|| row.id("id")).ok_or(RowError::Invalid("no cluster id"))?;
@@ -41,55 +45,23 @@ pub fn alert(mut row: Row<'_>) -> Result<Record, RowError> {
 }
 
 pub fn exposure(mut row: Row<'_>) -> Result<Record, RowError> {
-    let (strength, title, description) =
-        (row.string("strength"), row.first_of(&["title", "ai_title"]), row.string("description"));
+    let strength = row.string("strength");
+    let title = row.first_of(&["title", "ai_title"]);
+    let description = row.string("description");
     let extra = row.into_extra();
-    let text = |name: &&str| {
-        extra
-            .get(*name)
-            .map(|value| printable(&value.as_str().map_or_else(|| value.to_string(), Into::into), 100))
-    };
-    let mut parts: Vec<String> =
-        ["cve_id", "cluster_id", "vendor", "product", "host_id"].iter().filter_map(text).collect();
-    parts.extend(text(&"id").filter(|_| parts.is_empty()));
-    let subject = Some(parts.join("/"))
-        .filter(|subject| !subject.is_empty())
-        .ok_or(RowError::Invalid("nothing identifies it"))?;
+    let subject = exposure_subject(&extra);
+    if subject.is_empty() {
+        return Err(RowError::Invalid("nothing identifies it"));
+    }
     Ok(Record::Exposure(Box::new(Exposure { subject, strength, title, description, extra })))
 }
 
-/// The actors, malware and the like in a cluster's bundle, and how they relate. Its indicators are left out: they reach
-/// sinks as records of their own, where protection applies to them.
-pub fn bundle(text: &str) -> serde_json::Result<(Vec<Related>, Vec<Relationship>)> {
-    #[derive(Deserialize)]
-    struct Bundle<'a> {
-        #[serde(borrow)]
-        objects: Vec<Row<'a>>,
-    }
-    let (mut named, mut links) = (BTreeMap::new(), Vec::new());
-    for mut object in serde_json::from_str::<Bundle<'_>>(text)?.objects {
-        if let (Some(kind), Some(id), Some(name)) =
-            (object.parsed("type"), object.string("id"), object.string("name"))
-        {
-            named.insert(id, Related { kind, name: printable(&name, 200) });
-        }
-        links.push((
-            object.string("source_ref"),
-            object.id("relationship_type"),
-            object.string("target_ref"),
-        ));
-    }
-    let relate = |(source, kind, target): (Option<String>, Option<String>, Option<String>)| {
-        let kind = kind?.to_lowercase().replace(['_', '.'], "-");
-        Some(Relationship {
-            source: named.get(&source?)?.clone(),
-            kind,
-            target: named.get(&target?)?.clone(),
-        })
+/// Joins the identifying fields that an exposure has, and falls back on its `id`. The result may be empty.
+fn exposure_subject(extra: &Extra) -> String {
+    let field_text = |name: &str| match extra.get(name)? {
+        Value::String(text) => Some(printable(text, MAX_SUBJECT_PART_LENGTH)),
+        other => Some(printable(&other.to_string(), MAX_SUBJECT_PART_LENGTH)),
     };
-    Ok((sorted(named.values().cloned()), sorted(links.into_iter().filter_map(relate))))
-}
-
-fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    let parts: Vec<String> = SUBJECT_FIELDS.into_iter().filter_map(field_text).collect();
+    if parts.is_empty() { field_text("id").unwrap_or_default() } else { parts.join("/") }
 }

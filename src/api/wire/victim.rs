@@ -1,16 +1,19 @@
-//! A ransomware victim, in the keyed or the keyless shape, and the counts that reveal missing ones.
+//! Parses ransomware victims, and the facet counts that reveal which victims are missing.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Record, Victim, VictimStatus, country_code, stated};
 use crate::parse::{Row, RowError};
 
+/// Parses a row from either the keyed or the keyless endpoint, which name some fields differently.
 pub fn victim(mut row: Row<'_>) -> Result<Record, RowError> {
-    let (name, group) =
-        (row.first_of(&["name", "victim", "victim_name"]), row.first_of(&["group", "group_name"]));
-    let mut told = |name| stated(&row.text(name)?);
-    let (country, sector, website, description) =
-        (told("country"), told("sector"), told("website"), told("description"));
+    let name = row.first_of(&["name", "victim", "victim_name"]);
+    let group = row.first_of(&["group", "group_name"]);
+    let mut unless_placeholder = |field| stated(&row.text(field)?);
+    let country = unless_placeholder("country");
+    let sector = unless_placeholder("sector");
+    let website = unless_placeholder("website");
+    let description = unless_placeholder("description");
     let delisted =
         row.take("delisted").or_else(|| Some(row.text("status")?.eq_ignore_ascii_case("delisted")));
     let victim = Victim {
@@ -32,6 +35,7 @@ pub fn victim(mut row: Row<'_>) -> Result<Record, RowError> {
     Ok(Record::Victim(Box::new(victim)))
 }
 
+/// The number of victims for each group, sector and country.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Facets {
     pub groups: Vec<Facet>,
@@ -41,6 +45,7 @@ pub struct Facets {
     pub countries: Vec<Facet>,
 }
 
+/// The number of victims that have one value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Facet {
     pub value: Option<String>,
