@@ -1,79 +1,109 @@
-//! Finds the config file and gathers it, its includes and the overriding variables into one tree.
+//! Finds the config file and merges the file, its includes and the environment variables into one tree.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::settings::{Error, Node, Origin};
 use crate::sys::atomic;
 
 const SYSTEM_PATH: &str = "/etc/iocsync/iocsync.toml";
+const VARIABLE_PREFIX: &str = "IOCSYNC_";
+/// This separates the parts of a key in a variable's name, as in `IOCSYNC_API__BASE_URL`.
+const KEY_SEPARATOR: &str = "__";
 
 /// Where a config comes from.
 #[derive(Clone, Debug)]
 pub struct Location {
-    /// `None` when variables say it all.
+    /// The main file. This is `None` if the whole config comes from environment variables.
     pub path: Option<PathBuf>,
-    variables: Vec<(String, String)>,
+    /// The environment variables that set keys, by name.
+    variables: BTreeMap<String, String>,
+}
+
+/// A config that has been read but not yet checked.
+pub(super) struct RawConfig {
+    pub root: Node,
+    /// The files that were read, followed by the `include` patterns.
+    pub inputs: Vec<PathBuf>,
 }
 
 impl Location {
-    /// Never looks in the working directory: a config can name commands.
+    /// Uses the `named` file, or else the user's config, or else the system's. The working directory is never searched,
+    /// because a config can run commands.
     pub fn find(named: Option<PathBuf>) -> Result<Self, Error> {
-        let mut variables: Vec<(String, String)> = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .filter(|(name, _)| {
-                name == "IOCSYNC_STATE_DIR" || name.starts_with("IOCSYNC_") && name.contains("__")
-            })
-            .collect();
-        variables.sort();
-        let path =
-            named.or_else(|| user_path().into_iter().chain([SYSTEM_PATH.into()]).find(|path| path.exists()));
-        if path.is_none() && !variables.iter().any(|(name, _)| name.contains("__")) {
+        let variables = config_variables();
+        let path = named.or_else(existing_default_path);
+        if path.is_none() && !variables.keys().any(|name| name.contains(KEY_SEPARATOR)) {
             let user = user_path().map(|path| format!("{} or ", path.display())).unwrap_or_default();
             return Err(Error::new(format!(
                 "found no config at {user}{SYSTEM_PATH}; name one with --config, or write one with `iocsync init`"
             )));
         }
-        Ok(Self { path: path.map(std::path::absolute).transpose().map_err(Error::new)?, variables })
+        let path = path.map(std::path::absolute).transpose().map_err(Error::new)?;
+        Ok(Self { path, variables })
     }
 
-    /// One file, which no variable overrides.
+    /// Uses the file at `path` and ignores environment variables.
     pub fn alone(path: PathBuf) -> Self {
-        Self { path: Some(path), variables: Vec::new() }
+        Self { path: Some(path), variables: BTreeMap::new() }
     }
 
-    /// The tree, and the patterns of the files that it was read from.
-    pub(super) fn gather(&self) -> Result<(Node, Vec<PathBuf>), Error> {
-        let mut root = Node::empty(Origin::Variable("IOCSYNC_…".into()));
-        let mut inputs = Vec::new();
-        if let Some(path) = &self.path {
-            root = Node::read(path)?;
-            inputs.push(path.clone());
-            let place = root.place_of("include");
-            for pattern in root.take_as::<Vec<String>>("include")?.unwrap_or_default() {
-                let folder = atomic::folder_of(path);
-                inputs.push(folder.join(&pattern));
-                for file in expand(folder, &pattern).map_err(|message| place.error(message))? {
-                    if inputs[..inputs.len() - 1].contains(&file) {
-                        continue;
-                    }
-                    let mut included = Node::read(&file)?;
-                    if let Some(nested) = included.take("include") {
-                        return Err(nested.place.error("only the main file can include others"));
-                    }
-                    root.merge(included)?;
-                    inputs.insert(1, file);
-                }
+    /// Reads the files, and then applies the environment variables.
+    pub(super) fn read(&self) -> Result<RawConfig, Error> {
+        let mut config = match &self.path {
+            Some(path) => read_with_includes(path)?,
+            None => {
+                RawConfig { root: Node::empty(Origin::Variable("IOCSYNC_…".into())), inputs: Vec::new() }
             }
-        }
+        };
         for (name, text) in &self.variables {
-            let path: Vec<String> = name["IOCSYNC_".len()..].split("__").map(str::to_lowercase).collect();
-            root.set(&path, Origin::Variable(name.clone()), text)?;
+            let key: Vec<String> =
+                name[VARIABLE_PREFIX.len()..].split(KEY_SEPARATOR).map(str::to_lowercase).collect();
+            config.root.set(&key, Origin::Variable(name.clone()), text)?;
         }
-        Ok((root, inputs))
+        Ok(config)
     }
 }
 
-/// The files that match, in order. A pattern may match none, but a plain name must exist.
+fn config_variables() -> BTreeMap<String, String> {
+    let sets_a_key = |name: &str| {
+        name == "IOCSYNC_STATE_DIR" || (name.starts_with(VARIABLE_PREFIX) && name.contains(KEY_SEPARATOR))
+    };
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .filter(|(name, _)| sets_a_key(name))
+        .collect()
+}
+
+fn existing_default_path() -> Option<PathBuf> {
+    [user_path(), Some(SYSTEM_PATH.into())].into_iter().flatten().find(|path| path.exists())
+}
+
+fn read_with_includes(main_file: &Path) -> Result<RawConfig, Error> {
+    let folder = atomic::folder_of(main_file);
+    let mut root = Node::read(main_file)?;
+    let mut inputs = vec![main_file.to_owned()];
+    let include_place = root.place_of("include");
+    for pattern in root.take_as::<Vec<String>>("include")?.unwrap_or_default() {
+        for file in expand(folder, &pattern).map_err(|message| include_place.error(message))? {
+            if inputs.contains(&file) {
+                continue;
+            }
+            let mut included = Node::read(&file)?;
+            if let Some(nested) = included.take("include") {
+                return Err(nested.place.error("only the main file can include others"));
+            }
+            root.merge(included)?;
+            // The main file stays first, and the patterns stay last.
+            inputs.insert(1, file);
+        }
+        inputs.push(folder.join(&pattern));
+    }
+    Ok(RawConfig { root, inputs })
+}
+
+/// Returns the files that match `pattern`, in order. A glob may match nothing, but a plain name is always returned, so
+/// that a missing file is an error.
 fn expand(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     if !pattern.contains(['*', '?', '[']) {
         return Ok(vec![folder.join(pattern)]);
@@ -85,11 +115,17 @@ fn expand(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     matches.map(|found| found.map_err(|error| error.to_string())).collect()
 }
 
-fn xdg_folder(variable: &str, fallback: &str) -> Option<PathBuf> {
+/// Returns iocsync's folder in an XDG base directory.
+fn xdg_folder(variable: &str, default_in_home: &str) -> Option<PathBuf> {
     let named = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(named.or_else(|| Some(std::env::home_dir()?.join(fallback)))?.join("iocsync"))
+    let base = match named {
+        Some(folder) => folder,
+        None => std::env::home_dir()?.join(default_in_home),
+    };
+    Some(base.join("iocsync"))
 }
 
+/// Returns the default path of the user's own config.
 pub fn user_path() -> Option<PathBuf> {
     Some(xdg_folder("XDG_CONFIG_HOME", ".config")?.join("iocsync.toml"))
 }

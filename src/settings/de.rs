@@ -16,7 +16,9 @@ impl<'de> de::Deserializer<'de> for Node {
             Value::Float(number) => visitor.visit_f64(number),
             Value::Boolean(flag) => visitor.visit_bool(flag),
             Value::Array(items) => visitor.visit_seq(Items(items.into_iter())),
-            Value::Table(entries) => visitor.visit_map(Entries { rest: entries.into_iter(), value: None }),
+            Value::Table(entries) => {
+                visitor.visit_map(Entries { remaining: entries.into_iter(), pending_value: None })
+            }
         }
     }
 
@@ -35,19 +37,21 @@ impl<'de> de::Deserializer<'de> for Node {
         visitor.visit_some(self)
     }
 
-    /// One table stands for an array of one, and a variable may list its items with commas.
+    /// A single table counts as an array of one table. A variable may separate its items with commas.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let typed = self.clone().typed();
-        let items = match (&self.value, &typed.value) {
-            (_, Value::Table(_)) => vec![typed],
-            (Value::Untyped(text), _) if !text.starts_with('[') => {
-                let item = |text: &str| Node {
-                    value: Value::Untyped(text.trim().into()),
-                    place: self.place.clone(),
-                };
-                text.split(',').filter(|text| !text.trim().is_empty()).map(item).collect()
-            }
-            _ => return typed.deserialize_any(visitor),
+        let items = if matches!(typed.value, Value::Table(_)) {
+            vec![typed]
+        } else if let Value::Untyped(text) = &self.value
+            && !text.starts_with('[')
+        {
+            text.split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .map(|item| Node { value: Value::Untyped(item.into()), place: self.place.clone() })
+                .collect()
+        } else {
+            return typed.deserialize_any(visitor);
         };
         visitor.visit_seq(Items(items.into_iter()))
     }
@@ -58,7 +62,7 @@ impl<'de> de::Deserializer<'de> for Node {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        // serde would fill a struct from an array, field by field.
+        // Without this check, serde would fill the fields of the struct from the items of an array.
         match self.value {
             Value::Array(_) => Err(Error::new("expected a table, found an array")),
             _ => self.deserialize_any(visitor),
@@ -73,7 +77,7 @@ impl<'de> de::Deserializer<'de> for Node {
         visitor.visit_newtype_struct(self)
     }
 
-    /// The only tuple struct in a config is [`InFolder`](super::values::InFolder).
+    /// Supplies the folder and the value to [`InFolder`](super::values::InFolder), the only tuple struct in a config.
     fn deserialize_tuple_struct<V: Visitor<'de>>(
         self,
         _: &'static str,
@@ -102,37 +106,42 @@ impl<'de> de::Deserializer<'de> for Node {
     }
 }
 
-fn read<'de, S: DeserializeSeed<'de>>(seed: S, node: Node) -> Result<S::Value, Error> {
+/// Deserializes `node`, and adds its place to any error.
+fn deserialize_node<'de, S: DeserializeSeed<'de>>(seed: S, node: Node) -> Result<S::Value, Error> {
     let place = node.place.clone();
     seed.deserialize(node).map_err(|error| error.at(&place))
 }
 
+/// The remaining items of an array.
 struct Items(std::vec::IntoIter<Node>);
 
 impl<'de> de::SeqAccess<'de> for Items {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        self.0.next().map(|node| read(seed, node)).transpose()
+        self.0.next().map(|node| deserialize_node(seed, node)).transpose()
     }
 }
 
+/// The remaining entries of a table.
 struct Entries {
-    rest: std::vec::IntoIter<(String, Node)>,
-    value: Option<Node>,
+    remaining: std::vec::IntoIter<(String, Node)>,
+    /// The value of the key that was read last.
+    pending_value: Option<Node>,
 }
 
 impl<'de> de::MapAccess<'de> for Entries {
     type Error = Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        let Some((key, node)) = self.rest.next() else { return Ok(None) };
+        let Some((key, node)) = self.remaining.next() else { return Ok(None) };
         let key = Node { value: Value::Text(key), place: node.place.clone() };
-        self.value = Some(node);
-        read(seed, key).map(Some)
+        self.pending_value = Some(node);
+        deserialize_node(seed, key).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        read(seed, self.value.take().ok_or_else(|| Error::new("a value is missing"))?)
+        let node = self.pending_value.take().ok_or_else(|| Error::new("a value is missing"))?;
+        deserialize_node(seed, node)
     }
 }

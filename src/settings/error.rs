@@ -1,4 +1,4 @@
-//! A mistake in the config, and where it is. No message quotes a value, since any value might be a secret.
+//! Describes what is invalid in a config, and where. No message quotes a value, because any value might be a secret.
 
 use std::fmt;
 use std::path::Path;
@@ -6,6 +6,12 @@ use std::sync::Arc;
 
 use serde::de::{self, Expected, Unexpected};
 
+/// A name is suggested only if its Jaro-Winkler similarity to the given name is above this.
+const SUGGESTION_THRESHOLD: f64 = 0.75;
+/// A part of a key that is longer than this is no valid name, and may be a secret.
+const MAX_SHOWN_KEY_BYTES: usize = 64;
+
+/// The file, environment variable or command-line flag that set a value.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
     File { path: Arc<Path>, line: usize },
@@ -23,10 +29,11 @@ impl fmt::Display for Origin {
     }
 }
 
+/// Where a value was set, and under which key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     pub origin: Origin,
-    /// Dotted, such as `sinks.siem.address`.
+    /// The dotted key, such as `sinks.siem.address`.
     pub key: String,
 }
 
@@ -57,16 +64,17 @@ impl Error {
         Self { problem: Problem::Unknown { noun, given: given.into(), valid: valid.to_vec() }, place: None }
     }
 
-    /// Names the place, unless a more exact one is known.
+    /// Sets the place of the error, unless the error already has a more exact place.
     pub fn at(mut self, place: &Place) -> Self {
         self.place.get_or_insert_with(|| place.clone());
         self
     }
 
-    /// Adds keys that are valid in the table at `table` but were read apart from the rest.
+    /// Adds `keys` to the suggestions of an unknown-key error in `table`. serde does not know of the keys that the
+    /// caller took out of the table before parsing.
     pub fn also_valid(mut self, table: &Place, keys: &[&'static str]) -> Self {
-        if let (Problem::Unknown { noun: "key", given, valid }, Some(place)) =
-            (&mut self.problem, &self.place)
+        if let Problem::Unknown { noun: "key", given, valid } = &mut self.problem
+            && let Some(place) = &self.place
             && place.key.strip_suffix(given.as_str()).map(|key| key.trim_end_matches('.')) == Some(&table.key)
         {
             valid.extend(keys);
@@ -75,13 +83,13 @@ impl Error {
     }
 }
 
-/// The candidate that `given` is most likely a misspelling of.
+/// Returns the candidate that `given` is most likely a misspelling of.
 pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let given = given.to_lowercase();
     let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&given, candidate), candidate));
     scored
-        .filter(|(score, _)| *score > 0.75)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .filter(|(score, _)| *score > SUGGESTION_THRESHOLD)
+        .max_by(|(left, _), (right, _)| left.total_cmp(right))
         .map(|(_, candidate)| candidate)
 }
 
@@ -89,11 +97,8 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(Place { origin, key }) = &self.place {
             write!(f, "{origin}: ")?;
-            let looks_like_a_key = |part: &str| part.starts_with("tc_") || part.len() > 64;
-            let parts: Vec<_> =
-                key.split('.').map(|part| if looks_like_a_key(part) { "…" } else { part }).collect();
             if !key.is_empty() {
-                write!(f, "{}: ", parts.join("."))?;
+                write!(f, "{}: ", redact_secrets(key))?;
             }
         }
         match &self.problem {
@@ -104,6 +109,13 @@ impl fmt::Display for Error {
             },
         }
     }
+}
+
+/// Hides any part of a dotted key that looks like an API key pasted in the wrong place.
+fn redact_secrets(key: &str) -> String {
+    let may_be_secret = |part: &str| part.starts_with("tc_") || part.len() > MAX_SHOWN_KEY_BYTES;
+    let parts: Vec<_> = key.split('.').map(|part| if may_be_secret(part) { "…" } else { part }).collect();
+    parts.join(".")
 }
 
 impl std::error::Error for Error {}
@@ -121,11 +133,11 @@ impl de::Error for Error {
             Unexpected::Map => "a table",
             _ => "a string",
         };
-        Self::new(format!("expected {}, found {found}", plain_words(expected)))
+        Self::new(format!("expected {}, found {found}", describe_expected(expected)))
     }
 
     fn invalid_value(_: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        Self::new(format!("expected {}", plain_words(expected)))
+        Self::new(format!("expected {}", describe_expected(expected)))
     }
 
     fn unknown_variant(given: &str, valid: &'static [&'static str]) -> Self {
@@ -141,7 +153,8 @@ impl de::Error for Error {
     }
 }
 
-fn plain_words(expected: &dyn Expected) -> String {
+/// Translates serde's names for Rust types into the terms of a config file.
+fn describe_expected(expected: &dyn Expected) -> String {
     match expected.to_string().as_str() {
         "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number, not negative or huge".into(),
         "f64" => "a number".into(),
@@ -154,7 +167,7 @@ fn plain_words(expected: &dyn Expected) -> String {
     }
 }
 
-/// A mistake in the arguments that only shows once the config is known.
+/// An invalid command-line argument that can be detected only after the config is loaded.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);

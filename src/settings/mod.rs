@@ -1,4 +1,4 @@
-//! The toolkit that reads TOML and variables into typed settings. Each source and sink declares its own keys with it.
+//! Reads TOML and environment variables into typed settings. Each source and sink declares its keys with these types.
 
 mod de;
 mod error;
@@ -18,9 +18,11 @@ pub fn take_type<T: serde::de::DeserializeOwned>(node: &mut Node) -> Result<T, E
     if let Some(kind) = node.take_as("type")? {
         return Ok(kind);
     }
-    let entries = node.clone().into_entries()?;
-    match entries.iter().find(|(key, _)| key != "types" && nearest(key, ["type"]).is_some()) {
-        Some((key, misspelt)) => Err(Error::unknown("key", key, &["type"]).at(&misspelt.place)),
-        None => Err(node.place.error("`type` is missing")),
+    for (key, value) in node.clone().into_entries()? {
+        // `types` is a key of its own, not a misspelling.
+        if key != "types" && nearest(&key, ["type"]).is_some() {
+            return Err(Error::unknown("key", &key, &["type"]).at(&value.place));
+        }
     }
+    Err(node.place.error("`type` is missing"))
 }

@@ -1,4 +1,4 @@
-//! Where a secret is kept. It is read when it is used, so a rotated one needs no restart.
+//! Reads the secrets that a config refers to. A secret is read each time it is used, so rotation needs no restart.
 
 use std::path::{Path, PathBuf};
 
@@ -10,28 +10,31 @@ use serde::de::{self, value::MapAccessDeserializer};
 use super::FilePath;
 use crate::sys::{blocking, text};
 
+/// Where a secret is kept.
 #[derive(Clone, Debug)]
 pub enum Secret {
     Inline(SecretString),
     File(PathBuf),
     Variable(String),
-    /// Handed over by systemd's `LoadCredential`.
+    /// The name of a credential from systemd's `LoadCredential`.
     Credential(String),
 }
 
 impl Secret {
-    /// The secret, without the white space that editors add.
+    /// Reads the secret, and trims the white space that editors add.
     pub fn read_blocking(&self) -> Result<SecretString> {
         let text = match self {
             Self::Inline(text) => text.expose_secret().to_owned(),
             Self::File(path) => text::read(path)?,
-            // The standard error would quote the value.
+            // `VarError` is discarded because it would quote the value.
             Self::Variable(name) => {
                 std::env::var(name).ok().with_context(|| format!("${name} is not set"))?
             }
-            Self::Credential(name) => text::read(
-                &credential_path(name).with_context(|| format!("systemd passed no credential `{name}`"))?,
-            )?,
+            Self::Credential(name) => {
+                let path = credential_path(name)
+                    .with_context(|| format!("systemd passed no credential `{name}`"))?;
+                text::read(&path)?
+            }
         };
         let secret = text.trim();
         ensure!(!secret.is_empty(), "{self} is empty");
@@ -45,8 +48,11 @@ impl Secret {
     }
 }
 
+/// Returns the file of a systemd credential, if systemd passed that credential.
 pub fn credential_path(name: &str) -> Option<PathBuf> {
-    Some(Path::new(&std::env::var_os("CREDENTIALS_DIRECTORY")?).join(name)).filter(|path| path.exists())
+    let folder = std::env::var_os("CREDENTIALS_DIRECTORY")?;
+    let path = Path::new(&folder).join(name);
+    path.exists().then_some(path)
 }
 
 impl std::fmt::Display for Secret {
@@ -62,13 +68,13 @@ impl std::fmt::Display for Secret {
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_string(Visitor)
+        deserializer.deserialize_string(SecretVisitor)
     }
 }
 
-struct Visitor;
+struct SecretVisitor;
 
-impl<'de> de::Visitor<'de> for Visitor {
+impl<'de> de::Visitor<'de> for SecretVisitor {
     type Value = Secret;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -1,4 +1,4 @@
-//! The config as one tree, merged from files and variables, in which every value remembers where it was set.
+//! Holds the config as one tree, merged from files and variables. Every value records where it was set.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +8,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::error::{Error, Origin, Place};
-use crate::sys::{atomic, text};
+use crate::sys::{atomic, sha256, text};
+
+/// The length of a digest in hex digits.
+const DIGEST_CHARS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -24,100 +27,105 @@ pub enum Value {
     Boolean(bool),
     Array(Vec<Node>),
     Table(Vec<(String, Node)>),
-    /// A variable's text, which takes whatever type its key has.
+    /// The text of a variable or a flag. The text is later read as the type that its key expects.
     Untyped(String),
 }
 
 impl Node {
+    /// Returns an empty top-level table.
     pub fn empty(origin: Origin) -> Self {
         Self { value: Value::Table(Vec::new()), place: Place { origin, key: String::new() } }
     }
 
+    /// Reads a TOML file.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = text::read(path).map_err(Error::new)?;
         let path: Arc<Path> = path.into();
-        let origin = |offset: usize| Origin::File {
+        let origin_at = |offset: usize| Origin::File {
             path: path.clone(),
             line: 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count(),
         };
-        // The parser's full error would quote the line, and the line may hold a key.
+        // The parser's full error would quote the line, and the line may hold a secret.
         let table = DeTable::parse(&text).map_err(|error| {
-            let place =
-                Place { origin: origin(error.span().map_or(0, |span| span.start)), key: String::new() };
+            let offset = error.span().map_or(0, |span| span.start);
+            let place = Place { origin: origin_at(offset), key: String::new() };
             place.error(format!("not valid TOML: {}", error.message()))
         })?;
-        Self::convert(Spanned::new(0..0, DeValue::Table(table.into_inner())), String::new(), &origin)
+        Self::from_toml(Spanned::new(0..0, DeValue::Table(table.into_inner())), String::new(), &origin_at)
     }
 
-    fn convert(
+    /// Converts a parsed TOML value. `origin_at` maps a byte offset in the TOML text to its origin.
+    fn from_toml(
         value: Spanned<DeValue<'_>>,
         key: String,
-        origin: &dyn Fn(usize) -> Origin,
+        origin_at: &dyn Fn(usize) -> Origin,
     ) -> Result<Self, Error> {
-        let place = Place { origin: origin(value.span().start), key };
-        let too_large = || place.error("the number is out of range");
+        let place = Place { origin: origin_at(value.span().start), key };
+        let out_of_range = || place.error("the number is out of range");
         let value = match value.into_inner() {
             DeValue::String(text) => Value::Text(text.into_owned()),
             DeValue::Datetime(time) => Value::Text(time.to_string()),
             DeValue::Boolean(flag) => Value::Boolean(flag),
-            DeValue::Integer(n) => {
-                Value::Integer(i64::from_str_radix(n.as_str(), n.radix()).map_err(|_| too_large())?)
-            }
-            DeValue::Float(n) => Value::Float(n.as_str().parse().map_err(|_| too_large())?),
-            DeValue::Array(items) => Value::Array(
-                items
-                    .into_iter()
-                    .map(|item| Self::convert(item, place.key.clone(), origin))
-                    .collect::<Result<_, _>>()?,
+            DeValue::Integer(number) => Value::Integer(
+                i64::from_str_radix(number.as_str(), number.radix()).map_err(|_| out_of_range())?,
             ),
+            DeValue::Float(number) => Value::Float(number.as_str().parse().map_err(|_| out_of_range())?),
+            DeValue::Array(array) => {
+                let mut items = Vec::new();
+                for item in array {
+                    items.push(Self::from_toml(item, place.key.clone(), origin_at)?);
+                }
+                Value::Array(items)
+            }
             DeValue::Table(table) => {
-                let entry = |(name, item): (Spanned<std::borrow::Cow<'_, str>>, _)| {
+                let mut entries = Vec::new();
+                for (name, item) in table {
                     let name = name.into_inner().into_owned();
-                    Self::convert(item, child_key(&place.key, &name), origin).map(|node| (name, node))
-                };
-                Value::Table(table.into_iter().map(entry).collect::<Result<_, _>>()?)
+                    let node = Self::from_toml(item, child_key(&place.key, &name), origin_at)?;
+                    entries.push((name, node));
+                }
+                Value::Table(entries)
             }
         };
         Ok(Self { value, place })
     }
 
-    /// Reads a variable's text as a TOML value, or as plain text if it is none.
+    /// Gives an untyped value a type. Its text is parsed as a TOML value, and becomes a string if that fails.
     pub fn typed(self) -> Self {
         let Value::Untyped(text) = &self.value else { return self };
-        let parsed = DeValue::parse(text).ok();
-        parsed
-            .and_then(|value| {
-                Self::convert(value, self.place.key.clone(), &|_| self.place.origin.clone()).ok()
-            })
-            .unwrap_or_else(|| Self { value: Value::Text(text.clone()), place: self.place.clone() })
+        if let Ok(value) = DeValue::parse(text)
+            && let Ok(node) = Self::from_toml(value, self.place.key.clone(), &|_| self.place.origin.clone())
+        {
+            return node;
+        }
+        Self { value: Value::Text(text.clone()), place: self.place.clone() }
     }
 
-    /// Adds an included file. Tables are merged and `[protect]` lists joined; anything else may be set once.
+    /// Merges an included file. Tables are merged and the arrays under `[protect]` are joined. Any other key may be set
+    /// only once.
     pub fn merge(&mut self, other: Self) -> Result<(), Error> {
         match (&mut self.value, other.value) {
-            (Value::Table(ours), Value::Table(theirs)) => {
-                for (name, node) in theirs {
-                    match ours.iter_mut().find(|(ours, _)| *ours == name) {
+            (Value::Table(entries), Value::Table(other_entries)) => {
+                for (name, node) in other_entries {
+                    match entries.iter_mut().find(|(existing_name, _)| *existing_name == name) {
                         Some((_, existing)) => existing.merge(node)?,
-                        None => ours.push((name, node)),
+                        None => entries.push((name, node)),
                     }
                 }
             }
-            (Value::Array(ours), Value::Array(theirs)) if self.place.key.starts_with("protect.") => {
-                ours.extend(theirs)
+            (Value::Array(items), Value::Array(other_items)) if self.place.key.starts_with("protect.") => {
+                items.extend(other_items);
             }
             _ => return Err(other.place.error(format!("already set at {}", self.place.origin))),
         }
         Ok(())
     }
 
-    /// Sets the key at `path` from a variable or a flag.
+    /// Sets the key at `path` from a variable or a flag, and creates any missing tables on the way.
     pub fn set(&mut self, path: &[String], origin: Origin, text: &str) -> Result<(), Error> {
-        let Some((first, rest)) = path.split_first() else {
-            *self = Self {
-                value: Value::Untyped(text.into()),
-                place: Place { origin, key: self.place.key.clone() },
-            };
+        let Some((name, rest)) = path.split_first() else {
+            self.value = Value::Untyped(text.into());
+            self.place.origin = origin;
             return Ok(());
         };
         *self = self.clone().typed();
@@ -125,29 +133,43 @@ impl Node {
             return Err(Place { origin, key: self.place.key.clone() }.error("is not a table"));
         };
         // A variable's name cannot hold a hyphen or keep its case.
-        let found = entries.iter().position(|(key, _)| key.to_lowercase().replace('-', "_") == *first);
-        let index = found.unwrap_or_else(|| {
-            let place = Place { origin: origin.clone(), key: child_key(&self.place.key, first) };
-            entries.push((first.clone(), Self { value: Value::Table(Vec::new()), place }));
-            entries.len() - 1
-        });
-        entries[index].1.set(rest, origin, text)
+        let existing = entries.iter_mut().find(|(key, _)| key.to_lowercase().replace('-', "_") == *name);
+        if let Some((_, child)) = existing {
+            return child.set(rest, origin, text);
+        }
+        let place = Place { origin: origin.clone(), key: child_key(&self.place.key, name) };
+        let mut child = Self { value: Value::Table(Vec::new()), place };
+        child.set(rest, origin, text)?;
+        entries.push((name.clone(), child));
+        Ok(())
     }
 
+    /// Removes a key from this table and returns its value.
     pub fn take(&mut self, key: &str) -> Option<Self> {
         let Value::Table(entries) = &mut self.value else { return None };
-        Some(entries.remove(entries.iter().position(|(name, _)| name == key)?).1)
+        let index = entries.iter().position(|(name, _)| name == key)?;
+        let (_, node) = entries.remove(index);
+        Some(node)
     }
 
-    /// Takes a key out of this table and reads it.
+    /// Removes a key from this table and parses its value.
     pub fn take_as<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Error> {
         self.take(key).map(Self::parse).transpose()
     }
 
-    /// The place of a key in this table, or of the table if it lacks the key.
+    /// Returns the place of a key in this table, or the table's own place if the key is not set.
     pub fn place_of(&self, key: &str) -> Place {
-        let Value::Table(entries) = &self.value else { return self.place.clone() };
-        entries.iter().find(|(name, _)| name == key).map_or(&self.place, |(_, node)| &node.place).clone()
+        if let Value::Table(entries) = &self.value
+            && let Some((_, node)) = entries.iter().find(|(name, _)| name == key)
+        {
+            return node.place.clone();
+        }
+        self.place.clone()
+    }
+
+    /// Turns an invalid key of this table into an error that says where the key was set.
+    pub fn locate_error(&self, InvalidKey(key, message): InvalidKey) -> Error {
+        self.place_of(key).error(message)
     }
 
     pub fn into_entries(self) -> Result<Vec<(String, Self)>, Error> {
@@ -163,26 +185,40 @@ impl Node {
         T::deserialize(self).map_err(|error| error.at(&place))
     }
 
-    /// Reads a table, then has it check its keys against each other.
+    /// Parses a table, and then checks its keys against each other.
     pub fn parse_checked<T: DeserializeOwned + Check>(self) -> Result<T, Error> {
         let settings: T = self.clone().parse()?;
-        settings.check().map_err(|InvalidKey(key, message)| self.place_of(key).error(message))?;
+        settings.check().map_err(|invalid| self.locate_error(invalid))?;
         Ok(settings)
     }
 
-    /// Differs between two values that mean different things, wherever in their files they stand.
+    /// Returns a hash that changes when the meaning of this value does, but not when the value moves within its file.
+    ///
+    /// Digests are stored, so the spelling below must not change: an upgrade would then look like an edited config. A
+    /// digest is the first 16 hex digits of the SHA-256 of this text:
+    ///
+    /// - For an array, the digests of the items, one after another.
+    /// - For a table, `KEY=DIGEST` for each entry, one after another.
+    /// - For a scalar, `TYPE(VALUE) in FOLDER`, such as `Text("a") in /etc/iocsync`. A string is quoted as in JSON. The
+    ///   folder counts because a relative path depends on the folder.
     pub fn digest(&self) -> String {
+        let scalar =
+            |type_name: &str, value: String| format!("{type_name}({value}) in {}", self.folder().display());
         let text = match &self.value {
+            Value::Text(text) => scalar("Text", json_string(text)),
+            Value::Untyped(text) => scalar("Untyped", json_string(text)),
+            Value::Integer(number) => scalar("Integer", number.to_string()),
+            Value::Float(number) => scalar("Float", with_decimal_point(*number)),
+            Value::Boolean(flag) => scalar("Boolean", flag.to_string()),
             Value::Array(items) => items.iter().map(Self::digest).collect(),
             Value::Table(entries) => {
                 entries.iter().map(|(key, node)| format!("{key}={}", node.digest())).collect()
             }
-            scalar => format!("{scalar:?} in {}", self.folder().display()),
         };
-        crate::sys::sha256(text.as_bytes())[..16].into()
+        sha256(text.as_bytes())[..DIGEST_CHARS].into()
     }
 
-    /// What relative paths in this value are relative to.
+    /// Returns the folder that relative paths in this value are resolved against.
     pub fn folder(&self) -> PathBuf {
         match &self.place.origin {
             Origin::File { path, .. } => atomic::folder_of(path).into(),
@@ -191,20 +227,62 @@ impl Node {
     }
 }
 
-/// Settings whose keys can be right alone and wrong together.
+fn json_string(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// Spells a whole number as `2.0`, where `Display` would give `2`.
+fn with_decimal_point(number: f64) -> String {
+    if number.fract() == 0.0 { format!("{number:.1}") } else { number.to_string() }
+}
+
+/// Validates what parsing cannot, such as keys that are valid alone but conflict with each other.
 pub trait Check {
     fn check(&self) -> Result<(), InvalidKey> {
         Ok(())
     }
 }
 
-/// The key at fault, and what is wrong with it.
+/// The name of an invalid key, and a message that says what is wrong.
 pub struct InvalidKey(pub &'static str, pub String);
 
-pub fn require(holds: bool, key: &'static str, message: impl Into<String>) -> Result<(), InvalidKey> {
-    if holds { Ok(()) } else { Err(InvalidKey(key, message.into())) }
+/// Fails with `message` about `key` unless `condition` is true.
+pub fn require(condition: bool, key: &'static str, message: impl Into<String>) -> Result<(), InvalidKey> {
+    if condition { Ok(()) } else { Err(InvalidKey(key, message.into())) }
 }
 
 fn child_key(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.into() } else { format!("{parent}.{name}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(value: Value) -> Node {
+        let origin = Origin::File { path: Path::new("/etc/iocsync/iocsync.toml").into(), line: 1 };
+        Node { value, place: Place { origin, key: String::new() } }
+    }
+
+    /// The expected digests do not come from this code. To reproduce the first, run
+    /// `printf %s 'Text("a.example") in /etc/iocsync' | sha256sum | cut -c -16`.
+    #[test]
+    fn stored_digests_keep_their_values() {
+        let five = node(Value::Integer(5));
+        let yes = node(Value::Boolean(true));
+        for (value, expected) in [
+            (Value::Text("a.example".into()), "2e58d32e36c3b9f6"),
+            (Value::Text("\"é\" 'b' \\ /\t\n".into()), "5883d1931552ef7c"),
+            (Value::Untyped("5".into()), "52688a3ba64ecd22"),
+            (Value::Integer(5), "aeed0ddeceab2633"),
+            (Value::Integer(-5), "51c54930985e6eb5"),
+            (Value::Float(0.5), "44129e16fad09e49"),
+            (Value::Float(2.0), "7ac3ee9957620b39"),
+            (Value::Boolean(true), "3ae4ff32421e1ce8"),
+            (Value::Array(vec![five.clone(), yes.clone()]), "8f5e8fcfce099c41"),
+            (Value::Table(vec![("a".into(), five), ("b".into(), yes)]), "53eab993504e2e57"),
+        ] {
+            assert_eq!(node(value.clone()).digest(), expected, "{value:?}");
+        }
+    }
 }

@@ -1,49 +1,57 @@
-//! Kinds of value that several tables take.
+//! Parses the types of value that several config tables share: paths, commands, sizes, permissions and URLs.
 
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use url::Url;
 
+use crate::sys::atomic::Access;
 use crate::sys::child::Command;
 use crate::sys::path::FilePath;
 
-/// A value with the folder of the file that set it, which the config's deserializer supplies.
+const PERMISSION_BITS: u32 = 0o777;
+const OWNER_READ_BIT: u32 = 0o400;
+
+/// The folder of the file that set a value, and the value. This must be a tuple struct, because that is how the
+/// config's deserializer knows to supply the folder.
 #[derive(Deserialize)]
 pub struct InFolder<T>(PathBuf, T);
 
-/// It is made absolute against the file that names it.
+/// A relative path is resolved against the folder of the config file that sets the path.
 impl<'de> Deserialize<'de> for FilePath {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        InFolder::<String>::deserialize(deserializer)?.resolve().map(Self).map_err(serde::de::Error::custom)
+        let InFolder(folder, path) = InFolder::<String>::deserialize(deserializer)?;
+        resolve_path(&folder, &path).map(Self).map_err(serde::de::Error::custom)
     }
 }
 
-impl InFolder<String> {
-    fn resolve(self) -> Result<PathBuf, &'static str> {
-        let Self(folder, path) = self;
-        let path = match (path.as_str(), path.strip_prefix("~/")) {
-            ("", _) => return Err("a path cannot be empty"),
-            // Every later error would quote the path.
-            _ if path.starts_with("tc_live_") || path.starts_with("tc_agent_") => {
-                return Err("expected the path of a file, not a key");
-            }
-            ("-", _) => return Ok("-".into()),
-            (_, Some(rest)) => std::env::home_dir().ok_or("`~` needs $HOME")?.join(rest),
-            _ => folder.join(path),
-        };
-        Ok(path.components().filter(|part| *part != Component::CurDir).collect())
+fn resolve_path(folder: &Path, path: &str) -> Result<PathBuf, &'static str> {
+    if path.is_empty() {
+        return Err("a path cannot be empty");
     }
+    // An API key given as a path would leak, because later errors quote the path.
+    if path.starts_with("tc_live_") || path.starts_with("tc_agent_") {
+        return Err("expected the path of a file, not a key");
+    }
+    if path == "-" {
+        return Ok(path.into());
+    }
+    let resolved = match path.strip_prefix("~/") {
+        Some(rest) => std::env::home_dir().ok_or("`~` needs $HOME")?.join(rest),
+        None => folder.join(path),
+    };
+    Ok(resolved.components().filter(|part| *part != Component::CurDir).collect())
 }
 
 impl<'de> Deserialize<'de> for Command {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let InFolder(folder, words) = InFolder::<Vec<String>>::deserialize(deserializer)?;
-        let mut words = words.into_iter();
-        let program = words.next().filter(|program| !program.is_empty());
-        let program =
-            program.ok_or_else(|| serde::de::Error::custom("expected a program and its arguments"))?;
-        Ok(Self { program, arguments: words.collect(), folder })
+        match words.split_first() {
+            Some((program, arguments)) if !program.is_empty() => {
+                Ok(Self { program: program.clone(), arguments: arguments.to_vec(), folder })
+            }
+            _ => Err(serde::de::Error::custom("expected a program and its arguments")),
+        }
     }
 }
 
@@ -80,12 +88,14 @@ impl TryFrom<String> for Mode {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let mode = u32::from_str_radix(&text, 8).ok().filter(|mode| *mode <= 0o777 && mode & 0o400 != 0);
-        mode.map(Self).ok_or("expected octal permissions that let the owner read, such as \"0640\"")
+        match u32::from_str_radix(&text, 8) {
+            Ok(mode) if mode <= PERMISSION_BITS && mode & OWNER_READ_BIT != 0 => Ok(Self(mode)),
+            _ => Err("expected octal permissions that let the owner read, such as \"0640\""),
+        }
     }
 }
 
-/// A group of this machine, by name or number.
+/// The id of a Unix group. The config gives the group by name or by number.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Group(u32);
@@ -94,33 +104,36 @@ impl TryFrom<String> for Group {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
-        let named = || Some(nix::unistd::Group::from_name(&name).ok()??.gid.as_raw());
-        name.parse().ok().or_else(named).map(Self).ok_or("this machine has no such group")
+        if let Ok(id) = name.parse() {
+            return Ok(Self(id));
+        }
+        match nix::unistd::Group::from_name(&name) {
+            Ok(Some(group)) => Ok(Self(group.gid.as_raw())),
+            _ => Err("this machine has no such group"),
+        }
     }
 }
 
-pub fn access(mode: Option<Mode>, group: Option<Group>) -> crate::sys::atomic::Access {
-    let default = crate::sys::atomic::Access::default();
-    crate::sys::atomic::Access {
-        mode: mode.map_or(default.mode, |mode| mode.0),
-        group: group.map(|group| group.0),
-    }
+/// Combines a sink's `mode` and `group` keys.
+pub fn access(mode: Option<Mode>, group: Option<Group>) -> Access {
+    let default = Access::default();
+    Access { mode: mode.map_or(default.mode, |mode| mode.0), group: group.map(|group| group.0) }
 }
 
-/// An `http` or `https` URL. It is shown by its origin alone, since the rest may hold a token.
+/// An `http` or `https` URL. Only the origin is ever displayed, because the rest may hold a token.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HttpUrl(pub Url);
 
 impl HttpUrl {
-    /// The URL with `path` added to its own.
+    /// Returns this URL with `path` appended to its path.
     pub fn below(&self, path: &str) -> Url {
         let mut url = self.0.clone();
         url.set_path(&format!("{}{path}", self.0.path().trim_end_matches('/')));
         url
     }
 
-    /// Whether credentials sent here would cross a network in the clear.
+    /// Returns whether credentials sent to this URL would cross a network unencrypted.
     pub fn is_exposed(&self) -> bool {
         self.0.scheme() == "http" && !crate::sys::net::is_loopback(&self.0)
     }
@@ -134,10 +147,10 @@ impl TryFrom<String> for HttpUrl {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let url = Url::parse(text.trim())
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
-        url.map(Self).ok_or("expected a URL that begins with https:// or http://")
+        match Url::parse(text.trim()) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") && url.has_host() => Ok(Self(url)),
+            _ => Err("expected a URL that begins with https:// or http://"),
+        }
     }
 }
 

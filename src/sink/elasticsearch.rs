@@ -1,4 +1,5 @@
-//! Elasticsearch and OpenSearch, through `_bulk`. Ids are stable, so sending a batch again does no harm.
+//! Sends events to Elasticsearch or OpenSearch through `_bulk`. Document ids are stable, so a batch can safely be sent
+//! again.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::http::{Answer, Client, EXPOSED};
+use super::http::{Body, Client, PLAIN_HTTP_ERROR, Response};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream, time_limit};
 use crate::format::event::{self, Format, ecs};
 use crate::model::{Action, DAY, Event, Period};
@@ -20,10 +21,16 @@ use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
 use crate::sys::net::{Tls, sensitive};
 use crate::sys::{sha256, text::printable};
 
-/// The fields that are indexed. The rest are kept, but cannot be searched, so no record can upset the mapping.
+/// The ECS fields that are indexed. Other fields are stored but not searchable, so no record can cause a mapping conflict.
 const MAPPINGS: &str = include_str!("elasticsearch.json");
+/// The longest document id that Elasticsearch accepts.
 const MAX_ID_BYTES: usize = 512;
+/// This is above the priority of Elastic's built-in template for `logs-*-*`.
+const TEMPLATE_PRIORITY: u32 = 500;
+const DEFAULT_BATCH_EVENTS: usize = 500;
+const MAX_REASON_CHARS: usize = 300;
 
+/// The settings of an `elasticsearch` sink.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Elasticsearch {
@@ -47,24 +54,28 @@ pub struct Elasticsearch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Mode {
-    /// One document for each live record.
+    /// The index holds one document for each live record.
     #[default]
     State,
-    /// One document for each event.
+    /// The index holds one document for each event.
     Events,
 }
 
 impl Check for Elasticsearch {
     fn check(&self) -> Result<(), InvalidKey> {
         let index = self.index();
-        let plain =
+        let has_valid_characters =
             index.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-_.".contains(&b));
         require(
-            plain && index.starts_with(char::is_alphanumeric),
+            has_valid_characters && index.starts_with(char::is_alphanumeric),
             "index",
             "expected lower-case letters, digits, `-`, `_` and `.`",
         )?;
-        require(self.allow_http || self.secrets().is_empty() || !self.url.is_exposed(), "url", EXPOSED)?;
+        require(
+            self.allow_http || self.secrets().is_empty() || !self.url.is_exposed(),
+            "url",
+            PLAIN_HTTP_ERROR,
+        )?;
         require(
             self.url.0.username().is_empty(),
             "url",
@@ -90,13 +101,14 @@ impl Check for Elasticsearch {
 }
 
 impl Elasticsearch {
-    /// Elastic's rules read `logs-ti_*`, which must not hold past events. A second hyphen would make it a data stream.
     fn index(&self) -> &str {
-        self.index.as_deref().unwrap_or(if self.mode == Mode::State {
-            "logs-ti_iocsync.state"
-        } else {
-            "iocsync-events"
-        })
+        let default = match self.mode {
+            // Elastic's detection rules read `logs-ti_*`. A name with a second hyphen would become a data stream.
+            Mode::State => "logs-ti_iocsync.state",
+            // Past events must stay out of `logs-ti_*`, or the rules would match removed indicators.
+            Mode::Events => "iocsync-events",
+        };
+        self.index.as_deref().unwrap_or(default)
     }
 
     fn format(&self) -> Format {
@@ -107,7 +119,8 @@ impl Elasticsearch {
 impl Plugin for Elasticsearch {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
         let client = Client::new(&self.tls, time_limit(self.timeout));
-        Stream::open(Indexer { settings: self, client, context: context.clone(), state: None }, context)
+        let transport = BulkTransport { settings: self, client, context: context.clone(), checkpoint: None };
+        Stream::open(transport, context)
     }
 
     fn host(&self) -> Option<String> {
@@ -118,27 +131,31 @@ impl Plugin for Elasticsearch {
         self.password.iter().chain(&self.api_key).collect()
     }
 
-    /// Elastic's rules overlook a document that is over 30 days old.
+    /// Elastic's detection rules ignore a document that is over 30 days old.
     fn refresh(&self) -> Option<Duration> {
         (self.mode == Mode::State).then_some(DAY * 7)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct State {
+struct Checkpoint {
     index: String,
-    /// Marks our documents, so that those of a lost store can be told apart.
-    writer: Uuid,
-    swept: bool,
+    /// Each document carries this id, which tells the current database's documents from those of a lost database.
+    #[serde(rename = "writer")]
+    writer_id: Uuid,
+    /// Whether the documents with another writer id have been deleted.
+    #[serde(rename = "swept")]
+    stale_documents_deleted: bool,
 }
 
 #[derive(Deserialize)]
-struct BulkReply {
-    items: Vec<BTreeMap<String, Item>>,
+struct BulkResponse {
+    /// Each item has one entry, whose key is the name of the operation.
+    items: Vec<BTreeMap<String, ItemResult>>,
 }
 
 #[derive(Deserialize)]
-struct Item {
+struct ItemResult {
     status: u16,
     error: Option<ItemError>,
 }
@@ -146,129 +163,104 @@ struct Item {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ItemError {
-    r#type: String,
+    #[serde(rename = "type")]
+    kind: String,
     reason: Option<String>,
 }
 
-struct Indexer {
+struct BulkTransport {
     settings: Arc<Elasticsearch>,
     client: Client,
     context: Context,
-    state: Option<State>,
+    /// This is `None` until `prepare` has succeeded.
+    checkpoint: Option<Checkpoint>,
 }
 
-impl Indexer {
-    async fn call(
-        &mut self,
-        method: Method,
-        path: &str,
-        body: Option<(&str, String)>,
-    ) -> Result<Answer, Failure> {
-        let (path, query) = path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
+impl BulkTransport {
+    /// Sends an authenticated request. `path` may end in a query string.
+    async fn call(&mut self, method: Method, path: &str, body: Option<Body>) -> Result<Response, Failure> {
+        let (path, query) = match path.split_once('?') {
+            Some((path, query)) => (path, Some(query)),
+            None => (path, None),
+        };
         let mut url = self.settings.url.below(path);
         url.set_query(query);
         let mut request = self.client.request(method, url).await?;
-        if let (Some(username), Some(password)) = (&self.settings.username, &self.settings.password) {
-            request = request.basic_auth(username, Some(self.client.secret(password).await?.expose_secret()));
+        if let Some(username) = &self.settings.username
+            && let Some(password) = &self.settings.password
+        {
+            let password = self.client.read_secret(password).await?;
+            request = request.basic_auth(username, Some(password.expose_secret()));
         }
-        if let Some(key) = &self.settings.api_key {
-            request = request.header("authorization", sensitive("ApiKey ", &self.client.secret(key).await?)?);
+        if let Some(api_key) = &self.settings.api_key {
+            let api_key = self.client.read_secret(api_key).await?;
+            request = request.header("authorization", sensitive("ApiKey ", &api_key)?);
         }
         self.client.send(request, body).await
     }
 
+    async fn index_exists(&mut self) -> Result<bool, Failure> {
+        let response = self.call(Method::HEAD, &format!("/{}", self.settings.index()), None).await?;
+        if response.status == StatusCode::NOT_FOUND {
+            return Ok(false);
+        }
+        response.check_status()?;
+        Ok(true)
+    }
+
     async fn install_template(&mut self, index: &str) -> Result<(), Failure> {
-        let mappings = match self.settings.format() {
-            Format::Ecs => serde_json::from_str(MAPPINGS).context("the built-in mappings are malformed")?,
-            _ => {
-                json!({ "dynamic_templates": [{ "unmodelled": { "path_match": "*.extra", "mapping": { "type": "object", "enabled": false } } }] })
-            }
+        let mappings = if self.settings.format() == Format::Ecs {
+            serde_json::from_str(MAPPINGS).context("the built-in mappings are malformed")?
+        } else {
+            // The fields under `extra` can have any shape, so they are not indexed.
+            let rule = json!({ "path_match": "*.extra", "mapping": { "type": "object", "enabled": false } });
+            json!({ "dynamic_templates": [{ "unmodelled": rule }] })
         };
-        let settings = json!({ "auto_expand_replicas": "0-1" });
-        let template = json!({ "index_patterns": [index], "priority": 500, "template": { "settings": settings, "mappings": mappings } });
-        let path = format!("/_index_template/iocsync-{index}");
-        self.call(Method::PUT, &path, Some(("application/json", template.to_string())))
-            .await?
-            .required()
-            .map(drop)
-    }
-
-    fn operation(&self, event: &Event) -> String {
-        let Some(state) = self.state.as_ref().filter(|_| self.keeps_state()) else {
-            return format!(
-                "{}\n{}\n",
-                json!({ "create": { "_id": event.id } }),
-                self.settings.format().render(event)
-            );
-        };
-        let id =
-            if event.key.len() <= MAX_ID_BYTES { event.key.clone() } else { sha256(event.key.as_bytes()) };
-        if event.action == Action::Removed {
-            return format!("{}\n", json!({ "delete": { "_id": id } }));
-        }
-        format!(
-            "{}\n{}\n",
-            json!({ "index": { "_id": id } }),
-            event::json(&ecs::Document::new(event, Some(state.writer)))
-        )
-    }
-}
-
-#[async_trait::async_trait]
-impl Transport for Indexer {
-    async fn prepare(&mut self) -> Result<(), Failure> {
-        let index = self.settings.index().to_owned();
-        let found = self.call(Method::HEAD, &format!("/{index}"), None).await?;
-        let exists = found.status != StatusCode::NOT_FOUND && found.required().map(|_| true)?;
-        if exists && self.state.is_some() {
-            return Ok(());
-        }
-        if self.settings.template.unwrap_or(true) {
-            self.install_template(&index).await?;
-        }
-        let stored: Option<State> = self.context.checkpoint().await?;
-        if self.keeps_state() {
-            if stored.as_ref().is_some_and(|stored| !exists || stored.index != index) {
-                stream::reload(&self.context, &format!("the index {index}")).await?;
-            }
-            if !exists {
-                self.call(Method::PUT, &format!("/{index}"), None).await?.required()?;
-            }
-        }
-        let state = stored.filter(|stored| stored.index == index).unwrap_or(State {
-            index,
-            writer: Uuid::new_v4(),
-            swept: false,
+        let template = json!({
+            "index_patterns": [index],
+            "priority": TEMPLATE_PRIORITY,
+            "template": { "settings": { "auto_expand_replicas": "0-1" }, "mappings": mappings },
         });
-        self.context.set_checkpoint(state.clone()).await?;
-        self.state = Some(state);
+        let path = format!("/_index_template/iocsync-{index}");
+        self.call(Method::PUT, &path, Some(Body::json(template.to_string()))).await?.check_status()
+    }
+
+    async fn save_checkpoint(&mut self, checkpoint: Checkpoint) -> Result<(), Failure> {
+        self.context.set_checkpoint(checkpoint.clone()).await?;
+        self.checkpoint = Some(checkpoint);
         Ok(())
     }
 
-    async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let (path, body) = (
-            format!("/{}/_bulk", self.settings.index()),
-            events.iter().map(|event| self.operation(event)).collect(),
-        );
-        let answer = self.call(Method::POST, &path, Some(("application/x-ndjson", body))).await?.success()?;
-        let reply = serde_json::from_str::<BulkReply>(&answer.body)
-            .ok()
-            .filter(|reply| reply.items.len() == events.len());
-        let items = reply
-            .with_context(|| format!("{} did not answer with a result for each event", self.settings.url))?
-            .items;
+    /// Renders the lines of a `_bulk` request for one event.
+    fn bulk_operation(&self, event: &Event) -> String {
+        match &self.checkpoint {
+            Some(checkpoint) if self.keeps_state() => state_operation(event, checkpoint.writer_id),
+            _ => {
+                let action = json!({ "create": { "_id": event.id } });
+                format!("{action}\n{}\n", self.settings.format().render(event))
+            }
+        }
+    }
 
+    /// Works out what was delivered from the result of each operation.
+    fn receipt_for(&self, response: BulkResponse) -> Result<Receipt, Failure> {
         let mut receipt = Receipt::default();
-        for (index, item) in items.into_iter().filter_map(|item| item.into_values().next()).enumerate() {
-            // A conflict is an event that was created before; deleting what is gone comes back without an error.
-            let Some(error) = item.error.filter(|_| item.status != 409 || self.keeps_state()) else {
+        let results = response.items.into_iter().filter_map(|item| item.into_values().next());
+        for (index, result) in results.enumerate() {
+            // Deleting a missing document gives status 404 but no error.
+            let Some(error) = result.error else { continue };
+            let was_created_earlier = result.status == StatusCode::CONFLICT && !self.keeps_state();
+            if was_created_earlier {
                 continue;
-            };
-            let message = format!("{}: {}", error.r#type, printable(&error.reason.unwrap_or_default(), 300));
-            match item.status {
-                400 if error.r#type != "index_closed_exception" => receipt.refused.push((index, message)),
-                401 | 403 => return Err(Failure::Denied(message)),
-                // Everything from here on goes again, so that no older state can overwrite a newer one.
+            }
+            let reason = printable(&error.reason.unwrap_or_default(), MAX_REASON_CHARS);
+            let message = format!("{}: {reason}", error.kind);
+            match StatusCode::from_u16(result.status) {
+                Ok(StatusCode::BAD_REQUEST) if error.kind != "index_closed_exception" => {
+                    receipt.refused.push((index, message));
+                }
+                Ok(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => return Err(Failure::Denied(message)),
+                // This event and all later events are sent again, so that an older state never overwrites a newer.
                 _ if index > 0 => return Ok(Receipt { only: Some(index), ..receipt }),
                 _ => return Err(anyhow!(message).into()),
             }
@@ -276,35 +268,88 @@ impl Transport for Indexer {
         Ok(receipt)
     }
 
-    async fn tidy(&mut self) -> Result<(), Failure> {
-        let Some(state) = self.state.clone().filter(|state| self.keeps_state() && !state.swept) else {
-            return Ok(());
-        };
-        if !self.context.may_sweep().await? {
+    /// Deletes the documents that a lost database wrote and the current database has not overwritten.
+    async fn delete_stale_documents(&mut self, checkpoint: &Checkpoint) -> Result<(), Failure> {
+        let query = json!({ "query": { "bool": {
+            "filter": { "exists": { "field": "iocsync.writer" } },
+            "must_not": { "match_phrase": { "iocsync.writer": checkpoint.writer_id } },
+        } } });
+        self.call(Method::POST, &format!("/{}/_refresh", checkpoint.index), None).await?;
+        // A document that has been overwritten since the last refresh causes a conflict, and is not deleted.
+        let path = format!("/{}/_delete_by_query?conflicts=proceed", checkpoint.index);
+        self.call(Method::POST, &path, Some(Body::json(query.to_string()))).await?.check_status()
+    }
+}
+
+/// Renders the operation that updates or deletes the document of the event's record.
+fn state_operation(event: &Event, writer_id: Uuid) -> String {
+    let id = if event.key.len() <= MAX_ID_BYTES { event.key.clone() } else { sha256(event.key.as_bytes()) };
+    if event.action == Action::Removed {
+        return format!("{}\n", json!({ "delete": { "_id": id } }));
+    }
+    let action = json!({ "index": { "_id": id } });
+    let document = event::json(&ecs::Document::new(event, Some(writer_id)));
+    format!("{action}\n{document}\n")
+}
+
+#[async_trait::async_trait]
+impl Transport for BulkTransport {
+    /// Sets up the index on the first step, and again whenever the index is missing.
+    async fn prepare(&mut self) -> Result<(), Failure> {
+        let exists = self.index_exists().await?;
+        if exists && self.checkpoint.is_some() {
             return Ok(());
         }
-        let (written, ours) = (
-            json!({ "exists": { "field": "iocsync.writer" } }),
-            json!({ "match_phrase": { "iocsync.writer": state.writer } }),
-        );
-        let query = json!({ "query": { "bool": { "filter": written, "must_not": ours } } });
-        // A document that we have overwritten since the last refresh is a conflict, and so is spared.
-        let path = format!("/{}/_delete_by_query?conflicts=proceed", state.index);
-        self.call(Method::POST, &format!("/{}/_refresh", state.index), None).await?;
-        self.call(Method::POST, &path, Some(("application/json", query.to_string()))).await?.required()?;
-        let state = State { swept: true, ..state };
-        self.context.set_checkpoint(state.clone()).await?;
-        self.state = Some(state);
+        let index = self.settings.index().to_owned();
+        if self.settings.template.unwrap_or(true) {
+            self.install_template(&index).await?;
+        }
+        let stored: Option<Checkpoint> = self.context.checkpoint().await?;
+        if self.keeps_state() {
+            let documents_are_lost = stored.as_ref().is_some_and(|stored| !exists || stored.index != index);
+            if documents_are_lost {
+                stream::reload(&self.context, &format!("the index {index}")).await?;
+            }
+            if !exists {
+                self.call(Method::PUT, &format!("/{index}"), None).await?.check_status()?;
+            }
+        }
+        let checkpoint = match stored {
+            Some(stored) if stored.index == index => stored,
+            _ => Checkpoint { index, writer_id: Uuid::new_v4(), stale_documents_deleted: false },
+        };
+        self.save_checkpoint(checkpoint).await
+    }
+
+    async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
+        let path = format!("/{}/_bulk", self.settings.index());
+        let text = events.iter().map(|event| self.bulk_operation(event)).collect();
+        let body = Body { content_type: "application/x-ndjson", text };
+        let response = self.call(Method::POST, &path, Some(body)).await?;
+        response.check_delivery()?;
+        let results = serde_json::from_str::<BulkResponse>(&response.body)
+            .ok()
+            .filter(|results| results.items.len() == events.len())
+            .with_context(|| format!("{} did not answer with a result for each event", self.settings.url))?;
+        self.receipt_for(results)
+    }
+
+    async fn tidy(&mut self) -> Result<(), Failure> {
+        let Some(checkpoint) = self.checkpoint.clone() else { return Ok(()) };
+        if self.keeps_state() && !checkpoint.stale_documents_deleted && self.context.may_sweep().await? {
+            self.delete_stale_documents(&checkpoint).await?;
+            self.save_checkpoint(Checkpoint { stale_documents_deleted: true, ..checkpoint }).await?;
+        }
         Ok(())
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
-        let answer = self.call(Method::HEAD, &format!("/{}", self.settings.index()), None).await?;
-        if answer.status == StatusCode::NOT_FOUND { Ok(()) } else { answer.required().map(drop) }
+        self.index_exists().await?;
+        Ok(())
     }
 
     fn batch_limit(&self) -> usize {
-        self.settings.batch.map_or(500, NonZeroUsize::get)
+        self.settings.batch.map_or(DEFAULT_BATCH_EVENTS, NonZeroUsize::get)
     }
 
     fn keeps_state(&self) -> bool {

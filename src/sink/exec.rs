@@ -1,4 +1,4 @@
-//! A plugin in any language: it is run for each batch, reads it on stdin, and answers with its exit status.
+//! Runs a command for each batch. The command reads the events on stdin, and answers with its exit status.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -12,9 +12,11 @@ use crate::settings::Check;
 use crate::sys::blocking;
 use crate::sys::child::Command;
 
-/// As in `sysexits.h`.
-const DATA_ERROR: i32 = 65;
-const NO_PERMISSION: i32 = 77;
+const DEFAULT_BATCH_EVENTS: usize = 500;
+
+// These exit statuses come from `sysexits.h`.
+const EX_DATAERR: i32 = 65;
+const EX_NOPERM: i32 = 77;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -37,16 +39,25 @@ impl Plugin for Exec {
 #[async_trait::async_trait]
 impl Transport for Exec {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let lines =
-            self.format.header().into_iter().chain(events.iter().map(|event| self.format.render(event)));
-        let input: String = lines.map(|line| line + "\n").collect();
-        let finished = self.command.run(None, input.as_bytes(), time_limit(self.timeout)).await?;
-        match (finished.status.code(), self.command.failure(&finished)) {
-            (Some(0), _) => Ok(Receipt::default()),
-            (Some(DATA_ERROR), failure) => Err(Failure::Refused(failure.to_string())),
-            (Some(NO_PERMISSION), failure) => Err(Failure::Denied(failure.to_string())),
-            (_, failure) => Err(failure.into()),
+        let mut input = String::new();
+        if let Some(header) = self.format.header() {
+            input += &header;
+            input.push('\n');
         }
+        for event in events {
+            input += &self.format.render(event);
+            input.push('\n');
+        }
+        let output = self.command.run(None, input.as_bytes(), time_limit(self.timeout)).await?;
+        if output.status.success() {
+            return Ok(Receipt::default());
+        }
+        let error = self.command.exit_error(&output);
+        Err(match output.status.code() {
+            Some(EX_DATAERR) => Failure::Refused(error.to_string()),
+            Some(EX_NOPERM) => Failure::Denied(error.to_string()),
+            _ => error.into(),
+        })
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
@@ -55,6 +66,6 @@ impl Transport for Exec {
     }
 
     fn batch_limit(&self) -> usize {
-        self.batch.map_or(500, NonZeroUsize::get)
+        self.batch.map_or(DEFAULT_BATCH_EVENTS, NonZeroUsize::get)
     }
 }

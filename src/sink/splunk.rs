@@ -1,19 +1,28 @@
-//! Splunk's HTTP Event Collector.
+//! Sends events to Splunk's HTTP Event Collector.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use reqwest::Method;
+use anyhow::anyhow;
+use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::http::{Answer, Client, EXPOSED};
+use super::http::{Body, Client, PLAIN_HTTP_ERROR, Response};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, time_limit};
 use crate::format::event::{Format, json};
 use crate::model::{Event, Period};
 use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
 use crate::sys::net::{Tls, sensitive};
 
+const DEFAULT_BATCH_EVENTS: usize = 200;
+/// The collector's code for an empty request.
+const NO_DATA_CODE: u32 = 5;
+/// The collector's codes for invalid data, a missing event field, a blank event field and invalid indexed fields.
+/// Every other error code is about the token or the server.
+const INVALID_EVENT_CODES: [u32; 4] = [6, 12, 13, 15];
+
+/// The settings of a `splunk` sink.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Splunk {
@@ -34,14 +43,15 @@ pub struct Splunk {
 
 impl Check for Splunk {
     fn check(&self) -> Result<(), InvalidKey> {
-        require(self.allow_http || !self.url.is_exposed(), "url", EXPOSED)
+        require(self.allow_http || !self.url.is_exposed(), "url", PLAIN_HTTP_ERROR)
     }
 }
 
 impl Plugin for Splunk {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
         let client = Client::new(&self.tls, time_limit(self.timeout));
-        Stream::open(Collector { settings: self, client, channel: uuid::Uuid::new_v4().to_string() }, context)
+        let channel = uuid::Uuid::new_v4().to_string();
+        Stream::open(CollectorTransport { settings: self, client, channel }, context)
     }
 
     fn host(&self) -> Option<String> {
@@ -53,6 +63,7 @@ impl Plugin for Splunk {
     }
 }
 
+/// An event with the metadata that the collector expects.
 #[derive(Serialize)]
 struct Envelope<'a> {
     time: f64,
@@ -63,26 +74,36 @@ struct Envelope<'a> {
     event: Option<Box<RawValue>>,
 }
 
+/// The body of the collector's response.
 #[derive(Default, Deserialize)]
-struct Outcome {
+struct CollectorStatus {
     code: Option<u32>,
+    /// The position of the invalid event in the request.
     #[serde(rename = "invalid-event-number")]
     invalid_event: Option<usize>,
 }
 
-const NO_DATA: u32 = 5;
-/// Invalid data, no event field, a blank one, and bad indexed fields. Every other code is about the token or the server.
-const BAD_EVENT: [u32; 4] = [6, 12, 13, 15];
+impl CollectorStatus {
+    fn of(response: &Response) -> Self {
+        serde_json::from_str(&response.body).unwrap_or_default()
+    }
+}
 
-struct Collector {
+/// An event that the collector has neither accepted nor refused yet.
+struct PendingEvent {
+    index_in_batch: usize,
+    line: String,
+}
+
+struct CollectorTransport {
     settings: Arc<Splunk>,
     client: Client,
-    /// A token with indexer acknowledgment refuses requests that name no channel.
+    /// If the token has indexer acknowledgment enabled, the collector requires each request to name a channel.
     channel: String,
 }
 
-impl Collector {
-    fn wrap(&self, event: &Event) -> String {
+impl CollectorTransport {
+    fn render(&self, event: &Event) -> String {
         let Splunk { format, index, source, sourcetype, .. } = &*self.settings;
         let line = format.render(event);
         json(&Envelope {
@@ -94,62 +115,71 @@ impl Collector {
         })
     }
 
-    async fn post(&mut self, body: String) -> Result<(Answer, Outcome), Failure> {
-        let named = self.settings.url.0.path().contains("/services/collector");
-        let url = self.settings.url.below(if named { "" } else { "/services/collector/event" });
-        let token = sensitive("Splunk ", &self.client.secret(&self.settings.token).await?)?;
+    async fn post(&mut self, body: String) -> Result<Response, Failure> {
+        let url_has_endpoint = self.settings.url.0.path().contains("/services/collector");
+        let url = self.settings.url.below(if url_has_endpoint { "" } else { "/services/collector/event" });
+        let token = self.client.read_secret(&self.settings.token).await?;
+        let authorization = sensitive("Splunk ", &token)?;
         let request = self
             .client
             .request(Method::POST, url)
             .await?
-            .header("authorization", token)
+            .header("authorization", authorization)
             .header("x-splunk-request-channel", &self.channel);
-        let answer = self.client.send(request, Some(("application/json", body))).await?;
-        let outcome = serde_json::from_str(&answer.body).unwrap_or_default();
-        Ok((answer, outcome))
+        self.client.send(request, Some(Body::json(body))).await
     }
 }
 
 #[async_trait::async_trait]
-impl Transport for Collector {
+impl Transport for CollectorTransport {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let mut pending: Vec<(usize, String)> =
-            events.iter().map(|event| self.wrap(event) + "\n").enumerate().collect();
+        let mut pending: Vec<PendingEvent> = events
+            .iter()
+            .enumerate()
+            .map(|(index_in_batch, event)| PendingEvent { index_in_batch, line: self.render(event) + "\n" })
+            .collect();
         let mut receipt = Receipt::default();
         while !pending.is_empty() {
-            let (answer, outcome) =
-                self.post(pending.iter().map(|(_, line)| line.as_str()).collect()).await?;
-            match (answer.status.as_u16(), outcome.code, outcome.invalid_event) {
-                // Whether the events before the bad one were indexed is not documented, so they go again.
-                (400, Some(code), Some(bad)) if BAD_EVENT.contains(&code) && bad < pending.len() => {
-                    receipt.refused.push((pending.remove(bad).0, answer.describe()));
+            let response = self.post(pending.iter().map(|event| event.line.as_str()).collect()).await?;
+            let status = CollectorStatus::of(&response);
+            if response.status == StatusCode::BAD_REQUEST
+                && let Some(code) = status.code
+            {
+                if !INVALID_EVENT_CODES.contains(&code) {
+                    let message = format!("{}; check this sink's token and index", response.describe());
+                    return Err(Failure::Denied(message));
                 }
-                (400, Some(code), _) if !BAD_EVENT.contains(&code) => {
-                    return Err(Failure::Denied(format!(
-                        "{}; check this sink's token and index",
-                        answer.describe()
-                    )));
+                if let Some(position) = status.invalid_event
+                    && position < pending.len()
+                {
+                    // Splunk does not document whether the earlier events were indexed, so they are sent again.
+                    let refused = pending.remove(position);
+                    receipt.refused.push((refused.index_in_batch, response.describe()));
+                    continue;
                 }
-                (200, None, _) => {
-                    return Err(anyhow::anyhow!(
-                        "{}, which is not an event collector's answer",
-                        answer.describe()
-                    )
-                    .into());
-                }
-                _ => return answer.success().map(|_| receipt),
             }
+            if response.status == StatusCode::OK && status.code.is_none() {
+                return Err(
+                    anyhow!("{}, which is not an event collector's answer", response.describe()).into()
+                );
+            }
+            response.check_delivery()?;
+            break;
         }
         Ok(receipt)
     }
 
-    /// An empty request is checked for its token, and indexes nothing.
+    /// Sends an empty request. The collector checks the token, and indexes nothing.
     async fn probe(&mut self) -> Result<(), Failure> {
-        let (answer, outcome) = self.post(String::new()).await?;
-        if outcome.code == Some(NO_DATA) { Ok(()) } else { answer.required().map(drop) }
+        let response = self.post(String::new()).await?;
+        if CollectorStatus::of(&response).code == Some(NO_DATA_CODE) {
+            Ok(())
+        } else {
+            response.check_status()
+        }
     }
 
     fn batch_limit(&self) -> usize {
-        self.settings.batch.map_or(200, NonZeroUsize::get)
+        self.settings.batch.map_or(DEFAULT_BATCH_EVENTS, NonZeroUsize::get)
     }
 }

@@ -1,4 +1,4 @@
-//! POSTs events as JSON, or as messages to a chat room.
+//! Posts events to a URL, either in batches or as messages to a chat room.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -6,20 +6,25 @@ use std::sync::Arc;
 
 use aws_lc_rs::hmac;
 use reqwest::Method;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::http::{Client, EXPOSED};
+use super::http::{Body, Client, PLAIN_HTTP_ERROR};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, time_limit};
 use crate::format::event::{Format, chat};
 use crate::model::{Event, Period};
 use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
 use crate::sys::net::{Tls, sensitive};
 
+const DEFAULT_BATCH_EVENTS: usize = 100;
+/// A URL path that is longer than this may hold a token, and is redacted from error messages.
+const MAX_UNREDACTED_PATH_BYTES: usize = 8;
+
+/// The settings of a `webhook` sink.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
-    /// A chat service's URL is its credential.
+    /// The URL is a secret because a chat service uses the URL as the credential.
     url: Secret,
     format: Option<Format>,
     chat: Option<Chat>,
@@ -49,10 +54,17 @@ impl Chat {
         let body = match self {
             Self::Slack => serde_json::json!({ "text": text, "mrkdwn": false, "unfurl_links": false }),
             Self::Discord => serde_json::json!({ "content": text, "allowed_mentions": { "parse": [] } }),
-            Self::Teams => serde_json::json!({ "type": "message", "attachments": [{
-                "contentType": "application/vnd.microsoft.card.adaptive",
-                "content": { "type": "AdaptiveCard", "version": "1.2", "body": [{ "type": "TextBlock", "text": text, "wrap": true }] },
-            }] }),
+            Self::Teams => serde_json::json!({
+                "type": "message",
+                "attachments": [{
+                    "contentType": "application/vnd.microsoft.card.adaptive",
+                    "content": {
+                        "type": "AdaptiveCard",
+                        "version": "1.2",
+                        "body": [{ "type": "TextBlock", "text": text, "wrap": true }],
+                    },
+                }],
+            }),
         };
         body.to_string()
     }
@@ -63,10 +75,10 @@ impl Check for Webhook {
         if let Secret::Inline(url) = &self.url {
             self.parse_url(url.expose_secret()).map_err(|message| InvalidKey("url", message.into()))?;
         }
-        let valid = |name: &String| reqwest::header::HeaderName::try_from(name).is_ok();
-        require(self.headers.keys().all(valid), "headers", "one of these is not a header's name")?;
+        let is_header_name = |name: &String| reqwest::header::HeaderName::try_from(name).is_ok();
+        require(self.headers.keys().all(is_header_name), "headers", "one of these is not a header's name")?;
         require(
-            self.chat.is_none() || self.format.is_none() && self.batch.is_none(),
+            self.chat.is_none() || (self.format.is_none() && self.batch.is_none()),
             "chat",
             "sends a sentence for each event, so it takes no `format` or `batch`",
         )
@@ -77,95 +89,118 @@ impl Webhook {
     fn parse_url(&self, text: &str) -> Result<HttpUrl, &'static str> {
         let url = HttpUrl::try_from(text.to_owned())?;
         let has_credentials = self.chat.is_some() || !self.headers.is_empty() || url.0.password().is_some();
-        if url.is_exposed() && has_credentials && !self.allow_http { Err(EXPOSED) } else { Ok(url) }
+        if url.is_exposed() && has_credentials && !self.allow_http { Err(PLAIN_HTTP_ERROR) } else { Ok(url) }
     }
 }
 
 impl Plugin for Webhook {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
-        Stream::open(
-            Poster { client: Client::new(&self.tls, time_limit(self.timeout)), settings: self },
-            context,
-        )
+        let client = Client::new(&self.tls, time_limit(self.timeout));
+        Stream::open(WebhookTransport { settings: self, client }, context)
     }
 
     fn host(&self) -> Option<String> {
-        Some(self.parse_url(self.url.read_blocking().ok()?.expose_secret()).ok()?.host())
+        let text = self.url.read_blocking().ok()?;
+        let url = self.parse_url(text.expose_secret()).ok()?;
+        Some(url.host())
     }
 
     fn secrets(&self) -> Vec<&Secret> {
-        self.headers.values().chain(&self.hmac_secret).chain([&self.url]).collect()
+        let mut secrets: Vec<&Secret> = self.headers.values().collect();
+        if let Some(hmac_secret) = &self.hmac_secret {
+            secrets.push(hmac_secret);
+        }
+        secrets.push(&self.url);
+        secrets
     }
 }
 
-struct Poster {
+struct WebhookTransport {
     settings: Arc<Webhook>,
     client: Client,
 }
 
-impl Poster {
+impl WebhookTransport {
+    /// Starts a request to the configured URL, with the configured headers.
     async fn request(&mut self, method: Method) -> Result<reqwest::RequestBuilder, Failure> {
-        let url = self.client.secret(&self.settings.url).await?;
-        let url = self
+        let text = self.client.read_secret(&self.settings.url).await?;
+        let HttpUrl(url) = self
             .settings
-            .parse_url(url.expose_secret())
-            .map_err(|message| Failure::Denied(format!("`url`: {message}")))?
-            .0;
-        if url.path().len() > 8 {
-            self.client.conceal(url.path());
+            .parse_url(text.expose_secret())
+            .map_err(|message| Failure::Denied(format!("`url`: {message}")))?;
+        if url.path().len() > MAX_UNREDACTED_PATH_BYTES {
+            self.client.add_redaction(url.path());
         }
         let mut request = self.client.request(method, url).await?;
         for (name, value) in &self.settings.headers {
-            request = request.header(name, sensitive("", &self.client.secret(value).await?)?);
+            let value = self.client.read_secret(value).await?;
+            request = request.header(name, sensitive("", &value)?);
         }
         Ok(request)
     }
+
+    async fn post(&mut self, body: Body) -> Result<(), Failure> {
+        let mut request = self.request(Method::POST).await?;
+        if let Some(secret) = &self.settings.hmac_secret {
+            let secret = self.client.read_secret(secret).await?;
+            request = request.header("x-iocsync-signature", signature(&secret, &body.text));
+        }
+        self.client.send(request, Some(body)).await?.check_delivery()
+    }
+
+    /// Posts the first event as a message, or skips the historical events at the start of the batch.
+    async fn send_to_chat(&mut self, chat: Chat, events: &[Event]) -> Result<Receipt, Failure> {
+        // A backfill or an initial load would flood the room.
+        let is_current = |event: &Event| !event.backfill && !event.addressed;
+        match events.iter().position(is_current) {
+            Some(0) => {
+                self.post(Body::json(chat.body(&events[0]))).await?;
+                Ok(Receipt { only: Some(1), ..Receipt::default() })
+            }
+            Some(skipped) => Ok(Receipt { only: Some(skipped), ..Receipt::default() }),
+            None => Ok(Receipt::default()),
+        }
+    }
+}
+
+/// Renders a batch as a JSON array, or as lines of text if the format is not JSON.
+fn batch_body(format: Format, events: &[Event]) -> Body {
+    let mut lines: Vec<String> = events.iter().map(|event| format.render(event)).collect();
+    if format.is_json() {
+        return Body::json(format!("[{}]", lines.join(",")));
+    }
+    if let Some(header) = format.header() {
+        lines.insert(0, header);
+    }
+    Body {
+        content_type: "text/plain; charset=utf-8",
+        text: lines.into_iter().map(|line| line + "\n").collect(),
+    }
+}
+
+fn signature(secret: &SecretString, body: &str) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.expose_secret().as_bytes());
+    format!("sha256={}", hex::encode(hmac::sign(&key, body.as_bytes())))
 }
 
 #[async_trait::async_trait]
-impl Transport for Poster {
+impl Transport for WebhookTransport {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let format = self.settings.format.unwrap_or_default();
-        let lines = || events.iter().map(|event| format.render(event));
-        let (content_type, body) = match self.settings.chat {
-            Some(chat) => {
-                // Nobody wants a month of history in their chat room.
-                let is_news = |event: &Event| !event.backfill && !event.addressed;
-                match events.iter().position(is_news) {
-                    Some(0) => ("application/json", chat.body(&events[0])),
-                    skipped => return Ok(Receipt { only: skipped, ..Receipt::default() }),
-                }
-            }
-            None if format.is_json() => {
-                ("application/json", format!("[{}]", lines().collect::<Vec<_>>().join(",")))
-            }
-            None => (
-                "text/plain; charset=utf-8",
-                format.header().into_iter().chain(lines()).map(|line| line + "\n").collect(),
-            ),
-        };
-        let mut request = self.request(Method::POST).await?;
-        if let Some(secret) = &self.settings.hmac_secret {
-            let key = hmac::Key::new(
-                hmac::HMAC_SHA256,
-                self.client.secret(secret).await?.expose_secret().as_bytes(),
-            );
-            request = request.header(
-                "x-iocsync-signature",
-                format!("sha256={}", hex::encode(hmac::sign(&key, body.as_bytes()))),
-            );
+        if let Some(chat) = self.settings.chat {
+            return self.send_to_chat(chat, events).await;
         }
-        self.client.send(request, Some((content_type, body))).await?.success()?;
-        Ok(Receipt { only: self.settings.chat.map(|_| 1), ..Receipt::default() })
+        self.post(batch_body(self.settings.format.unwrap_or_default(), events)).await?;
+        Ok(Receipt::default())
     }
 
-    /// Any answer shows that it can be reached; only a POST could show more.
+    /// Any response shows that the receiver is reachable. Only a real POST could show more.
     async fn probe(&mut self) -> Result<(), Failure> {
         let request = self.request(Method::OPTIONS).await?;
-        self.client.send(request, None).await.map(drop)
+        self.client.send(request, None).await?;
+        Ok(())
     }
 
     fn batch_limit(&self) -> usize {
-        self.settings.batch.map_or(100, NonZeroUsize::get)
+        self.settings.batch.map_or(DEFAULT_BATCH_EVENTS, NonZeroUsize::get)
     }
 }

@@ -1,4 +1,4 @@
-//! The one way that a file is replaced: a reader sees the old bytes or the new, also after a power cut.
+//! Replaces files atomically. A reader sees either the old contents or the new, even after a power cut.
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
@@ -9,7 +9,10 @@ use anyhow::{Context, Result};
 
 use crate::model::Time;
 
-/// Who may read a file.
+/// The mode of a new file until its [`Access`] is applied.
+pub const OWNER_ONLY: u32 = 0o600;
+
+/// The permissions and the group to give a file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Access {
     pub mode: u32,
@@ -31,7 +34,7 @@ impl Access {
     }
 }
 
-/// Changes when a file is edited or replaced.
+/// The metadata that changes when a file is edited or replaced.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct FileStamp {
     inode: u64,
@@ -40,15 +43,13 @@ pub struct FileStamp {
 }
 
 impl FileStamp {
-    pub fn of(file: &fs::Metadata) -> Self {
-        let modified = Time::from_micros(
-            file.mtime().saturating_mul(1_000_000).saturating_add(file.mtime_nsec() / 1000),
-        );
-        Self { inode: file.ino(), length: file.len(), modified }
+    pub fn of(metadata: &fs::Metadata) -> Self {
+        let micros = metadata.mtime().saturating_mul(1_000_000).saturating_add(metadata.mtime_nsec() / 1000);
+        Self { inode: metadata.ino(), length: metadata.len(), modified: Time::from_micros(micros) }
     }
 
     pub fn at(path: &Path) -> Option<Self> {
-        fs::metadata(path).ok().map(|file| Self::of(&file))
+        fs::metadata(path).ok().map(|metadata| Self::of(&metadata))
     }
 
     pub fn modified(self) -> Time {
@@ -56,38 +57,41 @@ impl FileStamp {
     }
 }
 
-/// New contents that are on disk but not yet in place. Dropping them discards them.
+/// A temporary file that holds the next contents of `target`. The file is deleted if this is dropped unpublished.
 pub struct Staged {
     path: PathBuf,
     target: PathBuf,
 }
 
 impl Staged {
-    /// Stages under a hidden name that ends in `.tmp`, which no shipper's or importer's glob matches.
+    /// Writes `bytes` to a temporary file beside `target`.
     pub fn new(target: &Path, bytes: &[u8], access: Access) -> Result<Self> {
         let target = resolve(target);
         Self::at(temporary_name(&target), &target, bytes, access)
     }
 
+    /// Writes `bytes` to a temporary file at `path`.
     pub fn at(path: PathBuf, target: &Path, bytes: &[u8], access: Access) -> Result<Self> {
         let staged = Self { path, target: resolve(target) };
-        let write = || {
-            fs::create_dir_all(folder_of(&staged.path))?;
-            // Whatever a crash left here goes first, so that a planted link is never followed.
-            let _ = fs::remove_file(&staged.path);
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staged.path)?;
-            file.write_all(bytes)?;
-            access.apply(&file)?;
-            file.sync_all()
-        };
-        write().with_context(|| format!("cannot write {}", target.display()))?;
+        staged.write(bytes, access).with_context(|| format!("cannot write {}", target.display()))?;
         Ok(staged)
+    }
+
+    fn write(&self, bytes: &[u8], access: Access) -> std::io::Result<()> {
+        fs::create_dir_all(folder_of(&self.path))?;
+        // Remove any leftover and create the file anew, so that a symbolic link planted here is never followed.
+        let _ = fs::remove_file(&self.path);
+        let mut file = File::options().write(true).create_new(true).mode(OWNER_ONLY).open(&self.path)?;
+        file.write_all(bytes)?;
+        access.apply(&file)?;
+        file.sync_all()
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Renames the temporary file over the target.
     pub fn publish(self) -> Result<()> {
         fs::rename(&self.path, &self.target)
             .and_then(|()| sync_folder_of(&self.target))
@@ -105,6 +109,7 @@ pub fn write(target: &Path, bytes: &[u8], access: Access) -> Result<()> {
     Staged::new(target, bytes, access)?.publish()
 }
 
+/// Returns a hidden name that ends in `.tmp`, so that the globs of log shippers and importers do not match the file.
 pub fn temporary_name(target: &Path) -> PathBuf {
     target.with_file_name(format!(".{}.tmp", target.file_name().unwrap_or_default().display()))
 }
@@ -117,7 +122,10 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Follows a symbolic link, so that the file behind it is replaced and the link stays.
+/// Follows a symbolic link, so that the link's target is replaced and the link stays.
 pub fn resolve(target: &Path) -> PathBuf {
-    fs::read_link(target).map_or_else(|_| target.to_owned(), |link| folder_of(target).join(link))
+    match fs::read_link(target) {
+        Ok(link) => folder_of(target).join(link),
+        Err(_) => target.to_owned(),
+    }
 }

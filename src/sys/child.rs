@@ -1,23 +1,30 @@
-//! Runs the commands that a config names: no shell, no secrets, and a time limit.
+//! Runs the commands that a config names. A command gets no shell and no secrets, and has a time limit.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, ChildStderr, ChildStdin};
 
 use super::text::printable;
 use crate::model::human;
 
-/// A child sees these variables and no others, since any other might hold a secret.
-const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+/// A child sees only these environment variables, because any other variable might hold a secret.
+const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 const MAX_STDERR_BYTES: usize = 16 << 10;
+const READ_BUFFER_BYTES: usize = 4096;
+const MAX_LOGGED_LINE_CHARS: usize = 500;
+const MAX_QUOTED_STDERR_CHARS: usize = 300;
+/// How long stderr is still read after the child has exited.
+const PIPE_GRACE_PERIOD: Duration = Duration::from_millis(200);
 
-/// A program with its arguments, run in the folder of the config file that names it.
+/// A program and its arguments. The program runs in the folder of the config file that names the command.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
     pub program: String,
@@ -25,77 +32,67 @@ pub struct Command {
     pub folder: PathBuf,
 }
 
-pub struct Finished {
+/// The result of a command that exited in time.
+pub struct Output {
     pub status: ExitStatus,
     pub stderr: String,
 }
 
 impl Command {
-    /// Runs it to the end with `{path}` filled in. What it writes to stderr goes to our log.
-    pub async fn run(&self, path: Option<&Path>, input: &[u8], limit: Duration) -> Result<Finished> {
-        let mut child = tokio::process::Command::new(self.executable())
-            .args(self.arguments.iter().map(|argument| fill(argument, path)))
-            .current_dir(&self.folder)
-            .env_clear()
-            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .spawn()
-            .with_context(|| format!("cannot run `{}`", self.program))?;
-        let mut group = Group(child.id());
-        let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
-        let mut output = Vec::new();
-        let status = {
-            let feed = async {
-                if let Some(mut stdin) = stdin {
-                    // A child that exits without reading tells us through its status.
-                    let _ = stdin.write_all(input).await;
-                }
-            };
-            let mut pipes = std::pin::pin!(async { tokio::join!(feed, drain(stderr, &mut output)) });
-            let finish = async {
-                tokio::select! {
-                    _ = &mut pipes => child.wait().await,
-                    // A daemon that it started may hold the pipe open for ever.
-                    status = child.wait() => {
-                        let _ = tokio::time::timeout(Duration::from_millis(200), pipes).await;
-                        status
-                    }
-                }
-            };
-            tokio::time::timeout(limit, finish).await
-        };
-        let stderr = String::from_utf8_lossy(&output).into_owned();
+    /// Runs the command with `input` on its stdin and `path` in place of `{path}`, and logs its stderr.
+    pub async fn run(&self, path: Option<&Path>, input: &[u8], time_limit: Duration) -> Result<Output> {
+        let mut child = self.spawn(path).with_context(|| format!("cannot run `{}`", self.program))?;
+        let mut guard = ProcessGroupGuard { leader: child.id() };
+        let mut stderr = Vec::new();
+        let exited = tokio::time::timeout(time_limit, communicate(&mut child, input, &mut stderr)).await;
+
+        let stderr = String::from_utf8_lossy(&stderr).into_owned();
         for line in stderr.lines().filter(|line| !line.trim().is_empty()) {
-            tracing::warn!("{}: {}", self.program, printable(line, 500));
+            tracing::warn!("{}: {}", self.program, printable(line, MAX_LOGGED_LINE_CHARS));
         }
-        let Ok(status) = status else {
-            bail!("`{}` did not finish within {}, and was killed", self.program, human(limit))
+        let Ok(status) = exited else {
+            bail!("`{}` did not finish within {}, and was killed", self.program, human(time_limit))
         };
-        group.0 = None;
-        Ok(Finished { status: status?, stderr })
+        guard.disarm();
+        Ok(Output { status: status?, stderr })
     }
 
-    pub async fn succeed(&self, path: &Path, limit: Duration) -> Result<()> {
-        let finished = self.run(Some(path), &[], limit).await?;
-        if finished.status.success() { Ok(()) } else { Err(self.failure(&finished)) }
+    /// Runs the command on `path`, and fails unless the exit status is 0.
+    pub async fn succeed(&self, path: &Path, time_limit: Duration) -> Result<()> {
+        let output = self.run(Some(path), &[], time_limit).await?;
+        if output.status.success() { Ok(()) } else { Err(self.exit_error(&output)) }
     }
 
-    pub fn failure(&self, finished: &Finished) -> anyhow::Error {
-        match printable(&finished.stderr, 300) {
-            said if said.is_empty() => anyhow::anyhow!("`{}` failed ({})", self.program, finished.status),
-            said => anyhow::anyhow!("`{}` failed ({}): {said}", self.program, finished.status),
+    /// Describes a failed run by its exit status and its stderr.
+    pub fn exit_error(&self, output: &Output) -> anyhow::Error {
+        let stderr = printable(&output.stderr, MAX_QUOTED_STDERR_CHARS);
+        if stderr.is_empty() {
+            anyhow!("`{}` failed ({})", self.program, output.status)
+        } else {
+            anyhow!("`{}` failed ({}): {stderr}", self.program, output.status)
         }
     }
 
     /// Fails unless the program exists.
     pub fn find(&self) -> Result<()> {
-        let search = std::env::var_os("PATH").unwrap_or_default();
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
         let executable = self.executable();
-        let found = std::env::split_paths(&search).any(|folder| folder.join(&executable).is_file());
-        if found { Ok(()) } else { bail!("cannot find the program `{}`", self.program) }
+        let exists = std::env::split_paths(&search_path).any(|folder| folder.join(&executable).is_file());
+        ensure!(exists, "cannot find the program `{}`", self.program);
+        Ok(())
+    }
+
+    fn spawn(&self, path: Option<&Path>) -> io::Result<Child> {
+        tokio::process::Command::new(self.executable())
+            .args(self.arguments.iter().map(|argument| substitute_path(argument, path)))
+            .current_dir(&self.folder)
+            .env_clear()
+            .envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
     }
 
     fn executable(&self) -> PathBuf {
@@ -103,27 +100,59 @@ impl Command {
     }
 }
 
-fn fill(argument: &str, path: Option<&Path>) -> OsString {
+fn substitute_path(argument: &str, path: Option<&Path>) -> OsString {
     match path {
         Some(path) => argument.split("{path}").map(OsString::from).collect::<Vec<_>>().join(path.as_os_str()),
         None => argument.into(),
     }
 }
 
-async fn drain(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {
-    let Some(mut pipe) = pipe else { return };
-    let mut chunk = vec![0; 4096];
-    while let Ok(read @ 1..) = pipe.read(&mut chunk).await {
-        kept.extend(chunk[..read].iter().take(MAX_STDERR_BYTES - kept.len()));
+/// Writes the child's stdin and collects its stderr until the child exits.
+async fn communicate(child: &mut Child, input: &[u8], stderr: &mut Vec<u8>) -> io::Result<ExitStatus> {
+    let writing = write_stdin(child.stdin.take(), input);
+    let reading = read_stderr(child.stderr.take(), stderr);
+    let mut pipes = std::pin::pin!(async { tokio::join!(writing, reading) });
+    tokio::select! {
+        _ = &mut pipes => child.wait().await,
+        status = child.wait() => {
+            // The child may have started a daemon that holds the pipes open for ever.
+            let _ = tokio::time::timeout(PIPE_GRACE_PERIOD, pipes).await;
+            status
+        }
     }
 }
 
-/// Kills a child that was abandoned, together with whatever it started.
-struct Group(Option<u32>);
+async fn write_stdin(pipe: Option<ChildStdin>, input: &[u8]) {
+    if let Some(mut pipe) = pipe {
+        // A child may exit without reading its input. Its exit status says whether that is a failure.
+        let _ = pipe.write_all(input).await;
+    }
+}
 
-impl Drop for Group {
+/// Keeps the first `MAX_STDERR_BYTES`. The rest is read and discarded, so that the child never blocks on the pipe.
+async fn read_stderr(pipe: Option<ChildStderr>, kept: &mut Vec<u8>) {
+    let Some(mut pipe) = pipe else { return };
+    let mut buffer = vec![0; READ_BUFFER_BYTES];
+    while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+        let room = MAX_STDERR_BYTES - kept.len();
+        kept.extend_from_slice(&buffer[..length.min(room)]);
+    }
+}
+
+/// Kills a child and its descendants when dropped, which happens on a timeout and when the task is cancelled.
+struct ProcessGroupGuard {
+    leader: Option<u32>,
+}
+
+impl ProcessGroupGuard {
+    fn disarm(&mut self) {
+        self.leader = None;
+    }
+}
+
+impl Drop for ProcessGroupGuard {
     fn drop(&mut self) {
-        if let Some(leader) = self.0.and_then(|id| i32::try_from(id).ok()) {
+        if let Some(leader) = self.leader.and_then(|id| i32::try_from(id).ok()) {
             let _ = killpg(Pid::from_raw(leader), Signal::SIGKILL);
         }
     }

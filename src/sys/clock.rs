@@ -1,4 +1,4 @@
-//! The clock, as a value that is passed in so that tests can run a month in seconds.
+//! Provides the clock. The clock is passed in as a value, so that tests can run a month in seconds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use crate::model::Time;
 pub trait TimeSource: Send + Sync {
     fn now(&self) -> Time;
     async fn sleep(&self, duration: Duration);
-    /// A random number from 0 to 1, to spread waits with. It is here so that a simulation can repeat itself.
+    /// Returns a random number from 0 to 1, for spreading out waits. The clock supplies the number so that a simulation
+    /// is repeatable.
     fn jitter(&self) -> f64;
 }
 
@@ -19,19 +20,19 @@ pub fn system() -> Clock {
     behind(Duration::ZERO)
 }
 
-/// The machine's clock, as it was so long ago.
-pub fn behind(by: Duration) -> Clock {
-    Arc::new(System { behind: by })
+/// Returns a clock that runs `lag` behind the machine's clock.
+pub fn behind(lag: Duration) -> Clock {
+    Arc::new(SystemClock { lag })
 }
 
-struct System {
-    behind: Duration,
+struct SystemClock {
+    lag: Duration,
 }
 
 #[async_trait::async_trait]
-impl TimeSource for System {
+impl TimeSource for SystemClock {
     fn now(&self) -> Time {
-        Time::from(jiff::Timestamp::now()) - self.behind
+        Time::from(jiff::Timestamp::now()) - self.lag
     }
 
     async fn sleep(&self, duration: Duration) {

@@ -1,27 +1,29 @@
-//! Has glibc's allocator give freed memory back. Left alone, it keeps a daemon as large as its largest poll made it.
+//! Makes glibc's allocator return freed memory to the system. By default, the daemon would stay as large as it was
+//! during its largest poll.
 
-/// Call it before any thread starts.
+/// Tunes the allocator. Call this before any thread starts.
 pub fn configure() {
     #[cfg(target_env = "gnu")]
-    for (parameter, value) in [
-        // Large buffers get pages of their own, which are returned as soon as they are freed.
-        (nix::libc::M_MMAP_THRESHOLD, 4 << 20),
-        // The rest is kept for the next batch, until `trim`, which can shrink only the first arena.
-        (nix::libc::M_TRIM_THRESHOLD, 16 << 20),
-        (nix::libc::M_ARENA_MAX, 1),
-    ] {
-        glibc::mallopt(parameter, value);
+    {
+        use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD};
+
+        // A buffer of 4 MiB or more gets its own pages, which are returned as soon as the buffer is freed.
+        glibc::mallopt(M_MMAP_THRESHOLD, 4 << 20);
+        // Up to 16 MiB of other free memory is kept for the next batch, until `trim` is called.
+        glibc::mallopt(M_TRIM_THRESHOLD, 16 << 20);
+        // `trim` can shrink only the first arena.
+        glibc::mallopt(M_ARENA_MAX, 1);
     }
 }
 
-/// Returns the free pages between small allocations. This may block.
+/// Returns the free pages between small allocations to the system. This may block.
 pub fn trim() {
     #[cfg(target_env = "gnu")]
     glibc::malloc_trim(0);
 }
 
 #[cfg(target_env = "gnu")]
-#[allow(unsafe_code, reason = "both take only numbers, and may be called from any thread at any time")]
+#[allow(unsafe_code, reason = "both functions take only numbers, and are safe on any thread at any time")]
 mod glibc {
     use std::ffi::c_int;
 

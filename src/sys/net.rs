@@ -1,4 +1,4 @@
-//! TLS trust and HTTP clients, set up the same way for the API and for sinks.
+//! Builds TLS and HTTP clients, in the same way for the API and for sinks.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,24 +15,29 @@ use url::{Host, Url};
 
 use super::path::FilePath;
 
+const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// The `tls` table of a client.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    /// A private CA, trusted beside the system's.
+    /// A private CA, which is trusted in addition to the system's CAs.
     pub ca_file: Option<FilePath>,
     /// A client certificate.
     pub cert_file: Option<FilePath>,
-    /// The client certificate's key, unless it is in `cert_file`.
+    /// The client certificate's key, unless the key is in `cert_file`.
     pub key_file: Option<FilePath>,
 }
 
 impl Tls {
-    /// `encrypted` says whether the system's roots are needed at all; they take time and memory to load.
-    pub fn client(&self, encrypted: bool) -> Result<ClientConfig> {
+    /// Builds a TLS configuration that trusts the system's CAs and `ca_file`. This blocks.
+    pub fn client_config(&self) -> Result<ClientConfig> {
         let mut roots = RootCertStore::empty();
-        if encrypted {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        self.client_config_with_roots(roots)
+    }
+
+    fn client_config_with_roots(&self, mut roots: RootCertStore) -> Result<ClientConfig> {
         if let Some(path) = &self.ca_file {
             for certificate in certificates(path)? {
                 roots
@@ -40,50 +45,63 @@ impl Tls {
                     .with_context(|| format!("{} is not a CA certificate", path.display()))?;
             }
         }
-        let builder =
-            ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-                .with_safe_default_protocol_versions()?
-                .with_root_certificates(roots);
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
         match (&self.cert_file, &self.key_file) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (None, Some(_)) => bail!("`tls.key_file` needs `tls.cert_file`"),
-            (Some(certificate), key) => builder
-                .with_client_auth_cert(
-                    certificates(certificate)?,
-                    private_key(key.as_ref().unwrap_or(certificate))?,
-                )
-                .context("the client certificate and its key do not match"),
+            (Some(cert_file), key_file) => {
+                let chain = certificates(cert_file)?;
+                let key = private_key(key_file.as_ref().unwrap_or(cert_file))?;
+                builder
+                    .with_client_auth_cert(chain, key)
+                    .context("the client certificate and its key do not match")
+            }
         }
     }
 }
 
+/// Reads the certificates in a PEM file.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(super::text::read(path)?.as_bytes()).collect();
-    found
-        .ok()
-        .filter(|found| !found.is_empty())
-        .with_context(|| format!("{} holds no PEM certificate", path.display()))
+    let pem = super::text::read(path)?;
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => bail!("{} holds no PEM certificate", path.display()),
+    }
 }
 
+/// Reads the private key in a PEM file.
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    // The parser's own error may quote the file.
+    // The parser's error is discarded because it may quote the key.
     let key = PrivateKeyDer::from_pem_slice(super::text::read(path)?.as_bytes()).ok();
     key.with_context(|| format!("{} holds no unencrypted PEM private key", path.display()))
 }
 
-/// A client that follows no redirect, since credentials in custom headers would go along.
-pub fn http_client(url: &Url, tls: &Tls, silence: Duration) -> Result<reqwest::ClientBuilder> {
-    let builder = reqwest::Client::builder()
-        .tls_backend_preconfigured(tls.client(url.scheme() == "https" || !is_loopback(url))?)
+/// Starts building a client for `url` that gives up when nothing arrives for `idle_timeout`. This blocks.
+///
+/// The client follows no redirects, because credentials in custom headers would be sent to the new location.
+pub fn http_client(url: &Url, tls: &Tls, idle_timeout: Duration) -> Result<reqwest::ClientBuilder> {
+    let tls_config = if url.scheme() == "https" || !is_loopback(url) {
+        tls.client_config()?
+    } else {
+        // Plain HTTP to this machine never uses the system's CAs, which take time and memory to load.
+        tls.client_config_with_roots(RootCertStore::empty())?
+    };
+    let mut builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls_config)
         .user_agent(concat!("iocsync/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .referer(false)
-        .connect_timeout(silence)
-        .read_timeout(silence)
-        .pool_idle_timeout(Duration::from_secs(4));
-    // A proxy would receive loopback's plain-text credentials, and could not reach it anyway.
-    Ok(if url.scheme() == "http" && is_loopback(url) { builder.no_proxy() } else { builder })
+        .connect_timeout(idle_timeout)
+        .read_timeout(idle_timeout)
+        .pool_idle_timeout(POOL_IDLE_TIMEOUT);
+    // A proxy would see the credentials in plain text, and could not reach this machine's loopback anyway.
+    if url.scheme() == "http" && is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    Ok(builder)
 }
 
 pub fn is_loopback(url: &Url) -> bool {
@@ -95,15 +113,16 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// The root cause of a failed request, without the URL, which may hold a secret.
-pub fn describe(error: reqwest::Error, silence: Duration) -> String {
+/// Describes the root cause of a failed request. The URL is left out because it may hold a secret.
+pub fn describe(error: reqwest::Error, idle_timeout: Duration) -> String {
     if error.is_timeout() {
-        return format!("timed out: nothing arrived for {}", crate::model::human(silence));
+        return format!("timed out: nothing arrived for {}", crate::model::human(idle_timeout));
     }
     let error = anyhow::Error::from(error.without_url());
     with_trust_advice(error.root_cause().to_string())
 }
 
+/// Replaces the message of an untrusted-certificate error with advice. Any other message is returned unchanged.
 pub fn with_trust_advice(cause: String) -> String {
     if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
         return "its certificate is not signed by a trusted CA; name a private CA in `tls.ca_file`".into();
@@ -111,7 +130,7 @@ pub fn with_trust_advice(cause: String) -> String {
     cause
 }
 
-/// A header value that debug output hides.
+/// Builds a header value from `prefix` and `secret`, marked so that debug output hides the value.
 pub fn sensitive(prefix: &str, secret: &SecretString) -> anyhow::Result<HeaderValue> {
     let value = HeaderValue::try_from([prefix, secret.expose_secret()].concat()).ok();
     let mut value = value.context("a credential holds characters that a header cannot")?;

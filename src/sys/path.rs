@@ -1,8 +1,9 @@
-//! A file that a user has named.
+//! Defines the type of a path that is set in the config.
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
+/// A path from the config. The path is absolute, or is `-` for stdout.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FilePath(pub PathBuf);
 

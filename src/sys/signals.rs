@@ -1,4 +1,4 @@
-//! Signals, as messages.
+//! Turns Unix signals into messages on a channel.
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
@@ -11,7 +11,9 @@ pub enum Signal {
     PollNow,
 }
 
-/// A second request to stop ends the process at once, which is as safe as a crash.
+/// Listens for the signals that stop the process. A daemon also listens for SIGHUP and SIGUSR1.
+///
+/// A second stop signal exits at once. That is safe, because the state is designed to survive a crash.
 pub fn listen(is_daemon: bool) -> Result<mpsc::UnboundedReceiver<Signal>> {
     let wanted: &[i32] = if is_daemon { &[SIGTERM, SIGINT, SIGHUP, SIGUSR1] } else { &[SIGTERM, SIGINT] };
     let mut signals = signal_hook::iterator::Signals::new(wanted).context("cannot listen for signals")?;
@@ -22,8 +24,11 @@ pub fn listen(is_daemon: bool) -> Result<mpsc::UnboundedReceiver<Signal>> {
             let signal = match number {
                 SIGHUP => Signal::Reload,
                 SIGUSR1 => Signal::PollNow,
-                _ if std::mem::replace(&mut stopping, true) => std::process::exit(1),
-                _ => Signal::Stop,
+                _ if stopping => std::process::exit(1),
+                _ => {
+                    stopping = true;
+                    Signal::Stop
+                }
             };
             let _ = sender.send(signal);
         }

@@ -1,30 +1,45 @@
 //! Keeps a command run as root from leaving files that the service's own user cannot open.
 
+use std::ffi::CString;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
 
-/// The owner of `folder`, if we are root and it is someone else.
+/// Returns the owner of `folder`, if this process runs as root and the owner is another user.
 pub fn other_owner(folder: &Path) -> Option<(Uid, Gid)> {
-    let folder =
-        std::fs::metadata(folder).ok().filter(|folder| Uid::effective().is_root() && folder.uid() != 0)?;
-    Some((folder.uid().into(), folder.gid().into()))
+    let metadata = std::fs::metadata(folder).ok()?;
+    let owner = Uid::from(metadata.uid());
+    if !Uid::effective().is_root() || owner.is_root() {
+        return None;
+    }
+    Some((owner, metadata.gid().into()))
 }
 
-/// Gives a file to the owner of its folder.
+/// Makes the owner of a file's folder the owner of the file, if this process runs as root.
 pub fn hand_over(file: &Path) {
     if let Some((user, group)) = other_owner(super::atomic::folder_of(file)) {
         let _ = lchown(file, Some(user.as_raw()), Some(group.as_raw()));
     }
 }
 
-/// Gives up root for good.
+/// Drops root's privileges permanently.
 pub fn switch_to(user: Uid, group: Gid) -> Result<()> {
-    let name = User::from_uid(user).ok().flatten().and_then(|user| std::ffi::CString::new(user.name).ok());
-    name.map_or_else(|| unistd::setgroups(&[group]), |name| unistd::initgroups(&name, group))
-        .and_then(|()| unistd::setgid(group))
-        .and_then(|()| unistd::setuid(user))
-        .with_context(|| format!("cannot become user {user}, who owns the state folder"))
+    set_ids(user, group).with_context(|| format!("cannot become user {user}, who owns the state folder"))
+}
+
+/// The user id is set last, because only root may change the groups.
+fn set_ids(user: Uid, group: Gid) -> nix::Result<()> {
+    match user_name(user) {
+        Some(name) => unistd::initgroups(&name, group)?,
+        None => unistd::setgroups(&[group])?,
+    }
+    unistd::setgid(group)?;
+    unistd::setuid(user)
+}
+
+fn user_name(user: Uid) -> Option<CString> {
+    let account = User::from_uid(user).ok().flatten()?;
+    CString::new(account.name).ok()
 }

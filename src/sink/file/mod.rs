@@ -1,14 +1,13 @@
-//! Appends events to a file, each exactly once however the process ends, or writes them to stdout.
+//! Appends events to a file, each exactly once however the process ends, or writes events to stdout.
 //!
-//! The store keeps a mark: the file's inode and how much of it is accounted for. Nothing is written except after a
-//! stored mark, so whatever lies beyond it is a batch that was written and not committed, and is rolled forward.
+//! The store keeps a checkpoint: the file's inode, and the offset up to which the file's events are committed. The sink
+//! writes only at a stored checkpoint. So anything beyond the checkpoint is a batch that was written but not committed,
+//! and the `recover` module counts that batch as delivered.
 
+mod append;
 mod recover;
 mod rotate;
 
-use std::fs;
-use std::io::Write;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,9 +19,13 @@ use uuid::Uuid;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
 use crate::format::event::Format;
 use crate::model::{DAY, Event, Time};
-use crate::settings::{self, Check, FilePath, Group, InvalidKey, Mode, Size, require};
-use crate::sys::{atomic, blocking};
+use crate::settings::{Check, FilePath, Group, InvalidKey, Mode, Size, require};
+use crate::sys::blocking;
 
+/// Batches are large because each waits for two disk syncs: one for the file and one for the store.
+const BATCH_EVENTS: usize = 4000;
+
+/// The settings of a `file` sink.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
@@ -48,9 +51,10 @@ impl Check for File {
 impl Plugin for File {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
         if self.path.is_stdout() || self.path.0 == Path::new("/dev/stdout") {
-            return Stream::open(Stdout { format: self.format, header: self.format.header() }, context);
+            let transport = StdoutTransport { format: self.format, unwritten_header: self.format.header() };
+            return Stream::open(transport, context);
         }
-        Stream::open(Appender { settings: self, context: context.clone() }, context)
+        Stream::open(FileTransport { settings: self, context: context.clone() }, context)
     }
 
     fn output(&self) -> Option<&Path> {
@@ -58,139 +62,89 @@ impl Plugin for File {
     }
 }
 
+/// How much of which file is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Mark {
+struct Checkpoint {
     inode: u64,
     offset: u64,
-    /// The day on which this file was begun.
+    /// The day on which the file was started.
     day: Time,
 }
 
-/// An event's id and its line, with the ending.
-type Line = (Uuid, String);
+/// A rendered event.
+struct Line {
+    event_id: Uuid,
+    /// The text, including the line feed.
+    text: String,
+}
 
-struct Appender {
+/// The result of an attempt to append a batch.
+struct Progress {
+    /// How many lines, from the start of the batch, are now in the file.
+    lines_written: usize,
+    checkpoint: Checkpoint,
+}
+
+struct FileTransport {
     settings: Arc<File>,
     context: Context,
 }
 
 #[async_trait::async_trait]
-impl Transport for Appender {
+impl Transport for FileTransport {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let lines: Vec<Line> =
-            events.iter().map(|event| (event.id, self.settings.format.render(event) + "\n")).collect();
-        let (settings, mark, today) = (
-            self.settings.clone(),
-            self.context.checkpoint().await?,
-            self.context.store.clock().now().floor(DAY),
-        );
-        let appended = blocking(move || settings.append(mark, &lines, today)).await;
-        let (taken, mark) =
-            appended.with_context(|| format!("cannot write {}", self.settings.path.display()))?;
-        let checkpoint = serde_json::value::to_raw_value(&mark).context("cannot store the file's mark")?;
-        Ok(Receipt { only: Some(taken), checkpoint: Some(checkpoint), ..Receipt::default() })
+        let lines: Vec<Line> = events
+            .iter()
+            .map(|event| Line { event_id: event.id, text: self.settings.format.render(event) + "\n" })
+            .collect();
+        let settings = self.settings.clone();
+        let stored = self.context.checkpoint().await?;
+        let today = self.context.store.clock().now().floor(DAY);
+        let progress = blocking(move || append::append(&settings, stored, &lines, today))
+            .await
+            .with_context(|| format!("cannot write {}", self.settings.path.display()))?;
+        let checkpoint =
+            serde_json::value::to_raw_value(&progress.checkpoint).context("cannot store the file's mark")?;
+        Ok(Receipt { only: Some(progress.lines_written), checkpoint: Some(checkpoint), ..Receipt::default() })
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
         super::probe_writable(&self.settings.path).await
     }
 
-    /// Each batch waits for the disk twice.
     fn batch_limit(&self) -> usize {
-        4000
+        BATCH_EVENTS
     }
 }
 
-impl File {
-    /// Returns how many lines are now accounted for, and the new mark. None are, if the mark had to be moved first.
-    fn append(&self, mark: Option<Mark>, lines: &[Line], today: Time) -> std::io::Result<(usize, Mark)> {
-        if let Some(mark) = mark
-            && let Some((found, offset)) = recover::roll_forward(&self.path, mark, lines)?
-        {
-            return Ok((found, Mark { offset, ..mark }));
-        }
-        let mut file = self.open_for_appending()?;
-        let (inode, length) = file.metadata().map(|metadata| (metadata.ino(), metadata.len()))?;
-        let Some(mark) = mark.filter(|mark| (mark.inode, mark.offset) == (inode, length)) else {
-            if mark.is_some_and(|mark| length < mark.offset) {
-                let path = self.path.display();
-                tracing::info!(
-                    "{path} was moved, emptied or deleted; `iocsync replay` can send its events again"
-                );
-            }
-            let day = mark.filter(|mark| mark.inode == inode && length > 0).map_or(today, |mark| mark.day);
-            return Ok((0, Mark { inode, offset: recover::end_last_line(&mut file)?, day }));
-        };
-
-        let header = self.format.header().map(|header| header + "\n").unwrap_or_default();
-        let room = self.rotate_size.map_or(u64::MAX, |size| size.0.saturating_sub(length));
-        let full = lines.first().is_some_and(|(_, line)| line.len() as u64 > room)
-            || self.rotate_daily && mark.day != today;
-        if full && length > header.len() as u64 {
-            rotate::rotate(&self.path, mark.day, self.keep.unwrap_or(10))?;
-            return Ok((
-                0,
-                Mark { inode: self.open_for_appending()?.metadata()?.ino(), offset: 0, day: today },
-            ));
-        }
-
-        let mut bytes = if length == 0 { header } else { String::new() };
-        let mut taken = 0;
-        while let Some((_, line)) =
-            lines.get(taken).filter(|(_, line)| taken == 0 || (bytes.len() + line.len()) as u64 <= room)
-        {
-            bytes += line;
-            taken += 1;
-        }
-        file.write_all(bytes.as_bytes())?;
-        file.sync_data()?;
-        Ok((
-            taken,
-            Mark {
-                inode,
-                offset: length + bytes.len() as u64,
-                day: if length == 0 { today } else { mark.day },
-            },
-        ))
-    }
-
-    /// Opening it for each batch is what lets an outside logrotate move or truncate it at any time.
-    fn open_for_appending(&self) -> std::io::Result<fs::File> {
-        let is_new = !self.path.exists();
-        if !is_new && !self.path.is_file() {
-            return Err(std::io::Error::other("it is not a regular file"));
-        }
-        fs::create_dir_all(atomic::folder_of(&self.path))?;
-        let file = fs::File::options().read(true).append(true).create(true).mode(0o600).open(&*self.path)?;
-        if is_new {
-            settings::access(self.mode, self.group).apply(&file)?;
-            atomic::sync_folder_of(&self.path)?;
-        }
-        Ok(file)
-    }
-}
-
-struct Stdout {
+struct StdoutTransport {
     format: Format,
-    header: Option<String>,
+    unwritten_header: Option<String>,
 }
 
 #[async_trait::async_trait]
-impl Transport for Stdout {
+impl Transport for StdoutTransport {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let lines =
-            self.header.take().into_iter().chain(events.iter().map(|event| self.format.render(event)));
-        let text: String = lines.map(|line| line + "\n").collect();
-        let mut stdout = tokio::io::stdout();
-        stdout
-            .write_all(text.as_bytes())
-            .await
-            .and(stdout.flush().await)
-            .context("cannot write to stdout")?;
+        let mut text = String::new();
+        if let Some(header) = self.unwritten_header.take() {
+            text += &header;
+            text.push('\n');
+        }
+        for event in events {
+            text += &self.format.render(event);
+            text.push('\n');
+        }
+        write_stdout(&text).await.context("cannot write to stdout")?;
         Ok(Receipt::default())
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
         Ok(())
     }
+}
+
+async fn write_stdout(text: &str) -> std::io::Result<()> {
+    let mut stdout = tokio::io::stdout();
+    stdout.write_all(text.as_bytes()).await?;
+    stdout.flush().await
 }

@@ -1,4 +1,4 @@
-//! A folder of STIX objects, as `TYPE/ID/MODIFIED.json`. Every method blocks.
+//! Reads and writes a folder of STIX objects, laid out as `TYPE/ID/MODIFIED.json`. Every method blocks.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,91 +13,104 @@ use crate::sys::atomic::{self, Access, FileStamp};
 pub struct Folder {
     pub path: PathBuf,
     pub access: Access,
+    /// How many versions of each object to keep. This is at least 1.
     pub keep_versions: usize,
 }
 
 impl Folder {
-    /// Fails unless it can be written to.
+    /// Creates the folder, and fails unless the folder is writable.
     pub fn create(&self) -> Result<()> {
-        let created = fs::create_dir_all(&self.path).and_then(|()| tempfile::tempfile_in(&self.path));
-        created.map(drop).with_context(|| format!("cannot write in {}", self.path.display()))
+        fs::create_dir_all(&self.path)
+            .and_then(|()| tempfile::tempfile_in(&self.path))
+            .with_context(|| format!("cannot write in {}", self.path.display()))?;
+        Ok(())
     }
 
-    pub fn has(&self, object: &Object) -> bool {
-        self.file_of(object).exists()
+    pub fn contains(&self, object: &Object) -> bool {
+        self.version_path(object).exists()
     }
 
-    /// Writes each object as the next version of what is there, unless it says nothing new.
-    pub fn put(&self, objects: Vec<Object>) -> Result<()> {
+    /// Writes each object as a new version, unless the object is unchanged since its latest version.
+    pub fn write_objects(&self, objects: Vec<Object>) -> Result<()> {
         for object in objects {
-            let versions = versions(&self.home_of(&object));
-            let Some(object) = object.succeeding(latest(&versions).as_ref()) else { continue };
-            let file = self.file_of(&object);
-            self.write(&file, &object)?;
-            if versions.is_empty() {
+            let versions = version_files(&self.object_folder(&object));
+            let Some(object) = object.succeeding(read_latest(&versions).as_ref()) else { continue };
+            let file = self.version_path(&object);
+            self.write_json(&file, &object)?;
+            let folder_is_new = versions.is_empty();
+            if folder_is_new {
                 atomic::sync_folder_of(atomic::folder_of(&file))?;
             }
-            versions
-                .iter()
-                .rev()
-                .filter(|old| **old != file)
-                .skip(self.keep_versions - 1)
-                .try_for_each(fs::remove_file)?;
+            let older_versions = versions.iter().rev().filter(|version| **version != file);
+            for version in older_versions.skip(self.keep_versions - 1) {
+                fs::remove_file(version)?;
+            }
         }
         Ok(())
     }
 
-    pub fn write(&self, file: &Path, json: &impl serde::Serialize) -> Result<()> {
-        atomic::write(file, (serde_json::to_string_pretty(json)? + "\n").as_bytes(), self.access)
+    pub fn write_json(&self, file: &Path, value: &impl serde::Serialize) -> Result<()> {
+        let text = serde_json::to_string_pretty(value)? + "\n";
+        atomic::write(file, text.as_bytes(), self.access)
     }
 
-    /// Visits the latest version of each object that `producer` made, of one type or of all.
+    /// Visits the latest version of each object that `producer_id` created. `only_type` limits the visit to one type.
     pub fn each_latest(
         &self,
-        kind: Option<&str>,
-        producer: &str,
+        only_type: Option<&str>,
+        producer_id: &str,
         mut visit: impl FnMut(Object) -> Result<()>,
     ) -> Result<()> {
-        let kinds = children(&self.path).filter(|path| kind.is_none_or(|kind| path.ends_with(kind)));
-        let objects =
-            kinds.flat_map(|kind| children(&kind)).filter_map(|home| Some((latest(&versions(&home))?, home)));
-        objects
-            .filter(|(object, home)| {
-                object.created_by_ref.as_deref() == Some(producer) && self.home_of(object) == *home
-            })
-            .try_for_each(|(object, _)| visit(object))
+        for type_folder in children(&self.path) {
+            if only_type.is_some_and(|name| !type_folder.ends_with(name)) {
+                continue;
+            }
+            for object_folder in children(&type_folder) {
+                // Visitors build paths from the object's type and id, so these must match where the object was found.
+                if let Some(object) = read_latest(&version_files(&object_folder))
+                    && object.created_by_ref.as_deref() == Some(producer_id)
+                    && self.object_folder(&object) == object_folder
+                {
+                    visit(object)?;
+                }
+            }
+        }
+        Ok(())
     }
 
-    /// Removes the bundles, and the objects other than active indicators, that have not changed since `old`.
-    pub fn prune(&self, old: Time, producer: &str) -> Result<()> {
-        for bundle in children(&self.path).filter(|path| {
-            is_json(path)
-                && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"bundle-"))
-        }) {
-            if FileStamp::at(&bundle).is_some_and(|written| written.modified() < old) {
+    /// Removes the bundles and objects that have not changed since `cutoff`. Active indicators are kept.
+    pub fn prune(&self, cutoff: Time, producer_id: &str) -> Result<()> {
+        for bundle in children(&self.path).filter(|path| is_bundle(path)) {
+            if FileStamp::at(&bundle).is_some_and(|stamp| stamp.modified() < cutoff) {
                 fs::remove_file(bundle)?;
             }
         }
-        self.each_latest(None, producer, |object| {
-            let stale = object.modified.is_some_and(|modified| modified.0 < old) && !object.is_lasting();
-            Ok(if stale { fs::remove_dir_all(self.home_of(&object)) } else { Ok(()) }?)
+        self.each_latest(None, producer_id, |object| {
+            if object.modified.is_some_and(|modified| modified.0 < cutoff) && !object.is_lasting() {
+                fs::remove_dir_all(self.object_folder(&object))?;
+            }
+            Ok(())
         })
     }
 
-    fn home_of(&self, object: &Object) -> PathBuf {
+    fn object_folder(&self, object: &Object) -> PathBuf {
         self.path.join(&object.kind).join(&object.id)
     }
 
-    fn file_of(&self, object: &Object) -> PathBuf {
+    /// Returns the file for this version of the object. An object without versions is stored as `TYPE/ID.json`.
+    fn version_path(&self, object: &Object) -> PathBuf {
+        let folder = self.object_folder(object);
         match object.modified {
-            Some(modified) => self
-                .home_of(object)
-                .join(modified.0.with_millis().replace(|c: char| !c.is_ascii_digit(), "") + ".json"),
-            None => self.home_of(object).with_extension("json"),
+            Some(modified) => {
+                let digits = modified.0.with_millis().replace(|c: char| !c.is_ascii_digit(), "");
+                folder.join(digits + ".json")
+            }
+            None => folder.with_extension("json"),
         }
     }
 }
 
+/// Returns the paths in a folder. A folder that cannot be read counts as empty.
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
@@ -106,13 +119,18 @@ fn is_json(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "json")
 }
 
-/// Oldest first.
-fn versions(home: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> = children(home).filter(|path| is_json(path)).collect();
+fn is_bundle(path: &Path) -> bool {
+    is_json(path) && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"bundle-"))
+}
+
+/// Returns the files of an object's versions, oldest first.
+fn version_files(object_folder: &Path) -> Vec<PathBuf> {
+    let mut files: Vec<_> = children(object_folder).filter(|path| is_json(path)).collect();
     files.sort();
     files
 }
 
-fn latest(versions: &[PathBuf]) -> Option<Object> {
+/// Returns the newest version that can be read.
+fn read_latest(versions: &[PathBuf]) -> Option<Object> {
     versions.iter().rev().find_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok())
 }

@@ -1,21 +1,29 @@
-//! STIX 2.1 files: a folder of objects that `stix2.FileSystemSource` reads, or a bundle for each batch.
+//! Writes STIX 2.1 files: either a folder of objects that `stix2.FileSystemSource` reads, or a bundle for each batch.
 
 mod folder;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use self::folder::Folder;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream};
-use crate::format::stix::{Bundle, Publisher, Tlp};
+use crate::format::stix::{self, Bundle, Object, Publisher, Tlp};
 use crate::model::{DAY, Event, Observable, Period, Time};
 use crate::settings::{self, Check, FilePath, Group, Mode};
 use crate::store::Standing;
 use crate::sys::blocking;
 
+const DEFAULT_KEEP_VERSIONS: usize = 3;
+const DEFAULT_KEEP: Duration = DAY.saturating_mul(180);
+/// Batches are smaller in the `objects` layout, because each object is a file that must be synced.
+const OBJECTS_BATCH_EVENTS: usize = 200;
+const BUNDLES_BATCH_EVENTS: usize = 1000;
+
+/// The settings of a `stix` sink.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stix {
@@ -47,10 +55,10 @@ impl Plugin for Stix {
         let folder = Folder {
             path: self.path.0.clone(),
             access,
-            keep_versions: self.keep_versions.map_or(3, NonZeroUsize::get),
+            keep_versions: self.keep_versions.map_or(DEFAULT_KEEP_VERSIONS, NonZeroUsize::get),
         };
         let publisher = Publisher::new(self.producer.as_deref(), self.tlp);
-        Stream::open(Writer { settings: self, folder, publisher, context: context.clone() }, context)
+        Stream::open(StixTransport { settings: self, folder, publisher, context: context.clone() }, context)
     }
 
     fn output(&self) -> Option<&Path> {
@@ -59,12 +67,16 @@ impl Plugin for Stix {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct State {
-    swept: bool,
-    pruned: Time,
+struct Checkpoint {
+    /// Whether the indicators that a lost database left active have been ended.
+    #[serde(rename = "swept")]
+    stale_indicators_ended: bool,
+    /// The day on which old files were last removed.
+    #[serde(rename = "pruned")]
+    pruned_on: Time,
 }
 
-struct Writer {
+struct StixTransport {
     settings: Arc<Stix>,
     folder: Folder,
     publisher: Publisher,
@@ -72,52 +84,51 @@ struct Writer {
 }
 
 #[async_trait::async_trait]
-impl Transport for Writer {
-    /// The producer's identity and the marking are missing from a folder that was emptied, moved or marked anew.
+impl Transport for StixTransport {
+    /// Sets up a folder that lacks the producer's identity or the marking. That is so when the folder is new, has been
+    /// emptied or moved, or when `tlp` or `producer` has changed.
     async fn prepare(&mut self) -> Result<(), Failure> {
-        let (folder, preamble) = (self.folder.clone(), self.publisher.preamble());
-        if !self.keeps_state() || blocking(move || preamble.iter().all(|object| folder.has(object))).await {
+        if !self.keeps_state() || self.folder_has_preamble().await {
             return Ok(());
         }
-        let (folder, preamble) = (self.folder.clone(), self.publisher.preamble());
-        let created = folder.clone();
-        blocking(move || created.create()).await?;
-        if self.context.checkpoint::<State>().await?.is_some() {
-            stream::reload(&self.context, &format!("what was in {}", folder.path.display())).await?;
+        self.with_folder(Folder::create).await?;
+        let has_written_before = self.context.checkpoint::<Checkpoint>().await?.is_some();
+        if has_written_before {
+            stream::reload(&self.context, &format!("what was in {}", self.folder.path.display())).await?;
         }
-        blocking(move || folder.put(preamble.into())).await?;
-        Ok(self.context.set_checkpoint(State::default()).await?)
+        let preamble = self.publisher.preamble();
+        self.with_folder(move |folder| folder.write_objects(preamble.into())).await?;
+        Ok(self.context.set_checkpoint(Checkpoint::default()).await?)
     }
 
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let (folder, objects) = (self.folder.clone(), self.publisher.objects(events));
-        match (self.settings.layout, events.first()) {
-            (Layout::Bundles, Some(first)) => {
-                // A batch that is sent again replaces its own file.
-                let name = format!("bundle-{:012}-{}.json", first.seq, first.id);
-                let bundle = Bundle::new(first.id, [self.publisher.preamble().into(), objects].concat());
-                blocking(move || folder.write(&folder.path.join(name), &bundle)).await?;
-            }
-            _ => blocking(move || folder.put(objects)).await?,
+        let objects = self.publisher.objects(events);
+        if self.settings.layout == Layout::Bundles
+            && let Some(first) = events.first()
+        {
+            // The name depends only on the first event, so a batch that is sent again replaces its own file.
+            let file = self.folder.path.join(format!("bundle-{:012}-{}.json", first.seq, first.id));
+            let bundle = Bundle::new(first.id, [self.publisher.preamble().into(), objects].concat());
+            self.with_folder(move |folder| folder.write_json(&file, &bundle)).await?;
+        } else {
+            self.with_folder(move |folder| folder.write_objects(objects)).await?;
         }
         Ok(Receipt::default())
     }
 
     async fn tidy(&mut self) -> Result<(), Failure> {
-        let (now, mut state) =
-            (self.context.store.clock().now(), self.context.checkpoint::<State>().await?.unwrap_or_default());
-        if self.keeps_state() && !state.swept && self.context.may_sweep().await? {
-            self.end_leftovers(now).await?;
-            state.swept = true;
-            self.context.set_checkpoint(state).await?;
+        let now = self.context.store.clock().now();
+        let mut checkpoint: Checkpoint = self.context.checkpoint().await?.unwrap_or_default();
+        if self.keeps_state() && !checkpoint.stale_indicators_ended && self.context.may_sweep().await? {
+            self.end_stale_indicators(now).await?;
+            checkpoint.stale_indicators_ended = true;
+            self.context.set_checkpoint(checkpoint).await?;
         }
-        if now.floor(DAY) != state.pruned {
-            let confirmed = self.context.store.read(move |store| Ok(store.account()?.confirmed(now))).await?;
-            let (folder, old) =
-                (self.folder.clone(), confirmed - self.settings.keep.map_or(DAY * 180, |keep| keep.0));
-            let producer = self.publisher.identity().id;
-            blocking(move || folder.prune(old, &producer)).await?;
-            self.context.set_checkpoint(State { pruned: now.floor(DAY), ..state }).await?;
+        let today = now.floor(DAY);
+        if checkpoint.pruned_on != today {
+            self.prune(now).await?;
+            checkpoint.pruned_on = today;
+            self.context.set_checkpoint(checkpoint).await?;
         }
         Ok(())
     }
@@ -127,7 +138,10 @@ impl Transport for Writer {
     }
 
     fn batch_limit(&self) -> usize {
-        if self.keeps_state() { 200 } else { 1000 }
+        match self.settings.layout {
+            Layout::Objects => OBJECTS_BATCH_EVENTS,
+            Layout::Bundles => BUNDLES_BATCH_EVENTS,
+        }
     }
 
     fn keeps_state(&self) -> bool {
@@ -135,31 +149,51 @@ impl Transport for Writer {
     }
 }
 
-impl Writer {
-    /// Ends the indicators that a lost store left active, and that this one does not have.
-    async fn end_leftovers(&self, now: Time) -> anyhow::Result<()> {
-        let (folder, filter, producer) =
-            (self.folder.clone(), self.context.filter.clone(), self.publisher.identity().id);
+impl StixTransport {
+    /// Runs blocking work on the folder, off the async runtime.
+    async fn with_folder<T: Send + 'static>(&self, work: impl FnOnce(&Folder) -> T + Send + 'static) -> T {
+        let folder = self.folder.clone();
+        blocking(move || work(&folder)).await
+    }
+
+    async fn folder_has_preamble(&self) -> bool {
+        let preamble = self.publisher.preamble();
+        self.with_folder(move |folder| preamble.iter().all(|object| folder.contains(object))).await
+    }
+
+    /// Removes the files that are older than `keep`.
+    async fn prune(&self, now: Time) -> anyhow::Result<()> {
+        let confirmed = self.context.store.read(move |store| Ok(store.account()?.confirmed(now))).await?;
+        let cutoff = confirmed - self.settings.keep.map_or(DEFAULT_KEEP, |keep| keep.0);
+        let producer_id = self.publisher.identity().id;
+        self.with_folder(move |folder| folder.prune(cutoff, &producer_id)).await
+    }
+
+    /// Ends the indicators that a lost database left active, unless the current database has them live for this sink.
+    async fn end_stale_indicators(&self, now: Time) -> anyhow::Result<()> {
+        let folder = self.folder.clone();
+        let filter = self.context.filter.clone();
+        let producer_id = self.publisher.identity().id;
         let ended = self.context.store.read(move |store| {
-            folder.each_latest(Some("indicator"), &producer, |object| {
-                let key = object.name.as_deref().and_then(Observable::detect).map(|value| value.key());
-                let Some(key) = key.filter(|key| {
-                    object.is_active_indicator() && crate::format::stix::id("indicator", key) == object.id
-                }) else {
-                    return Ok(());
-                };
+            folder.each_latest(Some("indicator"), &producer_id, |object| {
+                let Some(key) = active_indicator_key(&object) else { return Ok(()) };
                 let live = store
                     .indicator(&key)?
                     .filter(|row| row.standing == Standing::Live)
                     .map(|row| row.into_entry())
                     .transpose()?;
                 if live.is_some_and(|entry| filter.admits(&entry)) {
-                    Ok(())
-                } else {
-                    folder.put(vec![object.ended(now).modified_at(now)])
+                    return Ok(());
                 }
+                folder.write_objects(vec![object.ended(now).modified_at(now)])
             })
         });
         ended.await
     }
+}
+
+/// Returns the record key of an active indicator object, provided that iocsync derived the object's id from that key.
+fn active_indicator_key(object: &Object) -> Option<String> {
+    let key = Observable::detect(object.name.as_deref()?)?.key();
+    (object.is_active_indicator() && stix::id("indicator", &key) == object.id).then_some(key)
 }

@@ -1,4 +1,4 @@
-//! A syslog message and its frame.
+//! Renders an event as a syslog message, and frames the message for a stream.
 
 use serde::Deserialize;
 
@@ -6,6 +6,11 @@ use super::Syslog;
 use crate::format::event::{Level, class};
 use crate::format::{backslashed, shorten};
 use crate::model::Event;
+
+/// 32473 is the enterprise number that IANA reserves for examples.
+const DEFAULT_STRUCTURED_DATA_ID: &str = "iocsync@32473";
+const MAX_KEY_LENGTH: usize = 255;
+const SEVERITIES_PER_FACILITY: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -67,28 +72,37 @@ pub enum Severity {
 
 pub fn render(event: &Event, settings: &Syslog, hostname: &str) -> String {
     let level = Level::of(event);
-    let severity = settings.severity.get(&level).copied().unwrap_or(match level {
+    let severity = settings.severity.get(&level).copied().unwrap_or(default_severity(level));
+    let priority = settings.facility as u8 * SEVERITIES_PER_FACILITY + severity as u8;
+    let app_name = settings.app_name.as_deref().unwrap_or("iocsync");
+    let body = settings.format.render_for_syslog(event);
+    match settings.protocol {
+        Protocol::Rfc3164 => {
+            let time = event.time.timestamp().strftime("%b %e %H:%M:%S");
+            format!("<{priority}>{time} {hostname} {app_name}: {body}")
+        }
+        Protocol::Rfc5424 => {
+            let time = event.time.with_millis();
+            let message_id = class(event);
+            let data = structured_data(event, settings);
+            format!("<{priority}>1 {time} {hostname} {app_name} - {message_id} {data} {body}")
+        }
+    }
+}
+
+fn default_severity(level: Level) -> Severity {
+    match level {
         Level::Info | Level::Low => Severity::Info,
         Level::Medium => Severity::Notice,
         Level::High => Severity::Warning,
         Level::Critical => Severity::Critical,
-    });
-    let priority = settings.facility as u8 * 8 + severity as u8;
-    let (app, body) =
-        (settings.app_name.as_deref().unwrap_or("iocsync"), settings.format.render_for_syslog(event));
-    if settings.protocol == Protocol::Rfc3164 {
-        return format!(
-            "<{priority}>{} {hostname} {app}: {body}",
-            event.time.timestamp().strftime("%b %e %H:%M:%S")
-        );
     }
-    // 32473 is the enterprise number that IANA keeps for examples.
-    let element = settings.structured_data_id.as_deref().unwrap_or("iocsync@32473");
-    let key = backslashed(shorten(&event.key, 255), "\"]");
+}
+
+fn structured_data(event: &Event, settings: &Syslog) -> String {
+    let element = settings.structured_data_id.as_deref().unwrap_or(DEFAULT_STRUCTURED_DATA_ID);
     let Event { id, seq, action, .. } = event;
-    let data = format!(
-        "[{element} id=\"{id}\" seq=\"{seq}\" action=\"{action}\" kind=\"{}\" key=\"{key}\"]",
-        event.record().kind()
-    );
-    format!("<{priority}>1 {} {hostname} {app} - {} {data} {body}", event.time.with_millis(), class(event))
+    let kind = event.record().kind();
+    let key = backslashed(shorten(&event.key, MAX_KEY_LENGTH), "\"]");
+    format!("[{element} id=\"{id}\" seq=\"{seq}\" action=\"{action}\" kind=\"{kind}\" key=\"{key}\"]")
 }

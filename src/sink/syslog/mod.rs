@@ -1,9 +1,10 @@
-//! Syslog over UDP, TCP, TLS, RELP and the unix socket.
+//! Sends events as syslog messages over UDP, TCP, TLS, RELP or a Unix socket.
 
-mod link;
+mod address;
+mod connection;
 mod message;
-mod recent;
 pub(super) mod relp;
+mod resend;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -11,16 +12,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
+use tokio::time::Instant;
 
-use self::link::{Address, Link};
+use self::address::Address;
+use self::connection::Connection;
 use self::message::{Facility, Framing, Protocol, Severity};
-use self::recent::Recent;
+use self::resend::ResendBuffer;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
 use crate::format::event::{self, Format, Level};
 use crate::model::{Event, Period};
 use crate::settings::{Check, InvalidKey, Size, require};
 use crate::sys::net::Tls;
 
+const MAX_HOSTNAME_BYTES: usize = 255;
+/// The limit on `app_name` and `structured_data_id`.
+const MAX_NAME_BYTES: usize = 32;
+/// RFC 5424 requires every receiver to accept messages of this size.
+const MIN_MESSAGE_BYTES: usize = 480;
+const MAX_DATAGRAM_BYTES: usize = 65_000;
+/// RFC 5426 asks receivers to accept datagrams of this size.
+const DEFAULT_UDP_MESSAGE_BYTES: usize = 2048;
+/// rsyslog splits a message of over 8096 bytes.
+const DEFAULT_MESSAGE_BYTES: usize = 8000;
+const MAX_BATCH_EVENTS: usize = 1000;
+/// With a `rate`, each second's events are spread over this many batches.
+const BATCHES_PER_SECOND: usize = 4;
+
+/// The settings of a `syslog` sink.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Syslog {
@@ -39,7 +57,7 @@ pub struct Syslog {
     app_name: Option<String>,
     structured_data_id: Option<String>,
     max_message: Option<Size>,
-    /// Events a second.
+    /// The most events to send in a second.
     rate: Option<NonZeroU32>,
     confirm: Option<bool>,
     timeout: Option<Period>,
@@ -49,16 +67,18 @@ pub struct Syslog {
 
 impl Check for Syslog {
     fn check(&self) -> Result<(), InvalidKey> {
-        let word = |text: &Option<String>, longest| {
-            text.as_ref().is_none_or(|text| {
-                (1..=longest).contains(&text.len())
-                    && text.bytes().all(|b| b.is_ascii_graphic() && !b"=]\"".contains(&b))
-            })
-        };
-        require(word(&self.hostname, 255), "hostname", "expected one word in ASCII")?;
-        require(word(&self.app_name, 32), "app_name", "expected one word in ASCII, of up to 32 characters")?;
         require(
-            word(&self.structured_data_id, 32),
+            is_unset_or_word(self.hostname.as_deref(), MAX_HOSTNAME_BYTES),
+            "hostname",
+            "expected one word in ASCII",
+        )?;
+        require(
+            is_unset_or_word(self.app_name.as_deref(), MAX_NAME_BYTES),
+            "app_name",
+            "expected one word in ASCII, of up to 32 characters",
+        )?;
+        require(
+            is_unset_or_word(self.structured_data_id.as_deref(), MAX_NAME_BYTES),
             "structured_data_id",
             "expected a name such as \"iocsync@32473\"",
         )?;
@@ -67,38 +87,49 @@ impl Check for Syslog {
             "tls",
             "needs an address that begins with tls://",
         )?;
-        require(self.max_message() >= 480, "max_message", "cannot be under 480 bytes")?;
+        require(self.max_message_bytes() >= MIN_MESSAGE_BYTES, "max_message", "cannot be under 480 bytes")?;
         require(
-            self.max_message() <= 65_000 || !self.address.is_datagram(),
+            self.max_message_bytes() <= MAX_DATAGRAM_BYTES || !self.address.may_use_datagrams(),
             "max_message",
             "a datagram cannot hold over 65000 bytes",
         )
     }
 }
 
+/// Checks a setting that goes into a message's header or structured data without escaping.
+fn is_unset_or_word(text: Option<&str>, max_bytes: usize) -> bool {
+    text.is_none_or(|text| {
+        (1..=max_bytes).contains(&text.len())
+            && text.bytes().all(|b| b.is_ascii_graphic() && !b"=]\"".contains(&b))
+    })
+}
+
 impl Syslog {
-    /// rsyslog splits a message of over 8096 bytes, and RFC 5426 asks receivers to take datagrams of 2048.
-    fn max_message(&self) -> usize {
-        self.max_message
-            .map_or(if matches!(self.address, Address::Udp(_)) { 2048 } else { 8000 }, |size| size.0 as usize)
+    fn max_message_bytes(&self) -> usize {
+        match self.max_message {
+            Some(Size(bytes)) => bytes as usize,
+            None if matches!(self.address, Address::Udp(_)) => DEFAULT_UDP_MESSAGE_BYTES,
+            None => DEFAULT_MESSAGE_BYTES,
+        }
+    }
+
+    fn confirms_by_closing(&self) -> bool {
+        self.confirm.unwrap_or(true)
     }
 }
 
 impl Plugin for Syslog {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
-        let machine = || {
-            nix::unistd::gethostname()
-                .ok()?
-                .into_string()
-                .ok()
-                .filter(|name| name.bytes().all(|b| b.is_ascii_graphic()))
+        // In syslog, `-` stands for an unknown value.
+        let hostname = self.hostname.clone().or_else(machine_hostname).unwrap_or("-".into());
+        let transport = SyslogTransport {
+            settings: self,
+            hostname,
+            connection: None,
+            resend: ResendBuffer::default(),
+            next_batch_at: None,
         };
-        let hostname =
-            self.hostname.clone().or_else(machine).filter(|name| !name.is_empty()).unwrap_or("-".into());
-        Stream::open(
-            Sender { settings: self, hostname, link: None, recent: Recent::default(), not_before: None },
-            context,
-        )
+        Stream::open(transport, context)
     }
 
     fn host(&self) -> Option<String> {
@@ -106,60 +137,77 @@ impl Plugin for Syslog {
     }
 }
 
-struct Sender {
-    settings: Arc<Syslog>,
-    hostname: String,
-    link: Option<Link>,
-    recent: Recent,
-    /// When the rate allows the next batch.
-    not_before: Option<tokio::time::Instant>,
+/// Returns this machine's name, if the name can be used in a message's header.
+fn machine_hostname() -> Option<String> {
+    let name = nix::unistd::gethostname().ok()?.into_string().ok()?;
+    let is_usable = !name.is_empty() && name.bytes().all(|b| b.is_ascii_graphic());
+    is_usable.then_some(name)
 }
 
-impl Sender {
+struct SyslogTransport {
+    settings: Arc<Syslog>,
+    hostname: String,
+    connection: Option<Connection>,
+    resend: ResendBuffer,
+    /// The earliest time at which `rate` allows the next batch.
+    next_batch_at: Option<Instant>,
+}
+
+impl SyslogTransport {
+    async fn wait_for_rate_limit(&mut self, message_count: usize) {
+        let Some(rate) = self.settings.rate else { return };
+        tokio::time::sleep_until(self.next_batch_at.unwrap_or_else(Instant::now)).await;
+        self.next_batch_at = Some(Instant::now() + Duration::from_secs(message_count as u64) / rate.get());
+    }
+
+    /// Sends the messages that must be sent again, followed by `messages`.
     async fn transmit(&mut self, messages: &[String]) -> anyhow::Result<()> {
-        // A link is put back only after a success, so a failure or a cancelled step leaves none half used.
-        let link = match self.link.take().filter(Link::seems_open) {
-            Some(link) => link,
-            None => Link::connect(&self.settings).await?,
+        // The connection is put back only after a success, so a failed or cancelled write is never continued.
+        let connection = match self.connection.take().filter(Connection::seems_open) {
+            Some(connection) => connection,
+            None => Connection::open(&self.settings).await?,
         };
-        self.link = link.send(&[&self.recent.owed, messages].concat(), &self.settings).await?;
+        let messages = [self.resend.pending(), messages].concat();
+        self.connection = connection.send(&messages, &self.settings).await?;
         Ok(())
     }
 }
 
 #[async_trait::async_trait]
-impl Transport for Sender {
+impl Transport for SyslogTransport {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
-        let (mut messages, mut receipt) = (Vec::new(), Receipt::default());
+        let mut messages = Vec::new();
+        let mut receipt = Receipt::default();
         for (index, event) in events.iter().enumerate() {
-            match event::fit(event, self.settings.max_message(), |event| {
-                message::render(event, &self.settings, &self.hostname)
-            }) {
+            let render = |event: &Event| message::render(event, &self.settings, &self.hostname);
+            match event::fit(event, self.settings.max_message_bytes(), render) {
                 Some(message) => messages.push(message),
-                None => receipt
-                    .refused
-                    .push((index, "it is longer than `max_message` even without its free text".into())),
+                None => {
+                    let reason = "it is longer than `max_message` even without its free text";
+                    receipt.refused.push((index, reason.into()));
+                }
             }
         }
-        if let Some(rate) = self.settings.rate {
-            tokio::time::sleep_until(self.not_before.unwrap_or_else(tokio::time::Instant::now)).await;
-            self.not_before =
-                Some(tokio::time::Instant::now() + Duration::from_secs(messages.len() as u64) / rate.get());
+        self.wait_for_rate_limit(messages.len()).await;
+        if let Err(error) = self.transmit(&messages).await {
+            self.resend.record_failure();
+            return Err(error.into());
         }
-        let sent = self.transmit(&messages).await;
-        self.recent.note(
-            sent.is_ok().then_some(messages).filter(|_| self.settings.address.is_unacknowledged_stream()),
-        );
-        Ok(sent.map(|()| receipt)?)
+        if self.settings.address.is_unacknowledged_stream() {
+            self.resend.record_sent(messages);
+        }
+        Ok(receipt)
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
-        Link::connect(&self.settings).await?.send(&[], &self.settings).await?;
+        Connection::open(&self.settings).await?.send(&[], &self.settings).await?;
         Ok(())
     }
 
-    /// A rate is kept in quarters of a second.
     fn batch_limit(&self) -> usize {
-        self.settings.rate.map_or(1000, |rate| (rate.get() as usize / 4).clamp(1, 1000))
+        match self.settings.rate {
+            Some(rate) => (rate.get() as usize / BATCHES_PER_SECOND).clamp(1, MAX_BATCH_EVENTS),
+            None => MAX_BATCH_EVENTS,
+        }
     }
 }

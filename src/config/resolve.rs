@@ -1,0 +1,186 @@
+//! Turns the raw config tree into a [`Config`], and checks the tables against each other.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use super::Config;
+use super::load::{self, Location, RawConfig};
+use crate::settings::{Error, FilePath, InvalidKey, Node, nearest, require};
+use crate::{server, sink, source};
+
+const TOP_LEVEL_KEYS: [&str; 8] =
+    ["state_dir", "include", "api", "sources", "sinks", "protect", "journal", "server"];
+/// The files that iocsync keeps in the state folder.
+const STATE_FILES: [&str; 4] = ["iocsync.db", "iocsync.db-wal", "iocsync.db-shm", "iocsync.lock"];
+const MAX_NAME_BYTES: usize = 64;
+
+/// The table of one source, sink or TAXII collection.
+struct NamedTable {
+    name: String,
+    table: Node,
+}
+
+pub fn resolve(location: &Location, RawConfig { mut root, inputs }: RawConfig) -> Result<Config, Error> {
+    check_top_level_keys(&root)?;
+    let api = root.take("api");
+    let sources = root.take("sources");
+    let mut server = root.take("server");
+    let collections = match &mut server {
+        Some(server) => take_collections(server)?,
+        None => Vec::new(),
+    };
+    let mut config = Config {
+        location: location.clone(),
+        inputs,
+        state_dir: take_state_dir(&mut root)?,
+        polling_digest: [&api, &sources].into_iter().flatten().map(Node::digest).collect(),
+        api: api.map(Node::parse_checked).transpose()?,
+        sources: BTreeMap::new(),
+        sinks: BTreeMap::new(),
+        protect: root.take_as("protect")?.unwrap_or_default(),
+        journal: root.take_as("journal")?.unwrap_or_default(),
+        server: server.as_ref().map(parse_server).transpose()?,
+    };
+
+    for NamedTable { name, table } in named_tables(sources)? {
+        add_source(&mut config, name, &table)?;
+    }
+    if config.sources.is_empty() {
+        let message = "no source is configured; add one, such as [sources.iocs] with type = \"iocs\"";
+        return Err(root.place.error(message));
+    }
+    for NamedTable { name, table } in named_tables(root.take("sinks"))? {
+        add_sink(&mut config, name, &table)?;
+    }
+    for NamedTable { name, table } in collections {
+        add_sink(&mut config, sink::taxii::sink_name(&name), &table)?;
+    }
+    if let Some(server) = server {
+        check_clients(&config).map_err(|invalid| server.locate_error(invalid))?;
+    }
+    Ok(config)
+}
+
+fn check_top_level_keys(root: &Node) -> Result<(), Error> {
+    for (key, node) in root.clone().into_entries()? {
+        if !TOP_LEVEL_KEYS.contains(&key.as_str()) {
+            return Err(Error::unknown("key", &key, &TOP_LEVEL_KEYS).at(&node.place));
+        }
+    }
+    Ok(())
+}
+
+fn take_state_dir(root: &mut Node) -> Result<PathBuf, Error> {
+    match root.take_as("state_dir")? {
+        Some(FilePath(path)) => Ok(path),
+        None => load::default_state_dir().ok_or_else(|| root.place.error("set `state_dir`")),
+    }
+}
+
+/// Takes the TAXII collections out of `[server]`. The default is one unfiltered collection called `all`.
+fn take_collections(server: &mut Node) -> Result<Vec<NamedTable>, Error> {
+    match server.take("collections") {
+        Some(collections) => named_tables(Some(collections)),
+        None => Ok(vec![NamedTable { name: "all".into(), table: Node::empty(server.place.origin.clone()) }]),
+    }
+}
+
+fn parse_server(table: &Node) -> Result<server::Settings, Error> {
+    table.clone().parse_checked().map_err(|error| error.also_valid(&table.place, &["collections"]))
+}
+
+/// Returns the tables inside `parent`, such as each `[sinks.NAME]`.
+fn named_tables(parent: Option<Node>) -> Result<Vec<NamedTable>, Error> {
+    let Some(parent) = parent else { return Ok(Vec::new()) };
+    let mut tables = Vec::new();
+    for (name, node) in parent.into_entries()? {
+        // This fails unless the value is a table.
+        node.clone().into_entries()?;
+        if !is_valid_name(&name) {
+            return Err(node.place.error("a name takes up to 64 letters, digits, `-` and `_`"));
+        }
+        tables.push(NamedTable { name, table: node.typed() });
+    }
+    Ok(tables)
+}
+
+/// Names appear in URLs, file names and metrics, so only a few characters are allowed.
+fn is_valid_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+}
+
+fn add_source(config: &mut Config, name: String, table: &Node) -> Result<(), Error> {
+    let source = source::Settings::parse(table.clone())?;
+    if source.plugin.needs_api() && config.api.is_none() {
+        return Err(table.place.error("this source needs an `[api]` table with `base_url`"));
+    }
+    config.sources.insert(name, source);
+    Ok(())
+}
+
+fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error> {
+    let sink = sink::Settings::parse(&name, table.clone())?;
+    if sink.plugin.as_list().is_some() && sink.output().is_none() && config.server.is_none() {
+        return Err(table.place.error("`path` is missing, and there is no `[server]` to serve it"));
+    }
+    check_filter_sources(config, &sink).map_err(|invalid| table.locate_error(invalid))?;
+    if let Some(output) = sink.output() {
+        check_output_is_unused(config, output).map_err(|invalid| table.locate_error(invalid))?;
+    }
+    config.sinks.insert(name, sink);
+    Ok(())
+}
+
+/// Checks that every source in the sink's filter is configured.
+fn check_filter_sources(config: &Config, sink: &sink::Settings) -> Result<(), InvalidKey> {
+    let Some(unknown) = sink.filter.named_sources().find(|name| !config.sources.contains_key(*name)) else {
+        return Ok(());
+    };
+    let hint = match nearest(unknown, config.sources.keys().map(String::as_str)) {
+        Some(name) => format!("; did you mean `{name}`?"),
+        None => String::new(),
+    };
+    Err(InvalidKey("filter", format!("`sources` names a source that is not configured{hint}")))
+}
+
+/// Checks that a sink would not overwrite another sink's output, or a file that iocsync reads.
+fn check_output_is_unused(config: &Config, output: &Path) -> Result<(), InvalidKey> {
+    let output = normalise_path(output);
+    let is_output = |path: &Path| normalise_path(path) == output;
+    for (name, other_sink) in &config.sinks {
+        if other_sink.output().is_some_and(is_output) {
+            return Err(InvalidKey("path", format!("the sink `{name}` writes there too")));
+        }
+    }
+    let is_input = config.files().iter().any(|file| is_output(file))
+        || STATE_FILES.iter().any(|name| is_output(&config.state_dir.join(name)))
+        || config.sources.values().any(|source| source.plugin.input().is_some_and(is_output));
+    require(!is_input, "path", "iocsync reads that file")
+}
+
+/// Checks that every list and collection that a client of the server may read is configured.
+fn check_clients(config: &Config) -> Result<(), InvalidKey> {
+    let Some(server) = &config.server else { return Ok(()) };
+    let is_list = |name: &String| config.sinks.get(name).is_some_and(|sink| sink.plugin.as_list().is_some());
+    let is_collection = |name: &String| config.collections().any(|collection| collection == name);
+    for (name, client) in &server.clients {
+        let all_exist = client.lists.iter().flatten().all(is_list)
+            && client.collections.iter().flatten().all(is_collection);
+        require(all_exist, "clients", format!("`{name}` names a list or collection that is not configured"))?;
+    }
+    Ok(())
+}
+
+/// Resolves `..` without reading the file system, so that `a/b/../c` becomes `a/c`.
+fn normalise_path(path: &Path) -> PathBuf {
+    let mut normalised = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            normalised.pop();
+        } else {
+            normalised.push(component);
+        }
+    }
+    normalised
+}
