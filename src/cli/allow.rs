@@ -1,13 +1,18 @@
-//! `iocsync allow`
+//! `iocsync allow` adds, removes and lists allowances, which are values that the operator unblocks by hand.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::{Exit, Invocation, Usage, once, table};
-use crate::daemon::control::Request;
+use super::answer::{StatusProblems, print_answer};
+use super::{Exit, Invocation, Usage, table};
+use crate::config::Config;
+use crate::daemon::control::{Answer, Request};
 use crate::inspect::Status;
-use crate::model::{Allowance, Observable, Period, human};
+use crate::model::{Allowance, Observable, Period, Time, human};
 use crate::store::Store;
 use crate::sys::text::printable;
+
+/// An error message quotes at most this much of an invalid value.
+const MAX_QUOTED_CHARS: usize = 80;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,63 +33,74 @@ pub struct Args {
     list: bool,
 }
 
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let (config, now) = (call.config().await?, call.clock.now());
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
+    let now = invocation.clock.now();
     let Some(text) = args.value else {
-        let allowances =
-            call.store_or_scratch(&config).await?.0.read(move |store| store.allowances(now)).await?;
-        let until = |allowance: &Allowance| {
-            allowance.until.map_or("until removed".into(), |until| format!("until {}", until.with_seconds()))
-        };
-        let rows = allowances.iter().map(|allowance| {
-            [allowance.key.clone(), until(allowance), allowance.reason.clone().unwrap_or_default()]
-        });
-        call.report(
-            &allowances,
-            if allowances.is_empty() { vec!["Nothing is allowed by hand.".into()] } else { table(rows) },
-        )?;
-        return Ok(Exit::Success);
+        return list_allowances(&config, invocation, now).await;
     };
     let value = Observable::detect(&text).ok_or_else(|| {
-        Usage(format!("`{}` is not an address, range, name, URL or hash", printable(&text, 80)))
+        Usage(format!("`{}` is not an address, range, name, URL or hash", printable(&text, MAX_QUOTED_CHARS)))
     })?;
 
-    let allowance = Allowance {
-        key: value.key(),
-        reason: args.reason,
-        created: now,
-        until: args.period.map(|period| now + period.0),
+    let store = Store::create(&config.state_dir, invocation.clock.clone()).await?;
+    let key = value.key();
+    let note = if args.remove {
+        let removed = store.write(move |tx| tx.disallow(&key)).await?;
+        ensure!(removed, "{value} is not allowed by hand; see `iocsync allow --list`");
+        format!("{value} is no longer allowed")
+    } else {
+        let until = args.period.map(|period| now + period.0);
+        let allowance = Allowance { key, reason: args.reason, created: now, until };
+        store.write(move |tx| tx.allow(&allowance)).await?;
+        match args.period {
+            Some(period) => format!("{value} is allowed for {}", human(period.0)),
+            None => format!("{value} is allowed"),
+        }
     };
-    let store = Store::create(&config.state_dir, call.clock.clone()).await?;
-    let changed = store.write(move |tx| {
-        if args.remove { tx.disallow(&allowance.key) } else { tx.allow(&allowance).map(|()| true) }
-    });
-    anyhow::ensure!(changed.await?, "{value} is not allowed by hand; see `iocsync allow --list`");
     drop(store);
 
-    let mut answer = call.execute(&config, "allow", Request::Deliver).await?;
-    answer.notes.push(match args.period {
-        _ if args.remove => format!("{value} is no longer allowed"),
-        Some(period) => format!("{value} is allowed for {}", human(period.0)),
-        None => format!("{value} is allowed"),
-    });
-    let status = Status::read(&config.setup(), &call.store(&config).await?).await?;
-    for (name, report) in &mut answer.sinks {
-        let path = config
-            .sinks
-            .get(name)
-            .and_then(|sink| sink.plugin.as_list())
-            .map(|list| list.path(name, &config.state_dir));
-        let Some(path) = path.filter(|_| status.sinks.get(name).is_some_and(|sink| sink.list.is_none()))
-        else {
-            continue;
-        };
-        if tokio::fs::try_exists(&path).await? {
-            report.error.get_or_insert(format!(
+    let mut answer = invocation.execute(&config, "allow", Request::Deliver).await?;
+    answer.notes.push(note);
+    flag_stale_lists(&config, invocation, &mut answer).await?;
+    print_answer(&config, invocation, &answer, StatusProblems::Ignore).await
+}
+
+async fn list_allowances(config: &Config, invocation: &Invocation, now: Time) -> Result<Exit> {
+    let opened = invocation.store_or_scratch(config).await?;
+    let allowances = opened.store.read(move |store| store.allowances(now)).await?;
+    let lines = if allowances.is_empty() {
+        vec!["Nothing is allowed by hand.".into()]
+    } else {
+        table(allowances.iter().map(allowance_row))
+    };
+    invocation.print(&allowances, lines)?;
+    Ok(Exit::Success)
+}
+
+fn allowance_row(allowance: &Allowance) -> [String; 3] {
+    let until = match allowance.until {
+        Some(until) => format!("until {}", until.with_seconds()),
+        None => "until removed".into(),
+    };
+    [allowance.key.clone(), until, allowance.reason.clone().unwrap_or_default()]
+}
+
+/// Marks a list as failed if its file exists although this database has never published it. Such a file was left
+/// unchanged, so it may still block the value.
+async fn flag_stale_lists(config: &Config, invocation: &Invocation, answer: &mut Answer) -> Result<()> {
+    let store = invocation.store(config).await?;
+    let status = Status::read(&config.setup(), &store).await?;
+    for (name, outcome) in &mut answer.sinks {
+        let Some(list) = config.sinks.get(name).and_then(|sink| sink.plugin.as_list()) else { continue };
+        let path = list.path(name, &config.state_dir);
+        let is_unpublished = status.sinks.get(name).is_some_and(|sink| sink.list.is_none());
+        if is_unpublished && tokio::fs::try_exists(&path).await? && outcome.error.is_none() {
+            outcome.error = Some(format!(
                 "{} is an earlier store's and is still in force unchanged; edit or delete it",
                 path.display()
             ));
         }
     }
-    Ok(Exit::success_if(once::conclude(&config, call, &answer, false).await?))
+    Ok(())
 }

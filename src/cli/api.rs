@@ -1,6 +1,6 @@
-//! `iocsync api`
+//! `iocsync api` calls any endpoint of the service, prints the reply and says what the call cost.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
@@ -13,6 +13,9 @@ use crate::parse;
 use crate::schedule::Priority;
 use crate::sys::blocking;
 use crate::sys::text::count;
+
+/// These endpoints are paged by `offset`, even when the reply does not name an offset.
+const OFFSET_PAGED_PATHS: [&str; 2] = ["/alerts", "/mssp/customers"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,103 +35,161 @@ pub struct Args {
     max_pages: u64,
 }
 
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let mut config = Config::clone(&*call.config().await?);
-    let mut request = request(&args).await?;
-    // A token minted for the sources would lack this endpoint's scope.
-    config.api.iter_mut().for_each(api::Settings::use_key_directly);
-    let (store, _scratch) = call.store_or_scratch(&config).await?;
-    let api = Api::new(config.api.as_ref(), &config.api_needs(), &store)
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    let mut config = Config::clone(&*invocation.config().await?);
+    let request = build_request(&args).await?;
+    if let Some(settings) = &mut config.api {
+        // A token minted for the sources would lack this endpoint's scope.
+        settings.use_key_directly();
+    }
+    let opened = invocation.store_or_scratch(&config).await?;
+    let api = Api::new(config.api.as_ref(), &config.api_needs(), &opened.store)
         .await?
         .context("the config has no `[api]` table")?;
     api.refresh().await?;
 
-    let (mut cost, mut pages) = (0, 0);
-    let result = async {
-        loop {
-            let reply = api.call(&request).await?;
-            (cost, pages) = (cost + reply.cost, pages + 1);
-            let (paged, asked) = (args.all, request.clone());
-            let Some(next) =
-                blocking(move || print(&reply, paged).map(|()| next_page(&reply, asked).filter(|_| paged)))
-                    .await?
-            else {
-                return Ok(());
-            };
-            if pages >= args.max_pages {
-                bail!("stopped after {}, and there are more; raise --max-pages", count(pages, "page"));
-            }
-            request = next;
-        }
+    let mut cost = 0;
+    let result = print_pages(&api, request, &args, &mut cost).await;
+    // The cost is printed after a failure too, since the earlier pages were paid for.
+    let (_, budget) = api.account_and_credits().await?;
+    match budget.available {
+        Some(left) => eprintln!("cost: {}, {left} left today", count(cost, "credit")),
+        None => eprintln!("cost: {}", count(cost, "credit")),
     }
-    .await;
-    let left = api
-        .account_and_credits()
-        .await?
-        .1
-        .available
-        .map(|left| format!(", {left} left today"))
-        .unwrap_or_default();
-    eprintln!("cost: {}{left}", count(cost, "credit"));
-    result.map(|()| Exit::Success)
+    result?;
+    Ok(Exit::Success)
 }
 
-async fn request(args: &Args) -> Result<Request> {
+/// Prints the reply and, under `--all`, the pages that follow. Adds the credits spent to `cost`.
+async fn print_pages(api: &Api, mut request: Request, args: &Args, cost: &mut u32) -> Result<()> {
+    let mut pages = 0;
+    loop {
+        let reply = api.call(&request).await?;
+        *cost += reply.cost;
+        pages += 1;
+        if !args.all {
+            return blocking(move || print_body(&reply, Layout::Verbatim)).await;
+        }
+        let next = blocking(move || {
+            print_body(&reply, Layout::OneLine)?;
+            anyhow::Ok(next_page_request(&reply, request))
+        });
+        let Some(next) = next.await? else { return Ok(()) };
+        if pages >= args.max_pages {
+            bail!("stopped after {}, and there are more; raise --max-pages", count(pages, "page"));
+        }
+        request = next;
+    }
+}
+
+async fn build_request(args: &Args) -> Result<Request> {
     let (path, query) = args.path.split_once('?').unwrap_or((&args.path, ""));
-    let climbs = path.to_lowercase().replace("%2e", ".").split(['/', '\\']).any(|part| part == "..");
-    ensure!(
-        !path.contains("://") && !climbs,
-        Usage("PATH is a path below `base_url`, such as /threats".into())
-    );
+    ensure!(is_below_base_url(path), Usage("PATH is a path below `base_url`, such as /threats".into()));
     let path = format!("/{}", path.trim_start_matches('/'));
-    let method = args.method.clone().unwrap_or(if args.data.is_some() { "POST" } else { "GET" }.into());
-    let method = Method::from_bytes(method.to_uppercase().as_bytes())
-        .map_err(|_| Usage("-X takes a method, such as POST".into()))?;
-    let data = args.data.clone();
-    let json = blocking(move || match data.as_deref().and_then(|data| data.strip_prefix('@')) {
-        Some("-") => Ok(Some(std::io::read_to_string(std::io::stdin())?)),
-        Some(file) => crate::sys::text::read(file.as_ref()).map(Some),
-        None => Ok(data),
-    });
-    let json = json.await?;
-    if let Some(Err(error)) = json.as_deref().map(serde_json::from_str::<serde::de::IgnoredAny>) {
+    let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+
+    let default_method = if args.data.is_some() { "POST" } else { "GET" };
+    let method = args.method.as_deref().unwrap_or(default_method).to_uppercase();
+    let method =
+        Method::from_bytes(method.as_bytes()).map_err(|_| Usage("-X takes a method, such as POST".into()))?;
+
+    let json = match args.data.clone() {
+        Some(data) => Some(blocking(move || read_json_body(data)).await?),
+        None => None,
+    };
+    let defaults = Request::new(api::priced(&path), Priority::Due);
+    Ok(Request { query, method, json, is_feed: true, ..defaults }.at(path))
+}
+
+fn is_below_base_url(path: &str) -> bool {
+    let decoded = path.to_lowercase().replace("%2e", ".");
+    let has_parent_segment = decoded.split(['/', '\\']).any(|segment| segment == "..");
+    !path.contains("://") && !has_parent_segment
+}
+
+/// Returns the JSON that `--data` holds or names. This blocks.
+fn read_json_body(data: String) -> Result<String> {
+    let json = match data.strip_prefix('@') {
+        Some("-") => std::io::read_to_string(std::io::stdin())?,
+        Some(file) => crate::sys::text::read(file.as_ref())?,
+        None => data,
+    };
+    if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&json) {
         bail!(Usage(format!("--data is not JSON: {error}")));
     }
-    let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-    Ok(Request { query, method, json, is_feed: true, ..Request::new(api::priced(&path), Priority::Due) }
-        .at(path))
+    Ok(json)
 }
 
-fn print(reply: &Reply, on_one_line: bool) -> Result<()> {
+#[derive(Clone, Copy)]
+enum Layout {
+    Verbatim,
+    /// Line breaks are dropped. That is safe because JSON has them only between its tokens.
+    OneLine,
+}
+
+/// Copies the body to stdout. Unless the body is empty, the output ends with a line break. This blocks.
+fn print_body(reply: &Reply, layout: Layout) -> Result<()> {
     let mut out = std::io::stdout().lock();
-    let mut ends_in_newline = true;
-    let mut body = std::io::BufReader::new(reply.body.reader()?);
+    let mut body = BufReader::new(reply.body.reader()?);
+    let mut needs_newline = false;
     loop {
-        let chunk = std::io::BufRead::fill_buf(&mut body)?;
-        let Some(last) = chunk.last() else { break };
-        ends_in_newline = *last == b'\n' && !on_one_line;
-        // JSON has line breaks only between its tokens.
-        chunk.split(|byte| on_one_line && *byte == b'\n').try_for_each(|part| out.write_all(part))?;
+        let chunk = body.fill_buf()?;
+        if chunk.is_empty() {
+            break;
+        }
+        match layout {
+            Layout::Verbatim => {
+                out.write_all(chunk)?;
+                needs_newline = !chunk.ends_with(b"\n");
+            }
+            Layout::OneLine => {
+                for line in chunk.split(|byte| *byte == b'\n') {
+                    out.write_all(line)?;
+                }
+                needs_newline = true;
+            }
+        }
         let length = chunk.len();
-        std::io::BufRead::consume(&mut body, length);
+        body.consume(length);
     }
-    Ok(out.write_all(if ends_in_newline { b"" } else { b"\n" }).and_then(|()| out.flush())?)
+    if needs_newline {
+        out.write_all(b"\n")?;
+    }
+    Ok(out.flush()?)
 }
 
-/// A short page is not the last, since a plan may cap pages below `limit`: only a total or an empty page ends them.
-fn next_page(reply: &Reply, mut request: Request) -> Option<Request> {
+/// Returns `None` after the last page. A short page need not be the last, since the key's plan may cap pages below
+/// `limit`. So paging ends only at an empty page or at the reply's `total`.
+fn next_page_request(reply: &Reply, request: Request) -> Option<Request> {
     let text = std::io::read_to_string(reply.body.reader().ok()?).ok()?;
     let mut envelope: parse::Row<'_> = serde_json::from_str(&text).ok()?;
-    let (page, offset, total) =
-        (envelope.number::<u64>("page"), envelope.number::<u64>("offset"), envelope.number::<u64>("total"));
+    let page = envelope.number::<u64>("page");
+    let offset = envelope.number::<u64>("offset");
+    let total = envelope.number::<u64>("total");
     let rows = envelope.longest_array().filter(|rows| *rows > 0)? as u64;
-    let asked =
-        request.query.iter().find(|(name, _)| name == "offset").and_then(|(_, offset)| offset.parse().ok());
-    let takes_offset = matches!(request.path.as_str(), "/alerts" | "/mssp/customers");
-    let (name, value, seen) = match (page, offset.or(asked).or(takes_offset.then_some(0))) {
-        (Some(page), _) => ("page", page + 1, page * rows),
-        (None, offset) => ("offset", offset? + rows, offset? + rows),
+
+    let rows_seen = match page {
+        Some(page) => page * rows,
+        None => offset.or_else(|| requested_offset(&request))? + rows,
     };
+    if total.is_some_and(|total| rows_seen >= total) {
+        return None;
+    }
+    Some(match page {
+        Some(page) => replace_parameter(request, "page", page + 1),
+        None => replace_parameter(request, "offset", rows_seen),
+    })
+}
+
+fn requested_offset(request: &Request) -> Option<u64> {
+    let parameter = request.query.iter().find(|(name, _)| name == "offset");
+    match parameter.and_then(|(_, value)| value.parse().ok()) {
+        None if OFFSET_PAGED_PATHS.contains(&request.path.as_str()) => Some(0),
+        offset => offset,
+    }
+}
+
+fn replace_parameter(mut request: Request, name: &'static str, value: u64) -> Request {
     request.query.retain(|(key, _)| key != name);
-    total.is_none_or(|total| seen < total).then(|| request.with(name, value))
+    request.with(name, value)
 }

@@ -1,13 +1,17 @@
-//! `iocsync approve`
+//! `iocsync approve` releases a source's held changes and acknowledges its gaps.
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Exit, Invocation, once};
+use super::answer::{StatusProblems, print_answer};
+use super::{Exit, Invocation};
 use crate::config::Config;
 use crate::daemon::control::Request;
 use crate::model::Gap;
-use crate::store::HeldChange;
+use crate::store::{HeldChange, Reader};
+
+const MAX_CHANGES_SHOWN: usize = 20;
+const MAX_CHANGES_SHOWN_IN_DRY_RUN: usize = 100_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,54 +22,65 @@ pub struct Args {
     dry_run: bool,
 }
 
+/// What waits for the operator's approval.
 #[derive(Serialize)]
 struct Pending {
+    /// The number of held changes. `changes` may show only the first few.
     held: u64,
     changes: Vec<HeldChange>,
     gaps: Vec<Gap>,
 }
 
-pub async fn run(Args { source, dry_run }: Args, call: &Invocation) -> Result<Exit> {
-    let (config, name) = (call.config().await?, source.clone());
-    let pending = call.store(&config).await?;
-    let pending = pending.read(move |store| {
-        Ok(Pending {
-            held: store.hold(&name)?.map_or(0, |hold| hold.removals + hold.additions),
-            changes: store.held_changes(&name, if dry_run { 100_000 } else { 20 })?,
-            gaps: store
-                .gaps(&name)?
-                .into_iter()
-                .filter(|gap| !gap.acknowledged)
-                .map(|recorded| recorded.gap)
-                .collect(),
-        })
-    });
-    let pending = pending.await?;
+impl Pending {
+    fn read(store: &Reader<'_>, source: &str, max_changes: usize) -> Result<Self> {
+        let held = store.hold(source)?.map_or(0, |hold| hold.removals + hold.additions);
+        let changes = store.held_changes(source, max_changes)?;
+        let unacknowledged = store.gaps(source)?.into_iter().filter(|recorded| !recorded.acknowledged);
+        let gaps = unacknowledged.map(|recorded| recorded.gap).collect();
+        Ok(Self { held, changes, gaps })
+    }
+
+    fn describe(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for HeldChange { key, cause } in &self.changes {
+            lines.push(match cause {
+                Some(cause) => format!("remove {key} ({cause})"),
+                None => format!("add {key}"),
+            });
+        }
+        let not_shown = self.held.saturating_sub(self.changes.len() as u64);
+        if not_shown > 0 {
+            lines.push(format!("and {not_shown} more"));
+        }
+        for gap in &self.gaps {
+            lines.push(format!("acknowledge the gap from {gap}"));
+        }
+        lines
+    }
+}
+
+pub async fn run(Args { source, dry_run }: Args, invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
+    let store = invocation.store(&config).await?;
+    let max_changes = if dry_run { MAX_CHANGES_SHOWN_IN_DRY_RUN } else { MAX_CHANGES_SHOWN };
+    let name = source.clone();
+    let pending = store.read(move |store| Pending::read(store, &name, max_changes)).await?;
     // A source that has left the config can still have removals held.
     if pending.held == 0 {
         Config::named(&config.sources, "source", &source)?;
     }
 
-    let change = |HeldChange { key, cause }: &HeldChange| {
-        cause.map_or(format!("add {key}"), |cause| format!("remove {key} ({cause})"))
-    };
-    let mut lines: Vec<String> = pending.changes.iter().map(change).collect();
-    lines.extend(
-        Some(pending.held.saturating_sub(lines.len() as u64))
-            .filter(|more| *more > 0)
-            .map(|more| format!("and {more} more")),
-    );
-    lines.extend(pending.gaps.iter().map(|gap| format!("acknowledge the gap from {gap}")));
-    if lines.is_empty() || dry_run {
-        lines.push(if lines.is_empty() {
-            format!("{source} has nothing to approve.")
-        } else {
-            format!("To do this, run `iocsync approve {source}`.")
-        });
-        call.report(&pending, lines)?;
+    let mut lines = pending.describe();
+    if lines.is_empty() {
+        invocation.print(&pending, [format!("{source} has nothing to approve.")])?;
         return Ok(Exit::Success);
     }
-    let mut answer = call.execute(&config, "approve", Request::Approve { source }).await?;
+    if dry_run {
+        lines.push(format!("To do this, run `iocsync approve {source}`."));
+        invocation.print(&pending, lines)?;
+        return Ok(Exit::Success);
+    }
+    let mut answer = invocation.execute(&config, "approve", Request::Approve { source }).await?;
     answer.notes = lines;
-    Ok(Exit::success_if(once::conclude(&config, call, &answer, false).await?))
+    print_answer(&config, invocation, &answer, StatusProblems::Ignore).await
 }

@@ -1,4 +1,5 @@
-//! `iocsync check`
+//! `iocsync check` validates the config and the files that it names. With `--online` it also tries the key and the
+//! sinks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,10 +11,11 @@ use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
 use crate::config::Config;
 use crate::daemon::{Engine, load_protection};
-use crate::model::human;
-use crate::schedule::{Account, DailyLimit, Plan};
-use crate::settings;
+use crate::model::{DAY, human};
+use crate::schedule::{Account, CreditBudget, DailyLimit, Plan, Priority};
+use crate::settings::{self, Secret};
 use crate::source;
+use crate::sys::blocking;
 use crate::sys::text::count;
 
 #[derive(clap::Args)]
@@ -30,15 +32,19 @@ struct Findings {
     #[serde(skip_serializing_if = "Option::is_none")]
     service_status: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<KeyFindings>,
+    key: Option<KeyDetails>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    plan: BTreeMap<String, Planned>,
+    plan: BTreeMap<String, SourcePlan>,
+    /// Whether each sink is reachable.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     sinks: BTreeMap<String, bool>,
+    /// The text that is printed before the warnings and the problems.
+    #[serde(skip)]
+    lines: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct KeyFindings {
+struct KeyDetails {
     tier: Option<String>,
     daily_credits: Option<u32>,
     available: Option<u32>,
@@ -48,160 +54,207 @@ struct KeyFindings {
 }
 
 #[derive(Serialize)]
-struct Planned {
+struct SourcePlan {
     interval_seconds: u64,
     credits_per_day: f64,
 }
 
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let config = call.config().await?;
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
     load_protection(&config).await?;
     require_key(&config).await?;
     let mut findings = Findings::default();
-    let sinks = config.sinks.iter().flat_map(|(name, sink)| {
-        sink.plugin.secrets().into_iter().map(move |secret| (format!("sinks.{name}"), secret))
-    });
-    let server =
-        config.server.iter().flat_map(|server| server.secrets()).map(|secret| ("server".into(), secret));
-    for (table, secret) in sinks.chain(server).collect::<Vec<_>>() {
-        match (secret.read().await, secret) {
-            // Only the service is handed its credentials.
-            (Err(error), settings::Secret::Credential(_)) => {
-                findings.warnings.push(format!("{table}: {error:#}"))
-            }
-            (result, _) => drop(result.map_err(|error| settings::Error::new(format!("{table}: {error:#}")))?),
-        }
-    }
+    check_secrets(&config, &mut findings).await?;
     if let Some(server) = config.server.clone() {
-        crate::sys::blocking(move || crate::server::check_certificate(&server))
-            .await
-            .map_err(settings::Error::new)?;
+        blocking(move || crate::server::check_certificate(&server)).await.map_err(settings::Error::new)?;
     }
     if config.sinks.is_empty() {
         findings.warnings.push("no sink is configured, so records only go into the store".into());
     }
-
-    let subject =
-        config.location.path.as_ref().map_or("The config".into(), |path| path.display().to_string());
-    let mut lines = vec![format!(
-        "{subject} is valid: {}, {}.",
-        count(config.sources.len(), "source"),
-        count(config.sinks.len() - config.collections().count(), "sink")
-    )];
+    findings.lines.push(describe_valid_config(&config));
     if args.online {
-        lines.extend(go_online(&config, call, &mut findings).await?);
+        check_online(&config, invocation, &mut findings).await?;
     }
+
+    let mut lines = findings.lines.clone();
     lines.extend(findings.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(findings.problems.iter().map(|problem| format!("problem: {problem}")));
-    call.report(&findings, lines)?;
+    invocation.print(&findings, lines)?;
     Ok(Exit::success_if(findings.problems.is_empty()))
 }
 
-async fn go_online(config: &Arc<Config>, call: &Invocation, findings: &mut Findings) -> Result<Vec<String>> {
-    let (store, _scratch) = call.store_or_scratch(config).await?;
-    let engine = Engine::assemble(config.clone(), &store, &store).await?;
-    let mut lines = Vec::new();
-    if let Some(api) = engine
-        .api
-        .as_ref()
-        .filter(|_| config.sources.values().any(|source| !source.plugin.profile().calls.is_empty()))
-    {
-        match try_key(api).await {
-            Ok(()) => {
-                let (account, credits) = api.account_and_credits().await?;
-                lines.push(describe_key(config, &account, &credits.plan, credits.available, findings));
-                lines.extend(describe_plan(&credits.plan, findings));
-            }
-            Err(api::Error::Waiting { until }) => {
-                findings.warnings.push(format!("the key cannot be used until {}", until.with_seconds()))
-            }
-            Err(error) => findings.problems.push(error.to_string()),
+async fn check_secrets(config: &Config, findings: &mut Findings) -> Result<(), settings::Error> {
+    for (name, sink) in &config.sinks {
+        for secret in sink.plugin.secrets() {
+            check_secret(&format!("sinks.{name}"), secret, findings).await?;
         }
     }
-    if let Some(api) = &engine.api {
-        match api.ask_site(api.settings().site_url("/api/status"), false).await {
-            Ok(status) => {
-                lines.push(format!("The service's status: {}", findings.service_status.insert(status)))
-            }
-            Err(error) => findings.warnings.push(format!("the service's status is unknown: {error:#}")),
+    if let Some(server) = &config.server {
+        for secret in server.secrets() {
+            check_secret("server", secret, findings).await?;
         }
+    }
+    Ok(())
+}
+
+async fn check_secret(
+    table_name: &str,
+    secret: &Secret,
+    findings: &mut Findings,
+) -> Result<(), settings::Error> {
+    let Err(error) = secret.read().await else { return Ok(()) };
+    let message = format!("{table_name}: {error:#}");
+    // systemd gives credentials only to the daemon's unit, so the daemon may read what this command cannot.
+    if matches!(secret, Secret::Credential(_)) {
+        findings.warnings.push(message);
+        return Ok(());
+    }
+    Err(settings::Error::new(message))
+}
+
+fn describe_valid_config(config: &Config) -> String {
+    let subject = match &config.location.path {
+        Some(path) => path.display().to_string(),
+        None => "The config".into(),
+    };
+    // Each TAXII collection is a sink internally, but the operator did not configure it as a sink.
+    let sink_count = config.sinks.len() - config.collections().count();
+    format!("{subject} is valid: {}, {}.", count(config.sources.len(), "source"), count(sink_count, "sink"))
+}
+
+async fn check_online(config: &Arc<Config>, invocation: &Invocation, findings: &mut Findings) -> Result<()> {
+    let opened = invocation.store_or_scratch(config).await?;
+    let engine = Engine::assemble(config.clone(), &opened.store, &opened.store).await?;
+    if let Some(api) = &engine.api {
+        let uses_key = config.sources.values().any(|source| !source.plugin.profile().calls.is_empty());
+        if uses_key {
+            check_key(config, api, findings).await?;
+        }
+        check_service_status(api, findings).await;
     }
     for name in config.sinks.keys() {
-        let probed = engine.worker(name, false)?.probe().await;
-        findings.sinks.insert(name.clone(), probed.is_ok());
-        match probed {
-            Ok(()) => lines.push(format!("Sink {name} is reachable.")),
+        let result = engine.worker(name, false)?.probe().await;
+        findings.sinks.insert(name.clone(), result.is_ok());
+        match result {
+            Ok(()) => findings.lines.push(format!("Sink {name} is reachable.")),
             Err(failure) => findings.problems.push(format!("sink {name}: {failure}")),
         }
     }
-    Ok(lines)
+    Ok(())
+}
+
+async fn check_service_status(api: &Api, findings: &mut Findings) {
+    match api.ask_site(api.settings().site_url("/api/status"), false).await {
+        Ok(status) => {
+            findings.lines.push(format!("The service's status: {status}"));
+            findings.service_status = Some(status);
+        }
+        Err(error) => findings.warnings.push(format!("the service's status is unknown: {error:#}")),
+    }
+}
+
+async fn check_key(config: &Config, api: &Api, findings: &mut Findings) -> Result<()> {
+    match try_key(api).await {
+        Ok(()) => {
+            let (account, budget) = api.account_and_credits().await?;
+            check_scopes(config, &account, findings);
+            check_lookback(config, &account, findings);
+            let key = KeyDetails::new(&account, &budget);
+            findings.lines.push(key.describe());
+            findings.key = Some(key);
+            add_plan(&budget.plan, findings);
+        }
+        Err(api::Error::Waiting { until }) => {
+            findings.warnings.push(format!("the key cannot be used until {}", until.with_seconds()))
+        }
+        Err(error) => findings.problems.push(error.to_string()),
+    }
+    Ok(())
 }
 
 async fn try_key(api: &Api) -> api::Result<()> {
     api.refresh().await?;
-    // `refresh` overlooks a failure, since polling can do without it. Here it is the point.
-    api.call(&api::Request::new(api::ME, crate::schedule::Priority::Due)).await.map(drop)
+    // `refresh` ignores a failed call, since polling can do without the reply. This check needs to see the failure.
+    api.call(&api::Request::new(api::ME, Priority::Due)).await?;
+    Ok(())
 }
 
-fn describe_key(
-    config: &Config,
-    account: &Account,
-    plan: &Plan,
-    available: Option<u32>,
-    findings: &mut Findings,
-) -> String {
+fn check_scopes(config: &Config, account: &Account, findings: &mut Findings) {
+    let Some(granted_scopes) = &account.scopes else { return };
     for (name, source) in &config.sources {
-        let granted = |scope: &&str| {
-            account.scopes.as_ref().is_none_or(|scopes| scopes.iter().any(|granted| granted == scope))
-        };
-        let lacking = source.plugin.profile().scopes.into_iter().filter(|scope| !granted(scope));
-        findings
-            .problems
-            .extend(lacking.map(|scope| format!("source {name}: the key lacks the scope `{scope}`")));
+        for scope in source.plugin.profile().scopes {
+            if !granted_scopes.iter().any(|granted| granted == scope) {
+                findings.problems.push(format!("source {name}: the key lacks the scope `{scope}`"));
+            }
+        }
     }
-    let has = |wanted| config.sources.values().any(|source| source.type_name == wanted);
-    if account.lookback().is_some() && has(source::Type::Iocs) && !has(source::Type::PublicIocs) {
-        findings.warnings.push("this key sees only part of the 30 days that the public feed has; add a source with type = \"public-iocs\"".into());
-    }
-    let key = findings.key.insert(KeyFindings {
-        tier: account.tier.clone(),
-        daily_credits: if let DailyLimit::Daily(credits) = plan.allowance { Some(credits) } else { None },
-        available,
-        pack_balance: account.pack_balance,
-        calls_per_minute: account.rate(),
-        lookback_days: account.lookback().map(|lookback| lookback.as_secs() / 86_400),
-    });
-    let facts = [
-        key.tier.as_ref().map(|tier| format!("tier {tier}")),
-        Some(key.daily_credits.map_or("no daily limit".into(), |credits| {
-            format!("{credits} credits a day, {} left", available.unwrap_or(credits))
-        })),
-        key.pack_balance.filter(|balance| *balance > 0).map(|balance| format!("{balance} in packs")),
-        key.lookback_days.map(|days| format!("sees {days} days back")),
-    ];
-    format!("The key works: {}.", facts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }
 
-fn describe_plan(plan: &Plan, findings: &mut Findings) -> Vec<String> {
+fn check_lookback(config: &Config, account: &Account, findings: &mut Findings) {
+    let has_source = |wanted| config.sources.values().any(|source| source.type_name == wanted);
+    if account.lookback().is_some() && has_source(source::Type::Iocs) && !has_source(source::Type::PublicIocs)
+    {
+        let warning = "this key sees only part of the 30 days that the public feed has; \
+            add a source with type = \"public-iocs\"";
+        findings.warnings.push(warning.into());
+    }
+}
+
+impl KeyDetails {
+    fn new(account: &Account, budget: &CreditBudget) -> Self {
+        let daily_credits = match budget.plan.allowance {
+            DailyLimit::Daily(credits) => Some(credits),
+            _ => None,
+        };
+        Self {
+            tier: account.tier.clone(),
+            daily_credits,
+            available: budget.available,
+            pack_balance: account.pack_balance,
+            calls_per_minute: account.rate(),
+            lookback_days: account.lookback().map(|lookback| lookback.as_secs() / DAY.as_secs()),
+        }
+    }
+
+    fn describe(&self) -> String {
+        let mut facts = Vec::new();
+        if let Some(tier) = &self.tier {
+            facts.push(format!("tier {tier}"));
+        }
+        facts.push(match self.daily_credits {
+            Some(credits) => format!("{credits} credits a day, {} left", self.available.unwrap_or(credits)),
+            None => "no daily limit".into(),
+        });
+        if let Some(balance) = self.pack_balance.filter(|balance| *balance > 0) {
+            facts.push(format!("{balance} in packs"));
+        }
+        if let Some(days) = self.lookback_days {
+            facts.push(format!("sees {days} days back"));
+        }
+        format!("The key works: {}.", facts.join("; "))
+    }
+}
+
+fn add_plan(plan: &Plan, findings: &mut Findings) {
     let mut rows = Vec::new();
     for (name, slot) in &plan.slots {
-        findings.warnings.extend(slot.warning().map(|warning| format!("source {name}: {warning}")));
-        findings.plan.insert(
-            name.clone(),
-            Planned {
-                interval_seconds: slot.interval.as_secs(),
-                credits_per_day: slot.daily_credits().round(),
-            },
-        );
+        if let Some(warning) = slot.warning() {
+            findings.warnings.push(format!("source {name}: {warning}"));
+        }
+        let source_plan = SourcePlan {
+            interval_seconds: slot.interval.as_secs(),
+            credits_per_day: slot.daily_credits().round(),
+        };
+        findings.plan.insert(name.clone(), source_plan);
         rows.push([
             format!("  {name}"),
             format!("every {}", human(slot.interval)),
             format!("{:.0} credits a day", slot.daily_credits()),
         ]);
     }
-    let heading = format!(
+    findings.lines.push(format!(
         "The plan costs {:.0} credits a day; what is left goes to backlogs and rechecks.",
         plan.daily_credits()
-    );
-    [heading].into_iter().chain(table(rows)).collect()
+    ));
+    findings.lines.extend(table(rows));
 }

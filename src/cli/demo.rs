@@ -1,22 +1,28 @@
-//! `iocsync demo`
+//! `iocsync demo` syncs twice against the built-in simulator, or only runs the simulator.
 
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Exit, Invocation, once, table};
+use super::answer::answer_table;
+use super::{Exit, Invocation, Usage, table};
 use crate::config::{Config, Location};
 use crate::daemon::control::{self, Request};
 use crate::inspect::Status;
-use crate::model::DAY;
+use crate::model::HOUR;
+use crate::settings::Secret;
 use crate::sim::{self, Simulator};
+use crate::store::Store;
 use crate::sys::{blocking, clock, signals};
 
 const CONFIG: &str = include_str!("../../config/demo.toml");
-const PLACEHOLDER: &str = "http://127.0.0.1:8080/api/public/v1";
+const BASE_URL_PLACEHOLDER: &str = "http://127.0.0.1:8080/api/public/v1";
+/// The first sync is dated this long ago, so that the second sync happens at the present time.
+const HOURS_BETWEEN_SYNCS: u32 = 48;
+const MAX_CHANGES_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,88 +34,117 @@ pub struct Args {
     serve: Option<SocketAddr>,
 }
 
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let address = args.serve.unwrap_or(([127, 0, 0, 1], 0).into());
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    match args.serve {
+        Some(address) => serve(address).await,
+        None => sync_twice(&args.dir, invocation).await,
+    }
+}
+
+async fn serve(address: SocketAddr) -> Result<Exit> {
     ensure!(
         address.ip().is_loopback(),
-        super::Usage("--serve takes a loopback address, such as 127.0.0.1:8080".into())
+        Usage("--serve takes a loopback address, such as 127.0.0.1:8080".into())
     );
-    // The story ends at the present.
-    let world = sim::story::first_day(if args.serve.is_some() { 0 } else { 48 });
-    let simulator =
-        blocking(move || Simulator::listen(world, address)).await.context("cannot start the simulator")?;
-    if args.serve.is_some() {
-        let mut signals = signals::listen(false)?;
-        say([format!("Simulating {} with the key {}", simulator.base_url(), sim::KEY)])?;
-        signals.recv().await;
-        return Ok(Exit::Success);
-    }
+    let simulator = start_simulator(address, 0).await?;
+    let mut signals = signals::listen(false)?;
+    print_line(&format!("Simulating {} with the key {}", simulator.base_url(), sim::KEY))?;
+    signals.recv().await;
+    Ok(Exit::Success)
+}
 
-    let (folder, base_url) = (args.dir.clone(), simulator.base_url());
-    let config = Arc::new(blocking(move || set_up(&folder, &base_url)).await?);
-    say(["A first sync, against a simulated service with invented data:".to_owned()])?;
-    let first = control::execute(&config, &clock::behind(DAY * 2), "demo", Request::Sync).await?;
-    let store = call.store(&config).await?;
-    say(indented(once::rows(&first, &Status::read(&config.setup(), &store).await?)))?;
+async fn start_simulator(address: SocketAddr, hours_ago: u32) -> Result<Simulator> {
+    let world = sim::story::first_day(hours_ago.into());
+    blocking(move || Simulator::listen(world, address)).await.context("cannot start the simulator")
+}
 
-    let head = store.read(|store| store.head()).await?;
+async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
+    let any_free_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    let simulator = start_simulator(any_free_port, HOURS_BETWEEN_SYNCS).await?;
+    let config = blocking({
+        let folder = folder.to_owned();
+        let base_url = simulator.base_url();
+        move || set_up_folder(&folder, &base_url)
+    });
+    let config = Arc::new(config.await?);
+
+    print_line("A first sync, against a simulated service with invented data:")?;
+    let past_clock = clock::behind(HOUR * HOURS_BETWEEN_SYNCS);
+    let first = control::execute(&config, &past_clock, "demo", Request::Sync).await?;
+    let store = invocation.store(&config).await?;
+    let status = Status::read(&config.setup(), &store).await?;
+    print_indented(&answer_table(&first, &status))?;
+
+    let last_seq = store.read(|store| store.head()).await?;
     sim::story::two_days_later(&mut simulator.world());
-    let second = call.execute(&config, "demo", Request::Sync).await?;
-    let events = store.read(|store| store.latest(50)).await?;
-    let changes = events
-        .iter()
-        .rev()
-        .filter(|event| event.seq > head)
-        .map(|event| [event.record().title().into(), event.describe()]);
-    say(["\nTwo days later the feed has changed. A second sync finds:".into()]
-        .into_iter()
-        .chain(indented(table(changes))))?;
+    let second = invocation.execute(&config, "demo", Request::Sync).await?;
+    let changes = changes_after(&store, last_seq).await?;
+    print_line("\nTwo days later the feed has changed. A second sync finds:")?;
+    print_indented(&changes)?;
 
+    print_next_steps(folder)?;
+    Ok(Exit::success_if(first.succeeded() && second.succeeded()))
+}
+
+/// Returns a table of the journal's changes after `seq`, oldest first.
+async fn changes_after(store: &Store, seq: u64) -> Result<Vec<String>> {
+    let events = store.read(|store| store.latest(MAX_CHANGES_SHOWN)).await?;
+    let new_events = events.iter().rev().filter(|event| event.seq > seq);
+    Ok(table(new_events.map(|event| [event.record().title().into(), event.describe()])))
+}
+
+fn print_next_steps(folder: &Path) -> Result<()> {
     let files = [
         ("out/events.jsonl", "every change, as JSON Lines"),
         ("out/addresses.txt", "merged ranges, without the public resolver that the feed listed"),
         ("out/rpz.zone", "a policy zone for a DNS resolver"),
         ("out/stix/", "STIX 2.1 objects"),
     ];
-    let files = table(files.map(|(file, what)| [args.dir.join(file).display().to_string(), what.into()]));
-    say(["\nOpen:".into()].into_iter().chain(indented(files)))?;
-    say([format!(
-        "\nAsk why:\n  iocsync --config {} explain 8.8.8.8",
-        args.dir.join("iocsync.toml").display()
-    )])?;
-    Ok(Exit::success_if(first.succeeded() && second.succeeded()))
+    let rows = files.map(|(file, description)| [folder.join(file).display().to_string(), description.into()]);
+    print_line("\nOpen:")?;
+    print_indented(&table(rows))?;
+    let config_path = folder.join("iocsync.toml");
+    print_line(&format!("\nAsk why:\n  iocsync --config {} explain 8.8.8.8", config_path.display()))
 }
 
-/// Removes only what an earlier demo made, and only from a folder that is recognisably a demo's.
-fn set_up(folder: &Path, base_url: &str) -> Result<Config> {
-    let path = std::path::absolute(folder.join("iocsync.toml"))?;
-    let is_ours =
-        std::fs::read_to_string(&path).is_ok_and(|text| text.lines().next() == CONFIG.lines().next());
-    let is_empty = std::fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none());
+/// Writes the demo's config and key. Files are deleted only from a folder whose config is an earlier demo's, and only
+/// the files that a demo makes. This blocks.
+fn set_up_folder(folder: &Path, base_url: &str) -> Result<Config> {
+    let config_path = std::path::absolute(folder.join("iocsync.toml"))?;
+    let is_demo =
+        std::fs::read_to_string(&config_path).is_ok_and(|text| text.lines().next() == CONFIG.lines().next());
+    let has_files = std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
     ensure!(
-        is_ours || is_empty,
+        is_demo || !has_files,
         "{} holds something other than a demo; name another folder with --dir",
         folder.display()
     );
-    for made in ["state", "out"].map(|name| folder.join(name)).iter().filter(|made| made.exists()) {
-        std::fs::remove_dir_all(made)?;
+    for name in ["state", "out"] {
+        let subfolder = folder.join(name);
+        if subfolder.exists() {
+            std::fs::remove_dir_all(subfolder)?;
+        }
     }
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     std::fs::write(folder.join("api.key"), sim::KEY)?;
-    std::fs::write(&path, CONFIG.replace(PLACEHOLDER, base_url))?;
-    let mut config = Config::load(&Location::alone(path))?;
-    // A real key in the environment is none of the demo's business.
-    config
-        .api
-        .iter_mut()
-        .for_each(|api| api.pinned_key = Some(crate::settings::Secret::Inline(sim::KEY.into())));
+    std::fs::write(&config_path, CONFIG.replace(BASE_URL_PLACEHOLDER, base_url))?;
+
+    let mut config = Config::load(&Location::alone(config_path))?;
+    if let Some(api) = &mut config.api {
+        // The demo must not pick up a real key from the environment.
+        api.pinned_key = Some(Secret::Inline(sim::KEY.into()));
+    }
     Ok(config)
 }
 
-fn indented(lines: Vec<String>) -> impl Iterator<Item = String> {
-    lines.into_iter().map(|line| format!("  {line}"))
+fn print_indented(lines: &[String]) -> Result<()> {
+    for line in lines {
+        print_line(&format!("  {line}"))?;
+    }
+    Ok(())
 }
 
-fn say(lines: impl IntoIterator<Item = String>) -> Result<()> {
-    Ok(lines.into_iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?)
+/// Unlike `println!`, this returns an error when stdout is closed.
+fn print_line(line: &str) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{line}")?)
 }

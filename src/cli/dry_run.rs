@@ -1,4 +1,5 @@
-//! `iocsync once --dry-run`: polls into a scratch copy of the store. Only the ledger of the real one changes.
+//! `iocsync once --dry-run` polls into a scratch copy of the store, and shows what would change in each sink.
+//! In the real store, only the credit ledger changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,91 +10,125 @@ use serde::Serialize;
 use super::{Exit, Invocation};
 use crate::config::Config;
 use crate::daemon::{Engine, control};
-use crate::sink::blocklist::Published;
+use crate::sink::blocklist::{Blocklist, Published};
 use crate::source::Outcome;
 use crate::store::{self, ChangeCounts, Reader, Store};
 use crate::sys::blocking;
 
-const SHOWN: usize = 20;
+const MAX_EXAMPLES: usize = 20;
 
 #[derive(Serialize)]
 struct Preview {
     sources: BTreeMap<String, Outcome>,
-    sinks: BTreeMap<String, Changes>,
+    sinks: BTreeMap<String, SinkChanges>,
 }
 
-/// For a list, lines; for a stream sink, events.
+/// What would change in one sink. A list's changes are lines, and a stream sink's changes are events.
 #[derive(Default, Serialize)]
-struct Changes {
+struct SinkChanges {
     #[serde(flatten)]
-    tally: ChangeCounts,
-    first: Vec<String>,
+    counts: ChangeCounts,
+    #[serde(rename = "first")]
+    examples: Vec<String>,
 }
 
-pub async fn run(config: Arc<Config>, call: &Invocation) -> Result<Exit> {
-    let (ledger, no_store) = call.store_or_scratch(&config).await?;
-    let scratch = blocking(tempfile::tempdir).await.context("cannot make a temporary folder")?;
-    ledger.copy_to(&scratch.path().join(store::FILE_NAME)).await?;
-    let engine =
-        Engine::assemble(config.clone(), &Store::create(scratch.path(), call.clock.clone()).await?, &ledger)
-            .await?;
+pub async fn run(config: Arc<Config>, invocation: &Invocation) -> Result<Exit> {
+    let opened = invocation.store_or_scratch(&config).await?;
+    let ledger = &opened.store;
+    let scratch_folder = blocking(tempfile::tempdir).await.context("cannot make a temporary folder")?;
+    ledger.copy_to(&scratch_folder.path().join(store::FILE_NAME)).await?;
+    let scratch_store = Store::create(scratch_folder.path(), invocation.clock.clone()).await?;
+    let engine = Engine::assemble(config, &scratch_store, ledger).await?;
     engine.reconcile().await?;
-    let sources = control::poll_all(&engine, None).await?;
 
-    let previewed = engine.clone();
-    let sinks = engine.store.read(move |store| {
-        previewed
-            .config
-            .sinks
-            .keys()
-            .map(|name| Ok((name.clone(), changes(&previewed, store, name)?)))
-            .collect()
-    });
-    let preview = Preview { sources, sinks: sinks.await? };
-    let mut lines: Vec<String> =
-        preview.sources.iter().map(|(name, outcome)| format!("source {name}: {outcome}")).collect();
-    for (name, Changes { tally, first }) in &preview.sinks {
-        lines.push(format!(
-            "sink {name}: {}",
-            if tally.is_empty() { "would not change".into() } else { format!("would have {tally}") }
-        ));
-        lines.extend(first.iter().map(|change| format!("  {change}")));
-        let more = (tally.added + tally.updated + tally.removed).saturating_sub(first.len() as u64);
-        lines.extend((more > 0).then(|| format!("  and {more} more")));
-    }
-    call.report(
-        &preview,
-        lines.into_iter().chain(["This was a dry run: no record or output was changed.".into()]),
-    )?;
-    drop(no_store);
-    Ok(Exit::success_if(!preview.sources.values().any(|outcome| matches!(outcome, Outcome::Failed { .. }))))
+    let sources = control::poll_all(&engine, None).await?;
+    let sinks = scratch_store.read(move |store| preview_sinks(&engine, store)).await?;
+    let preview = Preview { sources, sinks };
+    invocation.print(&preview, preview.describe())?;
+    let any_failed = preview.sources.values().any(|outcome| matches!(outcome, Outcome::Failed { .. }));
+    Ok(Exit::success_if(!any_failed))
 }
 
-fn changes(engine: &Engine, store: &Reader<'_>, name: &str) -> Result<Changes> {
-    let mut changes = Changes::default();
-    let Some(list) = engine.config.sinks[name].plugin.as_list() else {
-        store.each_pending(name, |event| {
-            changes.tally.count(event.action);
-            if changes.first.len() < SHOWN {
-                changes.first.push(format!("{} {}", event.action, event.key));
+impl Preview {
+    fn describe(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (name, outcome) in &self.sources {
+            lines.push(format!("source {name}: {outcome}"));
+        }
+        for (name, SinkChanges { counts, examples }) in &self.sinks {
+            if counts.is_empty() {
+                lines.push(format!("sink {name}: would not change"));
+            } else {
+                lines.push(format!("sink {name}: would have {counts}"));
             }
-        })?;
-        return Ok(changes);
-    };
+            lines.extend(examples.iter().map(|example| format!("  {example}")));
+            let total = counts.added + counts.updated + counts.removed;
+            let not_shown = total.saturating_sub(examples.len() as u64);
+            if not_shown > 0 {
+                lines.push(format!("  and {not_shown} more"));
+            }
+        }
+        lines.push("This was a dry run: no record or output was changed.".into());
+        lines
+    }
+}
+
+fn preview_sinks(engine: &Engine, store: &Reader<'_>) -> Result<BTreeMap<String, SinkChanges>> {
+    let mut sinks = BTreeMap::new();
+    for (name, sink) in &engine.config.sinks {
+        let changes = match sink.plugin.as_list() {
+            Some(list) => preview_list(engine, store, name, list)?,
+            None => preview_stream(store, name)?,
+        };
+        sinks.insert(name.clone(), changes);
+    }
+    Ok(sinks)
+}
+
+fn preview_stream(store: &Reader<'_>, name: &str) -> Result<SinkChanges> {
+    let mut changes = SinkChanges::default();
+    store.each_pending(name, |event| {
+        changes.counts.count(event.action);
+        if changes.examples.len() < MAX_EXAMPLES {
+            changes.examples.push(format!("{} {}", event.action, event.key));
+        }
+    })?;
+    Ok(changes)
+}
+
+/// Renders the list, and compares each of its files with the file on disk.
+fn preview_list(engine: &Engine, store: &Reader<'_>, name: &str, list: &Blocklist) -> Result<SinkChanges> {
     let generation = store.checkpoint::<Published>(name)?.map_or(0, |published| published.generation);
-    let output = list.render(&list.select(store, &engine.store.protection())?.0, generation);
-    let path = list.path(name, &engine.config.state_dir);
-    for (path, after) in output.files(&path) {
-        let before = std::fs::read(path).unwrap_or_default();
-        let [before, after] = [&before[..], after].map(String::from_utf8_lossy);
-        let [before, after] = [&before, &after].map(|text| text.lines().collect::<BTreeSet<_>>());
-        changes.tally.added += after.difference(&before).count() as u64;
-        changes.tally.removed += before.difference(&after).count() as u64;
-        let lines = before
-            .difference(&after)
-            .map(|line| format!("- {}", line.trim()))
-            .chain(after.difference(&before).map(|line| format!("+ {}", line.trim())));
-        changes.first.extend(lines.take(SHOWN - changes.first.len()));
+    let (selected, _) = list.select(store, &engine.store.protection())?;
+    let output = list.render(&selected, generation);
+    drop(selected);
+
+    let mut changes = SinkChanges::default();
+    let main_path = list.path(name, &engine.config.state_dir);
+    for (path, new_bytes) in output.files(&main_path) {
+        let old_bytes = std::fs::read(path).unwrap_or_default();
+        changes.add_line_diff(&String::from_utf8_lossy(&old_bytes), &String::from_utf8_lossy(new_bytes));
     }
     Ok(changes)
+}
+
+impl SinkChanges {
+    fn add_line_diff(&mut self, old_text: &str, new_text: &str) {
+        let old_lines: BTreeSet<_> = old_text.lines().collect();
+        let new_lines: BTreeSet<_> = new_text.lines().collect();
+        for line in old_lines.difference(&new_lines) {
+            self.counts.removed += 1;
+            self.add_example_line('-', line);
+        }
+        for line in new_lines.difference(&old_lines) {
+            self.counts.added += 1;
+            self.add_example_line('+', line);
+        }
+    }
+
+    fn add_example_line(&mut self, sign: char, line: &str) {
+        if self.examples.len() < MAX_EXAMPLES {
+            self.examples.push(format!("{sign} {}", line.trim()));
+        }
+    }
 }

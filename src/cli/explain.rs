@@ -1,8 +1,9 @@
-//! `iocsync explain`
+//! `iocsync explain` tells which sources list a value, and why each sink does or does not have it.
 
 use anyhow::{Context, Result};
 
 use super::{Exit, Invocation, table};
+use crate::api::Api;
 use crate::daemon::Engine;
 use crate::inspect::Explanation;
 
@@ -16,36 +17,51 @@ pub struct Args {
 }
 
 #[derive(serde::Serialize)]
-struct Answer {
+struct JsonOutput {
     #[serde(flatten)]
     explanation: Explanation,
     #[serde(skip_serializing_if = "Option::is_none")]
     lookup: Option<serde_json::Value>,
 }
 
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let config = call.config().await?;
-    let (store, _scratch) = call.store_or_scratch(&config).await?;
-    let engine = Engine::assemble(config.clone(), &store, &store).await?;
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
+    let opened = invocation.store_or_scratch(&config).await?;
+    let store = &opened.store;
+    let engine = Engine::assemble(config.clone(), store, store).await?;
     engine.protect().await?;
-    let explanation = Explanation::read(&config.setup(), &store, &args.value).await?;
+    let explanation = Explanation::read(&config.setup(), store, &args.value).await?;
 
-    let mut lines = vec![explanation.key.clone().unwrap_or(explanation.value.clone())];
-    lines.extend(explanation.story().iter().map(|line| format!("  {line}")));
-    lines.extend([String::new(), "Sinks".into()]);
-    let sinks = explanation.sinks.iter().map(|(name, presence)| {
-        [format!("  {name}"), if presence.present { "yes" } else { "no" }.into(), presence.detail.clone()]
-    });
-    lines.extend(table(sinks));
+    let mut lines = describe(&explanation);
     let mut lookup = None;
     if args.online {
         let api = engine.api.context("--online needs an `[api]` table")?;
-        let mut url = api.settings().auth_url("/api/iocs/lookup");
-        url.query_pairs_mut().append_pair("value", &explanation.value);
-        let answer = lookup.insert(api.ask_site(url, true).await?);
-        lines.extend([String::new(), "The service says".into()]);
-        lines.extend(serde_json::to_string_pretty(answer)?.lines().map(|line| format!("  {line}")));
+        let reply = look_up_online(&api, &explanation.value).await?;
+        lines.push(String::new());
+        lines.push("The service says".into());
+        lines.extend(serde_json::to_string_pretty(&reply)?.lines().map(|line| format!("  {line}")));
+        lookup = Some(reply);
     }
-    call.report(&Answer { explanation, lookup }, lines)?;
+    invocation.print(&JsonOutput { explanation, lookup }, lines)?;
     Ok(Exit::Success)
+}
+
+fn describe(explanation: &Explanation) -> Vec<String> {
+    let heading = explanation.key.as_ref().unwrap_or(&explanation.value);
+    let mut lines = vec![heading.clone()];
+    lines.extend(explanation.describe().iter().map(|line| format!("  {line}")));
+    lines.push(String::new());
+    lines.push("Sinks".into());
+    let rows = explanation.sinks.iter().map(|(name, presence)| {
+        let present = if presence.present { "yes" } else { "no" };
+        [format!("  {name}"), present.into(), presence.detail.clone()]
+    });
+    lines.extend(table(rows));
+    lines
+}
+
+async fn look_up_online(api: &Api, value: &str) -> Result<serde_json::Value> {
+    let mut url = api.settings().auth_url("/api/iocs/lookup");
+    url.query_pairs_mut().append_pair("value", value);
+    api.ask_site(url, true).await
 }

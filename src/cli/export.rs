@@ -1,5 +1,6 @@
-//! `iocsync export`
+//! `iocsync export` prints the live records as a list, as events or as a STIX bundle.
 
+use std::collections::HashSet;
 use std::io::{BufWriter, Write};
 
 use anyhow::Result;
@@ -12,8 +13,10 @@ use crate::daemon::Engine;
 use crate::format::stix::{Publisher, Tlp};
 use crate::format::{event, list};
 use crate::model::{Event, Filter, Kind, Time};
-use crate::settings::{Node, Origin};
+use crate::protect::Protection;
+use crate::settings::{self, Node, Origin};
 use crate::sink;
+use crate::sink::blocklist::Blocklist;
 use crate::store::Reader;
 
 #[derive(clap::Args)]
@@ -33,65 +36,81 @@ pub struct Args {
     keys: Vec<String>,
 }
 
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let (config, now) = (call.config().await?, call.clock.now());
-    let base = args.sink.as_ref().map(|name| Config::named(&config.sinks, "sink", name)).transpose()?;
-    let usage = |error: crate::settings::Error| Usage(error.to_string());
-    let mut table = base
-        .filter(|sink| sink.plugin.as_list().is_some())
-        .map_or(Node::empty(Origin::Flag("export")), |sink| sink.table.clone());
-    let mut set =
-        |flag, key: &str, text: &str| table.set(&[key.into()], Origin::Flag(flag), text).map_err(usage);
-    set("export", "type", "blocklist")?;
-    args.format.iter().try_for_each(|format| set("--format", "format", format))?;
-    args.filter.iter().try_for_each(|filter| set("--filter", "filter", filter))?;
-    for pair in &args.keys {
-        let (key, value) = pair.split_once('=').ok_or_else(|| Usage("--with takes KEY=VALUE".into()))?;
-        set("--with", key, value)?;
-    }
-    let filter: Option<Filter> = table.clone().take_as("filter").map_err(usage)?;
-    let filter = filter.or(base.map(|sink| sink.filter.clone())).unwrap_or_default();
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
+    let now = invocation.clock.now();
+    let base_sink = match &args.sink {
+        Some(name) => Some(Config::named(&config.sinks, "sink", name)?),
+        None => None,
+    };
+    let base_list = base_sink.filter(|sink| sink.plugin.as_list().is_some());
+    let table = blocklist_table(&args, base_list)?;
+    let filter: Option<Filter> = table.clone().take_as("filter").map_err(usage_error)?;
+    let filter = filter.or(base_sink.map(|sink| sink.filter.clone())).unwrap_or_default();
 
-    let store = call.store(&config).await?;
-    let format = args
-        .format
-        .as_deref()
-        .unwrap_or(if base.is_some_and(|sink| sink.plugin.as_list().is_some()) { "plain" } else { "jsonl" });
-    if list::Format::named(format).is_some() && (format != "csv" || filter.can_admit(Kind::Indicator)) {
-        let settings =
-            sink::Settings::parse(args.sink.as_deref().unwrap_or("iocsync"), table).map_err(usage)?;
+    let store = invocation.store(&config).await?;
+    let default_format = if base_list.is_some() { "plain" } else { "jsonl" };
+    let format = args.format.as_deref().unwrap_or(default_format);
+    if is_list_format(format, &filter) {
+        let name = args.sink.as_deref().unwrap_or("iocsync");
+        let settings = sink::Settings::parse(name, table).map_err(usage_error)?;
         let protection = Engine::assemble(config.clone(), &store, &store).await?.protect().await?;
-        store
-            .read(move |store| {
-                settings.plugin.as_list().map_or(Ok(()), |list| print_list(list, store, &protection, now))
-            })
-            .await?;
+        let printed = store.read(move |store| match settings.plugin.as_list() {
+            Some(list) => print_list(list, store, &protection, now),
+            None => Ok(()),
+        });
+        printed.await?;
     } else if format == "stix" {
         store.read(move |store| print_bundle(store, &filter, now)).await?;
     } else {
-        let names = list::FORMATS
-            .iter()
-            .map(|format| format.name)
-            .chain(event::Format::VARIANTS.iter().copied().filter(|name| *name != "csv"));
-        let unknown = || {
-            Usage(format!("unknown format; expected one of {}, stix", names.collect::<Vec<_>>().join(", ")))
-        };
-        let format = format.parse().map_err(|_| unknown())?;
+        let format = format.parse().map_err(|_| unknown_format_error())?;
         store.read(move |store| print_events(store, &filter, format, now)).await?;
     }
     Ok(Exit::Success)
 }
 
-fn print_list(
-    list: &sink::blocklist::Blocklist,
-    store: &Reader<'_>,
-    protection: &crate::protect::Protection,
-    now: Time,
-) -> Result<()> {
+/// Builds the config table of a blocklist sink: the keys of `base_list`, overridden by the flags.
+fn blocklist_table(args: &Args, base_list: Option<&sink::Settings>) -> Result<Node, Usage> {
+    let mut table = match base_list {
+        Some(sink) => sink.table.clone(),
+        None => Node::empty(Origin::Flag("export")),
+    };
+    let mut set =
+        |flag, key: &str, text: &str| table.set(&[key.into()], Origin::Flag(flag), text).map_err(usage_error);
+    set("export", "type", "blocklist")?;
+    if let Some(format) = &args.format {
+        set("--format", "format", format)?;
+    }
+    if let Some(filter) = &args.filter {
+        set("--filter", "filter", filter)?;
+    }
+    for pair in &args.keys {
+        let (key, value) = pair.split_once('=').ok_or_else(|| Usage("--with takes KEY=VALUE".into()))?;
+        set("--with", key, value)?;
+    }
+    Ok(table)
+}
+
+/// `csv` names both a list format and an event format. It means the list unless the filter excludes indicators.
+fn is_list_format(format: &str, filter: &Filter) -> bool {
+    if format == "csv" { filter.can_admit(Kind::Indicator) } else { list::Format::named(format).is_some() }
+}
+
+fn usage_error(error: settings::Error) -> Usage {
+    Usage(error.to_string())
+}
+
+fn unknown_format_error() -> Usage {
+    let mut names: Vec<_> = list::FORMATS.iter().map(|format| format.name).collect();
+    names.extend(event::Format::VARIANTS.iter().copied().filter(|name| *name != "csv"));
+    Usage(format!("unknown format; expected one of {}, stix", names.join(", ")))
+}
+
+fn print_list(list: &Blocklist, store: &Reader<'_>, protection: &Protection, now: Time) -> Result<()> {
     let (selected, counts) = list.select(store, protection)?;
     let output = list.render(&selected, now.seconds() as u32);
     let mut out = std::io::stdout().lock();
-    // Files that belong together are told apart as `head` does it.
+    // When a list has several files, each gets a heading in the style of `head`.
     for (name, bytes) in &output.companions {
         writeln!(out, "# ==> {name} <==")?;
         out.write_all(bytes)?;
@@ -106,7 +125,7 @@ fn print_list(
     Ok(out.flush()?)
 }
 
-/// Visits each live record inside the filter as an `added` event that no journal has.
+/// Visits each live record that the filter admits, as an `added` event. These events are not in the journal.
 fn each_event(
     store: &Reader<'_>,
     filter: &Filter,
@@ -130,24 +149,29 @@ fn each_event(
 
 fn print_events(store: &Reader<'_>, filter: &Filter, format: event::Format, now: Time) -> Result<()> {
     let mut out = BufWriter::new(std::io::stdout().lock());
-    format.header().map(|header| writeln!(out, "{header}")).transpose()?;
+    if let Some(header) = format.header() {
+        writeln!(out, "{header}")?;
+    }
     each_event(store, filter, now, |event| Ok(writeln!(out, "{}", format.render(&event))?))?;
     Ok(out.flush()?)
 }
 
-/// Written as it is read, so that its size does not matter.
+/// Writes each object as its record is read, so that the bundle need not fit in memory.
 fn print_bundle(store: &Reader<'_>, filter: &Filter, now: Time) -> Result<()> {
-    let (mut out, publisher) =
-        (BufWriter::new(std::io::stdout().lock()), Publisher::new(None, Tlp::default()));
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    let publisher = Publisher::new(None, Tlp::default());
     let preamble = publisher.preamble().map(|object| event::json(&object)).join(",\n");
     write!(out, "{{\"type\":\"bundle\",\"id\":\"bundle--{}\",\"objects\":[\n{preamble}", Uuid::new_v4())?;
-    let mut shared = std::collections::HashSet::new();
+    // Several records can share a timeless object, and the bundle must hold it only once.
+    let mut shared_ids = HashSet::new();
     each_event(store, filter, now, |event| {
-        let mut objects = publisher
-            .objects(&[event])
-            .into_iter()
-            .filter(|object| !object.is_timeless() || shared.insert(object.id.clone()));
-        Ok(objects.try_for_each(|object| write!(out, ",\n{}", event::json(&object)))?)
+        for object in publisher.objects(&[event]) {
+            let is_repeat = object.is_timeless() && !shared_ids.insert(object.id.clone());
+            if !is_repeat {
+                write!(out, ",\n{}", event::json(&object))?;
+            }
+        }
+        Ok(())
     })?;
     writeln!(out, "\n]}}")?;
     Ok(out.flush()?)

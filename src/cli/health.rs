@@ -1,4 +1,4 @@
-//! `iocsync health`, for a container that has no shell and no curl.
+//! `iocsync health` checks that the daemon is running, for a container that has no shell and no curl.
 
 use anyhow::{Context, Result};
 
@@ -6,15 +6,16 @@ use super::{Exit, Invocation};
 use crate::store::lock;
 use crate::sys::blocking;
 
-/// Unlike `status`, it does not fail for an outage of the service or of a sink, which a restart would not mend.
-pub async fn run(call: &Invocation) -> Result<Exit> {
-    let config = call.config().await?;
+/// Unlike `status`, this check passes during an outage of the service or of a sink, since a restart would not help.
+pub async fn run(invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
     let folder = config.state_dir.clone();
     let daemon = blocking(move || lock::holder(&folder))
         .await
         .filter(lock::Holder::is_daemon)
         .context("the daemon is not running")?;
-    call.store(&config).await?.read(|store| store.head()).await?;
-    call.report(&daemon, [format!("running as pid {}", daemon.pid)])?;
+    // Any query shows that the database is readable.
+    invocation.store(&config).await?.read(|store| store.head()).await?;
+    invocation.print(&daemon, [format!("running as pid {}", daemon.pid)])?;
     Ok(Exit::Success)
 }

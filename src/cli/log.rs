@@ -1,5 +1,6 @@
-//! Logs to stderr: as text, as JSON, or with the priority prefixes that the journal reads.
+//! Sets up logging to stderr: as text, as JSON, or with the priority prefixes that journald reads.
 
+use std::fs::File;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -11,6 +12,12 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+
+// These are the priorities of syslog(3).
+const LOG_ERR: u8 = 3;
+const LOG_WARNING: u8 = 4;
+const LOG_INFO: u8 = 6;
+const LOG_DEBUG: u8 = 7;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Options {
@@ -29,26 +36,38 @@ enum Format {
     Journal,
 }
 
+/// The daemon logs more by default than a command does, and its text lines carry the time.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Daemon,
+    Command,
+}
+
 impl Options {
-    pub fn start(self, is_daemon: bool) {
-        // Only our own events pass: a library's could hold a header.
-        let level = self.log_level.unwrap_or(if is_daemon { LevelFilter::INFO } else { LevelFilter::WARN });
+    pub fn start(self, mode: Mode) {
+        let default_level = match mode {
+            Mode::Daemon => LevelFilter::INFO,
+            Mode::Command => LevelFilter::WARN,
+        };
+        let level = self.log_level.unwrap_or(default_level);
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let layer = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)
             .with_ansi(colour)
             .with_target(false);
         let layer = match self.format() {
-            Format::Text if is_daemon => layer.boxed(),
+            Format::Text if mode == Mode::Daemon => layer.boxed(),
             Format::Text => layer.without_time().boxed(),
             Format::Json => layer.json().flatten_event(true).boxed(),
-            Format::Journal => layer.event_format(Journal).boxed(),
+            Format::Journal => layer.event_format(JournaldFormatter).boxed(),
         };
-        tracing_subscriber::registry().with(layer).with(Targets::new().with_target("iocsync", level)).init();
+        // Libraries are not logged, since their messages could include a header with a secret.
+        let own_messages = Targets::new().with_target("iocsync", level);
+        tracing_subscriber::registry().with(layer).with(own_messages).init();
     }
 
-    /// The error that ends the program.
-    pub fn fatal(self, message: &str) {
+    /// Prints the error that ends the program.
+    pub fn print_fatal_error(self, message: &str) {
         if self.format() == Format::Text {
             eprintln!("iocsync: {message}")
         } else {
@@ -57,25 +76,22 @@ impl Options {
     }
 
     fn format(self) -> Format {
-        self.log_format.unwrap_or(if stderr_is_the_journal() { Format::Journal } else { Format::Text })
+        self.log_format.unwrap_or(if stderr_is_journald() { Format::Journal } else { Format::Text })
     }
 }
 
-/// The variable is inherited by shells too, so it counts only if it names our own stderr.
-fn stderr_is_the_journal() -> bool {
-    let stderr = std::io::stderr()
-        .as_fd()
-        .try_clone_to_owned()
-        .and_then(|stderr| std::fs::File::from(stderr).metadata());
-    stderr.is_ok_and(|stderr| {
-        std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stderr.dev(), stderr.ino()))
-    })
+/// Shells inherit `JOURNAL_STREAM` too, so the variable counts only if it names this process's stderr.
+fn stderr_is_journald() -> bool {
+    let Ok(descriptor) = std::io::stderr().as_fd().try_clone_to_owned() else { return false };
+    let Ok(stderr) = File::from(descriptor).metadata() else { return false };
+    std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stderr.dev(), stderr.ino()))
 }
 
-struct Journal;
+/// Starts each line with its priority, such as `<4>`.
+struct JournaldFormatter;
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
-    for Journal
+    for JournaldFormatter
 {
     fn format_event(
         &self,
@@ -84,10 +100,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         event: &Event<'_>,
     ) -> std::fmt::Result {
         let priority = match *event.metadata().level() {
-            Level::ERROR => 3,
-            Level::WARN => 4,
-            Level::INFO => 6,
-            _ => 7,
+            Level::ERROR => LOG_ERR,
+            Level::WARN => LOG_WARNING,
+            Level::INFO => LOG_INFO,
+            _ => LOG_DEBUG,
         };
         write!(writer, "<{priority}>")?;
         context.format_fields(writer.by_ref(), event)?;

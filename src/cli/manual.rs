@@ -1,4 +1,4 @@
-//! Man pages and shell completions, for packages.
+//! `iocsync manual` writes the man pages and shell completions that the packages ship.
 
 use std::path::PathBuf;
 

@@ -1,11 +1,15 @@
-//! `iocsync replay`
+//! `iocsync replay` delivers events to a stream sink again, and lists or discards the sink's refused events.
 
 use anyhow::Result;
 
-use super::{Exit, Invocation, When, once, table};
+use super::answer::{StatusProblems, print_answer};
+use super::{Exit, Invocation, TimeArg, table};
 use crate::config::Config;
 use crate::daemon::control::{Replay, Request};
+use crate::store::Store;
 use crate::sys::text::count;
+
+const MAX_REFUSED_SHOWN: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,7 +17,7 @@ pub struct Args {
     sink: String,
     /// Send the journal's events again from this date, time or age on, with the ids that they had
     #[arg(long, value_name = "WHEN")]
-    since: Option<When>,
+    since: Option<TimeArg>,
     /// Send the events that the receiver refused
     #[arg(long, conflicts_with = "since")]
     refused: bool,
@@ -25,37 +29,46 @@ pub struct Args {
     discard: bool,
 }
 
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let (config, sink) = (call.config().await?, args.sink);
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
+    let sink = args.sink;
     Config::named(&config.sinks, "sink", &sink)?;
-    let store = call.store(&config).await?;
+    let store = invocation.store(&config).await?;
     if args.list {
-        let refusals = store.read(move |store| store.refusals(&sink, 10_000)).await?;
-        let rows = refusals.iter().map(|refusal| {
-            [
-                refusal.event.id.to_string(),
-                refusal.event.action.to_string(),
-                refusal.event.key.clone(),
-                refusal.reason.clone(),
-            ]
-        });
-        call.report(&refusals, table(rows))?;
-        return Ok(Exit::Success);
+        return list_refused(&store, sink, invocation).await;
     }
     if args.discard {
-        let discarded = store.write(move |tx| tx.discard_refusals(&sink)).await?;
-        call.report(
-            &serde_json::json!({ "discarded": discarded }),
-            [format!("discarded {}", count(discarded, "event"))],
-        )?;
-        return Ok(Exit::Success);
+        return discard_refused(&store, sink, invocation).await;
     }
 
-    let what = args.since.map_or(if args.refused { Replay::Refused } else { Replay::Live }, |since| {
-        Replay::Since(since.resolve(call.clock.now()))
-    });
-    let mut answer = call.execute(&config, "replay", Request::Replay { sink: sink.clone(), what }).await?;
+    let what = match args.since {
+        Some(since) => Replay::Since(since.resolve(invocation.clock.now())),
+        None if args.refused => Replay::Refused,
+        None => Replay::Live,
+    };
+    let mut answer =
+        invocation.execute(&config, "replay", Request::Replay { sink: sink.clone(), what }).await?;
     let refused = store.read(move |store| store.refusal_count(&sink)).await?;
-    answer.notes.extend((refused > 0).then(|| format!("{} set aside", count(refused, "refused event"))));
-    Ok(Exit::success_if(once::conclude(&config, call, &answer, false).await? && refused == 0))
+    if refused > 0 {
+        answer.notes.push(format!("{} set aside", count(refused, "refused event")));
+    }
+    let exit = print_answer(&config, invocation, &answer, StatusProblems::Ignore).await?;
+    Ok(if refused > 0 { Exit::NeedsAttention } else { exit })
+}
+
+async fn list_refused(store: &Store, sink: String, invocation: &Invocation) -> Result<Exit> {
+    let refusals = store.read(move |store| store.refusals(&sink, MAX_REFUSED_SHOWN)).await?;
+    let rows = refusals.iter().map(|refusal| {
+        let event = &refusal.event;
+        [event.id.to_string(), event.action.to_string(), event.key.clone(), refusal.reason.clone()]
+    });
+    invocation.print(&refusals, table(rows))?;
+    Ok(Exit::Success)
+}
+
+async fn discard_refused(store: &Store, sink: String, invocation: &Invocation) -> Result<Exit> {
+    let discarded = store.write(move |tx| tx.discard_refusals(&sink)).await?;
+    let message = format!("discarded {}", count(discarded, "event"));
+    invocation.print(&serde_json::json!({ "discarded": discarded }), [message])?;
+    Ok(Exit::Success)
 }

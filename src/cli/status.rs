@@ -1,68 +1,76 @@
-//! `iocsync status`
+//! `iocsync status` prints the problems, the credits, and the health of each source and sink.
 
 use anyhow::Result;
 
 use super::{Exit, Invocation, table};
-use crate::inspect::{SinkHealth, SourceHealth, Status, ago};
+use crate::inspect::{Status, relative_time};
 use crate::store::Store;
 
-pub async fn run(call: &Invocation) -> Result<Exit> {
-    let config = call.config().await?;
-    let status = match Store::existing(&config.state_dir, call.clock.clone()).await? {
+pub async fn run(invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
+    let status = match Store::existing(&config.state_dir, invocation.clock.clone()).await? {
         Some(store) => Status::read(&config.setup(), &store).await?,
-        None => Status::without_store(&config.setup(), call.clock.now()),
+        None => Status::without_store(&config.setup(), invocation.clock.now()),
     };
-    call.report(&status, lines(&status))?;
+    invocation.print(&status, describe(&status))?;
     Ok(Exit::success_if(status.problems.is_empty()))
 }
 
-fn lines(status: &Status) -> Vec<String> {
-    let mut lines =
-        vec![if status.problems.is_empty() { "All is well.".into() } else { "Needs attention:".into() }];
+fn describe(status: &Status) -> Vec<String> {
+    let heading = if status.problems.is_empty() { "All is well." } else { "Needs attention:" };
+    let mut lines = vec![heading.to_owned()];
     lines.extend(status.problems.iter().map(|problem| format!("  {problem}")));
-    lines.push(String::new());
-    lines.push(format!(
-        "Daemon:  {}",
-        status.daemon.as_ref().map_or("not running".into(), |daemon| format!("running, pid {}", daemon.pid))
-    ));
-    lines.extend(status.credits.iter().map(|credits| format!("Credits: {}", credits.summary())));
 
-    let when = |time| ago(time, status.server_time);
-    let source = |(name, source): (&String, &SourceHealth)| {
-        let next = source.next_poll.map_or("-".into(), |next| {
-            if next <= status.server_time { "due".into() } else { when(Some(next)) }
-        });
-        [
-            name.clone(),
-            source.state().into(),
-            when(source.last_success),
-            source.newest_record.map_or("-".into(), |time| when(Some(time))),
-            next,
-        ]
-    };
-    let sink = |(name, sink): (&String, &SinkHealth)| {
-        [name.clone(), sink.state().into(), ago(sink.status.last_success, status.time), sink.summary()]
-    };
+    lines.push(String::new());
+    lines.push(match &status.daemon {
+        Some(daemon) => format!("Daemon:  running, pid {}", daemon.pid),
+        None => "Daemon:  not running".into(),
+    });
+    if let Some(credits) = &status.credits {
+        lines.push(format!("Credits: {}", credits.summary()));
+    }
+
     if !status.sources.is_empty() {
         lines.push(String::new());
-        lines.extend(table(
-            [["SOURCE", "STATE", "LAST SUCCESS", "NEWEST RECORD", "NEXT POLL"].map(Into::into)]
-                .into_iter()
-                .chain(status.sources.iter().map(source)),
-        ));
+        lines.extend(source_table(status));
     }
     if !status.sinks.is_empty() {
         lines.push(String::new());
-        lines.extend(table(
-            [["SINK", "STATE", "LAST CHANGE", "CONTENT"].map(Into::into)]
-                .into_iter()
-                .chain(status.sinks.iter().map(sink)),
-        ));
+        lines.extend(sink_table(status));
     }
-
-    let notes: Vec<String> = status.notes().iter().map(|note| format!("  {note}")).collect();
+    let notes = status.notes();
     if !notes.is_empty() {
-        lines.extend([String::new(), "Notes:".into()].into_iter().chain(notes));
+        lines.push(String::new());
+        lines.push("Notes:".into());
+        lines.extend(notes.iter().map(|note| format!("  {note}")));
     }
     lines
+}
+
+fn source_table(status: &Status) -> Vec<String> {
+    let now = status.server_time;
+    let mut rows = vec![["SOURCE", "STATE", "LAST SUCCESS", "NEWEST RECORD", "NEXT POLL"].map(String::from)];
+    for (name, source) in &status.sources {
+        let last_success = relative_time(source.last_success, now);
+        let newest_record = match source.newest_record {
+            Some(time) => relative_time(Some(time), now),
+            None => "-".into(),
+        };
+        let next_poll = match source.next_poll {
+            Some(time) if time <= now => "due".into(),
+            Some(time) => relative_time(Some(time), now),
+            None => "-".into(),
+        };
+        rows.push([name.clone(), source.state().into(), last_success, newest_record, next_poll]);
+    }
+    table(rows)
+}
+
+fn sink_table(status: &Status) -> Vec<String> {
+    let mut rows = vec![["SINK", "STATE", "LAST CHANGE", "CONTENT"].map(String::from)];
+    for (name, sink) in &status.sinks {
+        let last_change = relative_time(sink.status.last_success, status.time);
+        rows.push([name.clone(), sink.state().into(), last_change, sink.summary()]);
+    }
+    table(rows)
 }

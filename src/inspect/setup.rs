@@ -1,4 +1,4 @@
-//! What is configured, as far as `status`, `explain` and the server need to know it.
+//! Holds the parts of the config that `status`, `explain` and the server need.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// The names of the TAXII collections.
+    /// Returns the names of the TAXII collections.
     pub fn collections(&self) -> impl Iterator<Item = &str> {
         self.sinks.keys().filter_map(|name| name.strip_prefix(sink::taxii::PREFIX))
     }

@@ -1,120 +1,175 @@
-//! Who may have what.
+//! Decides whether a request may read a resource, from the peer's address and the request's credential.
 
 use std::net::IpAddr;
 
 use anyhow::Result;
-use aws_lc_rs::{constant_time, digest};
-use axum::http::{HeaderMap, StatusCode, header};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use aws_lc_rs::constant_time;
+use aws_lc_rs::digest::{self, Digest};
+use axum::http::{HeaderMap, StatusCode};
+use headers::authorization::{Basic, Bearer};
+use headers::{Authorization, HeaderMapExt};
 use secrecy::ExposeSecret;
 
+use super::HttpError;
 use super::settings::{Client, Network, Settings};
+
+const UNAUTHORIZED: HttpError = HttpError::new(StatusCode::UNAUTHORIZED, "a valid credential is needed");
+const FORBIDDEN: HttpError = HttpError::new(StatusCode::FORBIDDEN, "the [server] settings do not allow this");
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
     Metrics,
-    Page,
+    StatusPage,
     List(&'a str),
-    /// TAXII's discovery and API root.
-    Catalogue,
+    /// TAXII's discovery document, API root and index of collections.
+    TaxiiIndex,
     Collection(&'a str),
 }
 
-pub struct Access {
+pub struct AccessControl {
     settings: Settings,
-    /// The digest of each valid `Authorization`, with its client's name. Digests are all of one length.
-    credentials: Vec<(digest::Digest, String)>,
+    credentials: Vec<Credential>,
 }
 
-fn fingerprint(scheme: &str, secret: &[u8]) -> digest::Digest {
-    digest::digest(&digest::SHA256, &[scheme.as_bytes(), b" ", secret].concat())
+/// One password or token of a client.
+struct Credential {
+    client_name: String,
+    /// Digests all have the same length, so comparing them does not reveal the length of a secret.
+    digest: Digest,
 }
 
-fn admits(networks: &[Network], peer: IpAddr) -> bool {
-    networks.is_empty() || networks.iter().any(|network| network.0.contains(&peer))
-}
-
-impl Client {
-    fn may_have(&self, resource: Resource<'_>) -> bool {
-        let names =
-            |named: &Option<Vec<String>>, name: &str| named.iter().flatten().any(|allowed| allowed == name);
-        match resource {
-            _ if self.lists.is_none() && self.collections.is_none() => true,
-            Resource::List(name) => names(&self.lists, name),
-            Resource::Collection(name) => names(&self.collections, name),
-            Resource::Catalogue => self.collections.as_ref().is_some_and(|names| !names.is_empty()),
-            Resource::Metrics | Resource::Page => false,
-        }
-    }
-}
-
-impl Access {
-    /// This blocks.
+impl AccessControl {
+    /// Reads every client's passwords and tokens. This blocks.
     pub fn load(settings: &Settings) -> Result<Self> {
         let mut credentials = Vec::new();
         for (name, client) in &settings.clients {
+            let username = client.username.as_ref().unwrap_or(name);
             for password in &client.passwords {
-                let pair = format!(
-                    "{}:{}",
-                    client.username.as_ref().unwrap_or(name),
-                    password.read_blocking()?.expose_secret()
-                );
-                credentials.push((fingerprint("basic", pair.as_bytes()), name.clone()));
+                let digest = basic_digest(username, password.read_blocking()?.expose_secret());
+                credentials.push(Credential { client_name: name.clone(), digest });
             }
             for token in &client.tokens {
-                credentials.push((
-                    fingerprint("bearer", token.read_blocking()?.expose_secret().as_bytes()),
-                    name.clone(),
-                ));
+                let digest = bearer_digest(token.read_blocking()?.expose_secret());
+                credentials.push(Credential { client_name: name.clone(), digest });
             }
         }
         Ok(Self { settings: settings.clone(), credentials })
     }
 
-    /// The name of the client whose credential admits the request, if one was needed.
-    pub fn check(
+    /// Fails unless the request may read `resource`. Returns the client's name if a credential admitted the request.
+    pub fn authorize(
         &self,
         peer: IpAddr,
         headers: &HeaderMap,
         resource: Resource<'_>,
-    ) -> Result<Option<&str>, StatusCode> {
-        let Settings { listen, public, protect_metrics, allow_from, clients, .. } = &self.settings;
-        let open = match resource {
-            Resource::Metrics => !protect_metrics,
-            _ => *public || clients.is_empty() && (listen.ip().is_loopback() || !allow_from.is_empty()),
-        };
-        if !admits(allow_from, peer) || !open && clients.is_empty() {
-            return Err(StatusCode::FORBIDDEN);
+    ) -> Result<Option<&str>, HttpError> {
+        let clients = &self.settings.clients;
+        if !is_allowed_address(&self.settings.allow_from, peer) {
+            return Err(FORBIDDEN);
         }
-        let presented = self.clients_presenting(headers);
-        let admitted = presented
-            .iter()
-            .find(|name| clients[**name].may_have(resource) && admits(&clients[**name].allow_from, peer));
-        match admitted {
-            Some(name) => Ok(Some(name)),
-            None if open => Ok(None),
-            None => Err(if presented.is_empty() { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN }),
+        let authenticated = self.authenticate(headers);
+        for name in &authenticated {
+            let client = &clients[*name];
+            if client.may_read(resource) && is_allowed_address(&client.allow_from, peer) {
+                return Ok(Some(name));
+            }
+        }
+        if self.allows_anonymous(resource) {
+            return Ok(None);
+        }
+        // Asking for a credential helps only if the request had no valid credential and the config has some.
+        if authenticated.is_empty() && !clients.is_empty() { Err(UNAUTHORIZED) } else { Err(FORBIDDEN) }
+    }
+
+    fn allows_anonymous(&self, resource: Resource<'_>) -> bool {
+        let settings = &self.settings;
+        if matches!(resource, Resource::Metrics) {
+            return !settings.protect_metrics;
+        }
+        let is_limited_by_address = settings.listen.ip().is_loopback() || !settings.allow_from.is_empty();
+        settings.public || (settings.clients.is_empty() && is_limited_by_address)
+    }
+
+    /// Returns the names of the clients that have the request's credential. Every known credential is compared, each
+    /// in constant time, so the time taken does not reveal which of them matched.
+    fn authenticate(&self, headers: &HeaderMap) -> Vec<&str> {
+        let Some(presented) = presented_digest(headers) else { return Vec::new() };
+        let mut names = Vec::new();
+        for credential in &self.credentials {
+            if constant_time::verify_slices_are_equal(credential.digest.as_ref(), presented.as_ref()).is_ok()
+            {
+                names.push(credential.client_name.as_str());
+            }
+        }
+        names
+    }
+}
+
+impl Client {
+    fn may_read(&self, resource: Resource<'_>) -> bool {
+        let is_unrestricted = self.lists.is_none() && self.collections.is_none();
+        if is_unrestricted {
+            return true;
+        }
+        let lists = self.lists.as_deref().unwrap_or_default();
+        let collections = self.collections.as_deref().unwrap_or_default();
+        match resource {
+            Resource::List(name) => lists.iter().any(|allowed| allowed == name),
+            Resource::Collection(name) => collections.iter().any(|allowed| allowed == name),
+            Resource::TaxiiIndex => !collections.is_empty(),
+            Resource::Metrics | Resource::StatusPage => false,
+        }
+    }
+}
+
+/// An empty `allow_from` allows every address.
+fn is_allowed_address(allow_from: &[Network], peer: IpAddr) -> bool {
+    allow_from.is_empty() || allow_from.iter().any(|network| network.0.contains(&peer))
+}
+
+/// Returns the digest of the request's Basic or Bearer credential.
+fn presented_digest(headers: &HeaderMap) -> Option<Digest> {
+    if let Some(basic) = headers.typed_get::<Authorization<Basic>>() {
+        return Some(basic_digest(basic.username(), basic.password()));
+    }
+    let bearer = headers.typed_get::<Authorization<Bearer>>()?;
+    Some(bearer_digest(bearer.token()))
+}
+
+/// The scheme is part of the digest, so a password is never accepted as a token.
+fn basic_digest(username: &str, password: &str) -> Digest {
+    digest::digest(&digest::SHA256, format!("basic {username}:{password}").as_bytes())
+}
+
+fn bearer_digest(token: &str) -> Digest {
+    digest::digest(&digest::SHA256, format!("bearer {token}").as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::header;
+
+    use super::*;
+
+    fn presents(authorization: &str, expected: Digest) -> bool {
+        let mut headers = HeaderMap::new();
+        headers.insert(header::AUTHORIZATION, authorization.parse().unwrap());
+        presented_digest(&headers).is_some_and(|digest| digest.as_ref() == expected.as_ref())
+    }
+
+    #[test]
+    fn the_case_of_the_scheme_does_not_matter() {
+        for authorization in ["Basic Znc6b2xk", "basic Znc6b2xk", "BASIC  Znc6b2xk"] {
+            assert!(presents(authorization, basic_digest("fw", "old")), "{authorization}");
+        }
+        for authorization in ["Bearer abc", "bearer abc", "BEARER  abc"] {
+            assert!(presents(authorization, bearer_digest("abc")), "{authorization}");
         }
     }
 
-    /// Every credential is compared, so the time taken says nothing of which matched.
-    fn clients_presenting(&self, headers: &HeaderMap) -> Vec<&str> {
-        let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let Some((scheme, secret)) = authorization.and_then(|value| value.split_once(' ')) else {
-            return Vec::new();
-        };
-        let (scheme, secret) = (scheme.to_ascii_lowercase(), secret.trim());
-        let presented = fingerprint(
-            &scheme,
-            &if scheme == "basic" {
-                BASE64_STANDARD.decode(secret).unwrap_or_default()
-            } else {
-                secret.into()
-            },
-        );
-        let matches = |known: &digest::Digest| {
-            constant_time::verify_slices_are_equal(known.as_ref(), presented.as_ref()).is_ok()
-        };
-        self.credentials.iter().filter(|(known, _)| matches(known)).map(|(_, name)| name.as_str()).collect()
+    #[test]
+    fn a_password_is_not_a_token() {
+        assert!(!presents("Bearer fw:old", basic_digest("fw", "old")));
+        assert!(!presents("Basic Znc6b2xk", bearer_digest("fw:old")));
     }
 }

@@ -1,168 +1,105 @@
-//! `/lists/SINK`. A published file is read whole and served from memory, so no client sees half of one.
+//! Serves published lists at `/lists/SINK`, their companion files at `/lists/SINK/FILE`, and the checksum of either
+//! with the suffix `.md5`.
 
-use std::collections::BTreeMap;
-use std::io::{Read, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use axum::Extension;
-use axum::body::Bytes;
 use axum::extract::Path;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use md5::Digest;
-use tokio::sync::OnceCell;
 
-use super::{Caller, HttpError, Resource};
-use crate::model::Time;
-use crate::sink::blocklist::Published;
-use crate::store::Fetch;
-use crate::sys::atomic::FileStamp;
-use crate::sys::blocking;
+use super::conditional::{Encoding, Validators};
+use super::list_cache::CachedList;
+use super::{HttpError, RequestContext, Resource};
+use crate::inspect::Setup;
 
-/// A firewall that took an empty or missing list for an answer would stop blocking.
-const NOT_READY: HttpError = HttpError(StatusCode::SERVICE_UNAVAILABLE, "this list has had no good sync yet");
-const MOST_UNRECORDED: usize = 10_000;
+/// The status is 503 because a firewall would stop blocking if it received an empty list or a 404.
+const NOT_READY: HttpError =
+    HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "this list has had no good sync yet");
 
-#[derive(Default)]
-pub struct ListCache {
-    editions: Mutex<BTreeMap<PathBuf, Arc<CachedList>>>,
-    /// Held while a file is read, so that a crowd waits for one reading.
-    loading: tokio::sync::Mutex<()>,
-    fetches: Mutex<BTreeMap<(String, String), Fetch>>,
+/// What the path after `/lists/` asks for.
+struct Target<'a> {
+    list_name: &'a str,
+    companion: Option<&'a str>,
+    wants_checksum: bool,
 }
 
-struct CachedList {
-    signature: FileStamp,
-    bytes: Bytes,
-    gzipped: OnceCell<Bytes>,
-    md5: String,
-    modified: Time,
-}
-
-impl ListCache {
-    pub fn take_fetches(&self) -> Vec<Fetch> {
-        std::mem::take(&mut *self.fetches.lock().unwrap_or_else(PoisonError::into_inner))
-            .into_values()
-            .collect()
-    }
-
-    fn note_fetch(&self, list: &str, client: String, now: Time) {
-        let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
-        if fetches.len() < MOST_UNRECORDED {
-            let first = Fetch { list: list.into(), client: client.clone(), first: now, last: now, count: 0 };
-            let fetch = fetches.entry((list.into(), client)).or_insert(first);
-            (fetch.last, fetch.count) = (now, fetch.count + 1);
+impl<'a> Target<'a> {
+    fn parse(path: &'a str) -> Self {
+        let wants_checksum = path.ends_with(".md5");
+        let path = path.strip_suffix(".md5").unwrap_or(path);
+        match path.split_once('/') {
+            Some((list_name, file)) => Self { list_name, companion: Some(file), wants_checksum },
+            None => Self { list_name: path, companion: None, wants_checksum },
         }
     }
 
-    fn cached(&self, path: &PathBuf) -> Option<Arc<CachedList>> {
-        self.editions.lock().unwrap_or_else(PoisonError::into_inner).get(path).cloned()
-    }
-
-    async fn edition(
-        &self,
-        caller: &Caller,
-        list: &str,
-        path: PathBuf,
-    ) -> Result<Arc<CachedList>, HttpError> {
-        let signature = FileStamp::of(&tokio::fs::metadata(&path).await.map_err(|_| NOT_READY)?);
-        let current = || self.cached(&path).filter(|edition| edition.signature == signature);
-        if let Some(edition) = current() {
-            return Ok(edition);
-        }
-        let _turn = self.loading.lock().await;
-        if let Some(edition) = current() {
-            return Ok(edition);
-        }
-        let (list, file, earlier) = (list.to_owned(), path.clone(), self.cached(&path));
-        caller.site.store.read(move |store| store.checkpoint::<Published>(&list)).await?.ok_or(NOT_READY)?;
-        let edition = blocking(move || {
-            let (mut file, mut bytes) = (std::fs::File::open(file)?, Vec::new());
-            let (signature, second) = (FileStamp::of(&file.metadata()?), Duration::from_secs(1));
-            file.read_to_end(&mut bytes)?;
-            // Two editions within one second must still differ in `Last-Modified`.
-            let modified = signature
-                .modified()
-                .floor(second)
-                .max(earlier.map_or(Time::EPOCH, |earlier| earlier.modified + second));
-            std::io::Result::Ok(CachedList {
-                md5: hex::encode(md5::Md5::digest(&bytes)),
-                bytes: bytes.into(),
-                gzipped: OnceCell::new(),
-                signature,
-                modified,
-            })
-        });
-        let edition = Arc::new(edition.await.map_err(|_| NOT_READY)?);
-        self.editions.lock().unwrap_or_else(PoisonError::into_inner).insert(path, edition.clone());
-        Ok(edition)
+    /// Returns `None` if there is no such list, or if the list has no such companion file.
+    fn file_path(&self, setup: &Setup) -> Option<PathBuf> {
+        let list = setup.sinks.get(self.list_name)?.plugin.as_list()?;
+        let path = list.path(self.list_name, &setup.state_dir);
+        let Some(companion) = self.companion else { return Some(path) };
+        // Rendering an empty list gives the names of the companions. No other file in the folder may be served.
+        let empty = list.render(&Default::default(), 0);
+        let is_companion = empty.companions.iter().any(|(name, _)| name == companion);
+        is_companion.then(|| path.with_file_name(companion))
     }
 }
 
-pub async fn show(
-    Extension(caller): Extension<Caller>,
-    Path(name): Path<String>,
+pub async fn serve(
+    Extension(request): Extension<RequestContext>,
+    Path(path): Path<String>,
 ) -> Result<Response, HttpError> {
-    let (name, checksum) = name.strip_suffix(".md5").map_or((&*name, false), |name| (name, true));
-    let (name, companion) = name.split_once('/').map_or((name, None), |(name, file)| (name, Some(file)));
-    let (site, client) = (&caller.site, caller.may_have(Resource::List(name))?);
-    let list =
-        site.setup.sinks.get(name).and_then(|sink| sink.plugin.as_list()).ok_or(HttpError::NOT_FOUND)?;
-    let mut path = list.path(name, &site.setup.state_dir);
-    if let Some(companion) = companion {
-        list.render(&Default::default(), 0)
-            .companions
-            .iter()
-            .find(|(file, _)| file == companion)
-            .ok_or(HttpError::NOT_FOUND)?;
-        path.set_file_name(companion);
-    }
-    let edition = site.lists.edition(&caller, name, path).await?;
-    let client = client.map_or(caller.peer.to_string(), |client| format!("{client} at {}", caller.peer));
-    site.lists.note_fetch(name, client, site.store.clock().now());
+    let state = &request.state;
+    let target = Target::parse(&path);
+    let client_name = request.authorize(Resource::List(target.list_name))?;
+    let file_path = target.file_path(&state.setup).ok_or(HttpError::NOT_FOUND)?;
+    let list = state.list_cache.get(&state.store, target.list_name, file_path).await?.ok_or(NOT_READY)?;
 
-    let gzip = !checksum && caller.header(header::ACCEPT_ENCODING).is_some_and(accepts_gzip);
-    let etag = format!("\"{}{}\"", edition.md5, if gzip { "-gzip" } else { "" });
-    let modified = edition.modified.timestamp().strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
-    let unchanged = match caller.header(header::IF_NONE_MATCH) {
-        Some(known) => known == "*" || known.contains(&edition.md5),
-        None => {
-            caller.header(header::IF_MODIFIED_SINCE).and_then(Time::from_http_date) >= Some(edition.modified)
-        }
+    let client = match client_name {
+        Some(name) => format!("{name} at {}", request.peer),
+        None => request.peer.to_string(),
     };
-    let headers = [
-        (header::ETAG, &*etag),
-        (header::LAST_MODIFIED, &modified),
-        (header::CACHE_CONTROL, "no-cache"),
-        (header::VARY, "accept-encoding"),
-    ];
-    if unchanged {
+    state.fetch_log.add(target.list_name, client, state.store.clock().now());
+    respond(&request, &target, &list).await
+}
+
+async fn respond(
+    request: &RequestContext,
+    target: &Target<'_>,
+    list: &CachedList,
+) -> Result<Response, HttpError> {
+    let use_gzip =
+        !target.wants_checksum && request.header(header::ACCEPT_ENCODING).is_some_and(accepts_gzip);
+    let encoding = if use_gzip { Encoding::Gzip } else { Encoding::Identity };
+    let validators = Validators::new(&list.md5, list.modified, encoding)?;
+
+    let mut headers = HeaderMap::new();
+    validators.add_to(&mut headers);
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    headers.insert(header::VARY, HeaderValue::from_static("accept-encoding"));
+    if validators.client_is_current(&request.headers) {
         return Ok((StatusCode::NOT_MODIFIED, headers).into_response());
     }
-    let body = match (checksum, gzip) {
-        (true, _) => edition.md5.clone().into(),
-        (_, true) => edition.gzipped.get_or_init(|| compress(edition.bytes.clone())).await.clone(),
-        _ => edition.bytes.clone(),
+
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let body = if target.wants_checksum {
+        list.md5.clone().into()
+    } else if use_gzip {
+        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        list.gzipped().await
+    } else {
+        list.bytes.clone()
     };
-    let text =
-        [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, text, gzip.then_some([(header::CONTENT_ENCODING, "gzip")]), body).into_response())
+    Ok((headers, body).into_response())
 }
 
-pub fn accepts_gzip(codings: &str) -> bool {
-    codings.split(',').any(|coding| {
+/// Says whether an `Accept-Encoding` header names gzip with a weight other than zero.
+pub fn accepts_gzip(accept_encoding: &str) -> bool {
+    accept_encoding.split(',').any(|coding| {
         let (name, weight) = coding.split_once(';').unwrap_or((coding, "q=1"));
-        name.trim().eq_ignore_ascii_case("gzip") && weight.trim().trim_start_matches("q=").parse() != Ok(0.0)
+        let is_excluded = weight.trim().trim_start_matches("q=").parse() == Ok(0.0);
+        name.trim().eq_ignore_ascii_case("gzip") && !is_excluded
     })
-}
-
-async fn compress(bytes: Bytes) -> Bytes {
-    let compressed = blocking(move || {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-        // Writing to memory cannot fail.
-        encoder.write_all(&bytes).and_then(|()| encoder.finish()).unwrap_or_default()
-    });
-    compressed.await.into()
 }

@@ -1,94 +1,173 @@
-//! `/metrics`, in Prometheus's text format. Every figure is read from the store, so none resets with the process.
+//! Serves `/metrics` in Prometheus's text format. Every figure is read from the store, so a restart resets nothing.
+
+use std::collections::BTreeMap;
 
 use axum::Extension;
 use axum::http::header;
 use axum::response::IntoResponse;
 
-use super::{Caller, HttpError, Resource};
+use super::{HttpError, RequestContext, Resource};
 use crate::inspect::{Credits, SinkHealth, SourceHealth, Status};
 use crate::model::Time;
 
-/// A name after `iocsync_`, its help, and how to read it.
-type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
-
-fn seconds(time: Option<Time>) -> Option<u64> {
-    time.map(|time| time.seconds().unsigned_abs())
+struct Metric<T> {
+    /// The name without the prefix `iocsync_`.
+    name: &'static str,
+    help: &'static str,
+    /// Returns `None` to leave the sample out.
+    read: fn(&T) -> Option<u64>,
 }
 
-const CREDITS: [Metric<Credits>; 3] = [
-    ("credits_available", "Credits that may still be spent today.", |credits| {
-        credits.available.map(Into::into)
-    }),
-    ("credits_allowance", "Credits that may be spent in a day.", |credits| credits.allowance.map(Into::into)),
-    ("credits_spent", "Credits spent since the last reset.", |credits| Some(credits.spent_today.into())),
-];
-
-const SOURCES: [Metric<SourceHealth>; 9] = [
-    ("source_up", "Whether the last poll succeeded.", |source| Some(source.error.is_none().into())),
-    ("source_last_success_timestamp_seconds", "When a poll last succeeded; 0 if none has.", |source| {
-        seconds(source.last_success).or(Some(0))
-    }),
-    ("source_newest_record_timestamp_seconds", "The date of the newest record.", |source| {
-        seconds(source.newest_record)
-    }),
-    ("source_interval_seconds", "The planned time between polls.", |source| Some(source.interval_seconds)),
-    ("source_waiting_for_credits", "Whether a due poll cannot be afforded.", |source| {
-        Some(source.waiting_for_credits.into())
-    }),
-    ("source_held_removals", "Removals that the guard holds.", |source| {
-        Some(source.hold.as_ref().map_or(0, |hold| hold.removals))
-    }),
-    ("source_held_additions", "Additions that the guard holds.", |source| {
-        Some(source.hold.as_ref().map_or(0, |hold| hold.additions))
-    }),
-    ("source_gaps", "Gaps not yet acknowledged.", |source| {
-        Some(source.gaps.iter().filter(|gap| !gap.acknowledged).count() as u64)
-    }),
-    ("source_rejected_rows", "Rows of the last poll that could not be read.", |source| {
-        Some(source.rejected_rows)
-    }),
-];
-
-const SINKS: [Metric<SinkHealth>; 7] = [
-    ("sink_up", "Whether the last delivery succeeded.", |sink| Some(sink.status.error.is_none().into())),
-    ("sink_lag_changes", "Changes that the sink has yet to look at.", |sink| Some(sink.lag)),
-    ("sink_lag_since_timestamp_seconds", "When the oldest of those was made.", |sink| {
-        seconds(sink.lag_since)
-    }),
-    ("sink_delivered_events_total", "Events delivered.", |sink| Some(sink.status.delivered)),
-    ("sink_refused_events", "Events set aside.", |sink| Some(sink.refused)),
-    ("list_entries", "Entries in the published list.", |sink| Some(sink.list.as_ref()?.counts.entries)),
-    ("list_cut_entries", "Indicators that the cap left out.", |sink| Some(sink.list.as_ref()?.counts.cut)),
-];
-
-pub async fn show(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, HttpError> {
-    caller.may_have(Resource::Metrics)?;
-    let status = Status::read(&caller.site.setup, &caller.site.store).await?;
-    let problems: Metric<Status> =
-        ("problems", "Things that need a person.", |status| Some(status.problems.len() as u64));
-    // Names are checked to be plain, so they need no escaping.
-    let text = [
-        families(&[problems], vec![(String::new(), &status)]),
-        families(&CREDITS, status.credits.iter().map(|credits| (String::new(), credits)).collect()),
-        families(
-            &SOURCES,
-            status.sources.iter().map(|(name, source)| (format!("{{source=\"{name}\"}}"), source)).collect(),
-        ),
-        families(
-            &SINKS,
-            status.sinks.iter().map(|(name, sink)| (format!("{{sink=\"{name}\"}}"), sink)).collect(),
-        ),
-    ];
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.concat()))
+/// One thing that is measured, such as a source, with the labels that identify it.
+struct Labelled<'a, T> {
+    labels: String,
+    subject: &'a T,
 }
 
-fn families<T>(metrics: &[Metric<T>], subjects: Vec<(String, &T)>) -> String {
-    let family = |(name, help, read): &Metric<T>| {
+const STATUS_METRICS: &[Metric<Status>] = &[Metric {
+    name: "problems",
+    help: "Things that need a person.",
+    read: |status| Some(status.problems.len() as u64),
+}];
+
+const CREDIT_METRICS: &[Metric<Credits>] = &[
+    Metric {
+        name: "credits_available",
+        help: "Credits that may still be spent today.",
+        read: |credits| credits.available.map(u64::from),
+    },
+    Metric {
+        name: "credits_allowance",
+        help: "Credits that may be spent in a day.",
+        read: |credits| credits.daily_limit.map(u64::from),
+    },
+    Metric {
+        name: "credits_spent",
+        help: "Credits spent since the last reset.",
+        read: |credits| Some(credits.spent_today.into()),
+    },
+];
+
+const SOURCE_METRICS: &[Metric<SourceHealth>] = &[
+    Metric {
+        name: "source_up",
+        help: "Whether the last poll succeeded.",
+        read: |source| Some(source.error.is_none().into()),
+    },
+    Metric {
+        name: "source_last_success_timestamp_seconds",
+        help: "When a poll last succeeded; 0 if none has.",
+        read: |source| Some(source.last_success.map_or(0, unix_seconds)),
+    },
+    Metric {
+        name: "source_newest_record_timestamp_seconds",
+        help: "The date of the newest record.",
+        read: |source| source.newest_record.map(unix_seconds),
+    },
+    Metric {
+        name: "source_interval_seconds",
+        help: "The planned time between polls.",
+        read: |source| Some(source.interval_seconds),
+    },
+    Metric {
+        name: "source_waiting_for_credits",
+        help: "Whether a due poll cannot be afforded.",
+        read: |source| Some(source.waiting_for_credits.into()),
+    },
+    Metric {
+        name: "source_held_removals",
+        help: "Removals that the guard holds.",
+        read: |source| Some(source.hold.as_ref().map_or(0, |hold| hold.removals)),
+    },
+    Metric {
+        name: "source_held_additions",
+        help: "Additions that the guard holds.",
+        read: |source| Some(source.hold.as_ref().map_or(0, |hold| hold.additions)),
+    },
+    Metric {
+        name: "source_gaps",
+        help: "Gaps not yet acknowledged.",
+        read: |source| Some(source.gaps.iter().filter(|gap| !gap.acknowledged).count() as u64),
+    },
+    Metric {
+        name: "source_rejected_rows",
+        help: "Rows of the last poll that could not be read.",
+        read: |source| Some(source.rejected_rows),
+    },
+];
+
+const SINK_METRICS: &[Metric<SinkHealth>] = &[
+    Metric {
+        name: "sink_up",
+        help: "Whether the last delivery succeeded.",
+        read: |sink| Some(sink.status.error.is_none().into()),
+    },
+    Metric {
+        name: "sink_lag_changes",
+        help: "Changes that the sink has yet to look at.",
+        read: |sink| Some(sink.lag),
+    },
+    Metric {
+        name: "sink_lag_since_timestamp_seconds",
+        help: "When the oldest of those was made.",
+        read: |sink| sink.lag_since.map(unix_seconds),
+    },
+    Metric {
+        name: "sink_delivered_events_total",
+        help: "Events delivered.",
+        read: |sink| Some(sink.status.delivered),
+    },
+    Metric { name: "sink_refused_events", help: "Events set aside.", read: |sink| Some(sink.refused) },
+    Metric {
+        name: "list_entries",
+        help: "Entries in the published list.",
+        read: |sink| sink.list.as_ref().map(|list| list.counts.entries),
+    },
+    Metric {
+        name: "list_cut_entries",
+        help: "Indicators that the cap left out.",
+        read: |sink| sink.list.as_ref().map(|list| list.counts.cut),
+    },
+];
+
+fn unix_seconds(time: Time) -> u64 {
+    time.seconds().unsigned_abs()
+}
+
+pub async fn serve(Extension(request): Extension<RequestContext>) -> Result<impl IntoResponse, HttpError> {
+    request.authorize(Resource::Metrics)?;
+    let status = Status::read(&request.state.setup, &request.state.store).await?;
+    let mut text = String::new();
+    write_metrics(&mut text, STATUS_METRICS, &without_labels(Some(&status)));
+    write_metrics(&mut text, CREDIT_METRICS, &without_labels(status.credits.as_ref()));
+    write_metrics(&mut text, SOURCE_METRICS, &labelled_by_name("source", &status.sources));
+    write_metrics(&mut text, SINK_METRICS, &labelled_by_name("sink", &status.sinks));
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+fn without_labels<T>(subject: Option<&T>) -> Vec<Labelled<'_, T>> {
+    match subject {
+        Some(subject) => vec![Labelled { labels: String::new(), subject }],
+        None => Vec::new(),
+    }
+}
+
+/// The config allows only plain characters in a name, so the names need no escaping.
+fn labelled_by_name<'a, T>(label: &str, subjects: &'a BTreeMap<String, T>) -> Vec<Labelled<'a, T>> {
+    subjects
+        .iter()
+        .map(|(name, subject)| Labelled { labels: format!("{{{label}=\"{name}\"}}"), subject })
+        .collect()
+}
+
+fn write_metrics<T>(text: &mut String, metrics: &[Metric<T>], subjects: &[Labelled<'_, T>]) {
+    for Metric { name, help, read } in metrics {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let samples = subjects
-            .iter()
-            .filter_map(|(labels, subject)| Some(format!("iocsync_{name}{labels} {}\n", read(subject)?)));
-        format!("# HELP iocsync_{name} {help}\n# TYPE iocsync_{name} {kind}\n{}", samples.collect::<String>())
-    };
-    metrics.iter().map(family).collect()
+        text.push_str(&format!("# HELP iocsync_{name} {help}\n# TYPE iocsync_{name} {kind}\n"));
+        for Labelled { labels, subject } in subjects {
+            if let Some(value) = read(subject) {
+                text.push_str(&format!("iocsync_{name}{labels} {value}\n"));
+            }
+        }
+    }
 }

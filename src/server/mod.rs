@@ -1,6 +1,11 @@
-//! The HTTP listener: health, metrics, lists, TAXII, the status page and the service's webhooks. It only reads.
+//! Serves health checks, metrics, lists, TAXII and the status page over HTTP, and receives the service's webhooks.
+//! Requests only read the store.
 
 mod access;
+mod conditional;
+mod error;
+mod html;
+mod list_cache;
 mod listener;
 mod lists;
 mod metrics;
@@ -14,95 +19,122 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::Extension;
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, header};
 use axum::routing::{get, post};
 pub use settings::Settings;
 use tokio::sync::watch;
 #[cfg(any(test, feature = "fuzz"))]
-pub use {lists::accepts_gzip, taxii::query as taxii_query};
+pub use {lists::accepts_gzip, taxii::parse_query as taxii_query};
 
-use self::access::{Access, Resource};
+use self::access::{AccessControl, Resource};
+use self::error::HttpError;
+use self::list_cache::{FetchLog, ListCache};
 use self::listener::Listener;
 use crate::inspect::Setup;
 use crate::store::Store;
 use crate::sys::{blocking, net};
 
-/// Asks for a source to be polled now.
-pub type Waker = Arc<dyn Fn(&str) + Send + Sync>;
+const MAX_BODY_BYTES: usize = 1 << 20;
 
-/// What requests are answered from. A reload replaces it.
-pub struct Site {
+/// A callback that asks the daemon to poll the named source now.
+pub type PollTrigger = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Everything that a handler needs to answer a request. A reload replaces the whole value.
+struct ServerState {
     setup: Arc<Setup>,
     settings: Settings,
     store: Store,
-    access: Access,
+    access: AccessControl,
     tls: Option<Arc<rustls::ServerConfig>>,
     webhook: Option<webhook::Receiver>,
-    lists: Arc<lists::ListCache>,
+    list_cache: Arc<ListCache>,
+    fetch_log: Arc<FetchLog>,
 }
 
-/// Keeps the listener, and what it has cached, across reloads.
+/// Keeps the listener, the cached lists and the fetch log across reloads.
 #[derive(Default)]
 pub struct Server {
-    running: Option<(Listener, watch::Sender<Arc<Site>>)>,
-    lists: Arc<lists::ListCache>,
+    running: Option<Running>,
+    list_cache: Arc<ListCache>,
+    fetch_log: Arc<FetchLog>,
+}
+
+struct Running {
+    listener: Listener,
+    state: watch::Sender<Arc<ServerState>>,
 }
 
 impl Server {
-    /// Starts, changes or stops serving. If it fails, what was served still is.
+    /// Starts, reconfigures or stops the server. After an error, the server carries on with its previous settings.
     pub async fn configure(
         &mut self,
         settings: Option<&Settings>,
         setup: &Arc<Setup>,
         store: &Store,
-        wake: Waker,
+        trigger_poll: PollTrigger,
     ) -> Result<()> {
-        let Some(settings) = settings.cloned() else {
+        let Some(settings) = settings else {
             self.running = None;
             return Ok(());
         };
-        let (setup, store, lists, address) =
-            (setup.clone(), store.clone(), self.lists.clone(), settings.listen);
-        let site = blocking(move || {
-            let (access, tls) = load_credentials(&settings)?;
-            let webhook = settings
-                .webhook
-                .as_ref()
-                .map(|webhook| webhook::Receiver::load(webhook, wake))
-                .transpose()?;
-            anyhow::Ok(Arc::new(Site { setup, settings, store, access, tls, webhook, lists }))
-        });
-        let site = site.await.map_err(crate::settings::Error::new)?;
+        let address = settings.listen;
+        let state = self.load_state(settings.clone(), setup.clone(), store.clone(), trigger_poll).await;
+        let state = Arc::new(state.map_err(crate::settings::Error::new)?);
         match &self.running {
-            Some((listener, sites)) if listener.address == address => drop(sites.send_replace(site)),
+            Some(running) if running.listener.address == address => {
+                running.state.send_replace(state);
+            }
             _ => {
-                let (sites, receiver) = watch::channel(site);
-                self.running = Some((blocking(move || Listener::bind(address, receiver)).await?, sites));
+                let (sender, receiver) = watch::channel(state);
+                let listener = blocking(move || Listener::bind(address, receiver)).await?;
+                self.running = Some(Running { listener, state: sender });
             }
         }
         Ok(())
     }
 
+    /// Reads the certificate and the secrets that the settings name.
+    async fn load_state(
+        &self,
+        settings: Settings,
+        setup: Arc<Setup>,
+        store: Store,
+        trigger_poll: PollTrigger,
+    ) -> Result<ServerState> {
+        let list_cache = self.list_cache.clone();
+        let fetch_log = self.fetch_log.clone();
+        let state = blocking(move || {
+            let tls = match &settings.tls {
+                Some(identity) => Some(Arc::new(load_tls_config(identity)?)),
+                None => None,
+            };
+            let access = AccessControl::load(&settings)?;
+            let webhook = match &settings.webhook {
+                Some(webhook) => Some(webhook::Receiver::load(webhook, trigger_poll)?),
+                None => None,
+            };
+            Ok(ServerState { setup, settings, store, access, tls, webhook, list_cache, fetch_log })
+        });
+        state.await
+    }
+
     /// Stores which clients have fetched which lists since the last call.
     pub async fn record_fetches(&self, store: &Store) -> Result<()> {
-        let fetches = self.lists.take_fetches();
+        let fetches = self.fetch_log.take();
         if fetches.is_empty() { Ok(()) } else { store.write(move |tx| tx.record_fetches(&fetches)).await }
     }
 }
 
-/// Reads the secrets and the certificate. This blocks.
-fn load_credentials(settings: &Settings) -> Result<(Access, Option<Arc<rustls::ServerConfig>>)> {
-    let tls = settings.tls.as_ref().map(|identity| tls_config(identity).map(Arc::new)).transpose()?;
-    Ok((Access::load(settings)?, tls))
+/// Checks that the certificate and its key can be loaded, if the settings name any. This blocks.
+pub fn check_certificate(settings: &Settings) -> Result<()> {
+    if let Some(identity) = &settings.tls {
+        load_tls_config(identity)?;
+    }
+    Ok(())
 }
 
 /// This blocks.
-pub fn check_certificate(settings: &Settings) -> Result<()> {
-    settings.tls.iter().try_for_each(|identity| tls_config(identity).map(drop))
-}
-
-fn tls_config(identity: &settings::Identity) -> Result<rustls::ServerConfig> {
+fn load_tls_config(identity: &settings::Identity) -> Result<rustls::ServerConfig> {
     rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -112,73 +144,42 @@ fn tls_config(identity: &settings::Identity) -> Result<rustls::ServerConfig> {
 
 fn routes() -> axum::Router {
     axum::Router::new()
-        // Neither depends on the service, whose outage must not get a pod killed or taken out of its Service.
+        // The two probes ignore the upstream API. Its outage must not make Kubernetes kill or unlist the pod.
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(metrics::show))
-        .route("/", get(page::show))
-        .route("/lists/{*name}", get(lists::show))
+        .route("/readyz", get(check_ready))
+        .route("/metrics", get(metrics::serve))
+        .route("/", get(page::serve))
+        .route("/lists/{*name}", get(lists::serve))
         .route("/webhooks/{source}", post(webhook::receive))
         .merge(taxii::routes())
-        .layer(axum::extract::DefaultBodyLimit::max(1 << 20))
+        .layer(axum::extract::DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
-async fn ready(Extension(caller): Extension<Caller>) -> Result<&'static str, HttpError> {
-    caller.site.store.read(|store| store.head()).await?;
+async fn check_ready(Extension(request): Extension<RequestContext>) -> Result<&'static str, HttpError> {
+    request.state.store.read(|store| store.head()).await?;
     Ok("ready\n")
 }
 
-/// One request's sender, and the site that it has reached.
+/// The sender and the headers of one request, with the server's state at the time of the request.
 #[derive(Clone)]
-struct Caller {
-    site: Arc<Site>,
+struct RequestContext {
+    state: Arc<ServerState>,
     peer: IpAddr,
     headers: HeaderMap,
 }
 
-impl Caller {
-    fn may_have(&self, resource: Resource<'_>) -> Result<Option<&str>, HttpError> {
-        self.site.access.check(self.peer, &self.headers, resource).map_err(|status| {
-            HttpError(
-                status,
-                if status == StatusCode::UNAUTHORIZED {
-                    "a valid credential is needed"
-                } else {
-                    "the [server] settings do not allow this"
-                },
-            )
-        })
+impl RequestContext {
+    /// Fails unless the request may read `resource`. Returns the client's name if a credential admitted the request.
+    fn authorize(&self, resource: Resource<'_>) -> Result<Option<&str>, HttpError> {
+        self.state.access.authorize(self.peer, &self.headers, resource)
     }
 
     fn header(&self, name: impl header::AsHeaderName) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
+        header_text(&self.headers, name)
     }
 }
 
-struct HttpError(StatusCode, &'static str);
-
-impl HttpError {
-    const NOT_FOUND: Self = Self(StatusCode::NOT_FOUND, "there is no such thing here");
-
-    fn with_body(&self, content_type: &'static str, body: String) -> Response {
-        let extra = match self.0 {
-            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Basic realm=\"iocsync\"")]),
-            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "30")]),
-            _ => None,
-        };
-        (self.0, extra, [(header::CONTENT_TYPE, content_type)], body).into_response()
-    }
-}
-
-impl From<anyhow::Error> for HttpError {
-    fn from(error: anyhow::Error) -> Self {
-        tracing::error!("cannot answer a request: {error:#}");
-        Self(StatusCode::SERVICE_UNAVAILABLE, "the daemon's log says what failed")
-    }
-}
-
-impl IntoResponse for HttpError {
-    fn into_response(self) -> Response {
-        self.with_body("text/plain; charset=utf-8", format!("{}\n", self.1))
-    }
+/// Returns a header's first value, unless the value has bytes that are not visible ASCII.
+fn header_text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
 }

@@ -1,223 +1,217 @@
-//! The status page. It has no script and no link, and every piece of text passes through [`Html`], which escapes it.
+//! Serves the status page at `/`. The page has no scripts and no links, and all its text is escaped by [`Html`].
 
+use aws_lc_rs::digest;
 use axum::Extension;
 use axum::extract::Query;
 use axum::http::header;
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Caller, HttpError, Resource};
-use crate::inspect::{Explanation, Status, ago};
+use super::html::{Html, container, element, table};
+use super::{HttpError, RequestContext, Resource};
+use crate::inspect::{Explanation, Status, relative_time};
 use crate::model::{DAY, Event, Time, defang};
 use crate::store::ChangeCounts;
 use crate::sys::text::printable;
 
 const STYLE: &str = include_str!("page.css");
+const MAX_EVENTS_SHOWN: usize = 12;
+const MAX_DESCRIPTION_CHARS: usize = 140;
+
 const CHART_DAYS: u32 = 14;
-
-/// Markup that is safe to send.
-#[derive(Default)]
-struct Html(String);
-
-impl<T: AsRef<str>> From<T> for Html {
-    fn from(text: T) -> Self {
-        let text = printable(text.as_ref(), 600);
-        Self(text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;"))
-    }
-}
-
-impl FromIterator<Html> for Html {
-    fn from_iter<I: IntoIterator<Item = Html>>(parts: I) -> Self {
-        Self(parts.into_iter().map(|part| part.0).collect())
-    }
-}
-
-/// `opening` is a name with any attributes, all of them our own.
-fn tag(opening: &str, content: impl Into<Html>) -> Html {
-    Html(format!("<{opening}>{}</{}>", content.into().0, opening.split(' ').next().unwrap_or_default()))
-}
-
-fn section(opening: &str, heading: Html, parts: impl IntoIterator<Item = Html>) -> Html {
-    tag(opening, [heading].into_iter().chain(parts).collect::<Html>())
-}
-
-fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [Html; N]>) -> Html {
-    let row = |cell: &str, cells: [Html; N]| {
-        tag("tr", cells.map(|content| tag(cell, content)).into_iter().collect::<Html>())
-    };
-    section("table", row("th", headings.map(Html::from)), rows.map(|cells| row("td", cells)))
-}
-
-fn state(word: &str, good: bool) -> Html {
-    tag(if good { "span class=good" } else { "span class=bad" }, word)
-}
+// The chart's sizes are in the units of its `viewBox`.
+const CHART_HEIGHT: f64 = 100.0;
+const BAR_WIDTH: u64 = 8;
+const BAR_MARGIN: u64 = 1;
+const DAY_WIDTH: u64 = BAR_WIDTH + 2 * BAR_MARGIN;
 
 #[derive(serde::Deserialize)]
 pub struct Search {
-    #[serde(default)]
-    q: String,
+    #[serde(default, rename = "q")]
+    text: String,
 }
 
-pub async fn show(
-    Extension(caller): Extension<Caller>,
-    Query(Search { q }): Query<Search>,
+pub async fn serve(
+    Extension(request): Extension<RequestContext>,
+    Query(search): Query<Search>,
 ) -> Result<impl IntoResponse, HttpError> {
-    caller.may_have(Resource::Page)?;
-    let (setup, store) = (&caller.site.setup, &caller.site.store);
+    request.authorize(Resource::StatusPage)?;
+    let setup = &request.state.setup;
+    let store = &request.state.store;
     let status = Status::read(setup, store).await?;
     let first_day = status.time.floor(DAY) - DAY * (CHART_DAYS - 1);
-    let (days, events) =
-        store.read(move |store| Ok((store.daily_changes(first_day)?, store.latest(12)?))).await?;
-    let explanation = if q.trim().is_empty() {
-        None
-    } else {
-        Some(explanation(&Explanation::read(setup, store, &q).await?))
-    };
+    let (days, events) = store
+        .read(move |store| Ok((store.daily_changes(first_day)?, store.latest(MAX_EVENTS_SHOWN)?)))
+        .await?;
 
-    let sections = [
-        verdict(&status),
-        sources(&status),
-        sinks(&status),
-        credits(&status),
-        chart(first_day, &days),
-        latest(&events, status.time),
-    ];
-    let main = tag("main", explanation.into_iter().chain(sections).collect::<Html>()).0;
+    let mut sections = Vec::new();
+    if !search.text.trim().is_empty() {
+        let explanation = Explanation::read(setup, store, &search.text).await?;
+        sections.push(explanation_section(&explanation));
+    }
+    sections.extend([
+        problems_section(&status),
+        sources_section(&status),
+        sinks_section(&status),
+        credits_section(&status),
+        chart_section(first_day, &days),
+        latest_changes_section(&events, status.time),
+    ]);
+    let main = container("main", sections);
     let page = format!(
         "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width, initial-scale=1\">\
          <title>iocsync</title><style>{STYLE}</style><header><h1>iocsync</h1><form><input type=search name=q aria-label=Value \
          placeholder=\"Address, name, hash or CVE\"><button>Explain</button></form></header>{main}</html>"
     );
-    let style =
-        BASE64_STANDARD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, STYLE.as_bytes()));
-    let policy = format!(
-        "default-src 'none'; style-src 'sha256-{style}'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    );
-    let fixed = [
-        (header::CACHE_CONTROL, "no-store"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::REFERRER_POLICY, "no-referrer"),
+    let headers = [
+        (header::CACHE_CONTROL, "no-store".to_owned()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".to_owned()),
+        (header::REFERRER_POLICY, "no-referrer".to_owned()),
+        (header::CONTENT_SECURITY_POLICY, content_security_policy()),
     ];
-    Ok((fixed, [(header::CONTENT_SECURITY_POLICY, policy)], axum::response::Html(page)))
+    Ok((headers, axum::response::Html(page)))
 }
 
-fn verdict(status: &Status) -> Html {
-    let heading = tag(
-        "h2",
-        if status.problems.is_empty() { state("All is well", true) } else { state("Needs attention", false) },
-    );
-    let notes = status.notes().into_iter().map(|note| tag("p class=quiet", defang(&note)));
-    let time = tag("p class=quiet", format!("As of {}", status.time.with_seconds()));
-    section(
-        "section class=wide",
-        heading,
-        status.problems.iter().map(|problem| tag("p", problem)).chain(notes).chain([time]),
+/// The policy allows only the page's own style sheet and its search form.
+fn content_security_policy() -> String {
+    let style_hash = BASE64_STANDARD.encode(digest::digest(&digest::SHA256, STYLE.as_bytes()));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style_hash}'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     )
 }
 
-fn sources(status: &Status) -> Html {
-    let when = |time| Html::from(ago(time, status.server_time));
+fn good(text: &str) -> Html {
+    element("span class=good", text)
+}
+
+fn bad(text: &str) -> Html {
+    element("span class=bad", text)
+}
+
+fn quiet_paragraph(content: impl Into<Html>) -> Html {
+    element("p class=quiet", content)
+}
+
+fn problems_section(status: &Status) -> Html {
+    let heading = if status.problems.is_empty() { good("All is well") } else { bad("Needs attention") };
+    let mut parts = vec![element("h2", heading)];
+    parts.extend(status.problems.iter().map(|problem| element("p", problem)));
+    parts.extend(status.notes().iter().map(|note| quiet_paragraph(defang(note))));
+    parts.push(quiet_paragraph(format!("As of {}", status.time.with_seconds())));
+    container("section class=wide", parts)
+}
+
+fn sources_section(status: &Status) -> Html {
+    let time_cell = |time| Html::from(relative_time(time, status.server_time));
     let rows = status.sources.iter().map(|(name, source)| {
+        let state = source.state();
         [
             name.into(),
-            state(source.state(), source.state() == "ok"),
-            when(source.last_success),
-            when(source.newest_record),
-            when(source.next_poll),
+            if state == "ok" { good(state) } else { bad(state) },
+            time_cell(source.last_success),
+            time_cell(source.newest_record),
+            time_cell(source.next_poll),
         ]
     });
-    section("section", tag("h2", "Sources"), [table(["Name", "State", "Polled", "Newest", "Next"], rows)])
-}
-
-fn sinks(status: &Status) -> Html {
-    let rows = status.sinks.iter().map(|(name, sink)| {
-        [name.into(), state(sink.state(), sink.status.error.is_none()), sink.summary().into()]
-    });
-    section("section", tag("h2", "Sinks"), [table(["Name", "State", "Content"], rows)])
-}
-
-fn credits(status: &Status) -> Html {
-    let Some(credits) = &status.credits else { return Html::default() };
-    let meter = credits
-        .available
-        .zip(credits.allowance)
-        .map(|(left, all)| tag(&format!("meter value={left} max={all}"), ""));
-    section("section", tag("h2", "Credits"), [tag("p", credits.summary())].into_iter().chain(meter))
-}
-
-fn chart(first_day: Time, days: &[(Time, ChangeCounts)]) -> Html {
-    let parts = |tally: &ChangeCounts| {
-        [("added", tally.added), ("updated", tally.updated), ("removed", tally.removed)]
-    };
-    let busiest =
-        days.iter().map(|(_, tally)| tally.added + tally.updated + tally.removed).max().unwrap_or(0).max(1);
-    let bars = days.iter().flat_map(|(day, tally)| {
-        let (x, mut top) = (day.since(first_day).as_secs() / DAY.as_secs() * 10 + 1, 100.0);
-        parts(tally).map(|(class, count)| {
-            let height = count as f64 * 100.0 / busiest as f64;
-            top -= height;
-            tag(
-                &format!("rect class={class} x={x} y={top:.1} width=8 height={height:.1}"),
-                tag("title", format!("{:.10}: {tally}", day.with_seconds())),
-            )
-        })
-    });
-    let svg = tag(
-        &format!(
-            "svg viewBox=\"0 0 {} 100\" preserveAspectRatio=none role=img aria-label=\"Changes per day\"",
-            CHART_DAYS * 10
-        ),
-        bars.collect::<Html>(),
-    );
-    let legend = parts(&ChangeCounts::default())
-        .map(|(class, _)| Html(tag(&format!("span class={class}"), format!("■ {class}")).0 + " "));
-    let scale = Html::from(format!("over {CHART_DAYS} days; the busiest had {busiest}"));
-    section(
+    container(
         "section",
-        tag("h2", "Changes per day"),
-        [svg, tag("p class=quiet", legend.into_iter().chain([scale]).collect::<Html>())],
+        [element("h2", "Sources"), table(["Name", "State", "Polled", "Newest", "Next"], rows)],
     )
 }
 
-fn latest(events: &[Event], now: Time) -> Html {
-    let rows = events.iter().map(|event| {
-        let description =
-            tag("p class=quiet", printable(&defang(event.record().description().unwrap_or_default()), 140));
-        let record = [defang(event.record().title()).into(), description].into_iter().collect();
-        [
-            ago(Some(event.time), now).into(),
-            tag(&format!("span class={}", event.action), defang(&event.describe())),
-            record,
-        ]
+fn sinks_section(status: &Status) -> Html {
+    let rows = status.sinks.iter().map(|(name, sink)| {
+        let state = if sink.status.error.is_none() { good(sink.state()) } else { bad(sink.state()) };
+        [name.into(), state, sink.summary().into()]
     });
-    section("section class=wide", tag("h2", "Latest changes"), [table(["When", "Change", "Record"], rows)])
+    container("section", [element("h2", "Sinks"), table(["Name", "State", "Content"], rows)])
 }
 
-fn explanation(explanation: &Explanation) -> Html {
-    let story = explanation
-        .story()
-        .into_iter()
-        .map(|line| tag(if line.starts_with(' ') { "p class=quiet" } else { "p" }, defang(&line)));
-    let rows = explanation.sinks.iter().map(|(name, presence)| {
-        [name.into(), if presence.present { "yes" } else { "no" }.into(), defang(&presence.detail).into()]
-    });
-    section(
-        "section class=wide",
-        tag("h2", defang(&explanation.value)),
-        story.chain([table(["Sink", "Has it", "Why"], rows)]),
-    )
-}
-
-#[cfg(test)]
-proptest::proptest! {
-    #![proptest_config(crate::testing::seeded(500))]
-
-    #[test]
-    fn text_reads_back_from_an_element_and_from_an_attribute(text in r#"a([<>&"'é]|amp;|#60;|]]){0,10}a"#) {
-        let Html(escaped) = Html::from(&text);
-        let markup = format!("<p title=\"{escaped}\">{escaped}</p>");
-        let document = roxmltree::Document::parse(&markup).unwrap();
-        let element = document.root_element();
-        proptest::prop_assert_eq!([element.text(), element.attribute("title")], [Some(text.as_str()); 2]);
+fn credits_section(status: &Status) -> Html {
+    let Some(credits) = &status.credits else { return Html::default() };
+    let mut parts = vec![element("h2", "Credits"), element("p", credits.summary())];
+    if let (Some(available), Some(limit)) = (credits.available, credits.daily_limit) {
+        parts.push(element(&format!("meter value={available} max={limit}"), ""));
     }
+    container("section", parts)
+}
+
+/// One coloured part of a bar in the chart.
+struct Segment {
+    /// The name is both the CSS class and the label in the legend.
+    name: &'static str,
+    count: fn(&ChangeCounts) -> u64,
+}
+
+/// The segments are stacked from the bottom up.
+const SEGMENTS: [Segment; 3] = [
+    Segment { name: "added", count: |counts| counts.added },
+    Segment { name: "updated", count: |counts| counts.updated },
+    Segment { name: "removed", count: |counts| counts.removed },
+];
+
+fn chart_section(first_day: Time, days: &[(Time, ChangeCounts)]) -> Html {
+    let totals = days.iter().map(|(_, counts)| counts.added + counts.updated + counts.removed);
+    let busiest = totals.max().unwrap_or(0).max(1);
+    let bars = days.iter().map(|(day, counts)| chart_bar(first_day, *day, counts, busiest));
+    let width = u64::from(CHART_DAYS) * DAY_WIDTH;
+    let svg_tag = format!(
+        "svg viewBox=\"0 0 {width} {CHART_HEIGHT}\" preserveAspectRatio=none role=img aria-label=\"Changes per day\""
+    );
+
+    let mut legend = Vec::new();
+    for Segment { name, .. } in SEGMENTS {
+        legend.push(element(&format!("span class={name}"), format!("■ {name}")));
+        legend.push(Html::space());
+    }
+    legend.push(format!("over {CHART_DAYS} days; the busiest had {busiest}").into());
+    let legend = quiet_paragraph(Html::from_iter(legend));
+    container("section", [element("h2", "Changes per day"), container(&svg_tag, bars), legend])
+}
+
+/// Draws one day's bar. A day with `busiest` changes fills the height of the chart.
+fn chart_bar(first_day: Time, day: Time, counts: &ChangeCounts, busiest: u64) -> Html {
+    let day_index = day.since(first_day).as_secs() / DAY.as_secs();
+    let left = day_index * DAY_WIDTH + BAR_MARGIN;
+    // The first ten characters of a timestamp are its date.
+    let tooltip = format!("{:.10}: {counts}", day.with_seconds());
+    let mut top = CHART_HEIGHT;
+    let mut rectangles = Vec::new();
+    for Segment { name, count } in SEGMENTS {
+        let height = count(counts) as f64 * CHART_HEIGHT / busiest as f64;
+        top -= height;
+        let start_tag = format!("rect class={name} x={left} y={top:.1} width={BAR_WIDTH} height={height:.1}");
+        rectangles.push(element(&start_tag, element("title", &tooltip)));
+    }
+    Html::from_iter(rectangles)
+}
+
+fn latest_changes_section(events: &[Event], now: Time) -> Html {
+    let rows = events.iter().map(|event| {
+        let when = Html::from(relative_time(Some(event.time), now));
+        let change = element(&format!("span class={}", event.action), defang(&event.describe()));
+        let title = Html::from(defang(event.record().title()));
+        let description = defang(event.record().description().unwrap_or_default());
+        let description = quiet_paragraph(printable(&description, MAX_DESCRIPTION_CHARS));
+        [when, change, Html::from_iter([title, description])]
+    });
+    container(
+        "section class=wide",
+        [element("h2", "Latest changes"), table(["When", "Change", "Record"], rows)],
+    )
+}
+
+fn explanation_section(explanation: &Explanation) -> Html {
+    let mut parts = vec![element("h2", defang(&explanation.value))];
+    for line in explanation.describe() {
+        let is_detail = line.starts_with(' ');
+        let text = defang(&line);
+        parts.push(if is_detail { quiet_paragraph(text) } else { element("p", text) });
+    }
+    let rows = explanation.sinks.iter().map(|(name, presence)| {
+        let present = if presence.present { "yes" } else { "no" };
+        [name.into(), present.into(), defang(&presence.detail).into()]
+    });
+    parts.push(table(["Sink", "Has it", "Why"], rows));
+    container("section class=wide", parts)
 }

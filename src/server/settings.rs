@@ -1,4 +1,4 @@
-//! The `[server]` table.
+//! Defines and validates the `[server]` table of the config.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::model::{Period, parse_network};
 use crate::settings::{Check, FilePath, InvalidKey, Secret, require};
 
-/// Its `collections` are read apart, since each becomes a sink.
+/// The key `collections` is parsed elsewhere, since each collection becomes a sink.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -29,6 +29,7 @@ pub struct Settings {
     pub max_connections: Option<NonZeroUsize>,
 }
 
+/// The server's TLS certificate and private key.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
@@ -36,16 +37,17 @@ pub struct Identity {
     pub key_file: FilePath,
 }
 
-/// A credential. Its name in the config is its user name, unless it gives one.
+/// A client's credentials and permissions.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
+    /// The default is the client's name in the config.
     pub username: Option<String>,
     #[serde(default)]
     pub passwords: Vec<Secret>,
     #[serde(default)]
     pub tokens: Vec<Secret>,
-    /// Naming either limits it to what is named.
+    /// If `lists` or `collections` is set, the client may read only what those two keys name.
     pub lists: Option<Vec<String>>,
     pub collections: Option<Vec<String>>,
     #[serde(default)]
@@ -75,11 +77,8 @@ impl TryFrom<String> for Network {
 impl Check for Settings {
     fn check(&self) -> Result<(), InvalidKey> {
         for (name, client) in &self.clients {
-            require(
-                client.passwords.len() + client.tokens.len() > 0,
-                "clients",
-                format!("`{name}` needs `passwords` or `tokens`"),
-            )?;
+            let has_credential = !client.passwords.is_empty() || !client.tokens.is_empty();
+            require(has_credential, "clients", format!("`{name}` needs `passwords` or `tokens`"))?;
         }
         require(
             !self.protect_metrics || !self.clients.is_empty(),
@@ -91,15 +90,29 @@ impl Check for Settings {
 
 impl Settings {
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        let clients = self.clients.values().flat_map(|client| client.passwords.iter().chain(&client.tokens));
-        clients.chain(self.webhook.iter().map(|webhook| &webhook.secret))
+        let mut secrets = Vec::new();
+        for client in self.clients.values() {
+            secrets.extend(&client.passwords);
+            secrets.extend(&client.tokens);
+        }
+        if let Some(webhook) = &self.webhook {
+            secrets.push(&webhook.secret);
+        }
+        secrets.into_iter()
     }
 
-    /// The files whose edits it follows.
+    /// Returns the files that the daemon watches, so that it reloads the server when they change.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        let secrets = self
-            .secrets()
-            .filter_map(|secret| if let Secret::File(path) = secret { Some(path.clone()) } else { None });
-        secrets.chain(self.tls.iter().flat_map(|tls| [tls.cert_file.0.clone(), tls.key_file.0.clone()]))
+        let mut files = Vec::new();
+        for secret in self.secrets() {
+            if let Secret::File(path) = secret {
+                files.push(path.clone());
+            }
+        }
+        if let Some(tls) = &self.tls {
+            files.push(tls.cert_file.0.clone());
+            files.push(tls.key_file.0.clone());
+        }
+        files.into_iter()
     }
 }

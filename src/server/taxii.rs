@@ -1,8 +1,12 @@
-//! TAXII 2.1, read-only. Each version of an object has its own, ever later `date_added`, so a client that polls with
-//! `added_after` or `next` while records change misses nothing.
+//! Serves TAXII 2.1, read-only.
+//!
+//! Each version of an object has its own `date_added`, which is later than every earlier one. So a client that polls
+//! with `added_after` or `next` misses nothing, even while records change.
+
+use std::num::NonZeroUsize;
 
 use axum::extract::{Path, Query};
-use axum::http::{HeaderName, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
@@ -11,65 +15,75 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{Caller, HttpError, Resource};
+use super::{HttpError, MAX_BODY_BYTES, RequestContext, Resource};
 use crate::format::event::json;
 use crate::model::Time;
 use crate::sink::taxii::sink_name;
 use crate::store::{ObjectQuery, StoredObject, Versions};
 
-const TAXII: &str = "application/taxii+json;version=2.1";
-const STIX: &str = "application/stix+json;version=2.1";
-const MOST_OBJECTS: usize = 1000;
+const TAXII_MEDIA_TYPE: &str = "application/taxii+json;version=2.1";
+const STIX_MEDIA_TYPE: &str = "application/stix+json;version=2.1";
+const MAX_OBJECTS_PER_PAGE: usize = 1000;
 
-type Parameters = Query<Vec<(String, String)>>;
+const READ_ONLY: HttpError = HttpError::new(StatusCode::FORBIDDEN, "this server is read-only");
+const NOT_ACCEPTABLE: HttpError =
+    HttpError::new(StatusCode::NOT_ACCEPTABLE, "only application/taxii+json;version=2.1 is served");
+const INVALID_PARAMETER: HttpError =
+    HttpError::new(StatusCode::BAD_REQUEST, "a parameter is repeated, or has a value that cannot be read");
 
 pub fn routes() -> Router {
-    let read_only = async || Error(HttpError(StatusCode::FORBIDDEN, "this server is read-only"));
+    let reject_write = async || TaxiiError(READ_ONLY);
     Router::new()
-        .route("/taxii2", get(discovery))
-        .route("/taxii2/", get(discovery))
-        .route("/taxii2/{*path}", get(show).post(read_only).delete(read_only))
+        .route("/taxii2", get(serve_discovery))
+        .route("/taxii2/", get(serve_discovery))
+        .route("/taxii2/{*path}", get(serve_api_root).post(reject_write).delete(reject_write))
 }
 
-struct Error(HttpError);
+/// An error whose body is a TAXII error message.
+struct TaxiiError(HttpError);
 
-impl<E: Into<HttpError>> From<E> for Error {
+impl<E: Into<HttpError>> From<E> for TaxiiError {
     fn from(error: E) -> Self {
         Self(error.into())
     }
 }
 
-impl IntoResponse for Error {
+impl IntoResponse for TaxiiError {
     fn into_response(self) -> Response {
-        let HttpError(status, description) = self.0;
-        let body = json!({ "title": status.canonical_reason(), "description": description, "http_status": status.as_str() });
-        self.0.with_body(TAXII, body.to_string())
+        let Self(error) = self;
+        let body = json!({
+            "title": error.status.canonical_reason(),
+            "description": error.message,
+            "http_status": error.status.as_str(),
+        });
+        error.response_with_body(TAXII_MEDIA_TYPE, body.to_string())
     }
 }
 
-fn reply(body: &impl Serialize) -> Response {
-    ([(header::CONTENT_TYPE, TAXII)], json(body)).into_response()
+fn taxii_response(body: &impl Serialize) -> Response {
+    ([(header::CONTENT_TYPE, TAXII_MEDIA_TYPE)], json(body)).into_response()
 }
 
-fn admit(caller: &Caller) -> Result<(), Error> {
-    caller.may_have(Resource::Catalogue)?;
-    let acceptable = |range: &str| {
-        let range = range.replace(' ', "");
-        range.starts_with("*/*")
-            || range.starts_with("application/taxii+json")
-                && (!range.contains("version=") || range.contains("version=2.1"))
-    };
-    let accepted = caller.header(header::ACCEPT).is_none_or(|ranges| ranges.split(',').any(acceptable));
-    if accepted {
-        Ok(())
-    } else {
-        Err(HttpError(StatusCode::NOT_ACCEPTABLE, "only application/taxii+json;version=2.1 is served").into())
+/// Every TAXII request must be authorized, and must accept TAXII 2.1.
+fn check_request(request: &RequestContext) -> Result<(), HttpError> {
+    request.authorize(Resource::TaxiiIndex)?;
+    match request.header(header::ACCEPT) {
+        Some(accept) if !accept.split(',').any(accepts_taxii) => Err(NOT_ACCEPTABLE),
+        _ => Ok(()),
     }
 }
 
-async fn discovery(Extension(caller): Extension<Caller>) -> Result<Response, Error> {
-    admit(&caller)?;
-    Ok(reply(&json!({ "title": "iocsync", "default": "/taxii2/root/", "api_roots": ["/taxii2/root/"] })))
+fn accepts_taxii(media_range: &str) -> bool {
+    let media_range = media_range.replace(' ', "");
+    let version_matches = !media_range.contains("version=") || media_range.contains("version=2.1");
+    media_range.starts_with("*/*") || (media_range.starts_with("application/taxii+json") && version_matches)
+}
+
+async fn serve_discovery(Extension(request): Extension<RequestContext>) -> Result<Response, TaxiiError> {
+    check_request(&request)?;
+    Ok(taxii_response(
+        &json!({ "title": "iocsync", "default": "/taxii2/root/", "api_roots": ["/taxii2/root/"] }),
+    ))
 }
 
 #[derive(Serialize)]
@@ -82,70 +96,76 @@ struct Collection<'a> {
     media_types: [&'static str; 1],
 }
 
-async fn show(
-    Extension(caller): Extension<Caller>,
-    Path(path): Path<String>,
-    Query(parameters): Parameters,
-) -> Result<Response, Error> {
-    admit(&caller)?;
-    let collections = caller.site.setup.collections().map(|alias| Collection {
+fn collections(request: &RequestContext) -> impl Iterator<Item = Collection<'_>> {
+    request.state.setup.collections().map(|alias| Collection {
         id: Uuid::new_v5(&Uuid::NAMESPACE_URL, sink_name(alias).as_bytes()),
         alias,
         title: alias,
-        can_read: caller.may_have(Resource::Collection(alias)).is_ok(),
+        can_read: request.authorize(Resource::Collection(alias)).is_ok(),
         can_write: false,
-        media_types: [STIX],
-    });
-    let mut collections: Vec<_> = collections.collect();
-    let (id, rest) = match &path.split_terminator('/').collect::<Vec<_>>()[..] {
-        ["root"] => {
-            return Ok(reply(
-                &json!({ "title": "iocsync", "versions": [TAXII], "max_content_length": 1 << 20 }),
-            ));
-        }
-        ["root", "collections"] => {
-            collections.retain(|collection| collection.can_read);
-            return Ok(reply(&if collections.is_empty() {
-                json!({})
-            } else {
-                json!({ "collections": collections })
-            }));
-        }
-        ["root", "collections", id, rest @ ..] => (*id, rest.to_vec()),
-        _ => return Err(HttpError::NOT_FOUND.into()),
-    };
-    let collection = collections
-        .iter()
-        .find(|collection| collection.alias == id || id.parse() == Ok(collection.id))
-        .ok_or(HttpError::NOT_FOUND)?;
-    caller.may_have(Resource::Collection(collection.alias))?;
-    let (view, object) = match rest[..] {
-        [] => return Ok(reply(collection)),
-        ["objects"] => (View::Objects, None),
-        ["manifest"] => (View::Manifest, None),
-        ["objects", id] => (View::Objects, Some(id)),
-        ["objects", id, "versions"] => (View::Versions, Some(id)),
-        _ => return Err(HttpError::NOT_FOUND.into()),
-    };
-
-    let mut query = query(&parameters).ok_or(HttpError(
-        StatusCode::BAD_REQUEST,
-        "a parameter is repeated, or has a value that cannot be read",
-    ))?;
-    query.ids = object.map_or(query.ids, |id| vec![id.into()]);
-    query.versions =
-        if view == View::Versions { Versions { all: true, ..Versions::default() } } else { query.versions };
-    let (sink, limit, object) = (sink_name(collection.alias), query.limit, object.map(str::to_owned));
-    let found = caller.site.store.read(move |store| {
-        let exists = object
-            .map(|id| store.latest_object(&sink, &id))
-            .transpose()?
-            .is_none_or(|object| object.is_some());
-        exists.then(|| store.objects(&sink, &ObjectQuery { limit: limit + 1, ..query })).transpose()
-    });
-    Ok(envelope(view, found.await?.ok_or(HttpError::NOT_FOUND)?, limit))
+        media_types: [STIX_MEDIA_TYPE],
+    })
 }
 
+/// Serves the API root and everything below it.
+async fn serve_api_root(
+    Extension(request): Extension<RequestContext>,
+    Path(path): Path<String>,
+    Query(parameters): Query<Vec<(String, String)>>,
+) -> Result<Response, TaxiiError> {
+    check_request(&request)?;
+    let segments: Vec<_> = path.split_terminator('/').collect();
+    match segments.as_slice() {
+        ["root"] => Ok(taxii_response(&json!({
+            "title": "iocsync",
+            "versions": [TAXII_MEDIA_TYPE],
+            "max_content_length": MAX_BODY_BYTES,
+        }))),
+        ["root", "collections"] => Ok(serve_collection_index(&request)),
+        ["root", "collections", id, rest @ ..] => {
+            Ok(serve_collection(&request, id, rest, &parameters).await?)
+        }
+        _ => Err(HttpError::NOT_FOUND.into()),
+    }
+}
+
+fn serve_collection_index(request: &RequestContext) -> Response {
+    let readable: Vec<_> = collections(request).filter(|collection| collection.can_read).collect();
+    // TAXII forbids empty arrays.
+    let body = if readable.is_empty() { json!({}) } else { json!({ "collections": readable }) };
+    taxii_response(&body)
+}
+
+/// `segments` is the part of the path after the collection's id or alias.
+async fn serve_collection(
+    request: &RequestContext,
+    id_or_alias: &str,
+    segments: &[&str],
+    parameters: &[(String, String)],
+) -> Result<Response, HttpError> {
+    let collection = collections(request)
+        .find(|collection| collection.alias == id_or_alias || id_or_alias.parse() == Ok(collection.id))
+        .ok_or(HttpError::NOT_FOUND)?;
+    request.authorize(Resource::Collection(collection.alias))?;
+    let endpoint = match *segments {
+        [] => return Ok(taxii_response(&collection)),
+        ["objects"] => Endpoint { view: View::Objects, object_id: None },
+        ["manifest"] => Endpoint { view: View::Manifest, object_id: None },
+        ["objects", id] => Endpoint { view: View::Objects, object_id: Some(id.into()) },
+        ["objects", id, "versions"] => Endpoint { view: View::Versions, object_id: Some(id.into()) },
+        _ => return Err(HttpError::NOT_FOUND),
+    };
+    let query = parse_query(parameters).ok_or(INVALID_PARAMETER)?;
+    serve_objects(request, sink_name(collection.alias), endpoint, query).await
+}
+
+struct Endpoint {
+    view: View,
+    /// The object that the path names, if the path names one.
+    object_id: Option<String>,
+}
+
+/// What a response shows of each stored object.
 #[derive(Clone, Copy, PartialEq)]
 enum View {
     Objects,
@@ -153,37 +173,56 @@ enum View {
     Versions,
 }
 
-pub fn query(parameters: &[(String, String)]) -> Option<ObjectQuery> {
+async fn serve_objects(
+    request: &RequestContext,
+    sink: String,
+    Endpoint { view, object_id }: Endpoint,
+    mut query: ObjectQuery,
+) -> Result<Response, HttpError> {
+    if let Some(id) = &object_id {
+        query.ids = vec![id.clone()];
+    }
+    if view == View::Versions {
+        query.versions = Versions { all: true, ..Versions::default() };
+    }
+    let page_size = query.limit;
+    // One extra object shows whether another page follows.
+    query.limit += 1;
+    let objects = request.state.store.read(move |store| {
+        if let Some(id) = &object_id
+            && store.latest_object(&sink, id)?.is_none()
+        {
+            return Ok(None);
+        }
+        Ok(Some(store.objects(&sink, &query)?))
+    });
+    let objects = objects.await?.ok_or(HttpError::NOT_FOUND)?;
+    Ok(envelope_response(view, objects, page_size))
+}
+
+/// Returns `None` if a parameter is repeated or has an invalid value. Unknown parameters are ignored.
+pub fn parse_query(parameters: &[(String, String)]) -> Option<ObjectQuery> {
     let mut query = ObjectQuery {
-        limit: MOST_OBJECTS,
+        limit: MAX_OBJECTS_PER_PAGE,
         versions: Versions { last: true, ..Versions::default() },
         ..ObjectQuery::default()
     };
     for (index, (name, value)) in parameters.iter().enumerate() {
-        let values = || value.split(',').map(str::to_owned).collect();
+        let is_repeated = parameters[..index].iter().any(|(earlier, _)| earlier == name);
+        if is_repeated {
+            return None;
+        }
         match name.as_str() {
-            _ if parameters[..index].iter().any(|(earlier, _)| earlier == name) => return None,
-            // Real clients send both, and then the later counts.
+            // Some clients send both `added_after` and `next`. The later time applies.
             "added_after" => query.after = query.after.max(value.parse().ok()?),
             "next" => query.after = query.after.max(Time::from_micros(value.parse().ok()?)),
-            "limit" => query.limit = value.parse::<std::num::NonZeroUsize>().ok()?.get().min(MOST_OBJECTS),
-            "match[id]" => query.ids = values(),
-            "match[type]" => query.types = values(),
+            "limit" => query.limit = value.parse::<NonZeroUsize>().ok()?.get().min(MAX_OBJECTS_PER_PAGE),
+            "match[id]" => query.ids = value.split(',').map(str::to_owned).collect(),
+            "match[type]" => query.types = value.split(',').map(str::to_owned).collect(),
+            "match[version]" => query.versions = parse_versions(value)?,
+            // Every object is STIX 2.1, so a request for other versions must match nothing.
             "match[spec_version]" if !value.split(',').any(|version| version == "2.1") => {
                 query.after = Time::MAX
-            }
-            "match[version]" => {
-                let has = |word| value.split(',').any(|version| version == word);
-                let exact = value
-                    .split(',')
-                    .filter(|version| !["all", "first", "last"].contains(version))
-                    .map(|time| time.parse().ok());
-                query.versions = Versions {
-                    all: has("all"),
-                    first: has("first"),
-                    last: has("last"),
-                    exact: exact.collect::<Option<_>>()?,
-                };
             }
             _ => {}
         }
@@ -191,33 +230,68 @@ pub fn query(parameters: &[(String, String)]) -> Option<ObjectQuery> {
     Some(query)
 }
 
-fn envelope(view: View, mut objects: Vec<StoredObject>, limit: usize) -> Response {
-    #[derive(Serialize)]
-    struct Envelope {
-        more: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        next: Option<String>,
-        #[serde(flatten)]
-        items: std::collections::BTreeMap<&'static str, Vec<Box<RawValue>>>,
+fn parse_versions(value: &str) -> Option<Versions> {
+    let mut versions = Versions::default();
+    for version in value.split(',') {
+        match version {
+            "all" => versions.all = true,
+            "first" => versions.first = true,
+            "last" => versions.last = true,
+            time => versions.exact.push(time.parse().ok()?),
+        }
     }
-    let more = objects.len() > limit;
-    objects.truncate(limit);
-    let precise = |time: Time| format!("{:.6}", time.timestamp());
-    let dates = objects.first().zip(objects.last()).map(|(first, last)| {
-        [("x-taxii-date-added-first", first), ("x-taxii-date-added-last", last)]
-            .map(|(name, object)| (HeaderName::from_static(name), precise(object.added)))
-    });
-    let next = objects.last().filter(|_| more).map(|last| last.added.micros().to_string());
-    let item = |object: StoredObject| {
-        let version = object.version.with_millis();
-        RawValue::from_string(match view {
-            View::Objects => object.json,
-            View::Manifest => json!({ "id": object.id, "date_added": precise(object.added), "version": version, "media_type": STIX }).to_string(),
-            View::Versions => json(&version),
-        })
-    };
-    let items: Vec<_> = objects.into_iter().filter_map(|object| item(object).ok()).collect();
+    Some(versions)
+}
+
+#[derive(Default, Serialize)]
+struct Envelope {
+    more: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    objects: Vec<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    versions: Vec<Box<RawValue>>,
+}
+
+/// Responds with the first `page_size` objects. Any further object means that another page follows.
+fn envelope_response(view: View, mut objects: Vec<StoredObject>, page_size: usize) -> Response {
+    let mut envelope = Envelope { more: objects.len() > page_size, ..Envelope::default() };
+    objects.truncate(page_size);
+    let mut date_headers = None;
+    if let (Some(first), Some(last)) = (objects.first(), objects.last()) {
+        date_headers = Some([
+            ("x-taxii-date-added-first", date_added(first)),
+            ("x-taxii-date-added-last", date_added(last)),
+        ]);
+        if envelope.more {
+            envelope.next = Some(last.added.micros().to_string());
+        }
+    }
     let items =
-        (!items.is_empty()).then_some((if view == View::Versions { "versions" } else { "objects" }, items));
-    (dates, reply(&Envelope { more, next, items: items.into_iter().collect() })).into_response()
+        objects.into_iter().filter_map(|object| RawValue::from_string(render(view, object)).ok()).collect();
+    match view {
+        View::Objects | View::Manifest => envelope.objects = items,
+        View::Versions => envelope.versions = items,
+    }
+    (date_headers, taxii_response(&envelope)).into_response()
+}
+
+fn render(view: View, object: StoredObject) -> String {
+    match view {
+        View::Objects => object.json,
+        View::Manifest => json!({
+            "id": object.id,
+            "date_added": date_added(&object),
+            "version": object.version.with_millis(),
+            "media_type": STIX_MEDIA_TYPE,
+        })
+        .to_string(),
+        View::Versions => json(&object.version.with_millis()),
+    }
+}
+
+/// TAXII timestamps have microsecond precision.
+fn date_added(object: &StoredObject) -> String {
+    format!("{:.6}", object.added.timestamp())
 }

@@ -1,38 +1,41 @@
-//! `iocsync backfill`
+//! `iocsync backfill` fetches the history of a time range into the store or into a file. An interrupted backfill
+//! resumes when the same command is run again.
 
+mod estimate;
 mod output;
 mod progress;
+mod summary;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 
-use self::output::Output;
-use self::progress::Progress;
-use super::{Exit, Invocation, Usage, When, require_key};
+use self::estimate::{describe_estimate, estimate_source};
+use self::output::OutputFile;
+use self::progress::ProgressDisplay;
+use self::summary::Summary;
+use super::{Exit, Invocation, OpenStore, TimeArg, Usage, require_key};
 use crate::api::{self, Api};
 use crate::config::Config;
 use crate::daemon::control::Request;
 use crate::daemon::{Engine, load_protection};
-use crate::model::{DAY, MINUTE, Range, Time, human};
-use crate::schedule::Priority;
-use crate::sink::DeliveryOutcome;
-use crate::source::backfill::{Backfill, reach};
+use crate::model::{Range, Time};
+use crate::source::backfill::Backfill;
 use crate::store::Store;
 use crate::sys::signals;
-use crate::sys::text::count;
+
+const MIN_WAIT_FOR_CREDITS: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A date, a time or an age: 2026-09-01, 2026-09-01T12:00:00Z or 90d
     #[arg(long, value_name = "WHEN")]
-    since: When,
+    since: TimeArg,
     /// The same [default: now]
     #[arg(long, value_name = "WHEN")]
-    until: Option<When>,
+    until: Option<TimeArg>,
     /// Only this source; may be repeated
     #[arg(long = "source", value_name = "NAME")]
     sources: Vec<String>,
@@ -50,203 +53,206 @@ pub struct Args {
     wait: bool,
 }
 
-#[derive(Default, Serialize)]
-struct Summary {
-    complete: bool,
-    sources: BTreeMap<String, SourceSummary>,
-    sinks: BTreeMap<String, DeliveryOutcome>,
+impl Args {
+    fn range(&self, now: Time) -> Result<Range> {
+        let until = self.until.as_ref().map_or(now, |until| until.resolve(now).min(now));
+        let range = Range::new(self.since.resolve(now), until);
+        ensure!(!range.is_empty(), Usage("--since must be in the past, and before --until".into()));
+        Ok(range)
+    }
+
+    /// Returns the range as the operator typed it. A repeated command finds its progress by this text.
+    fn range_text(&self) -> String {
+        let until = self.until.as_ref().map_or("", |until| &until.text);
+        format!("{}..{until}", self.since.text)
+    }
 }
 
-#[derive(Default, Serialize)]
-struct SourceSummary {
-    complete: bool,
-    added: u64,
-    estimated_credits: u32,
-    out_of_reach: Vec<String>,
-    /// Why it stopped before the end.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stopped: Option<String>,
-}
-
-pub async fn run(args: Args, call: &Invocation) -> Result<Exit> {
-    let config = call.config().await?;
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    let config = invocation.config().await?;
     require_key(&config).await?;
     load_protection(&config).await?;
-    let names = chosen_sources(&args, &config)?;
-    let (ledger, _scratch) = match args.dry_run {
-        true => call.store_or_scratch(&config).await?,
-        false => (Store::create(&config.state_dir, call.clock.clone()).await?, None),
+    let source_names = select_sources(&args, &config)?;
+    let opened = if args.dry_run {
+        invocation.store_or_scratch(&config).await?
+    } else {
+        OpenStore::permanent(Store::create(&config.state_dir, invocation.clock.clone()).await?)
     };
-    let api = Api::new(config.api.as_ref(), &config.api_needs(), &ledger)
-        .await?
-        .context("the config has no `[api]` table")?;
-    match api.refresh().await {
-        Err(api::Error::Waiting { .. }) | Ok(()) => {}
-        Err(error) => return Err(error.into()),
-    }
-    let now = api.account_and_credits().await?.1.now;
-    let range = Range::new(
-        args.since.resolve(now),
-        args.until.as_ref().map_or(now, |until| until.resolve(now).min(now)),
-    );
-    ensure!(!range.is_empty(), Usage("--since must be in the past, and before --until".into()));
+    let api = connect(&config, &opened.store).await?;
+    let (_, budget) = api.account_and_credits().await?;
+    let range = args.range(budget.now)?;
 
     let mut summary = Summary::default();
-    for name in &names {
-        let source = foresee(&config, &api, name, range).await?;
-        source.out_of_reach.iter().for_each(|limit| eprintln!("warning: {name}: out of reach: {limit}"));
-        summary.sources.insert(name.clone(), source);
+    for name in source_names {
+        let source = estimate_source(&config, &api, &name, range).await?;
+        for limit in &source.out_of_reach {
+            eprintln!("warning: {name}: out of reach: {limit}");
+        }
+        summary.sources.insert(name, source);
     }
     if args.dry_run {
-        call.report(&summary, estimate(&summary, &api).await?)?;
+        invocation.print(&summary, describe_estimate(&summary, &api).await?)?;
         return Ok(Exit::Success);
     }
 
-    let request = format!("{}..{}", args.since.text, args.until.as_ref().map_or("", |until| &until.text));
-    let output = match &args.output {
-        Some(path) => Some(Output::open(path, &args.format, &request, &config, &ledger).await?),
-        None => None,
+    let job = Job {
+        config: &config,
+        ledger: &opened.store,
+        api: &api,
+        range,
+        range_text: args.range_text(),
+        wait_for_credits: args.wait,
     };
-    let engine = match &output {
-        Some(output) => output.engine.clone(),
-        None => {
-            call.execute(&config, "backfill", Request::Reconcile).await?;
-            let engine = Engine::assemble(config.clone(), &ledger, &ledger).await?;
-            engine.protect().await.map(|_| engine)?
+    let outcome = match &args.output {
+        Some(path) => {
+            let output = OutputFile::open(path, &args.format, &job.range_text, &config, job.ledger).await?;
+            job.fetch_into_file(output, &mut summary).await?
         }
+        None => job.fetch_into_store(invocation, &mut summary).await?,
     };
-
-    let (mut signals, mut failed, mut interrupted) = (signals::listen(false)?, false, false);
-    for (name, source) in &mut summary.sources {
-        let backfill = Backfill {
-            name,
-            settings: &config.sources[name],
-            store: &engine.store,
-            api: &api,
-            request: &request,
-            range,
-        };
-        let result = tokio::select! {
-            biased;
-            _ = signals.recv(), if !interrupted => None,
-            result = fetch(&backfill, args.wait), if !interrupted => Some(result),
-            else => None,
-        };
-        interrupted = result.is_none();
-        failed |= !matches!(result, Some(Ok(()) | Err(api::Error::Waiting { .. })));
-        source.stopped =
-            result.map_or(Some("interrupted".into()), |result| result.err().map(|error| error.to_string()));
-        let progress = backfill.progress().await?;
-        // The first reply may have been what showed the key's window.
-        source.out_of_reach = foresee(&config, &api, name, progress.range).await?.out_of_reach;
-        source.out_of_reach.extend(progress.out_of_reach.iter().map(ToString::to_string));
-        (source.complete, source.added) = (progress.done, progress.added);
-    }
-
-    summary.complete = summary.sources.values().all(|source| source.complete);
-    match output {
-        Some(output) => summary.sinks = output.finish(summary.complete).await?,
-        None if interrupted => {}
-        None => {
-            if summary.complete {
-                ledger
-                    .write(move |tx| names.iter().try_for_each(|name| tx.forget_backfill(name, &request)))
-                    .await?;
-            }
-            summary.sinks = call.execute(&config, "backfill", Request::Deliver).await?.sinks;
-        }
-    }
-    call.report_delivery(&config, &summary, lines(&summary))?;
-    Ok(Exit::success_if(!failed && summary.sinks.values().all(|report| report.error.is_none())))
+    invocation.print_after_delivery(&config, &summary, summary.describe())?;
+    let sinks_succeeded = summary.sinks.values().all(|delivery| delivery.error.is_none());
+    Ok(Exit::success_if(outcome == FetchOutcome::Succeeded && sinks_succeeded))
 }
 
-fn chosen_sources(args: &Args, config: &Config) -> Result<Vec<String>> {
+/// Returns the names given with `--source`, or else the names of all sources that have a history.
+fn select_sources(args: &Args, config: &Config) -> Result<Vec<String>> {
     for name in &args.sources {
         let has_history = Config::named(&config.sources, "source", name)?.plugin.history().is_some();
         ensure!(has_history, Usage(format!("the source `{name}` has no history to fetch")));
     }
-    let chosen = config.sources.iter().filter(|(name, source)| {
-        source.plugin.history().is_some() && (args.sources.is_empty() || args.sources.contains(name))
-    });
-    Some(chosen.map(|(name, _)| name.clone()).collect::<Vec<_>>())
-        .filter(|names| !names.is_empty())
-        .context("no source has a history to fetch")
-}
-
-/// What a source's part will cost and what it cannot reach, as far as can be told without spending.
-async fn foresee(config: &Config, api: &Api, name: &str, range: Range) -> Result<SourceSummary> {
-    let history = config.sources[name].plugin.history().context("this source has no history to fetch")?;
-    let (account, credits) = api.account_and_credits().await?;
-    let limit = reach(history, &account, credits.now).filter(|(reach, _)| *reach > range.from + MINUTE * 10);
-    let reachable = Range::new(limit.map_or(range.from, |(reach, _)| reach), range.to);
-    let lost = |(reach, by): (Time, &str)| {
-        format!(
-            "{}: {by} sees only {} back",
-            Range::new(range.from, reach.min(range.to)),
-            human(credits.now.since(reach))
-        )
-    };
-    Ok(SourceSummary {
-        estimated_credits: history.estimate(reachable, &account),
-        out_of_reach: limit.map(lost).into_iter().collect(),
-        ..SourceSummary::default()
-    })
-}
-
-async fn fetch(backfill: &Backfill<'_>, wait: bool) -> api::Result<()> {
-    let progress = Arc::new(Progress::new(backfill.name));
-    loop {
-        let shown = progress.clone();
-        match backfill.advance(Arc::new(move |fraction, tally| shown.show(fraction, tally.added))).await {
-            Err(api::Error::Waiting { until }) if wait => {
-                progress.say(&format!("waiting for credits until {}", until.with_seconds()));
-                let now = backfill.api.account_and_credits().await?.1.now;
-                backfill.store.clock().sleep(until.since(now).max(std::time::Duration::from_secs(1))).await;
-            }
-            result => return result,
+    let mut names = Vec::new();
+    for (name, source) in &config.sources {
+        let is_requested = args.sources.is_empty() || args.sources.contains(name);
+        if is_requested && source.plugin.history().is_some() {
+            names.push(name.clone());
         }
     }
+    ensure!(!names.is_empty(), "no source has a history to fetch");
+    Ok(names)
 }
 
-async fn estimate(summary: &Summary, api: &Api) -> Result<Vec<String>> {
-    let (account, budget) = api.account_and_credits().await?;
-    let credits: u32 = summary.sources.values().map(|source| source.estimated_credits).sum();
-    let later = credits.saturating_sub(budget.spendable(Priority::Backfill));
-    let time = match budget.daily_slack().filter(|_| later > 0) {
-        Some(slack) => format!(
-            "{}, since live polling keeps its share (use --wait)",
-            human(DAY * (f64::from(later) / slack.max(1.0)).ceil() as u32)
-        ),
-        None => human(MINUTE * credits.div_ceil(account.rate().unwrap_or(60).max(1))),
-    };
-    let sources = summary
-        .sources
-        .iter()
-        .map(|(name, source)| format!("{name}: about {}", count(source.estimated_credits, "credit")));
-    Ok(sources
-        .chain([format!(
-            "In all about {}, at the service's usual volumes, over about {time}. Nothing was spent.",
-            count(credits, "credit")
-        )])
-        .collect())
-}
-
-fn lines(summary: &Summary) -> Vec<String> {
-    let mut lines = Vec::new();
-    for (name, source) in &summary.sources {
-        let state = source.stopped.as_ref().map_or("complete".into(), |why| format!("stopped: {why}"));
-        lines.push(format!("source {name}: {}, {state}", count(source.added, "new record")));
-        lines.extend(source.out_of_reach.iter().map(|limit| format!("  out of reach: {limit}")));
+async fn connect(config: &Config, ledger: &Store) -> Result<Api> {
+    let api = Api::new(config.api.as_ref(), &config.api_needs(), ledger)
+        .await?
+        .context("the config has no `[api]` table")?;
+    match api.refresh().await {
+        // A backfill can be estimated, or can wait, while the credits are used up.
+        Ok(()) | Err(api::Error::Waiting { .. }) => Ok(api),
+        Err(error) => Err(error.into()),
     }
-    lines.extend(
-        summary
-            .sinks
-            .iter()
-            .filter_map(|(name, report)| Some(format!("sink {name}: failed: {}", report.error.as_ref()?))),
-    );
-    lines.extend(
-        (!summary.complete)
-            .then(|| "Run the same command again to go on; finished pages are not paid for twice.".into()),
-    );
-    lines
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum FetchOutcome {
+    /// Every source finished or ran out of credits.
+    Succeeded,
+    Failed,
+    Interrupted,
+}
+
+/// One run of the command, over all the selected sources.
+struct Job<'a> {
+    config: &'a Arc<Config>,
+    /// The real store. Credits are entered there even when the records go to a file.
+    ledger: &'a Store,
+    api: &'a Api,
+    range: Range,
+    range_text: String,
+    wait_for_credits: bool,
+}
+
+impl Job<'_> {
+    async fn fetch_into_file(&self, output: OutputFile, summary: &mut Summary) -> Result<FetchOutcome> {
+        let outcome = self.fetch_sources(&output.engine.store, summary).await?;
+        output.finish(summary).await?;
+        Ok(outcome)
+    }
+
+    async fn fetch_into_store(&self, invocation: &Invocation, summary: &mut Summary) -> Result<FetchOutcome> {
+        invocation.execute(self.config, "backfill", Request::Reconcile).await?;
+        let engine = Engine::assemble(self.config.clone(), self.ledger, self.ledger).await?;
+        engine.protect().await?;
+        let outcome = self.fetch_sources(&engine.store, summary).await?;
+        if outcome == FetchOutcome::Interrupted {
+            return Ok(outcome);
+        }
+        if summary.complete {
+            self.forget_progress(summary.sources.keys().cloned().collect()).await?;
+        }
+        summary.sinks = invocation.execute(self.config, "backfill", Request::Deliver).await?.sinks;
+        Ok(outcome)
+    }
+
+    async fn forget_progress(&self, source_names: Vec<String>) -> Result<()> {
+        let range_text = self.range_text.clone();
+        let forgotten = self.ledger.write(move |tx| {
+            for name in &source_names {
+                tx.forget_backfill(name, &range_text)?;
+            }
+            Ok(())
+        });
+        forgotten.await
+    }
+
+    /// Fetches each source that `summary` names, and records there how far the source got.
+    async fn fetch_sources(&self, store: &Store, summary: &mut Summary) -> Result<FetchOutcome> {
+        let mut signals = signals::listen(false)?;
+        let mut outcome = FetchOutcome::Succeeded;
+        for (name, source) in &mut summary.sources {
+            let backfill = Backfill {
+                name,
+                settings: &self.config.sources[name],
+                store,
+                api: self.api,
+                request: &self.range_text,
+                range: self.range,
+            };
+            if outcome != FetchOutcome::Interrupted {
+                tokio::select! {
+                    biased;
+                    _ = signals.recv() => outcome = FetchOutcome::Interrupted,
+                    result = self.fetch_source(&backfill) => {
+                        if let Err(error) = result {
+                            if !matches!(error, api::Error::Waiting { .. }) {
+                                outcome = FetchOutcome::Failed;
+                            }
+                            source.stopped = Some(error.to_string());
+                        }
+                    }
+                }
+            }
+            if outcome == FetchOutcome::Interrupted {
+                source.stopped = Some("interrupted".into());
+            }
+
+            let progress = backfill.progress().await?;
+            // The estimate is repeated because the first reply may have revealed how far back the key can see.
+            source.out_of_reach =
+                estimate_source(self.config, self.api, name, progress.range).await?.out_of_reach;
+            source.out_of_reach.extend(progress.out_of_reach.iter().map(ToString::to_string));
+            source.complete = progress.done;
+            source.added = progress.added;
+        }
+        summary.complete = summary.sources.values().all(|source| source.complete);
+        Ok(outcome)
+    }
+
+    async fn fetch_source(&self, backfill: &Backfill<'_>) -> api::Result<()> {
+        let display = Arc::new(ProgressDisplay::new(backfill.name));
+        loop {
+            let shared = display.clone();
+            let result = backfill
+                .advance(Arc::new(move |fraction, counts| shared.update(fraction, counts.added)))
+                .await;
+            match result {
+                Err(api::Error::Waiting { until }) if self.wait_for_credits => {
+                    display.show_message(&format!("waiting for credits until {}", until.with_seconds()));
+                    let (_, budget) = self.api.account_and_credits().await?;
+                    backfill.store.clock().sleep(until.since(budget.now).max(MIN_WAIT_FOR_CREDITS)).await;
+                }
+                result => return result,
+            }
+        }
+    }
 }

@@ -1,88 +1,113 @@
-//! A backfill into one file. It has a store of its own beside the file, with a file sink as its only sink, so it
-//! resumes and writes each record once just as the daemon does, and the real store's records play no part.
+//! Writes a backfill to one file, for `--output`.
+//!
+//! The backfill gets a store of its own beside the file, with a file sink as the only sink. So it resumes and writes
+//! each record once, just as the daemon does, and the records in the real store play no part.
 
-use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
 
+use super::summary::Summary;
 use crate::cli::Usage;
 use crate::config::Config;
 use crate::daemon::Engine;
 use crate::daemon::control::PATIENCE;
 use crate::settings::{Node, Origin};
-use crate::sink::{self, DeliveryOutcome};
+use crate::sink;
 use crate::store::{Store, lock};
 use crate::sys::{blocking, sha256};
 
-const SINK: &str = "output";
+const SINK_NAME: &str = "output";
+const STDOUT: &str = "-";
 
-pub struct Output {
+pub struct OutputFile {
     pub engine: Engine,
-    folder: PathBuf,
+    state_dir: PathBuf,
     _lock: lock::Lock,
 }
 
-impl Output {
+impl OutputFile {
     pub async fn open(
         path: &Path,
         format: &str,
-        request: &str,
+        range_text: &str,
         config: &Config,
         ledger: &Store,
     ) -> Result<Self> {
-        let path = if path == "-" { path.into() } else { std::path::absolute(path)? };
-        let mut table = Node::empty(Origin::Flag("--output"));
-        for (flag, key, text) in [
-            ("--output", "type", "file"),
-            ("--output", "path", &path.to_string_lossy()),
-            ("--format", "format", format),
-        ] {
-            table.set(&[key.into()], Origin::Flag(flag), text)?;
-        }
-        let sink = sink::Settings::parse(SINK, table).map_err(|error| Usage(error.to_string()))?;
+        let path = if path == STDOUT { path.into() } else { std::path::absolute(path)? };
+        let sink = file_sink_settings(&path, format)?;
 
-        let job = sha256(format!("{request} {format}").as_bytes());
-        let folder = path
-            .with_file_name(format!(".{}.{job:.8}.backfill", path.file_name().unwrap_or_default().display()));
-        let resuming = tokio::fs::try_exists(&folder).await?;
-        let occupied =
-            path != Path::new("-") && tokio::fs::metadata(&path).await.is_ok_and(|file| file.len() > 0);
+        let state_dir = state_dir_for(&path, format, range_text);
+        let is_resuming = tokio::fs::try_exists(&state_dir).await?;
+        let has_content =
+            path != Path::new(STDOUT) && tokio::fs::metadata(&path).await.is_ok_and(|file| file.len() > 0);
         ensure!(
-            resuming || !occupied,
+            is_resuming || !has_content,
             Usage(format!(
                 "{} exists, and is not this backfill's; remove it, or name another file",
                 path.display()
             ))
         );
 
-        let _lock = lock::require(&folder, "backfill").await?;
-        let store = Store::create(&folder, ledger.clock().clone()).await?;
-        let config = Config { sinks: [(SINK.into(), sink)].into(), ..config.clone() };
+        let _lock = lock::require(&state_dir, "backfill").await?;
+        let store = Store::create(&state_dir, ledger.clock().clone()).await?;
+        let config = Config { sinks: [(SINK_NAME.into(), sink)].into(), ..config.clone() };
         let engine = Engine::assemble(Arc::new(config), &store, ledger).await?;
-        let now = ledger.clock().now();
-        let allowances = ledger.read(move |store| store.allowances(now)).await?;
-        store.write(move |tx| allowances.iter().try_for_each(|allowance| tx.allow(allowance))).await?;
+        copy_allowances(ledger, &store).await?;
         engine.reconcile().await?;
-        Ok(Self { engine, folder, _lock })
+        Ok(Self { engine, state_dir, _lock })
     }
 
-    /// Writes what has been fetched, and clears up if that is everything.
-    pub async fn finish(self, complete: bool) -> Result<BTreeMap<String, DeliveryOutcome>> {
-        let report = self.engine.worker(SINK, false)?.drain(PATIENCE, &CancellationToken::new()).await;
-        if complete && report.error.is_none() {
-            let file =
-                self.engine.config.sinks[SINK].output().filter(|path| *path != "-").map(Path::to_owned);
-            let cleared = blocking(move || {
-                drop(self.engine);
-                // An empty range still gives its file.
-                file.map(|path| std::fs::File::options().append(true).create(true).open(path)).transpose()?;
-                std::fs::remove_dir_all(self.folder)
-            });
-            cleared.await?;
+    /// Writes the fetched records to the file, and adds the outcome to `summary`. Deletes the backfill's store if
+    /// nothing is left to fetch or to write.
+    pub async fn finish(self, summary: &mut Summary) -> Result<()> {
+        let delivery = self.engine.worker(SINK_NAME, false)?.drain(PATIENCE, &CancellationToken::new()).await;
+        if summary.complete && delivery.error.is_none() {
+            blocking(move || self.clean_up()).await?;
         }
-        Ok([(SINK.into(), report)].into())
+        summary.sinks.insert(SINK_NAME.into(), delivery);
+        Ok(())
     }
+
+    /// This blocks.
+    fn clean_up(self) -> std::io::Result<()> {
+        let path =
+            self.engine.config.sinks[SINK_NAME].output().filter(|path| *path != STDOUT).map(Path::to_owned);
+        drop(self.engine);
+        if let Some(path) = path {
+            // The file must exist even if the range held no records.
+            File::options().append(true).create(true).open(path)?;
+        }
+        std::fs::remove_dir_all(self.state_dir)
+    }
+}
+
+fn file_sink_settings(path: &Path, format: &str) -> Result<sink::Settings> {
+    let mut table = Node::empty(Origin::Flag("--output"));
+    table.set(&["type".into()], Origin::Flag("--output"), "file")?;
+    table.set(&["path".into()], Origin::Flag("--output"), &path.to_string_lossy())?;
+    table.set(&["format".into()], Origin::Flag("--format"), format)?;
+    Ok(sink::Settings::parse(SINK_NAME, table).map_err(|error| Usage(error.to_string()))?)
+}
+
+/// Names a hidden folder beside the file. The name depends on the arguments, so that only the same command resumes.
+fn state_dir_for(path: &Path, format: &str, range_text: &str) -> PathBuf {
+    let digest = sha256(format!("{range_text} {format}").as_bytes());
+    let file_name = path.file_name().unwrap_or_default();
+    path.with_file_name(format!(".{}.{digest:.8}.backfill", file_name.display()))
+}
+
+async fn copy_allowances(from: &Store, to: &Store) -> Result<()> {
+    let now = from.clock().now();
+    let allowances = from.read(move |store| store.allowances(now)).await?;
+    let copied = to.write(move |tx| {
+        for allowance in &allowances {
+            tx.allow(allowance)?;
+        }
+        Ok(())
+    });
+    copied.await
 }

@@ -1,0 +1,94 @@
+//! Prints the answer to a control request: what each source fetched and what each sink delivered.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Exit, Invocation, table};
+use crate::config::Config;
+use crate::daemon::control::Answer;
+use crate::inspect::{SinkHealth, SourceHealth, Status};
+use crate::sink::DeliveryOutcome;
+use crate::source::Outcome;
+use crate::sys::text::count;
+
+/// Whether the problems that `iocsync status` shows are printed too, and count against the exit status.
+#[derive(Clone, Copy)]
+pub enum StatusProblems {
+    Include,
+    Ignore,
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    #[serde(flatten)]
+    answer: &'a Answer,
+    problems: &'a [String],
+}
+
+pub async fn print_answer(
+    config: &Arc<Config>,
+    invocation: &Invocation,
+    answer: &Answer,
+    status_problems: StatusProblems,
+) -> Result<Exit> {
+    let store = invocation.store(config).await?;
+    let status = Status::read(&config.setup(), &store).await?;
+    let problems = match status_problems {
+        StatusProblems::Include => status.problems.as_slice(),
+        StatusProblems::Ignore => &[],
+    };
+
+    let mut lines = answer.notes.clone();
+    lines.extend(answer_table(answer, &status));
+    for problem in problems {
+        if !is_shown_in_table(problem, answer, &status) {
+            lines.push(format!("attention: {problem}"));
+        }
+    }
+    invocation.print_after_delivery(config, &Summary { answer, problems }, lines)?;
+    Ok(Exit::success_if(answer.succeeded() && problems.is_empty()))
+}
+
+/// The error of a source or a sink already appears in that source's or sink's row.
+fn is_shown_in_table(problem: &str, answer: &Answer, status: &Status) -> bool {
+    let source_errors = status.sources.values().filter_map(|source| source.error.as_ref());
+    let sink_errors = answer.sinks.values().filter_map(|sink| sink.error.as_ref());
+    source_errors.chain(sink_errors).any(|error| problem.ends_with(error))
+}
+
+/// Returns one line for each source and each sink in the answer.
+pub fn answer_table(answer: &Answer, status: &Status) -> Vec<String> {
+    let mut rows = Vec::new();
+    for (name, outcome) in &answer.sources {
+        rows.push(["source".into(), name.clone(), describe_poll(outcome, status.sources.get(name))]);
+    }
+    for (name, outcome) in &answer.sinks {
+        rows.push(["sink".into(), name.clone(), describe_delivery(outcome, status.sinks.get(name))]);
+    }
+    table(rows)
+}
+
+fn describe_poll(outcome: &Outcome, health: Option<&SourceHealth>) -> String {
+    let mut text = outcome.to_string();
+    let Some(health) = health else { return text };
+    if health.rejected_rows > 0 {
+        text += &format!("; {} skipped", count(health.rejected_rows, "bad row"));
+    }
+    if !health.backlog.is_empty() {
+        text += "; a backlog waits for credits";
+    }
+    text
+}
+
+fn describe_delivery(outcome: &DeliveryOutcome, health: Option<&SinkHealth>) -> String {
+    if let Some(error) = &outcome.error {
+        return format!("failed: {error}");
+    }
+    match health {
+        Some(health) if health.is_blocklist() => health.summary(),
+        _ if outcome.delivered == 0 => "up to date".into(),
+        _ => format!("{} delivered", count(outcome.delivered, "event")),
+    }
+}

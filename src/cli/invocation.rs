@@ -1,0 +1,145 @@
+//! Holds the global options, and gives every command the same way to load the config, open the store and print.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use tempfile::TempDir;
+
+use crate::api::Key;
+use crate::config::{Config, Location};
+use crate::daemon::control::{self, Answer, Request};
+use crate::settings;
+use crate::store::{Store, lock};
+use crate::sys::clock::Clock;
+use crate::sys::{blocking, text};
+
+const MAX_LINE_CHARS: usize = 2000;
+
+pub struct Invocation {
+    pub config_path: Option<PathBuf>,
+    pub json: bool,
+    pub clock: Clock,
+}
+
+/// A store that may live in a temporary folder. Dropping this value deletes that folder.
+pub struct OpenStore {
+    pub store: Store,
+    _scratch_folder: Option<TempDir>,
+}
+
+impl OpenStore {
+    pub fn permanent(store: Store) -> Self {
+        Self { store, _scratch_folder: None }
+    }
+}
+
+impl Invocation {
+    pub async fn config(&self) -> Result<Arc<Config>> {
+        let path = self.config_path.clone();
+        let config = blocking(move || Config::load(&Location::find(path)?)).await?;
+        Ok(Arc::new(config))
+    }
+
+    /// Loads the config, and checks that the key and the protection files are readable.
+    pub async fn runnable_config(&self) -> Result<Arc<Config>> {
+        let config = self.config().await?;
+        crate::daemon::load_protection(&config).await?;
+        let folder = config.state_dir.clone();
+        let lock_holder = blocking(move || lock::holder(&folder)).await;
+        // A running daemon has the key, perhaps from a credential that this process cannot see.
+        if !lock_holder.is_some_and(|holder| holder.is_daemon()) {
+            require_key(&config).await?;
+        }
+        Ok(config)
+    }
+
+    /// Opens the store, and fails if nothing has created it yet.
+    pub async fn store(&self, config: &Config) -> Result<Store> {
+        let store = Store::existing(&config.state_dir, self.clock.clone()).await?;
+        store.with_context(|| {
+            format!(
+                "nothing has run in {} yet; start with `iocsync once` or `iocsync run`",
+                config.state_dir.display()
+            )
+        })
+    }
+
+    /// Opens the store, or an empty temporary store if nothing has created the real one yet.
+    pub async fn store_or_scratch(&self, config: &Config) -> Result<OpenStore> {
+        if let Some(store) = Store::existing(&config.state_dir, self.clock.clone()).await? {
+            return Ok(OpenStore::permanent(store));
+        }
+        let folder = blocking(tempfile::tempdir).await.context("cannot make a temporary folder")?;
+        let store = Store::create(folder.path(), self.clock.clone()).await?;
+        Ok(OpenStore { store, _scratch_folder: Some(folder) })
+    }
+
+    /// Performs a request in this process, or passes it to the daemon if the daemon holds the lock.
+    pub async fn execute(
+        &self,
+        config: &Arc<Config>,
+        command: &'static str,
+        request: Request,
+    ) -> Result<Answer> {
+        control::execute(config, &self.clock, command, request).await
+    }
+
+    /// Prints `value` as JSON under `--json`, and `lines` otherwise.
+    pub fn print(&self, value: &impl Serialize, lines: impl IntoIterator<Item = String>) -> Result<()> {
+        self.print_to(&mut std::io::stdout(), value, lines)
+    }
+
+    /// Prints like [`Self::print`], but to stderr if a sink writes its events to stdout.
+    pub fn print_after_delivery(
+        &self,
+        config: &Config,
+        value: &impl Serialize,
+        lines: impl IntoIterator<Item = String>,
+    ) -> Result<()> {
+        let sink_uses_stdout = config
+            .sinks
+            .values()
+            .filter_map(|sink| sink.output())
+            .any(|path| path == "-" || path == "/dev/stdout");
+        if sink_uses_stdout {
+            self.print_to(&mut std::io::stderr(), value, lines)
+        } else {
+            self.print(value, lines)
+        }
+    }
+
+    fn print_to(
+        &self,
+        out: &mut dyn Write,
+        value: &impl Serialize,
+        lines: impl IntoIterator<Item = String>,
+    ) -> Result<()> {
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string_pretty(value)?)?;
+            return Ok(());
+        }
+        for line in lines {
+            writeln!(out, "{}", sanitize_line(&line))?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a line's indentation and replaces its control codes. Text from a feed must not control the terminal.
+fn sanitize_line(line: &str) -> String {
+    let indent_width = line.len() - line.trim_start_matches(' ').len();
+    format!("{}{}", &line[..indent_width], text::printable(line, MAX_LINE_CHARS))
+}
+
+/// Fails if the config needs an API key and the key cannot be read.
+pub async fn require_key(config: &Config) -> Result<(), settings::Error> {
+    if let Some(api) = &config.api
+        && config.needs_key()
+    {
+        Key::read(api).await.map_err(settings::Error::new)?;
+    }
+    Ok(())
+}
