@@ -1,4 +1,6 @@
-//! Gives the same bytes to each parser that we wrote, and what they accept to each format. `tests/fuzz/run` drives it.
+//! Gives the same bytes to each of our parsers, and what they accept to each format. `tests/fuzz/run` drives this file.
+
+use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
 
@@ -6,36 +8,112 @@ use crate::api::wire;
 use crate::config::{Config, Location};
 use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
-use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, RowStatus, Time};
+use crate::model::{
+    Confidence, Entry, Event, Indicator, Listings, Observable, Period, Record, RowStatus, Time,
+};
 use crate::parse::{self, Ioc};
+use crate::schedule::Account;
 use crate::settings::FilePath;
 use crate::{protect, server, sink, sys};
+
+/// The size to which events are shortened: the least that RFC 5424 lets a syslog receiver accept.
+const SMALLEST_MESSAGE: usize = 480;
+
+/// How many items each parser accepted, by the parser's name.
+type Accepted = BTreeMap<&'static str, usize>;
 
 #[cfg(feature = "fuzz")]
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parse_all(bytes));
 
-/// Returns how many things it could read. It panics only on a fault of ours.
-fn parse_all(bytes: &[u8]) -> usize {
+/// Any panic in this function is a bug in a parser or a format.
+fn parse_all(bytes: &[u8]) -> Accepted {
     let text = sys::text::decode(bytes);
-    let (mut iocs, mut records) = (Vec::new(), parse::rss_items(&text).unwrap_or_default());
-    let _ = parse::read_list(bytes, Time::EPOCH, &mut |ioc| Ok(iocs.push_mut(ioc).flaw));
-    let _ = parse::read_rows(bytes, &["iocs"], |row| Ok(iocs.push_mut(parse::ioc(row)).flaw));
-    iocs.extend(parse::misp_attributes(&text, crate::model::Confidence::High).unwrap_or_default());
-    for read in [wire::cve, wire::victim, wire::threat, wire::alert, wire::exposure] {
-        let _ =
-            parse::read_rows(bytes, &["rows"], |row| Ok(read(row).map(|record| records.push(record)).err()));
-    }
-    wire::Me::read(&text).apply(&mut Default::default(), Time::EPOCH, 0);
-    let _ = (wire::bundle(&text), parse::misp_manifest(&text), text.parse::<Time>(), text.parse::<Period>());
-
-    let reports =
-        records.into_iter().map(|record| Entry { sources: vec!["feed".into()], customer: None, record });
-    let rendered = iocs.into_iter().filter_map(indicator).chain(reports).map(render).count();
-    rendered + read_as_files(bytes, &text) + read_from_peers(bytes, &text)
+    let mut accepted = Accepted::new();
+    read_indicators(bytes, &text, &mut accepted);
+    read_reports(bytes, &text, &mut accepted);
+    read_other_replies(&text, &mut accepted);
+    read_as_files(bytes, &text, &mut accepted);
+    read_from_peers(bytes, &text, &mut accepted);
+    accepted
 }
 
-fn indicator(ioc: Ioc) -> Option<Entry> {
-    let (value, RowStatus::Listed(listing)) = (ioc.value?, ioc.verdict) else { return None };
+fn read_indicators(bytes: &[u8], text: &str, accepted: &mut Accepted) {
+    // Rows that come before an error are rendered too, so the errors are ignored.
+    let mut list = Vec::new();
+    let _ = parse::read_list(bytes, Time::EPOCH, &mut |ioc| Ok(list.push_mut(ioc).flaw));
+    accepted.insert("list", render_indicators(list));
+
+    let mut feed = Vec::new();
+    let _ = parse::read_rows(bytes, &["iocs"], |row| Ok(feed.push_mut(parse::ioc(row)).flaw));
+    accepted.insert("indicator feed", render_indicators(feed));
+
+    let attributes = parse::misp_attributes(text, Confidence::High).unwrap_or_default();
+    accepted.insert("misp event", render_indicators(attributes));
+}
+
+fn read_reports(bytes: &[u8], text: &str, accepted: &mut Accepted) {
+    accepted.insert("rss", render_reports(parse::rss_items(text).unwrap_or_default()));
+
+    let names = ["cve", "victim", "threat", "alert", "exposure"];
+    let parsers = [wire::cve, wire::victim, wire::threat, wire::alert, wire::exposure];
+    for (name, parser) in names.into_iter().zip(parsers) {
+        let mut records = Vec::new();
+        let _ = parse::read_rows(bytes, &["rows"], |row| {
+            Ok(parser(row).map(|record| records.push(record)).err())
+        });
+        accepted.insert(name, render_reports(records));
+    }
+}
+
+fn read_other_replies(text: &str, accepted: &mut Accepted) {
+    let mut account = Account::default();
+    wire::Me::read(text).apply(&mut account, Time::EPOCH, 0);
+    accepted.insert("account", account.tier.is_some().into());
+
+    let relationships = wire::bundle(text).map_or(0, |(_, relationships)| relationships.len());
+    accepted.insert("stix relationships", relationships);
+    accepted.insert("misp manifest", parse::misp_manifest(text).map_or(0, |events| events.len()));
+    accepted.insert("time", text.parse::<Time>().is_ok().into());
+    accepted.insert("period", text.parse::<Period>().is_ok().into());
+}
+
+fn read_as_files(bytes: &[u8], text: &str, accepted: &mut Accepted) {
+    let file = tempfile::NamedTempFile::new().expect("a scratch file");
+    std::fs::write(&file, bytes).expect("a scratch file");
+    accepted.insert("protection file", protect::load_files(&[FilePath(file.path().into())]).is_ok().into());
+    // An `include` pattern could search the whole disk.
+    if !text.contains("include") {
+        accepted.insert("config", Config::load(&Location::alone(file.path().into())).is_ok().into());
+    }
+}
+
+/// Reads the bytes as a RELP receiver's answer, and as the parts of a request that hyper and axum do not parse.
+fn read_from_peers(bytes: &[u8], text: &str, accepted: &mut Accepted) {
+    let relp = sink::await_relp_responses(&mut &*bytes, ["1".into(), "2".into()].into()).now_or_never();
+    accepted.insert("relp", relp.expect("bytes in memory are ready").is_ok().into());
+
+    let query = server::taxii_query(&Vec::from_iter(url::form_urlencoded::parse(bytes).into_owned()));
+    accepted.insert("taxii types", query.map_or(0, |query| query.types.len()));
+    accepted.insert("accept-encoding", server::accepts_gzip(text).into());
+}
+
+/// Returns how many of the rows list an indicator.
+fn render_indicators(rows: Vec<Ioc>) -> usize {
+    rows.into_iter().filter_map(indicator_entry).map(render).count()
+}
+
+/// Returns how many reports there are.
+fn render_reports(records: Vec<Record>) -> usize {
+    let count = records.len();
+    for record in records {
+        render(Entry { sources: vec!["feed".into()], customer: None, record });
+    }
+    count
+}
+
+fn indicator_entry(ioc: Ioc) -> Option<Entry> {
+    let value = ioc.value?;
+    let RowStatus::Listed(listing) = ioc.verdict else { return None };
     assert_eq!(Observable::parse(value.kind.family(), &value.value).as_ref(), Ok(&value), "not idempotent");
     assert!(!value.value.contains(char::is_control), "{value:?} would break a line");
     Indicator::entry(value, Listings::of("feed", listing), None, false)
@@ -48,36 +126,66 @@ fn render(entry: Entry) {
     for format in <Format as strum::VariantNames>::VARIANTS.iter().flat_map(|name| name.parse::<Format>()) {
         assert!(!format.render(&event).contains(['\n', '\r']), "{format:?} breaks its line");
     }
-    event::fit(&event, 480, |event| Format::Jsonl.render(event));
+    event::fit(&event, SMALLEST_MESSAGE, |event| Format::Jsonl.render(event));
     event::chat::message(&event);
     Publisher::new(None, Tlp::default()).objects(&[event]);
 }
 
-fn read_as_files(bytes: &[u8], text: &str) -> usize {
-    let file = tempfile::NamedTempFile::new().expect("a scratch file");
-    std::fs::write(&file, bytes).expect("a scratch file");
-    let as_allowlist = protect::load_files(&[FilePath(file.path().into())]).is_ok();
-    // A pattern could search the whole disk.
-    let as_config = !text.contains("include") && Config::load(&Location::alone(file.path().into())).is_ok();
-    usize::from(as_allowlist) + usize::from(as_config)
-}
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::path::Path;
 
-/// What a RELP receiver answers, and the parts of a request that hyper and axum leave to us.
-fn read_from_peers(bytes: &[u8], text: &str) -> usize {
-    let relp = sink::await_relp_responses(&mut &*bytes, ["1".into(), "2".into()].into()).now_or_never();
-    let query = server::taxii_query(&Vec::from_iter(url::form_urlencoded::parse(bytes).into_owned()));
-    let read = [
-        relp.expect("bytes in memory are ready").is_ok(),
-        query.is_some_and(|query| !query.types.is_empty()),
-        server::accepts_gzip(text),
+    /// Each seed, a parser that it is written for, and how many items that parser must accept from it.
+    const EXPECTED: &[(&str, &str, usize)] = &[
+        ("accept-encoding.txt", "accept-encoding", 1),
+        ("config.toml", "config", 1),
+        ("feed.json", "indicator feed", 2),
+        ("feed.json", "list", 2),
+        ("feed.xml", "rss", 1),
+        // The range of addresses becomes four networks.
+        ("list.txt", "list", 13),
+        ("misp.json", "misp event", 2),
+        ("misp-manifest.json", "misp manifest", 1),
+        ("period.txt", "period", 1),
+        ("relp.txt", "relp", 1),
+        ("reports.json", "cve", 1),
+        ("reports.json", "victim", 1),
+        ("reports.json", "alert", 1),
+        // These two parsers accept several names for a row's id, so they also take rows written for the others.
+        ("reports.json", "threat", 2),
+        ("reports.json", "exposure", 3),
+        ("stix.json", "list", 2),
+        ("stix.json", "stix relationships", 1),
+        ("table.csv", "list", 2),
+        ("table.csv", "protection file", 1),
+        ("taxii-query.txt", "taxii types", 2),
+        ("time.txt", "time", 1),
+        ("warninglist.json", "protection file", 1),
+        ("warninglist.json", "account", 1),
     ];
-    read.into_iter().map(usize::from).sum()
-}
 
-#[test]
-fn every_seed_is_read_by_some_parser() {
-    let seeds = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/seeds")).unwrap();
-    let read =
-        |seed: std::io::Result<std::fs::DirEntry>| parse_all(&std::fs::read(seed.unwrap().path()).unwrap());
-    assert!(seeds.map(read).min() > Some(0));
+    fn seed_folder() -> &'static Path {
+        Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/seeds"))
+    }
+
+    #[test]
+    fn each_seed_is_read_whole_by_the_parsers_that_it_is_written_for() {
+        let actual = EXPECTED.iter().map(|&(seed, parser, _)| {
+            let accepted = super::parse_all(&std::fs::read(seed_folder().join(seed)).unwrap());
+            (seed, parser, accepted[parser])
+        });
+        assert_eq!(actual.collect::<Vec<_>>(), EXPECTED);
+    }
+
+    #[test]
+    fn every_seed_has_a_parser_and_every_parser_has_a_seed() {
+        let files = std::fs::read_dir(seed_folder()).unwrap();
+        let seeds: BTreeSet<String> =
+            files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
+        assert_eq!(seeds, EXPECTED.iter().map(|(seed, ..)| seed.to_string()).collect());
+
+        let parsers: BTreeSet<&str> = super::parse_all(b"").into_keys().collect();
+        assert_eq!(parsers, EXPECTED.iter().map(|(_, parser, _)| *parser).collect());
+    }
 }

@@ -8,8 +8,8 @@ use nix::sys::signal::Signal;
 use crate::support::*;
 use iocsync::sim::{Fault, Switches, Tier};
 
-/// One indicator, CVE and victim of each of these ages, in days.
-fn history(site: &Site, ages: &[i64]) {
+/// Adds an indicator, a CVE and a victim of each of these ages, in days.
+fn add_history(site: &Site, ages: &[i64]) {
     for age in ages {
         let mut world = site.world();
         let then = world.hours_ago(age * 24);
@@ -19,7 +19,7 @@ fn history(site: &Site, ages: &[i64]) {
     }
 }
 
-fn ten_pages(site: &Site) {
+fn add_ten_pages_of_cves(site: &Site) {
     for number in 0..980 {
         let published = site.world().hours_ago(200 + number);
         site.world().add_cve(published).ingested = published;
@@ -30,7 +30,7 @@ fn ten_pages(site: &Site) {
 fn history_reaches_stream_sinks_but_no_list_and_alters_nothing_known() {
     for switches in EVERY_SWITCH {
         let site = Site::on(Tier::Business, switches, &[IOCS, CVES, VICTIMS, EVENTS, LIST]);
-        history(&site, &[1, 60, 200]);
+        add_history(&site, &[1, 60, 200]);
         site.sync();
         site.world().iocs[0].confidence = "low".into();
         site.run(&["backfill", "--since", "100d"])
@@ -38,43 +38,37 @@ fn history_reaches_stream_sinks_but_no_list_and_alters_nothing_known() {
             .says("the endpoint sees only 90d back")
             .says("source cves: 1 new record, complete");
         assert_eq!(
-            site.news(),
+            site.new_events(),
             ["added CVE-2099-10002", "added domain:day60.example", "added victim:0000000000000002"]
         );
         let event = &site.events()[4];
-        assert!(
-            event["backfill"] == true
-                && event["record"]["historical"] == true
-                && event["record"]["active"] == false
-        );
+        assert_eq!(event["backfill"], true);
+        assert_eq!(event["record"]["historical"], true);
+        assert_eq!(event["record"]["active"], false);
         assert_eq!(site.list(), ["day1.example"]);
 
         site.world().iocs[0].confidence = "high".into();
         assert!(site.sync().is_empty());
         site.feed(["domain:day60.example"]);
-        assert_eq!((site.sync(), site.list().len()), (vec!["added domain:day60.example".to_owned()], 2));
+        assert_eq!(site.sync(), ["added domain:day60.example"]);
+        assert_eq!(site.list().len(), 2);
     }
 }
 
 #[test]
 fn output_gets_the_whole_range_and_no_sink_hears_of_it() {
     let site = Site::new(&[IOCS, CVES, VICTIMS, EVENTS]);
-    history(&site, &[1, 3, 60, 80]);
+    add_history(&site, &[1, 3, 60, 80]);
     site.sync();
     let arguments =
         ["backfill", "--since", "70d", "--until", "2d", "--output", "hunt.csv", "--format", "csv"];
     site.run(&arguments).exits(0);
     let hunt = site.lines("hunt.csv");
-    assert!(
-        hunt.len() == 7
-            && hunt[0].starts_with("id,seq,time")
-            && hunt.iter().any(|row| row.contains("day3.example")),
-        "{hunt:?}"
-    );
-    assert!(
-        site.sync().is_empty()
-            && !files_in(&site.path("")).iter().any(|file| file.to_string_lossy().contains(".backfill"))
-    );
+    assert_eq!(hunt.len(), 7, "{hunt:?}");
+    assert!(hunt[0].starts_with("id,seq,time"), "{hunt:?}");
+    assert!(hunt.iter().any(|row| row.contains("day3.example")), "{hunt:?}");
+    assert!(site.sync().is_empty());
+    assert!(!files_in(&site.path("")).iter().any(|file| file.to_string_lossy().contains(".backfill")));
     site.run(&arguments).exits(2).says("exists");
 }
 
@@ -85,7 +79,8 @@ fn a_dry_run_warns_of_the_tiers_reach_and_spends_nothing() {
         .exits(0)
         .says("the key's plan sees only 7d back")
         .says("In all about 269 credits");
-    assert_eq!((site.world().used_today, site.path("state").exists()), (0, false));
+    assert_eq!(site.world().used_today, 0);
+    assert!(!site.path("state").exists());
     site.run(&["backfill", "--since", "whenever"]).exits(2);
     site.run(&["backfill", "--since", "1d", "--source", "nope"]).exits(2).says("cves, iocs, victims");
 }
@@ -96,7 +91,7 @@ fn it_resumes_after_a_429_a_kill_or_ctrl_c_without_paying_twice() {
     {
         let site = Site::new(&[CVES, EVENTS]);
         site.world().set_time(FAR_FROM_MIDNIGHT.parse().unwrap());
-        ten_pages(&site);
+        add_ten_pages_of_cves(&site);
         let faults = [None, None, None, Some(Fault::RateLimited(1)), None, Some(Fault::Hang)];
         site.world().next_faults.insert("/vulnerabilities".into(), faults.into());
         let arguments = [&["backfill", "--since", "90d"], output].concat();
@@ -104,23 +99,23 @@ fn it_resumes_after_a_429_a_kill_or_ctrl_c_without_paying_twice() {
         eventually("it is stuck on its fifth page", || site.world().calls_to("/vulnerabilities").len() == 6);
         first.end(signal);
         site.run(&arguments).exits(0).says("980 new records, complete").says("cves: 100%");
-        assert_eq!(
-            (site.events().len(), distinct(&site.events(), "key").len(), site.world().used_today),
-            (980, 980, 10)
-        );
+        assert_eq!(site.events().len(), 980);
+        assert_eq!(distinct(&site.events(), "key").len(), 980);
+        assert_eq!(site.world().used_today, 10);
     }
 }
 
 #[test]
 fn it_stops_short_of_live_pollings_share_and_goes_on_the_next_day() {
     let site = Site::on(Tier::Starter, Switches::LIKELY, &["daily_credits = 30", CVES, EVENTS]);
-    ten_pages(&site);
+    add_ten_pages_of_cves(&site);
     let backfill = || site.run(&["backfill", "--since", "90d", "--json"]).exits(0).json();
     assert!(backfill()["sources"]["cves"]["stopped"].as_str().unwrap().starts_with("waiting for credits"));
     assert!((1..10).contains(&site.world().used_today));
     assert_eq!(site.json(&["once"])["sources"]["cves"]["outcome"], "polled");
     site.world().advance_hours(24);
-    assert_eq!((&backfill()["complete"], site.events().len()), (&true.into(), 980));
+    assert_eq!(backfill()["complete"], true);
+    assert_eq!(site.events().len(), 980);
 }
 
 #[test]
@@ -133,13 +128,14 @@ fn it_runs_beside_the_daemon_and_recovers_capped_victims() {
     let _daemon = site.daemon();
     site.run(&["backfill", "--since", "60d"]).exits(0);
     assert_eq!(site.events().len(), 700);
+    assert_eq!(distinct(&site.events(), "key").len(), 700);
 }
 
 #[test]
 fn told_to_wait_it_goes_on_after_the_reset() {
     let site = Site::on(Tier::Starter, Switches::LIKELY, &[CVES, EVENTS]);
     site.world().set_time("2026-06-01T23:59:00Z".parse().unwrap());
-    ten_pages(&site);
+    add_ten_pages_of_cves(&site);
     site.world().leave_credits(0);
     // The simulator's clock stands just short of midnight until the backfill is waiting.
     site.world().freeze_at("2026-06-01T23:59:45Z".parse().unwrap());
@@ -148,22 +144,25 @@ fn told_to_wait_it_goes_on_after_the_reset() {
     backfill.says("waiting for credits until 2026-06-02T00:00:05Z");
     site.world().advance(jiff::SignedDuration::from_secs(21));
     assert_eq!(backfill.wait(), Some(0));
-    assert_eq!((site.events().len(), site.world().budget_refusals), (980, 0));
+    assert_eq!(site.events().len(), 980);
+    assert_eq!(site.world().budget_refusals, 0);
 }
 
 #[test]
 fn a_terminal_gets_a_bar_in_place_of_lines() {
     let site = Site::new(&[CVES, EVENTS]);
-    ten_pages(&site);
+    add_ten_pages_of_cves(&site);
     let terminal = nix::pty::openpty(None, None).unwrap();
     let mut backfill = site.command(&["backfill", "--since", "90d"]);
     let mut child =
         backfill.env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal.slave).spawn().unwrap();
     drop(backfill);
-    // A terminal ends with an error, once nobody has it open.
+    // Reading a terminal fails once no process has its other end open.
     let mut shown = Vec::new();
     std::fs::File::from(terminal.master).read_to_end(&mut shown).unwrap_err();
     assert!(child.wait().unwrap().success());
     let shown = String::from_utf8_lossy(&shown);
-    assert!(shown.contains("cves ░") && shown.contains('█') && !shown.contains("cves: "), "{shown}");
+    assert!(shown.contains("cves ░"), "{shown}");
+    assert!(shown.contains('█'), "{shown}");
+    assert!(!shown.contains("cves: "), "{shown}");
 }

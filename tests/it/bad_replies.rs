@@ -31,7 +31,8 @@ fn each_bad_reply_is_named_and_leaves_state_and_outputs_alone() {
         };
         site.world().faults.insert("/iocs".into(), fault);
         Ran::of(site.command(&["once", "--log-level", "trace"]).envs(limit)).exits(1).says(message);
-        assert_eq!((site.news().len(), site.list()), (0, list.clone()));
+        assert_eq!(site.new_events().len(), 0);
+        assert_eq!(site.list(), list.clone());
     }
     assert!(elsewhere.world().calls.is_empty());
     site.world().faults.clear();
@@ -54,7 +55,7 @@ fn a_bad_row_is_skipped_and_sampled_and_its_value_is_not_absent() {
         json!({"iocs": [{"type": "domain", "value": "only.example"}, {"type": "ipv4", "value": "x"}, 7]});
     site.world().canned.insert("/iocs/feed".into(), mostly_invalid.to_string());
     site.run(&["once"]).exits(1).says("2 of its 3 rows are invalid");
-    assert!(site.news().is_empty());
+    assert!(site.new_events().is_empty());
 }
 
 #[test]
@@ -73,7 +74,7 @@ fn a_field_that_would_not_read_back_costs_only_itself() {
 }
 
 #[test]
-fn a_feed_of_the_same_size_is_no_news_only_if_its_rows_are_the_same() {
+fn a_feed_of_the_same_size_is_unchanged_only_if_its_rows_are_the_same() {
     let site = Site::new(&[IOCS, EVENTS]);
     let serve = |names: [&str; 2], count: u8| {
         let rows = names.map(|name| json!({"type": "domain", "value": format!("{name}.example")}));
@@ -96,6 +97,7 @@ fn one_failing_source_or_sink_stops_no_other() {
     site.feed_names(0..2);
     site.world().faults.insert("/vulnerabilities".into(), Fault::Html);
     site.run(&["once"]).exits(1).says("bad reply from /vulnerabilities").says("cannot connect to");
-    assert_eq!((site.news().len(), site.list().len()), (2, 2));
+    assert_eq!(site.new_events().len(), 2);
+    assert_eq!(site.list().len(), 2);
     assert_eq!(site.json(&["status"])["sinks"]["siem"]["lag"], 2);
 }

@@ -36,7 +36,8 @@ fn a_clock_that_jumps_either_way_is_named_and_costs_nothing() {
         [(0, "running"), (900, "ahead of the service's"), (-900, "behind the service's"), (0, "running")];
     for (round, (days, message)) in jumps.into_iter().enumerate() {
         set_clock(&site, days);
-        let (now, grade) = (site.world().now(), ["medium", "high"][round % 2]);
+        let now = site.world().now();
+        let grade = ["medium", "high"][round % 2];
         site.world().add_cve(now);
         site.world().add_victim("akira", now);
         site.world().iocs[0].confidence = grade.into();
@@ -86,7 +87,7 @@ fn a_clock_that_jumps_between_a_reply_and_its_reading_makes_no_gap() {
     site.sync();
     site.feed_names(1..2);
     let database = site.database();
-    database.busy_timeout(PATIENCE).unwrap();
+    database.busy_timeout(TIMEOUT).unwrap();
     let count = |sql| database.query_row(sql, [], |row| row.get::<_, u64>(0)).unwrap();
 
     // The simulator is held until the call has been admitted, and the store from then until after the jump.
@@ -95,24 +96,57 @@ fn a_clock_that_jumps_between_a_reply_and_its_reading_makes_no_gap() {
     eventually("the call is made", || count("SELECT count(*) FROM ledger WHERE NOT settled") > 0);
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     drop(world);
-    // On a machine too slow for this, the jump comes before the reply, which is the easier case.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    eventually("the daemon has the reply and waits for the store", || waits_for_the_store(&daemon));
     set_clock(&site, 900);
     database.execute_batch("COMMIT").unwrap();
 
     eventually("the poll is stored", || site.events().len() == 2);
-    assert_eq!(count("SELECT count(*) FROM gaps"), 0);
+    assert_eq!(site.json(&["status"])["sources"]["iocs"]["gaps"], serde_json::json!([]));
 }
 
-/// Resident kilobytes, open descriptors, those of them that are in no pool, and database bytes.
-fn footprint(site: &Site, daemon: &Process) -> [u64; 4] {
+/// SQLite calls `nanosleep` between its attempts to take a lock. No other thread of the daemon waits in that way.
+fn waits_for_the_store(daemon: &Process) -> bool {
+    let mut threads = fs::read_dir(format!("/proc/{}/task", daemon.id())).unwrap().flatten();
+    threads.any(|thread| {
+        fs::read_to_string(thread.path().join("wchan")).is_ok_and(|call| call.contains("nanosleep"))
+    })
+}
+
+#[derive(Debug)]
+struct Footprint {
+    resident_kilobytes: u64,
+    descriptors: u64,
+    /// The descriptors that are neither sockets nor database connections.
+    unpooled_descriptors: u64,
+    database_bytes: u64,
+}
+
+impl Footprint {
+    /// The least of each figure, which shows the process at rest.
+    fn least(days: &[Self]) -> Self {
+        let least = |figure: fn(&Self) -> u64| days.iter().map(figure).min().unwrap();
+        Self {
+            resident_kilobytes: least(|day| day.resident_kilobytes),
+            descriptors: least(|day| day.descriptors),
+            unpooled_descriptors: least(|day| day.unpooled_descriptors),
+            database_bytes: least(|day| day.database_bytes),
+        }
+    }
+}
+
+fn footprint(site: &Site, daemon: &Process) -> Footprint {
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.id())).unwrap();
     let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
     let descriptors = fs::read_dir(format!("/proc/{}/fd", daemon.id())).unwrap().flatten();
     let open: Vec<_> = descriptors.flat_map(|link| fs::read_link(link.path())).collect();
     let pooled = |target: &str| target.starts_with("socket:") || target.contains("iocsync.db");
     let others = open.iter().filter(|target| !pooled(&target.to_string_lossy())).count();
-    [resident, open.len() as u64, others as u64, site.path("state/iocsync.db").metadata().unwrap().len()]
+    Footprint {
+        resident_kilobytes: resident,
+        descriptors: open.len() as u64,
+        unpooled_descriptors: others as u64,
+        database_bytes: site.path("state/iocsync.db").metadata().unwrap().len(),
+    }
 }
 
 #[test]
@@ -124,7 +158,9 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     let parts = [IOCS, CVES, VICTIMS, EVENTS, "rotate_daily = true\nkeep = 5", LIST, STIX, &retention];
     let filter = "filter = [{ kinds = ['indicator'] }, { kev = true }]";
     let site = with_fake_clock(Site::new(&[&parts[..], &[filter, "[journal]", &retention]].concat()));
-    let (daemon, mut random, mut footprints) = (site.daemon(), fastrand::Rng::with_seed(365), Vec::new());
+    let daemon = site.daemon();
+    let mut random = fastrand::Rng::with_seed(365);
+    let mut footprints = Vec::new();
     for day in 1..=days {
         let mut world = site.world();
         world.calls.clear();
@@ -138,17 +174,15 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
         footprints.push(footprint(&site, &daemon));
     }
 
-    // Each figure is the least of a quarter, which is the process at rest.
-    let least = |quarter: &[[u64; 4]]| {
-        [0, 1, 2, 3].map(|figure| quarter.iter().map(|day| day[figure]).min().unwrap())
-    };
-    let quarters: Vec<_> = footprints.chunks_exact(days as usize / 4).map(least).collect();
-    println!("kB resident, descriptors, unpooled ones and database bytes, by quarter: {quarters:?}");
-    assert!(quarters[3][0] < quarters[1][0] * 5 / 4);
+    let quarters: Vec<_> = footprints.chunks_exact(days as usize / 4).map(Footprint::least).collect();
+    println!("By quarter: {quarters:?}");
+    assert!(quarters[3].resident_kilobytes < quarters[1].resident_kilobytes * 5 / 4);
     // How many of its pooled connections are open depends on scheduling, so the pools have a ceiling of their own.
-    assert!(quarters[3][2] <= quarters[1][2] && quarters[3][1] <= 48);
+    assert!(quarters[3].unpooled_descriptors <= quarters[1].unpooled_descriptors);
+    assert!(quarters[3].descriptors <= 48);
 
-    let (database, now) = (site.database(), site.world().now());
+    let database = site.database();
+    let now = site.world().now();
     for (oldest, most_days) in [
         ("min(time) FROM journal", keep),
         ("min(version) FROM indicators WHERE standing = 'removed'", keep),

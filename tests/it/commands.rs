@@ -93,12 +93,24 @@ fn export_prints_every_kind_in_every_event_format() {
     site.world().add_cve(then);
     site.world().add_victim("akira", then);
     site.sync();
-    for format in ["jsonl", "cef", "leef", "ecs", "ocsf", "stix"] {
-        site.run(&["export", "--format", format])
-            .exits(0)
-            .says("host0.example")
-            .says("CVE-2099-10001")
-            .says("Example Company 1");
+    let names = ["host0.example", "CVE-2099-10001", "Example Company 1"];
+    for (format, opening) in
+        [("jsonl", "{"), ("cef", "CEF:0|"), ("leef", "LEEF:1.0|"), ("ecs", "{"), ("ocsf", "{")]
+    {
+        let output = site.run(&["export", "--format", format]).exits(0).stdout;
+        assert_eq!(output.lines().count(), names.len(), "{output}");
+        assert!(output.lines().all(|line| line.starts_with(opening)), "{output}");
+        for name in names {
+            assert_eq!(output.lines().filter(|line| line.contains(name)).count(), 1, "{name} in {output}");
+        }
+        if opening == "{" {
+            assert!(json_lines(&output).iter().all(serde_json::Value::is_object));
+        }
+    }
+    let bundle = site.run(&["export", "--format", "stix"]).exits(0).json();
+    for (name, kind) in names.into_iter().zip(["indicator", "vulnerability", "identity"]) {
+        let object = bundle["objects"].as_array().unwrap().iter().find(|object| object["name"] == name);
+        assert_eq!(object.unwrap()["type"], kind);
     }
     site.run(&["export", "--format", "csv", "--filter", "{ kinds = ['victim'] }"])
         .exits(0)

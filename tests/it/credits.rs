@@ -18,8 +18,11 @@ fn once_in_a_tight_loop_never_overspends_or_touches_a_pack() {
             site.world().advance(jiff::SignedDuration::from_mins(40));
         }
         let world = site.world();
-        assert_eq!((world.budget_refusals, world.rate_refusals, world.pack_balance), (0, 0, 2000));
-        assert!(world.used_today > 80 && polls_after_noon >= 3, "{} {polls_after_noon}", world.used_today);
+        assert_eq!(world.budget_refusals, 0);
+        assert_eq!(world.rate_refusals, 0);
+        assert_eq!(world.pack_balance, 2000);
+        assert!(world.used_today > 80, "{} {polls_after_noon}", world.used_today);
+        assert!(polls_after_noon >= 3, "{} {polls_after_noon}", world.used_today);
     }
 }
 
@@ -31,11 +34,15 @@ fn packs_are_spent_only_when_told_to_and_a_share_is_a_cap() {
     site.run(&["once"]).exits(0).says("waiting for credits until 2026-06-02T00:00:05Z");
     site.run(&["status"]).exits(0).says("waiting for credits");
     site.configure(&["pack_credits_per_day = 6", IOCS]);
-    (0..4).for_each(|_| drop(site.run(&["once"]).exits(0)));
+    for _ in 0..4 {
+        site.run(&["once"]).exits(0);
+    }
     assert!((1994..2000).contains(&site.world().pack_balance));
 
     let site = Site::on(Tier::Starter, Switches::LIKELY, &["credit_share = 0.01", IOCS]);
-    (0..6).for_each(|_| drop(site.run(&["once"]).exits(0)));
+    for _ in 0..6 {
+        site.run(&["once"]).exits(0);
+    }
     assert!((3..=10).contains(&site.world().used_today));
 }
 
@@ -52,7 +59,8 @@ fn check_online_prints_the_plan_and_spends_nothing() {
     site.run(&["check", "--online"]).exits(1).says("stretched to 1h").says("lacks the scope `vulns:read`");
     site.world().key = Some("another".into());
     site.run(&["check", "--online"]).exits(1).says("put a valid key in");
-    assert_eq!((site.world().used_today, site.path("state").exists()), (0, false));
+    assert_eq!(site.world().used_today, 0);
+    assert!(!site.path("state").exists());
 }
 
 #[test]
@@ -60,7 +68,9 @@ fn a_daily_429_is_a_wait_that_a_restart_remembers() {
     let site =
         Site::on(Tier::Free, Switches { me: false, budget_headers: false, ..Switches::LIKELY }, &[IOCS]);
     site.world().spend_elsewhere(100);
-    (0..2).for_each(|_| drop(site.run(&["once"]).exits(0).says("waiting for credits until 2026-06-02")));
+    for _ in 0..2 {
+        site.run(&["once"]).exits(0).says("waiting for credits until 2026-06-02");
+    }
     assert_eq!(site.world().budget_refusals, 1);
 }
 
@@ -72,7 +82,9 @@ fn a_short_429_is_sat_out_and_a_long_one_outlasts_a_restart() {
         [Some(Fault::RateLimited(1)), Some(Fault::Status(502)), None, Some(Fault::RateLimited(3600))];
     site.world().next_faults.insert("/iocs/feed".into(), faults.into());
     assert_eq!(site.sync().len(), 1);
-    (0..2).for_each(|_| drop(site.run(&["once"]).exits(0).says("waiting")));
+    for _ in 0..2 {
+        site.run(&["once"]).exits(0).says("waiting");
+    }
     assert_eq!(site.world().calls_to("/iocs/feed").len(), 4);
 }
 
@@ -102,10 +114,8 @@ fn bearer_tokens_have_the_least_scopes_and_are_minted_again_after_a_401() {
 
     site.world().missing_scopes.push("darkweb:read");
     let sources = &site.run(&["once", "--json"]).exits(1).json()["sources"];
-    assert_eq!(
-        (&sources["iocs"]["outcome"], &sources["victims"]["outcome"]),
-        (&"polled".into(), &"failed".into())
-    );
+    assert_eq!(sources["iocs"]["outcome"], "polled");
+    assert_eq!(sources["victims"]["outcome"], "failed");
 }
 
 #[test]
@@ -115,14 +125,17 @@ fn a_token_is_renewed_before_it_expires() {
     let _daemon = site.daemon();
     eventually("a second token is minted", || site.world().tokens.len() >= 2);
     let world = site.world();
-    assert!(world.calls_to("/iocs/feed").len() > 1 && world.calls.iter().all(|call| call.status != 401));
+    assert!(world.calls_to("/iocs/feed").len() > 1);
+    assert!(world.calls.iter().all(|call| call.status != 401));
 }
 
 #[test]
 fn an_unchanged_feed_is_asked_for_conditionally() {
     let site = Site::new(&[IOCS]);
     site.feed_names(0..50);
-    (0..2).for_each(|_| drop(site.sync()));
+    for _ in 0..2 {
+        site.sync();
+    }
     assert_eq!(
         site.world().calls_to("/iocs/feed").iter().map(|call| call.status).collect::<Vec<_>>(),
         [200, 304]

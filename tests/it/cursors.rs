@@ -23,7 +23,9 @@ fn late_cves_ties_and_rows_from_the_future_are_all_delivered_once() {
     for switches in EVERY_SWITCH {
         let site = Site::on(Tier::Business, switches, &[CVES, EVENTS]);
         let (tied, late, future) = [3, 100, -10].map(|hours| site.world().hours_ago(hours)).into();
-        (0..230).for_each(|_| site.world().add_cve(tied).epss = 0.5);
+        for _ in 0..230 {
+            site.world().add_cve(tied).epss = 0.5;
+        }
         site.world().add_cve(future);
         assert_eq!(site.sync().len(), 230);
         site.world().add_cve(late);
@@ -41,38 +43,38 @@ fn an_old_cve_that_enters_kev_comes_with_its_detail_in_one_event() {
     let site = Site::new(&[CVES, EVENTS]);
     let years_ago = site.world().hours_ago(24 * 900);
     site.world().add_cve(years_ago).kev = true;
-    let (v3, v4) = (None, Some(9.4));
-    site.world().add_cve(years_ago).v3 = v3;
-    site.world().cves[1].v4 = v4;
+    site.world().add_cve(years_ago).v3 = None;
+    site.world().cves[1].v4 = Some(9.4);
     assert_eq!(site.sync(), ["added CVE-2099-10001"]);
     assert_eq!(site.events()[0]["backfill"], true);
     site.world().cves[1].kev = true;
     assert_eq!(site.sync(), ["added CVE-2099-10002"]);
     let event = &site.events()[1];
-    assert!(
-        event["backfill"].is_null()
-            && event["record"]["cvss_v4_score"] == 9.4
-            && event["record"]["kev_added_date"].is_string()
-    );
+    assert!(event["backfill"].is_null());
+    assert_eq!(event["record"]["cvss_v4_score"], 9.4);
+    assert!(event["record"]["kev_added_date"].is_string());
     assert!(site.sync().is_empty());
 }
 
 #[test]
-fn a_poor_key_takes_kev_exploited_and_critical_first_and_reports_the_rest() {
+fn a_key_short_of_credits_takes_kev_exploited_and_critical_first_and_reports_the_rest() {
     let site =
         Site::on(Tier::Free, Switches { free_cap: 10, ..Switches::LIKELY }, &[IOCS, CVES, VICTIMS, EVENTS]);
     for number in 0..1000 {
         let mut world = site.world();
         let published = world.now() - jiff::SignedDuration::from_mins(4 * number + 1);
         let cve = world.add_cve(published);
-        (cve.kev, cve.exploit, cve.v3) =
-            (number == 990, number == 980, Some(if number == 970 { 9.9 } else { 5.0 }));
+        cve.kev = number == 990;
+        cve.exploit = number == 980;
+        cve.v3 = Some(if number == 970 { 9.9 } else { 5.0 });
     }
-    let news = site.sync();
+    let events = site.sync();
     assert!(
-        ["10991", "10981", "10971", "10001"].iter().all(|id| news.contains(&format!("added CVE-2099-{id}")))
-            && news.len() < 500
+        ["10991", "10981", "10971", "10001"]
+            .iter()
+            .all(|id| events.contains(&format!("added CVE-2099-{id}")))
     );
+    assert!(events.len() < 500);
     site.run(&["status"]).exits(0).says("backlog of");
 }
 
@@ -99,7 +101,8 @@ fn the_endpoints_filters_are_sent() {
     assert_eq!(sent("/darkweb/ransomware/victims", "country"), "DE");
 }
 
-fn burst(site: &Site, group: &str, sectors: &[&str], each: i64) {
+/// Adds `each` victims of the group in each sector, all discovered within the last minutes.
+fn add_victims(site: &Site, group: &str, sectors: &[&str], each: i64) {
     for (number, sector) in (0..each).flat_map(|number| sectors.iter().map(move |sector| (number, sector))) {
         let discovered = site.world().now() - jiff::SignedDuration::from_secs(60 + number);
         site.world().add_victim(group, discovered).sector = sector.to_string();
@@ -110,11 +113,11 @@ fn burst(site: &Site, group: &str, sectors: &[&str], each: i64) {
 fn victims_behind_the_cap_are_recovered_and_changes_noticed() {
     for switches in EVERY_SWITCH {
         let site = Site::on(Tier::Free, switches, &[VICTIMS, EVENTS]);
-        burst(&site, "akira", &["Retail"], 3);
+        add_victims(&site, "akira", &["Retail"], 3);
         assert_eq!(site.sync().len(), 3);
         site.world().advance_hours(3);
-        burst(&site, "qilin", &["Retail", "Energy", "Legal", "Not Found"], 8);
-        burst(&site, "play", &["Retail"], 6);
+        add_victims(&site, "qilin", &["Retail", "Energy", "Legal", "Not Found"], 8);
+        add_victims(&site, "play", &["Retail"], 6);
         assert_eq!(site.sync().len(), 38, "{switches:?}");
         site.world().victims[0].delisted = true;
         site.world().advance_hours(25);
@@ -126,7 +129,7 @@ fn victims_behind_the_cap_are_recovered_and_changes_noticed() {
 #[test]
 fn victims_that_no_query_reaches_are_a_gap_that_is_logged_once() {
     let site = Site::on(Tier::Free, Switches::LIKELY, &[VICTIMS, EVENTS]);
-    burst(&site, "qilin", &["Retail"], 30);
+    add_victims(&site, "qilin", &["Retail"], 30);
     site.run(&["once"]).exits(1).says("WARN gap from").says("(5 missing)");
     assert_eq!(site.events().len(), 25);
     site.world().advance_hours(25);
@@ -155,11 +158,8 @@ fn only_an_outage_longer_than_the_keys_window_is_a_gap() {
         for (name, source) in site.json(&["status"])["sources"].as_object().unwrap() {
             let gaps = source["gaps"].as_array().unwrap();
             let days = ["from", "to"].map(|end| gaps[0][end].as_str().unwrap()[..13].to_owned());
-            assert_eq!(
-                (gaps.len(), days),
-                (1, ["2026-06-07T03", "2026-06-09T03"].map(String::from)),
-                "{name} {switches:?}"
-            );
+            assert_eq!(gaps.len(), 1, "{name} {switches:?}");
+            assert_eq!(days, ["2026-06-07T03", "2026-06-09T03"].map(String::from), "{name} {switches:?}");
         }
     }
 }
@@ -201,10 +201,10 @@ fn cves_that_left_the_window_unread_are_a_gap_only_if_one_is_really_missing() {
         site.sync();
         for _ in 0..2 {
             site.world().advance_hours(24 * 4);
-            (1..96).for_each(|age| {
+            for age in 1..96 {
                 let published = site.world().hours_ago(age);
                 site.world().add_cve(published);
-            });
+            }
             site.sync();
         }
         site.world().advance(jiff::SignedDuration::from_mins(10));
@@ -223,12 +223,14 @@ fn cves_that_left_the_window_unread_are_a_gap_only_if_one_is_really_missing() {
 fn hidden_victims_are_a_gap_only_if_the_search_starves_until_they_leave_the_window() {
     for (starved_days, expected) in [(1, &[][..]), (8, &["credits"])] {
         let site = Site::on(Tier::Free, Switches::CONTRARY, &[VICTIMS, EVENTS]);
-        burst(&site, "akira", &["Retail", "Legal"], 6);
+        add_victims(&site, "akira", &["Retail", "Legal"], 6);
         assert_eq!(site.sync().len(), 12);
         // The daily count falls due and cannot be afforded, and then a burst hides rows.
         poll_with(&site, 24, 2).exits(0);
-        burst(&site, "qilin", &["Retail", "Energy"], 7);
-        (0..starved_days).for_each(|_| drop(poll_with(&site, 24, 2).exits(0).says("a backlog waits")));
+        add_victims(&site, "qilin", &["Retail", "Energy"], 7);
+        for _ in 0..starved_days {
+            poll_with(&site, 24, 2).exits(0).says("a backlog waits");
+        }
         poll_with(&site, 24, 100);
         assert_eq!(gaps(&site, "victims"), expected);
         assert_eq!(site.events().len(), if expected.is_empty() { 26 } else { 22 });

@@ -18,10 +18,12 @@ fn it_polls_on_its_interval_stops_cleanly_and_restarts_in_silence() {
     site.run(&["run"]).exits(1).says(&format!("in use by `iocsync run` (pid {})", daemon.id()));
     assert_eq!(daemon.end(Signal::SIGTERM), Some(0));
 
-    let (mut daemon, polls) = (site.daemon(), site.world().calls_to("/iocs/feed").len());
+    let mut daemon = site.daemon();
+    let polls = site.world().calls_to("/iocs/feed").len();
     eventually("it has polled a few times", || site.world().calls_to("/iocs/feed").len() > polls + 3);
     assert_eq!(daemon.end(Signal::SIGINT), Some(0));
-    assert_eq!((site.events().len(), daemon.log().lines().count()), (2, 2), "{}", daemon.log());
+    assert_eq!(site.events().len(), 2, "{}", daemon.log());
+    assert_eq!(daemon.log().lines().count(), 2, "{}", daemon.log());
 }
 
 #[test]
@@ -42,7 +44,7 @@ fn systemd_hears_ready_without_the_api_then_status_watchdog_reloading_and_stoppi
     site.world().faults.insert("/".into(), Fault::Hang);
     let socket = UnixDatagram::bind(site.path("notify")).unwrap();
     socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
-    let hears = |wanted: &str| loop {
+    let await_message = |wanted: &str| loop {
         let mut message = [0; 512];
         let length = socket.recv(&mut message).unwrap();
         if String::from_utf8_lossy(&message[..length]).contains(wanted) {
@@ -57,11 +59,14 @@ fn systemd_hears_ready_without_the_api_then_status_watchdog_reloading_and_stoppi
         command.env("NOTIFY_SOCKET", site.path("notify")).env("WATCHDOG_USEC", "600000"),
         &site.path("log"),
     );
-    ["STATUS=", "READY=1", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hears);
+    for message in ["STATUS=", "READY=1", "WATCHDOG=1", "WATCHDOG=1"] {
+        await_message(message);
+    }
     daemon.signal(Signal::SIGHUP);
-    ["RELOADING=1\nMONOTONIC_USEC=", "READY=1"].into_iter().for_each(hears);
+    await_message("RELOADING=1\nMONOTONIC_USEC=");
+    await_message("READY=1");
     daemon.signal(Signal::SIGTERM);
-    hears("STOPPING=1");
+    await_message("STOPPING=1");
     assert_eq!(daemon.wait(), Some(0));
     assert_eq!(json_lines(&daemon.log()).last().unwrap()["message"], "stopping");
 }

@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::support::receivers::{Mood, POISON, Protocol, Receiver};
+use crate::support::receivers::{Behaviour, POISON, Protocol, Receiver};
 use crate::support::*;
 
-/// Its behaviour is switched by files in its working folder. The lock and the empty line keep a killed daemon's
+/// The command of the `exec` sink. Its behaviour is switched by files in its working folder. The lock and the empty line keep a killed daemon's
 /// plugin from mixing its output with its successor's.
 const PLUGIN: &str = "[ -e Down ] && exit 1; [ -e Denying ] && exit 77; while [ -e Stalled ]; do touch waiting; sleep 0.1; done; \
     batch=$(cat); [ ! -e Lenient ] && echo \"$batch\" | grep -q poison && exit 65; \
     (echo; echo \"$batch\") | flock lock cat >> received";
 
-/// A sink called `subject`, beside a healthy file sink that shows what it should get.
+/// The sink under test, called `subject`, beside a healthy file sink that shows what it should get.
 struct Subject {
     site: Site,
     receiver: Option<Receiver>,
@@ -44,17 +44,17 @@ impl Subject {
         Self { site: Site::new(&[IOCS, EVENTS, "[sinks.subject]", &keys]), receiver, kind }
     }
 
-    fn turn(&self, mood: Mood) {
+    fn set_behaviour(&self, behaviour: Behaviour) {
         if let Some(receiver) = &self.receiver {
-            return receiver.turn(mood);
+            return receiver.set_behaviour(behaviour);
         }
-        ["Down", "Denying", "Stalled", "volume"]
-            .iter()
-            .for_each(|switch| drop(std::fs::remove_file(self.site.path(switch))));
+        for switch in ["Down", "Denying", "Stalled", "volume"] {
+            let _ = std::fs::remove_file(self.site.path(switch));
+        }
         match self.kind {
-            "exec" => self.site.write(&format!("{mood:?}"), ""),
+            "exec" => self.site.write(&format!("{behaviour:?}"), ""),
             // A file where the folder should be makes every write fail.
-            _ if mood == Mood::Down => self.site.write("volume", ""),
+            _ if behaviour == Behaviour::Down => self.site.write("volume", ""),
             _ => {}
         }
     }
@@ -77,10 +77,8 @@ impl Subject {
                 .map(|file| std::fs::read_to_string(file).unwrap())
                 .collect(),
         };
-        let (name, id) = (
-            regex_lite::Regex::new(r"\w+\.example").unwrap(),
-            regex_lite::Regex::new(r"\w{8}(-\w{4}){3}-\w{12}").unwrap(),
-        );
+        let name = regex_lite::Regex::new(r"\w+\.example").unwrap();
+        let id = regex_lite::Regex::new(r"\w{8}(-\w{4}){3}-\w{12}").unwrap();
         let mut received: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for (name, id) in messages.iter().filter_map(|message| name.find(message).zip(id.find(message))) {
             received.entry(name.as_str().into()).or_default().insert(id.as_str().into());
@@ -93,7 +91,8 @@ impl Subject {
             let sinks = &self.site.json(&["status"])["sinks"];
             sinks["subject"]["lag"] == 0 && sinks["events"]["lag"] == 0 && self.received().len() == count
         });
-        let (received, ids) = (self.received(), distinct(&self.site.events(), "id"));
+        let received = self.received();
+        let ids = distinct(&self.site.events(), "id");
         assert!(
             received.values().all(|seen| seen.len() == 1 && (self.kind == "stix" || seen.is_subset(&ids))),
             "{received:?}"
@@ -103,14 +102,14 @@ impl Subject {
 
 fn outage(kind: &'static str) {
     let subject = Subject::new(kind);
-    subject.turn(Mood::Down);
+    subject.set_behaviour(Behaviour::Down);
     subject.site.feed_names(0..30);
     let daemon = subject.site.daemon();
     daemon.says("sink=\"subject\"");
     eventually("the healthy sink has everything", || subject.site.events().len() == 30);
     eventually("the lag shows", || subject.site.json(&["status"])["sinks"]["subject"]["error"].is_string());
     assert_eq!(subject.site.json(&["status"])["sinks"]["subject"]["lag"], 30);
-    subject.turn(Mood::Well);
+    subject.set_behaviour(Behaviour::Healthy);
     subject.catches_up(30);
 }
 
@@ -126,7 +125,7 @@ fn restart_mid_batch(kind: &'static str) {
 
 fn slow_reader(kind: &'static str) {
     let subject = Subject::new(kind);
-    subject.turn(Mood::Stalled);
+    subject.set_behaviour(Behaviour::Stalled);
     subject.site.feed_names(0..1200);
     let mut daemon = subject.site.daemon();
     eventually("the healthy sink has everything", || {
@@ -134,7 +133,7 @@ fn slow_reader(kind: &'static str) {
     });
     assert_eq!(subject.site.json(&["status"])["sinks"]["subject"]["lag"], 1200);
     assert_eq!(daemon.end(Signal::SIGTERM), Some(0));
-    subject.turn(Mood::Well);
+    subject.set_behaviour(Behaviour::Healthy);
     let _daemon = subject.site.daemon();
     subject.catches_up(1200);
 }
@@ -155,7 +154,7 @@ fn refused_event(kind: &'static str) {
     subject.catches_up(10);
     site.run(&["replay", "subject", "--refused", "--list"]).exits(0).says(POISON);
     site.run(&["replay", "subject", "--refused"]).exits(1);
-    subject.turn(Mood::Lenient);
+    subject.set_behaviour(Behaviour::Lenient);
     site.write("iocsync.toml", site.read("iocsync.toml").replace("max_message = 1000", ""));
     site.run(&["replay", "subject", "--refused"]).exits(0);
     subject.catches_up(11);
@@ -164,12 +163,14 @@ fn refused_event(kind: &'static str) {
 
 fn refused_credentials(kind: &'static str) {
     let subject = Subject::new(kind);
-    subject.turn(Mood::Denying);
+    subject.set_behaviour(Behaviour::Denying);
     subject.site.feed_names(0..5);
     subject.site.run(&["once"]).exits(1);
     let status = &subject.site.json(&["status"])["sinks"]["subject"];
-    assert!(status["paused"] == true && status["refused"] == 0 && status["lag"] == 5, "{status}");
-    subject.turn(Mood::Well);
+    assert_eq!(status["paused"], true, "{status}");
+    assert_eq!(status["refused"], 0, "{status}");
+    assert_eq!(status["lag"], 5, "{status}");
+    subject.set_behaviour(Behaviour::Healthy);
     subject.site.sync();
     subject.catches_up(5);
 }
@@ -184,16 +185,15 @@ fn a_sink_that_stopped_among_many_new_values_keeps_its_place_through_pruning_and
     site.feed_names(0..600);
     site.run(&["once"]).exits(1);
     let events = site.events();
-    assert_eq!(
-        (distinct(&events, "id").len(), &json_lines(&site.read("received"))[..]),
-        (600, &events[..300])
-    );
+    assert_eq!(distinct(&events, "id").len(), 600);
+    assert_eq!(&json_lines(&site.read("received"))[..], &events[..300]);
     site.run(&["explain", events[400]["record"]["value"].as_str().unwrap()]).says("  added");
 
     std::fs::remove_file(site.path("Down")).unwrap();
     site.run(&["replay", "events", "--since", "1d"]).exits(0);
     let again = &site.events()[600..];
-    assert!((300..600).contains(&again.len()) && events.ends_with(again), "{}", again.len());
+    assert!((300..600).contains(&again.len()), "{}", again.len());
+    assert!(events.ends_with(again), "{}", again.len());
     site.sync();
     assert_eq!(json_lines(&site.read("received")), events);
 }
@@ -207,9 +207,9 @@ fn a_replay_leaves_out_what_is_kept_only_beside_a_refused_event() {
     site.run(&["once"]).exits(1).says("1 refused event set aside");
     site.world().withdraw("host0.example");
     site.run(&["once"]).exits(1);
-    assert_eq!(site.news().last().unwrap(), "removed domain:host0.example retracted");
+    assert_eq!(site.new_events().last().unwrap(), "removed domain:host0.example retracted");
     site.run(&["replay", "events", "--since", "1d"]).says("the journal holds no change");
-    assert!(site.news().is_empty());
+    assert!(site.new_events().is_empty());
 }
 
 #[test]
@@ -218,14 +218,15 @@ fn a_newer_state_takes_the_place_of_its_own_refused_event() {
     let site = &subject.site;
     site.write("iocsync.toml", site.read("iocsync.toml").replace("mode = 'events'", ""));
     site.feed_names(0..3);
-    site.world().iocs[..2].iter_mut().for_each(|ioc| ioc.reason = POISON.into());
+    for ioc in &mut site.world().iocs[..2] {
+        ioc.reason = POISON.into();
+    }
     site.run(&["once"]).exits(1).says("2 refused events set aside");
-    site.world()
-        .ioc("host1.example")
-        .into_iter()
-        .for_each(|ioc| (ioc.confidence, ioc.reason) = ("medium".into(), "fine".into()));
+    site.world().iocs[1].confidence = "medium".into();
+    site.world().iocs[1].reason = "fine".into();
     site.run(&["once"]).exits(1).says("1 refused event set aside");
-    site.run(&["replay", "subject", "--refused", "--list"]).says("host0.example");
+    let refused = site.run(&["replay", "subject", "--refused", "--list"]).exits(0).says("host0.example");
+    assert!(!refused.stdout.contains("host1.example"), "{}", refused.stdout);
 }
 
 macro_rules! contract {
@@ -254,11 +255,11 @@ contract! {
 #[test]
 fn tcp_sends_again_what_died_unread_in_a_receivers_buffer() {
     let subject = Subject::new("tcp");
-    subject.turn(Mood::Stalled);
+    subject.set_behaviour(Behaviour::Stalled);
     subject.site.feed_names(0..3);
     let _daemon = subject.site.daemon();
     eventually("the batch is on its way", || subject.is_stuck());
-    subject.turn(Mood::Well);
+    subject.set_behaviour(Behaviour::Healthy);
     subject.catches_up(3);
 }
 
@@ -288,11 +289,9 @@ fn both_framings_keep_awkward_and_overlong_events_whole() {
                     .take()
             })
             .collect();
-        assert!(
-            records.len() == 3
-                && records[1]["reason"] == "line\nbreak é"
-                && records[2]["value"] == "host2.example"
-        );
+        assert_eq!(records.len(), 3);
+        assert_eq!(records[1]["reason"], "line\nbreak é");
+        assert_eq!(records[2]["value"], "host2.example");
         assert!((4090..=4096).contains(&messages[2].len()));
         assert!(
             messages[0].starts_with(if keys.contains("3164") { "<25>" } else { "<132>1 " }),
@@ -317,9 +316,9 @@ fn a_webhook_is_signed_and_its_secrets_stay_out_of_messages() {
                 .env("CREDENTIALS_DIRECTORY", site.path("credentials")),
         )
     };
-    receiver.turn(Mood::Down);
+    receiver.set_behaviour(Behaviour::Down);
     assert!(!once().exits(1).all().contains("s3cret"));
-    receiver.turn(Mood::Well);
+    receiver.set_behaviour(Behaviour::Healthy);
     once().exits(0);
     let (headers, body) = receiver.inbox().requests.remove(0);
     let signature = aws_lc_rs::hmac::sign(
@@ -333,7 +332,7 @@ fn a_webhook_is_signed_and_its_secrets_stay_out_of_messages() {
 }
 
 #[test]
-fn chat_tells_only_news() {
+fn chat_skips_initial_loads_and_backfills() {
     let receiver = Receiver::start(Protocol::Webhook);
     let site = Site::new(&[CVES]);
     let [recent, old] = [5, 1000].map(|hours| site.world().hours_ago(hours));
@@ -351,9 +350,9 @@ fn chat_tells_only_news() {
     site.world().add_cve(recent).kev = true;
     site.sync();
     let messages = receiver.inbox().messages.clone();
+    assert_eq!(messages.len(), 1, "{messages:?}");
     assert!(
-        messages.len() == 1
-            && messages[0].contains("vulnerability added: CVE-2099-10003 (known exploited (KEV); score 5)"),
+        messages[0].contains("vulnerability added: CVE-2099-10003 (known exploited (KEV); score 5)"),
         "{messages:?}"
     );
 }
@@ -370,11 +369,9 @@ fn hec_requests_follow_splunks_documentation() {
         ["POST /services/collector/event HTTP/1.1", "Splunk hec-token"]
     );
     let envelopes = json_lines(&body);
-    assert!(
-        envelopes.len() == 2
-            && envelopes[0]["time"].is_number()
-            && envelopes[0]["event"] == subject.site.events()[0]
-    );
+    assert_eq!(envelopes.len(), 2);
+    assert!(envelopes[0]["time"].is_number());
+    assert_eq!(envelopes[0]["event"], subject.site.events()[0]);
 }
 
 #[test]

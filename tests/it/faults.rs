@@ -24,7 +24,7 @@ fn blockable(model: &BTreeMap<String, String>) -> Vec<String> {
         .collect()
 }
 
-/// What a reader of the events ends up with. It fails on an event that is no change.
+/// Applies the events in order, and returns each key with its confidence. An event that changes nothing fails the test.
 pub fn replayed(events: &[Value]) -> BTreeMap<String, String> {
     assert_eq!(distinct(events, "id").len(), events.len());
     let mut state = BTreeMap::new();
@@ -36,11 +36,8 @@ pub fn replayed(events: &[Value]) -> BTreeMap<String, String> {
         } else {
             state.insert(key, confidence.clone())
         };
-        assert!(
-            before.is_none() == (event["action"] == "added")
-                && (event["action"] != "updated" || before != Some(confidence)),
-            "{event}"
-        );
+        assert_eq!(before.is_none(), (event["action"] == "added"), "{event}");
+        assert!((event["action"] != "updated" || before != Some(confidence)), "{event}");
     }
     state
 }
@@ -78,11 +75,13 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
     site.run(&["once"]).exits(0);
     let span = started.elapsed() * 2;
 
-    let (mut killed, mut round) = (0, 0);
+    let mut killed = 0;
+    let mut round = 0;
     while killed < kills {
         round += 1;
         for number in [(); 5].map(|()| random.usize(..150)) {
-            let (name, mut world) = (format!("host{number}.example"), site.world());
+            let name = format!("host{number}.example");
+            let mut world = site.world();
             match world.ioc(&name) {
                 None => drop(world.add_ioc("domain", &name)),
                 Some(ioc) if random.bool() => {
@@ -99,19 +98,18 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
 
         let arguments: &[&str] =
             if round % 4 == 0 { &["backfill", "--since", "400d", "--source", "cves"] } else { &["once"] };
-        let mut victim = Process::start(&mut site.command(arguments), &site.path("killed.log"));
+        let mut process = Process::start(&mut site.command(arguments), &site.path("killed.log"));
         std::thread::sleep(span.mul_f64(random.f64()));
         // A run that had already ended does not count.
-        killed += u64::from(victim.end(Signal::SIGKILL).is_none());
-        assert!(lists.contains(&site.list()) && !stix_objects(&site).is_empty(), "in round {round}");
+        killed += u64::from(process.end(Signal::SIGKILL).is_none());
+        assert!(lists.contains(&site.list()), "in round {round}");
+        assert!(!stix_objects(&site).is_empty(), "in round {round}");
     }
 
     site.run(&["backfill", "--since", "401d", "--source", "cves"]).exits(0);
     site.run(&["once"]).exits(0);
-    let (model, cves) = (
-        model(&site),
-        site.world().cves.iter().map(|cve| (cve.id.clone(), String::new())).collect::<Vec<_>>(),
-    );
+    let model = model(&site);
+    let cves = site.world().cves.iter().map(|cve| (cve.id.clone(), String::new())).collect::<Vec<_>>();
     assert_eq!(replayed(&all_events(&site)), model.clone().into_iter().chain(cves).collect());
     assert_eq!(site.list(), blockable(&model));
     let latest: BTreeMap<_, _> = stix_objects(&site)
@@ -138,15 +136,16 @@ fn deleted_outputs_are_named_and_made_again_without_a_restart() {
     site.feed_names(0..3);
     let daemon = site.daemon();
     site.run(&["once"]).exits(0);
-    // In one step, or a sink could be filling it again before it is empty.
+    // A rename is one step. During a deletion, a sink could already be filling the folder again.
     std::fs::rename(site.path("out"), site.path("bin")).unwrap();
     site.run(&["once"]).exits(0);
-    assert_eq!((site.list(), stix_objects(&site).len()), (blockable(&model(&site)), 3));
+    assert_eq!(site.list(), blockable(&model(&site)));
+    assert_eq!(stix_objects(&site).len(), 3);
     site.feed_names(3..4);
     assert_eq!(site.sync(), ["added domain:host3.example"]);
-    ["list.txt was deleted or changed", "stix is gone", "events.jsonl was moved, emptied or deleted"]
-        .into_iter()
-        .for_each(|message| daemon.says(message));
+    daemon.says("list.txt was deleted or changed");
+    daemon.says("stix is gone");
+    daemon.says("events.jsonl was moved, emptied or deleted");
     site.run(&["replay", "events"]).exits(0);
     assert_eq!(distinct(&site.events(), "key").len(), 4);
 }
@@ -158,10 +157,11 @@ fn a_list_deleted_at_the_moment_it_is_published_is_made_again() {
     site.sync();
     let inode = || std::fs::metadata(site.path("out/list.txt")).unwrap().ino();
     for count in 1..=10 {
-        let (old, limit) = (inode(), Instant::now() + PATIENCE);
+        let old = inode();
+        let limit = Instant::now() + TIMEOUT;
         site.feed_names(count..count + 1);
         daemon.signal(Signal::SIGUSR1);
-        // It does not sleep, so as to act while the daemon still waits for the disk.
+        // This loop does not sleep, so as to act while the daemon still waits for the disk.
         while inode() == old {
             assert!(Instant::now() < limit, "the list was not replaced");
         }
@@ -171,7 +171,7 @@ fn a_list_deleted_at_the_moment_it_is_published_is_made_again() {
     }
 }
 
-/// A small file system of our own.
+/// A small tmpfs, which is unmounted when this is dropped.
 pub struct Volume(pub std::path::PathBuf);
 
 impl Volume {
@@ -211,7 +211,8 @@ fn a_full_or_read_only_disk_is_named_and_recovered_from_without_a_restart() {
 
         volume.mount("remount,rw,size=64m");
         site.run(&["once"]).exits(0);
-        assert_eq!((replayed(&site.events()), site.list()), (model(&site), blockable(&model(&site))));
+        assert_eq!(replayed(&site.events()), model(&site));
+        assert_eq!(site.list(), blockable(&model(&site)));
     }
 }
 

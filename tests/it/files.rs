@@ -35,7 +35,8 @@ fn kills_in_the_middle_of_batches_and_rotations_repeat_nothing() {
     }
     site.run(&["once"]).exits(0);
     let events = all_events(&site);
-    assert_eq!((events.len(), distinct(&events, "key").len()), (3000, 3000));
+    assert_eq!(events.len(), 3000);
+    assert_eq!(distinct(&events, "key").len(), 3000);
     assert!(files_in(&site.path("out")).iter().all(|file| file.metadata().unwrap().len() <= 20_000));
 }
 
@@ -76,7 +77,7 @@ fn rotation_keeps_so_many_files_each_with_its_header() {
 }
 
 #[test]
-fn it_survives_truncation_deletion_and_a_stranger_s_open_line() {
+fn it_survives_truncation_deletion_and_another_writers_unfinished_line() {
     let site = Site::new(&[IOCS, EVENTS]);
     site.write("out/events.jsonl", "{}");
     site.feed_names(0..2);
@@ -89,7 +90,7 @@ fn it_survives_truncation_deletion_and_a_stranger_s_open_line() {
     std::fs::remove_dir_all(site.path("out")).unwrap();
     site.feed_names(3..4);
     site.run(&["once"]).exits(0);
-    assert_eq!(site.events().len(), 1);
+    assert_eq!(site.events().iter().map(summary).collect::<Vec<_>>(), ["added domain:host3.example"]);
 }
 
 #[test]
@@ -100,12 +101,13 @@ fn replay_and_refresh_send_again() {
     site.run(&["replay", "events", "--since", "1h"]).exits(0).says("2 events delivered");
     assert_eq!(site.events()[..2], site.events()[2..]);
     site.run(&["replay", "events"]).exits(0).says("queued 2 live records");
-    assert_eq!((site.news().len(), distinct(&site.events(), "id").len()), (4, 4));
+    assert_eq!(site.new_events().len(), 4);
+    assert_eq!(distinct(&site.events(), "id").len(), 4);
 
     site.configure(&[IOCS, EVENTS, "refresh = '500ms'"]);
     let _daemon = site.daemon();
     eventually("it has refreshed twice", || site.events().len() >= 8);
-    assert!(site.news().iter().all(|event| event == "refreshed domain:a.example"));
+    assert!(site.new_events().iter().all(|event| event == "refreshed domain:a.example"));
     assert_eq!(distinct(&site.events()[4..8], "id").len(), 4);
 }
 

@@ -49,10 +49,8 @@ fn an_event_has_the_documented_shape() {
 
     let mut event = site.events().remove(1);
     let [id, time] = ["id", "time"].map(|name| event.as_object_mut().unwrap().remove(name).unwrap());
-    assert!(
-        uuid::Uuid::parse_str(id.as_str().unwrap()).is_ok()
-            && time.as_str().unwrap().len() == "2026-12-25T09:00:00.000Z".len()
-    );
+    assert!(uuid::Uuid::parse_str(id.as_str().unwrap()).is_ok());
+    assert_eq!(time.as_str().unwrap().len(), "2026-12-25T09:00:00.000Z".len());
     let record = json!({"type": "domain", "value": "bad.example", "confidence": "high", "active": true, "reason": "why",
         "last_seen": "2099-01-01T08:00:00Z", "tags": ["campaign:X"], "publishers": ["news.example"], "extra": {"novel": [1]}});
     let expected = json!({"seq": 2, "action": "updated", "kind": "indicator", "key": "domain:bad.example", "sources": ["iocs"],
@@ -85,7 +83,9 @@ fn an_indicator_is_live_while_any_source_lists_it() {
     site.sync();
     assert_eq!(site.events().last().unwrap()["sources"], json!(["high", "iocs"]));
     site.world().iocs[0].confidence = "low".into();
-    assert!(site.sync().iter().all(|event| event == "updated domain:host0.example"));
+    // One event tells that `high` has dropped it, and the other that `iocs` has lowered its confidence.
+    assert_eq!(site.sync(), ["updated domain:host0.example"; 2]);
+    assert_eq!(site.events().last().unwrap()["sources"], json!(["iocs"]));
     assert_eq!(site.events().last().unwrap()["record"]["confidence"], "low");
     site.world().withdraw("host0.example");
     assert_eq!(site.sync(), ["removed domain:host0.example retracted"]);
@@ -97,14 +97,14 @@ fn a_free_keys_week_expires_what_ages_out_and_announces_what_returns() {
     for switches in EVERY_SWITCH {
         let site = Site::on(Tier::Free, switches, &[IOCS, EVENTS, LIST]);
         site.feed(["domain:a.example", "domain:b.example"]);
-        let mut news = Vec::new();
+        let mut events = Vec::new();
         for _ in 0..=8 {
             let now = site.world().now();
             site.world().iocs[1].last_seen = now;
-            news.extend(site.sync());
+            events.extend(site.sync());
             site.world().advance_hours(24);
         }
-        assert_eq!(news[2..], ["removed domain:a.example expired"]);
+        assert_eq!(events[2..], ["removed domain:a.example expired"]);
         assert_eq!(site.list(), ["b.example"]);
         site.feed(["domain:a.example"]);
         assert_eq!(site.sync(), ["added domain:a.example"]);
@@ -139,7 +139,8 @@ fn narrowing_or_removing_a_source_unconfigures_its_indicators() {
     site.run(&["once"]).exits(1).says("holding 1 removal of 1");
     assert_eq!(site.list(), ["192.0.2.1"]);
     site.run(&["approve", "iocs"]).exits(0);
-    assert_eq!((site.sync(), site.list()), (vec!["removed ipv4:192.0.2.1 unconfigured".to_owned()], vec![]));
+    assert_eq!(site.sync(), ["removed ipv4:192.0.2.1 unconfigured"]);
+    assert_eq!(site.list(), NOTHING);
 }
 
 #[test]
@@ -157,11 +158,13 @@ fn an_outage_and_then_an_empty_feed_leave_the_list_as_it_was() {
         site.run(&["once"]).exits(1).says("holding 100 removals of 100");
         site.world().advance_hours(24);
     }
-    assert_eq!((site.read("out/list.txt"), site.news()), (list, vec![]));
+    assert_eq!(site.read("out/list.txt"), list);
+    assert_eq!(site.new_events(), NOTHING);
     site.run(&["approve", "iocs", "--dry-run"]).exits(0).says("remove domain:host99.example (retracted)");
     assert_eq!(site.list().len(), 100);
     site.run(&["approve", "iocs"]).exits(0).says("100 removed");
-    assert_eq!((site.list().len(), site.sync().len()), (0, 100));
+    assert_eq!(site.list().len(), 0);
+    assert_eq!(site.sync().len(), 100);
 }
 
 #[test]
@@ -186,9 +189,11 @@ fn a_hold_ends_by_itself_when_the_feed_recovers() {
     let site = Site::new(&[IOCS, EVENTS, LIST]);
     site.feed_names(0..30);
     site.sync();
-    let (list, good) = (site.list(), std::mem::take(&mut site.world().iocs));
+    let list = site.list();
+    let good = std::mem::take(&mut site.world().iocs);
     site.feed_names(100..200);
-    site.run(&["once"]).exits(1);
+    site.run(&["once"]).exits(1).says("holding 30 removals of 30");
+    assert_eq!(site.list().len(), 130);
     site.world().iocs = good;
     site.sync();
     assert_eq!(site.list(), list);
@@ -201,6 +206,7 @@ fn small_removals_and_rows_that_aged_out_are_not_held() {
     site.sync();
     site.world().iocs.truncate(11);
     site.sync();
+    assert_eq!(site.list().len(), 11);
     for _ in 0..2 {
         site.world().advance_hours(400);
         site.sync();
@@ -284,13 +290,16 @@ fn an_empty_reply_is_not_excused_by_its_own_window_or_by_placeholder_dates() {
     {
         let site = Site::new(&[IOCS, LIST]);
         site.feed_names(0..3);
-        site.world()
-            .iocs
-            .iter_mut()
-            .for_each(|ioc| ioc.more.extend(last_seen.map(|time| ("last_seen".into(), time.into()))));
+        if let Some(time) = last_seen {
+            for ioc in &mut site.world().iocs {
+                ioc.more.insert("last_seen".into(), time.into());
+            }
+        }
         site.sync();
         site.world().canned.insert("/iocs/feed".into(), empty.to_string());
-        (0..2).for_each(|_| drop(site.run(&["once"]).exits(1).says("holding 3 removals")));
+        for _ in 0..2 {
+            site.run(&["once"]).exits(1).says("holding 3 removals");
+        }
     }
 }
 
@@ -299,7 +308,7 @@ fn approve_adds_nothing_that_the_config_has_since_excluded() {
     let site = Site::new(&[IOCS, "max_added = 1", LIST]);
     site.sync();
     site.feed_names(0..3);
-    site.run(&["once"]).exits(1);
+    site.run(&["once"]).exits(1).says("holding 3 additions");
     site.configure(&[IOCS, "types = ['ip']", LIST]);
     site.run(&["approve", "iocs"]).exits(0);
     assert_eq!(site.list(), NOTHING);

@@ -19,7 +19,8 @@ fn capped(site: &Site) -> Ran {
 #[test]
 fn a_list_beyond_a_limit_changes_nothing() {
     let site = Site::new(&[OWN_LIST, EVENTS]);
-    let (long, names) = ("x".repeat(5 * MIB), "a.example ".repeat(20_000));
+    let long = "x".repeat(5 * MIB);
+    let names = "a.example ".repeat(20_000);
     for (list, message) in [
         (format!("a.example\n{long}"), "line 2 is longer than 1 MiB"),
         (format!("value,reason\na.example,fine\nb.example,{long}"), "line 3 is longer than 1 MiB"),

@@ -44,7 +44,9 @@ fn a_cap_keeps_the_best_and_min_reports_applies_where_a_count_is_given() {
         site.world().iocs.iter_mut().zip([("low", 9), ("high", 0), ("medium", 1), ("medium", 2), ("high", 1)])
     {
         ioc.confidence = confidence.into();
-        ioc.more.extend((reports > 0).then(|| ("source_count".into(), reports.into())));
+        if reports > 0 {
+            ioc.more.insert("source_count".into(), reports.into());
+        }
     }
     site.run(&["once"]).exits(0).says("3 entries, 2 cut by the cap");
     assert_eq!(site.list(), ["host1.example", "host3.example", "host4.example"]);
@@ -86,7 +88,9 @@ fn device_formats_follow_their_documentation() {
         "url:http://a.example:81/*",
     ]);
     site.feed(["email:=cmd@a.example", "md5:0cc175b9c0f1b6a831c399e269772661"]);
-    site.world().iocs.iter_mut().for_each(|ioc| ioc.reason = String::new());
+    for ioc in &mut site.world().iocs {
+        ioc.reason.clear();
+    }
     site.world().iocs[0].reason = "=c2,\t\"x\"\r\n\\x41".into();
     site.world().switches.dated_iocs = false;
     site.sync();
@@ -159,7 +163,9 @@ fn a_zones_serial_advances_only_on_change_also_past_a_lost_store_and_a_clock_set
         site.feed_names(number..number + 1);
         daemon.signal(nix::sys::signal::Signal::SIGUSR1);
         eventually("the zone has it", || site.read("out/list.txt").contains(&format!("host{number}.")));
-        assert!(serial() > std::mem::replace(&mut last, serial()));
+        let current = serial();
+        assert!(current > last);
+        last = current;
     }
     std::fs::remove_file(site.path("out/list.txt")).unwrap();
     site.sync();
@@ -167,7 +173,7 @@ fn a_zones_serial_advances_only_on_change_also_past_a_lost_store_and_a_clock_set
 }
 
 #[test]
-fn a_new_store_leaves_an_existing_list_alone_until_it_knows_better() {
+fn a_new_store_leaves_an_existing_list_alone_until_every_source_has_synced() {
     let site = Site::new(&[IOCS, "[sources.second]\ntype = 'iocs'", LIST]);
     site.write("out/list.txt", "old.example\n");
     site.sync();
@@ -191,16 +197,19 @@ fn validate_guards_the_old_list_and_apply_is_retried_until_it_succeeds() {
     site.sync();
     let published = std::fs::metadata(site.path("out/list.txt")).unwrap();
     site.sync();
-    assert_eq!((site.lines("runs").len(), published.permissions().mode() & 0o777), (1, 0o640));
+    assert_eq!(site.lines("runs").len(), 1);
+    assert_eq!(published.permissions().mode() & 0o777, 0o640);
     assert_eq!(std::fs::metadata(site.path("out/list.txt")).unwrap().ino(), published.ino());
 
     site.feed_names(2..3);
     site.run(&["once"]).exits(1).says("`validate` refused it");
-    assert_eq!((site.list(), files_in(&site.path("out")).len()), (vec!["host0.example".to_owned()], 1));
+    assert_eq!(site.list(), ["host0.example"]);
+    assert_eq!(files_in(&site.path("out")).len(), 1);
     let mut daemon = site.daemon();
     eventually("the old list is applied at start-up", || site.lines("runs").len() == 2);
     daemon.end(nix::sys::signal::Signal::SIGTERM);
-    assert_eq!((site.list().len(), site.lines("runs").len()), (1, 2));
+    assert_eq!(site.list().len(), 1);
+    assert_eq!(site.lines("runs").len(), 2);
 }
 
 #[test]
@@ -213,7 +222,8 @@ fn a_command_gets_no_secret_and_is_killed_at_its_time_limit() {
     Ran::of(site.command(&["once"]).env("IOCSYNC_API_KEY", KEY).env("OTHER_TOKEN", KEY))
         .exits(1)
         .says("did not finish within 5s");
-    assert!(site.read("env.txt").contains("PATH=") && !site.read("env.txt").contains(KEY));
+    assert!(site.read("env.txt").contains("PATH="));
+    assert!(!site.read("env.txt").contains(KEY));
     let state = || std::fs::read_to_string(format!("/proc/{}/stat", site.read("pid").trim()));
     eventually("its own child is dead too", || state().map_or(true, |stat| stat.contains(") Z ")));
 }
@@ -224,7 +234,8 @@ fn a_dry_run_shows_each_sinks_changes_and_makes_none() {
     site.world().set_time(FAR_FROM_MIDNIGHT.parse().unwrap());
     site.feed_names(0..2);
     site.run(&["once", "--dry-run"]).exits(0).says("sink list: would have 2 added");
-    assert!(!site.path("state").exists() && !site.path("out").exists());
+    assert!(!site.path("state").exists());
+    assert!(!site.path("out").exists());
     site.sync();
     site.world().withdraw("host0.example");
     site.feed_names(2..3);
@@ -234,7 +245,8 @@ fn a_dry_run_shows_each_sinks_changes_and_makes_none() {
         sinks["events"]["first"],
         json!(["removed domain:host0.example", "added domain:host2.example"])
     );
-    assert_eq!((site.news().len(), site.list()[0].as_str()), (0, "host0.example"));
+    assert_eq!(site.new_events().len(), 0);
+    assert_eq!(site.list()[0].as_str(), "host0.example");
     assert_eq!(site.json(&["status"])["credits"]["spent_today"], 6);
     assert_eq!(site.sync().len(), 2);
 }

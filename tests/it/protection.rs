@@ -32,10 +32,8 @@ fn by_default_nothing_vital_reaches_a_list_and_each_is_counted_with_its_reason()
     );
 
     site.configure(&[IOCS, EVENTS, LIST, "[protect]\ndisable = ['resolvers']"]);
-    assert_eq!(
-        (site.sync(), site.list()),
-        (vec!["updated ipv4:8.8.8.8".into()], vec!["8.8.8.8".to_owned(), "x.r2.dev".into()])
-    );
+    assert_eq!(site.sync(), ["updated ipv4:8.8.8.8"]);
+    assert_eq!(site.list(), ["8.8.8.8", "x.r2.dev"]);
 }
 
 #[test]
@@ -121,10 +119,8 @@ fn allow_takes_effect_at_once_waits_for_apply_and_can_be_taken_back() {
         site.sync();
         let _daemon = with_daemon.then(|| site.daemon());
         site.run(&["allow", "A[.]example", "--reason", "our shop"]).exits(0).says("1 entry, 1 protected");
-        assert_eq!(
-            (site.lines("applied.txt"), site.news()),
-            (vec!["b.example".to_owned()], vec!["updated domain:www.a.example".to_owned()])
-        );
+        assert_eq!(site.lines("applied.txt"), ["b.example"]);
+        assert_eq!(site.new_events(), ["updated domain:www.a.example"]);
         site.run(&["allow", "--list"]).says("domain:a.example  until removed  our shop");
         site.run(&["explain", "www.a.example"]).says("protected: allowed by hand: our shop");
         site.run(&["allow", "--remove", "a.example"]).exits(0);
@@ -141,9 +137,12 @@ fn an_allowance_ends_by_itself() {
     site.sync();
     let _daemon = site.daemon();
     site.run(&["allow", "host0.example", "--for", "15s"]).exits(0);
-    eventually("it has been spared and is blocked again", || {
+    eventually("the name has been allowed and is blocked again", || {
         site.events().len() == 3 && site.list().len() == 1
     });
+    let active: Vec<_> = site.events().iter().map(|event| event["record"]["active"].clone()).collect();
+    assert_eq!(active, [true, false, true]);
+    site.run(&["allow", "--list"]).exits(0).says("Nothing is allowed");
 }
 
 #[test]
@@ -156,17 +155,20 @@ fn one_lists_exception_is_not_everyones() {
     site.write("acme.txt", "host0.example");
     site.feed_names(0..2);
     site.sync();
-    assert_eq!((site.list().len(), site.lines("out/acme.txt")), (2, vec!["host1.example".to_owned()]));
+    assert_eq!(site.list().len(), 2);
+    assert_eq!(site.lines("out/acme.txt"), ["host1.example"]);
 }
 
 #[test]
-fn lists_and_allow_keep_working_while_a_bad_edit_waits_to_be_mended() {
+fn lists_and_allow_keep_working_while_a_bad_edit_waits_to_be_fixed() {
     let site = Site::new(&[IOCS, LIST, "protect = ['own.txt']", ALLOW]);
-    ["own.txt", "allow.txt"].iter().for_each(|file| site.write(file, "host0.example"));
+    site.write("own.txt", "host0.example");
+    site.write("allow.txt", "host0.example");
     site.feed_names(0..3);
     let daemon = site.daemon();
     site.sync();
-    ["own.txt", "allow.txt"].iter().for_each(|file| site.write(file, "bad line"));
+    site.write("own.txt", "bad line");
+    site.write("allow.txt", "bad line");
     daemon.says("the old settings keep running");
     site.run(&["allow", "host1.example"]).exits(0);
     assert_eq!(site.list(), ["host2.example"]);

@@ -55,12 +55,14 @@ fn a_list_is_503_until_its_first_good_sync_and_then_conditional_compressed_and_s
     served.site.sync();
 
     let list = served.get("/lists/edl", &[]);
+    assert_eq!(list.text(), "host0.example\n");
     assert_eq!(
-        (list.text(), served.get("/lists/edl.md5", &[]).text()),
-        ("host0.example\n".into(), hex::encode(<md5::Md5 as md5::Digest>::digest(&list.body)))
+        served.get("/lists/edl.md5", &[]).text(),
+        hex::encode(<md5::Md5 as md5::Digest>::digest(&list.body))
     );
     let head = served.ask("HEAD /lists/edl", &[], "");
-    assert_eq!((head.header("content-length"), head.body.len()), ("14", 0));
+    assert_eq!(head.header("content-length"), "14");
+    assert_eq!(head.body.len(), 0);
     let gzipped = served.get("/lists/edl", &["accept-encoding: br, gzip"]).body;
     assert_eq!(std::io::read_to_string(flate2::read::GzDecoder::new(&gzipped[..])).unwrap(), list.text());
     let conditions = [
@@ -125,19 +127,20 @@ fn taxii_pages_filters_versions_and_tells_of_removals() {
         )
     };
     let first = get("objects/?match[type]=indicator&limit=1");
-    assert_eq!(
-        (first.header("content-type"), &first.json()["more"]),
-        ("application/taxii+json;version=2.1", &true.into())
-    );
+    assert_eq!(first.header("content-type"), "application/taxii+json;version=2.1");
+    assert_eq!(first.json()["more"], true);
     let second =
         get(&format!("objects/?match[type]=indicator&next={}", first.json()["next"].as_str().unwrap()));
-    assert!(second.json()["objects"][0]["name"] == "b.example" && second.json()["more"] == false);
+    assert_eq!(second.json()["objects"][0]["name"], "b.example");
+    assert_eq!(second.json()["more"], false);
 
     served.site.world().withdraw("a.example");
     served.site.sync();
-    let news = get(&format!("objects/?added_after={}", second.header("x-taxii-date-added-last"))).json();
-    assert!(news["objects"].as_array().unwrap().len() == 1 && news["objects"][0]["valid_until"].is_string());
-    let id = news["objects"][0]["id"].as_str().unwrap();
+    let new_objects =
+        get(&format!("objects/?added_after={}", second.header("x-taxii-date-added-last"))).json();
+    assert_eq!(new_objects["objects"].as_array().unwrap().len(), 1);
+    assert!(new_objects["objects"][0]["valid_until"].is_string());
+    let id = new_objects["objects"][0]["id"].as_str().unwrap();
     assert_eq!(get(&format!("objects/{id}/versions/")).json()["versions"].as_array().unwrap().len(), 2);
     assert_eq!(
         get(&format!("objects/{id}/?match[version]=first")).json()["objects"],
@@ -145,20 +148,15 @@ fn taxii_pages_filters_versions_and_tells_of_removals() {
     );
     assert_eq!(
         get(&format!("manifest/?match[id]={id}")).json()["objects"][0]["version"],
-        news["objects"][0]["modified"]
+        new_objects["objects"][0]["modified"]
     );
     assert_eq!(
         ["objects/x/", "objects/?limit=0", "objects/?limit=1&limit=2"]
             .map(|rest| get(rest).json()["http_status"].take()),
         ["404", "400", "400"]
     );
-    assert_eq!(
-        (
-            served.get("/taxii2/", &["accept: text/csv"]).status,
-            served.ask("POST /taxii2/root/collections/names/objects/", &[], "{}").status
-        ),
-        (406, 403)
-    );
+    assert_eq!(served.get("/taxii2/", &["accept: text/csv"]).status, 406);
+    assert_eq!(served.ask("POST /taxii2/root/collections/names/objects/", &[], "{}").status, 403);
 }
 
 #[test]
@@ -174,7 +172,8 @@ fn a_signed_webhook_wakes_its_source_and_a_burst_shares_one_poll() {
     let deliver = |signature: &str, body| {
         served.ask("POST /webhooks/iocs", &[&format!("x-signature: {signature}")], body).status
     };
-    let (hex, base64) = (hex::encode(tag), base64::prelude::BASE64_STANDARD.encode(tag));
+    let hex = hex::encode(tag);
+    let base64 = base64::prelude::BASE64_STANDARD.encode(tag);
     assert_eq!(
         [
             deliver(&hex, "{ }"),

@@ -29,7 +29,7 @@ fn bundle(request: u32) -> String {
     json!({"objects": [object("threat-actor", "Invented Bear"), object("malware", "Fictobot"), object("indicator", "8.8.8.8"), uses]}).to_string()
 }
 
-/// Gives every endpoint something to say.
+/// Gives every endpoint of the simulator at least one row.
 pub fn populate(site: &Site) {
     site.feed_names(0..1);
     let mut world = site.world();
@@ -61,6 +61,28 @@ pub fn populate(site: &Site) {
     );
 }
 
+/// The events of a source's first poll after [`populate`].
+fn first_events(kind: &str) -> Vec<String> {
+    let events: &[&str] = match kind {
+        "iocs" | "public-iocs" => &["added domain:host0.example"],
+        "vulnerabilities" => &["added CVE-2099-10001"],
+        "victims" => &["added victim:0000000000000001"],
+        // This key is a hash that differs from run to run.
+        "public-victims" => &["added victim:HASH"],
+        // The update adds the actors from the cluster's STIX bundle.
+        "threats" => &["added threat:ID", "updated threat:ID", "added domain:cluster.example"],
+        "feed" | "rss" => &["added threat:ID"],
+        "alerts" => &["added alert:cve:7"],
+        "company" => &["added victim:00000000000000aa"],
+        "keyword-hits" => &["added victim:00000000000000aa", "added alert:keyword:examplelock"],
+        "exposure" => &["added exposure:CVE-2099-10001/router"],
+        "misp" => &["added ipv4:192.0.2.7"],
+        "list" => &["added domain:listed.example"],
+        _ => panic!("no events are given for {kind}"),
+    };
+    events.iter().map(|event| event.replace("ID", EVENT)).collect()
+}
+
 pub fn table(site: &Site, kind: &str, keys: &str) -> String {
     format!(
         "[sources.{kind}]\ntype = '{kind}'\n{}",
@@ -70,11 +92,15 @@ pub fn table(site: &Site, kind: &str, keys: &str) -> String {
 
 #[test]
 fn every_source_syncs_restarts_quietly_and_survives_a_bad_reply_or_a_refusal() {
+    let hashed_key = regex_lite::Regex::new("victim:[0-9a-f]{20}").unwrap();
     for (kind, keys, path) in SOURCES {
         let site = Site::new(&[]);
         site.configure(&[&table(&site, kind, keys), EVENTS]);
         populate(&site);
-        assert!(!site.sync().is_empty() && site.sync().is_empty(), "{kind}");
+        let events: Vec<_> =
+            site.sync().iter().map(|event| hashed_key.replace(event, "victim:HASH").into_owned()).collect();
+        assert_eq!(events, first_events(kind), "{kind}");
+        assert!(site.sync().is_empty(), "{kind}");
         for fault in [Fault::Html, Fault::WrongEnvelope, Fault::Cut]
             .into_iter()
             .filter(|fault| kind != "list" || !matches!(fault, Fault::WrongEnvelope))
@@ -125,10 +151,8 @@ fn a_cluster_brings_its_validated_iocs_and_actors_but_never_its_entities() {
         Site::new(&["[sources.threats]\ntype = 'threats'\nfetch = ['iocs', 'stix']", EVENTS, LIST, STIX]);
     populate(&site);
     site.sync();
-    assert_eq!(
-        (site.list(), files_in(&site.path("out/stix/threat-actor")).len()),
-        (vec!["cluster.example".to_owned()], 1)
-    );
+    assert_eq!(site.list(), ["cluster.example"]);
+    assert_eq!(files_in(&site.path("out/stix/threat-actor")).len(), 1);
     let now = site.world().now();
     site.world().lists.get_mut("/threats").unwrap()[0]["date_range_latest"] = json!(now);
     site.world().canned.insert(format!("/threats/{EVENT}/stix"), bundle(2));
@@ -147,8 +171,9 @@ fn capped_pages_are_followed_and_each_customer_goes_to_its_own_sink() {
     let then = site.world().hours_ago(1);
     let alerts = (0..500).map(|number| json!({"trigger_id": number / 2, "alert_source": "cve", "triggered_at": then, "mssp_customer_id": 1 + number % 2}));
     site.world().lists.insert("/alerts".into(), alerts.collect());
-    let news = site.sync();
-    assert!(news.len() == 250 && news.iter().all(|event| event.starts_with("added customer:2:alert:cve:")));
+    let events = site.sync();
+    assert_eq!(events.len(), 250);
+    assert!(events.iter().all(|event| event.starts_with("added customer:2:alert:cve:")));
 }
 
 #[test]
@@ -166,7 +191,9 @@ fn context_becomes_tags_and_victim_detail_is_bought_only_inside_its_filter() {
     let context = json!({"related_entities": [{"entity_type": "malware", "entity_value": "Fictobot"}], "clusters": [{"cluster_id": "c1", "threat_score": 68}]});
     site.world().iocs[0].more = context.as_object().unwrap().clone();
     let then = site.world().hours_ago(1);
-    ["akira", "play"].iter().for_each(|group| site.world().add_victim(group, then).sector = "Retail".into());
+    for group in ["akira", "play"] {
+        site.world().add_victim(group, then).sector = "Retail".into();
+    }
     site.world().canned.insert(
         "/darkweb/ransomware/victim/0000000000000001".into(),
         json!({"id": "0000000000000001", "file_count": 9}).to_string(),
@@ -176,10 +203,8 @@ fn context_becomes_tags_and_victim_detail_is_bought_only_inside_its_filter() {
         site.events()[0]["record"]["tags"],
         json!(["cluster:c1", "malware:Fictobot", "threat_score:50+", "threat_score:60+"])
     );
-    assert_eq!(
-        (site.list(), &site.events()[4]["record"]["extra"]["file_count"]),
-        (vec!["host0.example".to_owned()], &9.into())
-    );
+    assert_eq!(site.list(), ["host0.example"]);
+    assert_eq!(site.events()[4]["record"]["extra"]["file_count"], 9);
     assert!(site.sync().is_empty());
     assert_eq!(site.world().calls.iter().filter(|call| call.path.contains("/victim/")).count(), 1);
     assert_eq!(site.world().calls_to("/iocs/feed")[0].query["enrich"], "true");
@@ -194,7 +219,8 @@ fn a_victim_is_one_record_whichever_feed_brings_it_first() {
         site.world().add_victim("akira", then).country = Some("Germany".into());
         assert_eq!(site.sync().len(), 1);
         site.configure(&[VICTIMS, public, EVENTS]);
-        assert!(site.sync().is_empty() && site.sync().is_empty());
+        assert!(site.sync().is_empty());
+        assert!(site.sync().is_empty());
         assert_eq!(
             site.json(&["explain", "example company"])["records"][0]["sources"],
             json!(["public", "victims"])

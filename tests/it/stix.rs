@@ -42,11 +42,10 @@ fn ids_are_the_same_on_every_install_and_versions_advance() {
             .collect::<Vec<_>>(),
         [(15, false), (15, true), (85, false)]
     );
-    assert_eq!((distinct(versions, "created").len(), distinct(versions, "modified").len()), (1, 3));
-    assert!(
-        versions[1]["valid_from"].as_str() < versions[1]["valid_until"].as_str()
-            && versions[1]["revoked"].is_null()
-    );
+    assert_eq!(distinct(versions, "created").len(), 1);
+    assert_eq!(distinct(versions, "modified").len(), 3);
+    assert!(versions[1]["valid_from"].as_str() < versions[1]["valid_until"].as_str());
+    assert!(versions[1]["revoked"].is_null());
 }
 
 #[test]
@@ -60,7 +59,8 @@ fn protected_and_historical_indicators_are_not_active() {
     let until = |name: &str| {
         objects(&site)[name][0]["valid_until"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
     };
-    assert!(until("8.8.8.8") < jiff::Timestamp::now() && until("old.example") <= long_ago);
+    assert!(until("8.8.8.8") < jiff::Timestamp::now());
+    assert!(until("old.example") <= long_ago);
 }
 
 #[test]
@@ -91,10 +91,8 @@ fn a_lost_store_ends_its_leftovers_and_a_lost_folder_is_filled_again() {
     site.sync();
     let after = objects(&site);
     assert_eq!(after["host1.example"], before["host1.example"]);
-    assert!(
-        after["host0.example"][1]["valid_until"].is_string()
-            && after["host0.example"][1]["created"] == before["host0.example"][0]["created"]
-    );
+    assert!(after["host0.example"][1]["valid_until"].is_string());
+    assert_eq!(after["host0.example"][1]["created"], before["host0.example"][0]["created"]);
 
     std::fs::remove_dir_all(site.path("out")).unwrap();
     site.sync();

@@ -47,7 +47,8 @@ fn ipset_loads_each_list_over_the_last() {
 #[test]
 #[ignore = "needs root and nftables"]
 fn a_packet_is_dropped_until_the_feed_withdraws_its_address() {
-    let (firewall, outside) = (Namespace::new(), Namespace::new());
+    let firewall = Namespace::new();
+    let outside = Namespace::new();
     firewall
         .run(&format!(
             "ip link add in type veth peer out netns {}; ip addr add 192.0.2.1/24 dev in; ip link set in up",

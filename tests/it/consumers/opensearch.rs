@@ -10,10 +10,8 @@ struct Cluster {
 
 impl Cluster {
     fn start(&self) -> Process {
-        let (folder, host) = (
-            self.site.path("").display().to_string(),
-            self.url["http://".len()..].split(':').next().unwrap(),
-        );
+        let folder = self.site.path("").display().to_string();
+        let host = self.url["http://".len()..].split(':').next().unwrap();
         let mut command = Command::new("setpriv");
         command
             .args(["--reuid", "65534", "--regid", "65534", "--clear-groups"])
@@ -104,7 +102,8 @@ fn opensearch_gets_everything_through_a_restart_and_loses_the_leftovers_of_a_los
     assert!(status("stream", "lag").as_u64() > Some(0));
     let _server = cluster.start();
     eventually("it has caught up", || site.run(&["once"]).code == Some(0));
-    assert_eq!((cluster.count("iocsync-events", "*"), cluster.count("logs-ti_*", "*")), (3006, 3006));
+    assert_eq!(cluster.count("iocsync-events", "*"), 3006);
+    assert_eq!(cluster.count("logs-ti_*", "*"), 3006);
     assert_eq!(cluster.count("logs-ti_*", RULE), 3003);
     assert_eq!(
         cluster.count(
@@ -116,7 +115,8 @@ fn opensearch_gets_everything_through_a_restart_and_loses_the_leftovers_of_a_los
 
     site.world().withdraw("192.0.2.1");
     site.sync();
-    assert_eq!((cluster.count("iocsync-events", "*"), cluster.count("logs-ti_*", RULE)), (3007, 3002));
+    assert_eq!(cluster.count("iocsync-events", "*"), 3007);
+    assert_eq!(cluster.count("logs-ti_*", RULE), 3002);
     daemon.end(Signal::SIGTERM);
     std::fs::remove_dir_all(site.path("state")).unwrap();
     site.world().iocs.truncate(10);

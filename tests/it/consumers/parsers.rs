@@ -84,7 +84,8 @@ for id in {o.id for o in source.query([])}:
 fn vectors_cef_parser_reads_back_the_values() {
     let site = eventful(&["[sinks.cef]\ntype = 'file'\nformat = 'cef'\npath = 'out/events.cef'"]);
     let script = "import json, pyvrl\nfor line in open('out/events.cef'): print(json.dumps(pyvrl.Transform('. = parse_cef!(.m)').remap({'m': line[:-1]})))";
-    let (parsed, events) = (json_lines(&python(&site, script)), site.events());
+    let parsed = json_lines(&python(&site, script));
+    let events = site.events();
     assert_eq!(parsed.len(), events.len());
     for (parsed, event) in parsed.iter().zip(&events) {
         let value = ["value", "cve_id", "name"].iter().find_map(|field| event["record"].get(field)).unwrap();
@@ -136,5 +137,6 @@ fn a_feed_written_by_pymisp_is_read() {
         ["added domain:bad.example", "added ipv4:192.0.2.1", &format!("added md5:{}", "a".repeat(32))]
     );
     let record = &site.events()[0]["record"];
-    assert!(record["reason"] == "An invented campaign" && record["tags"][0] == "tlp:clear");
+    assert_eq!(record["reason"], "An invented campaign");
+    assert_eq!(record["tags"][0], "tlp:clear");
 }

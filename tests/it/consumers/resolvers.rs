@@ -23,10 +23,8 @@ fn resolves(site: &Site, feed: Feed, start: &str, names: &[(&str, bool)]) {
     {
         let answer = dig(name);
         let refused = answer.contains("NXDOMAIN") || answer.contains("\t0.0.0.0");
-        assert!(
-            refused == (*blocked && feed != Feed::Empty) && (refused || answer.contains("ANSWER: 1")),
-            "{feed:?} {name}: {answer}"
-        );
+        assert_eq!(refused, *blocked && feed != Feed::Empty, "{feed:?} {name}: {answer}");
+        assert!(refused || answer.contains("ANSWER: 1"), "{feed:?} {name}: {answer}");
     }
 }
 

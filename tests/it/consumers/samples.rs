@@ -47,7 +47,8 @@ fn no_row_of_the_real_replies_is_lost() {
         }
         assert!(records.iter().any(|record| record["kev_added_date"].is_string()
             && (record["cvss_v4_score"] == 9.4 || record["cvss_v3_score"] == 7.8)));
-        assert_eq!((site.list().len(), site.sync().len()), (rows[0].0.len(), 0));
+        assert_eq!(site.list().len(), rows[0].0.len());
+        assert_eq!(site.sync().len(), 0);
         parsers::validate_stix(&site, "out/stix");
     }
 }

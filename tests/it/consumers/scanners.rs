@@ -15,11 +15,8 @@ fn squid_parses_each_list_without_a_warning() {
             .run(&format!("squid -k parse -f {}", site.path("squid.conf").display()))
             .exits(0)
             .stderr;
-        assert!(
-            said.contains("Processing: acl ti")
-                && !["WARNING", "ERROR"].iter().any(|word| said.contains(word)),
-            "{feed:?}: {said}"
-        );
+        assert!(said.contains("Processing: acl ti"), "{feed:?}: {said}");
+        assert!(!["WARNING", "ERROR"].iter().any(|word| said.contains(word)), "{feed:?}: {said}");
     });
 }
 

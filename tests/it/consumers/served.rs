@@ -7,7 +7,8 @@ fn curl_fetches_over_tls_with_the_right_credential_only_and_a_new_certificate_is
     let served = Served::new(
         "tls = { cert_file = 'server.pem', key_file = 'server.key' }\nclients.fw.passwords = [{ file = 'password' }]",
     );
-    let (site, host) = (&served.site, served.address.split(':').next().unwrap());
+    let site = &served.site;
+    let host = served.address.split(':').next().unwrap();
     site.write("password", "right\n");
     site.feed_names(0..1);
     tls::issue(site, host);
@@ -23,7 +24,8 @@ fn curl_fetches_over_tls_with_the_right_credential_only_and_a_new_certificate_is
         )
     };
     assert_eq!(curl("-u fw:right"), "host0.example\n200");
-    assert!(curl("-u fw:wrong").ends_with("401") && curl("").ends_with("401"));
+    assert!(curl("-u fw:wrong").ends_with("401"));
+    assert!(curl("").ends_with("401"));
     tls::issue(site, host);
     eventually("the new certificate is served", || curl("-u fw:right").ends_with("200"));
 }
@@ -31,8 +33,8 @@ fn curl_fetches_over_tls_with_the_right_credential_only_and_a_new_certificate_is
 #[test]
 #[ignore = "needs root, curl and promtool"]
 fn beyond_loopback_only_health_and_metrics_are_open() {
-    let (site, namespace) =
-        (Site::new(&[IOCS, LIST, EVENTS, "[server]\nlisten = '0.0.0.0:9470'"]), Namespace::new());
+    let site = Site::new(&[IOCS, LIST, EVENTS, "[server]\nlisten = '0.0.0.0:9470'"]);
+    let namespace = Namespace::new();
     site.feed_names(0..1);
     site.sync();
     let mut command =
@@ -107,8 +109,8 @@ fn the_oasis_client_misses_nothing_in_a_changing_collection() {
 fn in_a_browser_hostile_text_stays_text_and_nothing_is_a_link() {
     const HOSTILE: &str =
         "<script>document.title='owned'</script><img src=x onerror=alert(1)><a href=\"http://bad.example\">";
-    let (site, namespace) =
-        (Site::new(&[IOCS, VICTIMS, LIST, "[server]\nlisten = '127.0.0.1:9470'"]), Namespace::new());
+    let site = Site::new(&[IOCS, VICTIMS, LIST, "[server]\nlisten = '127.0.0.1:9470'"]);
+    let namespace = Namespace::new();
     site.world().add_ioc("url", "http://bad.example/x").reason = HOSTILE.into();
     let then = site.world().hours_ago(1);
     site.world().add_victim(HOSTILE, then).name = HOSTILE.into();
@@ -128,15 +130,13 @@ fn in_a_browser_hostile_text_stays_text_and_nothing_is_a_link() {
             .exits(0)
             .says("hxxp://bad[.]example/x")
             .says("&lt;script&gt;");
+        assert!(page.stdout.contains("<title>iocsync</title>"));
+        assert!(page.stdout.contains("<th>Has it</th>") != query.is_empty());
         assert!(
-            page.stdout.contains("<title>iocsync</title>")
-                && page.stdout.contains("<th>Has it</th>") != query.is_empty()
-        );
-        assert!(
-            !["<script", "<img", "<a ", "http://bad"].iter().any(|markup| page.stdout.contains(markup))
-                && !page.stderr.contains("Content Security Policy"),
+            !["<script", "<img", "<a ", "http://bad"].iter().any(|markup| page.stdout.contains(markup)),
             "{}",
             page.all()
         );
+        assert!(!page.stderr.contains("Content Security Policy"), "{}", page.all());
     }
 }

@@ -34,7 +34,8 @@ fn rsyslog(site: &Site, host: &str) -> Process {
 }
 
 fn syslog_ng(site: &Site, host: &str) -> Process {
-    let (folder, home) = (site.path("").display().to_string(), tool("syslog-ng/usr").display().to_string());
+    let folder = site.path("").display().to_string();
+    let home = tool("syslog-ng/usr").display().to_string();
     let config = format!(
         r#"@version: 3.38
         source s {{
@@ -60,7 +61,8 @@ fn syslog_ng(site: &Site, host: &str) -> Process {
 
 /// The receiver is stopped while events flow, and started again. Over UDP only those sent while it is up are owed.
 fn delivers(start: Start, address: &str) {
-    let (site, host) = (Site::new(&[]), own_address().to_string());
+    let site = Site::new(&[]);
+    let host = own_address().to_string();
     tls::issue(&site, &host);
     let address = address.replace("HOST", &host).replace("FOLDER", &site.path("").to_string_lossy());
     let trust = if address.starts_with("tls") {

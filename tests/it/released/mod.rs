@@ -42,10 +42,8 @@ impl SmallStore {
 
     fn assert_whole(&self, site: &Site) {
         let status = site.json(&["status"]);
-        assert!(
-            status["sources"]["own"]["hold"]["removals"] == 1 && status["sinks"]["late"]["lag"] == 15,
-            "{status}"
-        );
+        assert_eq!(status["sources"]["own"]["hold"]["removals"], 1, "{status}");
+        assert_eq!(status["sinks"]["late"]["lag"], 15, "{status}");
         site.run(&["allow", "--list"]).says("ipv4:192.0.2.10  until removed  our own");
         site.run(&["explain", "update-check.example"]).says("iocs says: low confidence").says("  added");
         assert_eq!(json_lines(&site.run(&["export", "--format", "jsonl"]).exits(0).stdout).len(), 14);
@@ -59,7 +57,8 @@ impl SmallStore {
             "{answer}"
         );
         let events = json_lines(&site.read("late/events.jsonl"));
-        assert_eq!((events.len(), events[1]["id"].as_str()), (15, Some(self.second_id)));
+        assert_eq!(events.len(), 15);
+        assert_eq!(events[1]["id"].as_str(), Some(self.second_id));
         assert_eq!(site.lines("out/list.txt")[0], "198.51.100.0/24");
     }
 }

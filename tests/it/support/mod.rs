@@ -27,14 +27,15 @@ pub const STIX: &str = "[sinks.tip]\ntype = 'stix'\npath = 'out/stix'\n";
 pub const EVERY_SWITCH: [Switches; 3] = [Switches::LIKELY, Switches::CONTRARY, Switches::UNSORTED];
 /// What credits allow depends on the time of day, which must not depend on when the tests run.
 pub const FAR_FROM_MIDNIGHT: &str = "2026-06-01T03:00:00Z";
-/// It only keeps a broken test from hanging; nothing is being timed.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+/// This limit only keeps a broken test from hanging. No test measures time against it.
+pub const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub struct Site {
     folder: tempfile::TempDir,
     pub simulator: Simulator,
     /// Further variables for each command.
     pub environment: Vec<(&'static str, String)>,
+    /// How many events [`Self::new_events`] has returned.
     seen: std::cell::Cell<usize>,
 }
 
@@ -103,7 +104,7 @@ impl Site {
         fs::rename(self.path(".saving"), self.path(name)).unwrap();
     }
 
-    /// Empty if there is no such file.
+    /// Returns an empty string if there is no such file.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
     }
@@ -121,15 +122,15 @@ impl Site {
     }
 
     /// The events since the last call, each as `action key`, with any cause.
-    pub fn news(&self) -> Vec<String> {
+    pub fn new_events(&self) -> Vec<String> {
         let events = self.events();
         events[self.seen.replace(events.len())..].iter().map(summary).collect()
     }
 
-    /// Runs `once`, which must succeed, and returns [`Self::news`].
+    /// Runs `once`, which must succeed, and returns [`Self::new_events`].
     pub fn sync(&self) -> Vec<String> {
         self.run(&["once"]).exits(0);
-        self.news()
+        self.new_events()
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
@@ -165,7 +166,7 @@ pub fn summary(event: &Value) -> String {
     parts.join(" ").trim_end().into()
 }
 
-/// A last line that is still being written is left out.
+/// Parses JSON Lines. A last line that is still being written is left out.
 pub fn json_lines(text: &str) -> Vec<Value> {
     let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     whole.map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))).collect()
@@ -189,7 +190,8 @@ impl Ran {
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let ran = Self { code: output.status.code(), stdout, stderr };
-        assert!(!ran.all().contains(KEY) && !ran.stderr.contains("panicked"), "{}", ran.all());
+        assert!(!ran.all().contains(KEY), "{}", ran.all());
+        assert!(!ran.stderr.contains("panicked"), "{}", ran.all());
         ran
     }
 
@@ -215,7 +217,7 @@ impl Ran {
     }
 }
 
-/// A process of ours, which is killed when this is dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Process {
     child: Child,
     log: PathBuf,
@@ -241,7 +243,7 @@ impl Process {
 
     #[track_caller]
     pub fn says(&self, text: &str) {
-        assert!(holds_soon(|| self.log().contains(text)), "expected `{text}` in:\n{}", self.log());
+        assert!(becomes_true(|| self.log().contains(text)), "expected `{text}` in:\n{}", self.log());
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -270,8 +272,8 @@ impl Drop for Process {
     }
 }
 
-fn holds_soon(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+fn becomes_true(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         if Instant::now() > deadline {
             return false;
@@ -283,7 +285,7 @@ fn holds_soon(mut condition: impl FnMut() -> bool) -> bool {
 
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
-    assert!(holds_soon(condition), "timed out waiting until {what}");
+    assert!(becomes_true(condition), "timed out waiting until {what}");
 }
 
 /// A loopback address that is this caller's alone, so that its ports stay free while a receiver is stopped.

@@ -23,12 +23,12 @@ pub enum Protocol {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Mood {
+pub enum Behaviour {
     #[default]
-    Well,
+    Healthy,
     /// Closes every connection at once.
     Down,
-    /// Accepts connections and reads nothing. What they hold is lost when the mood changes.
+    /// Accepts connections and reads nothing. What they hold is lost when the behaviour changes.
     Stalled,
     Denying,
     /// Takes even poisoned events.
@@ -37,7 +37,7 @@ pub enum Mood {
 
 #[derive(Default)]
 pub struct Inbox {
-    pub mood: Mood,
+    pub behaviour: Behaviour,
     /// Each message or event that was accepted.
     pub messages: Vec<String>,
     /// Each HTTP request's headers and body.
@@ -60,9 +60,9 @@ impl Receiver {
             for stream in listener.incoming().flatten() {
                 let mut state = inbox.lock().unwrap();
                 state.connections += 1;
-                match state.mood {
-                    Mood::Down => {}
-                    Mood::Stalled => state.stalled.push(stream),
+                match state.behaviour {
+                    Behaviour::Down => {}
+                    Behaviour::Stalled => state.stalled.push(stream),
                     _ => {
                         let inbox = inbox.clone();
                         thread::spawn(move || serve(protocol, &stream, &inbox));
@@ -77,9 +77,9 @@ impl Receiver {
         self.inbox.lock().unwrap()
     }
 
-    pub fn turn(&self, mood: Mood) {
+    pub fn set_behaviour(&self, behaviour: Behaviour) {
         let mut inbox = self.inbox();
-        inbox.mood = mood;
+        inbox.behaviour = behaviour;
         inbox.stalled.clear();
     }
 }
@@ -99,7 +99,7 @@ fn serve(protocol: Protocol, mut stream: &TcpStream, inbox: &Mutex<Inbox>) -> Op
     let mut input = BufReader::new(stream);
     loop {
         let first = *input.fill_buf().ok()?.first()?;
-        if matches!(inbox.lock().unwrap().mood, Mood::Down | Mood::Stalled) {
+        if matches!(inbox.lock().unwrap().behaviour, Behaviour::Down | Behaviour::Stalled) {
             inbox.lock().unwrap().stalled.extend(stream.try_clone().ok());
             return None;
         }
@@ -113,7 +113,9 @@ fn serve(protocol: Protocol, mut stream: &TcpStream, inbox: &Mutex<Inbox>) -> Op
                 inbox.lock().unwrap().messages.push(message?);
             }
             Protocol::Relp => {
-                let (number, command, length) = (word(&mut input)?, word(&mut input)?, word(&mut input)?);
+                let number = word(&mut input)?;
+                let command = word(&mut input)?;
+                let length = word(&mut input)?;
                 let data = bytes(&mut input, length.parse::<usize>().ok()? + 1)?;
                 inbox.lock().unwrap().messages.extend((command == "syslog").then(|| data.trim_end().into()));
                 stream.write_all(format!("{number} rsp 6 200 OK\n").as_bytes()).ok()?;
@@ -151,10 +153,10 @@ fn serve(protocol: Protocol, mut stream: &TcpStream, inbox: &Mutex<Inbox>) -> Op
 }
 
 fn answer(protocol: Protocol, request: &str, body: &str, inbox: &mut Inbox) -> (u16, Value) {
-    let lenient = inbox.mood == Mood::Lenient;
+    let lenient = inbox.behaviour == Behaviour::Lenient;
     let refuses = |text: &str| text.contains(POISON) && !lenient;
     match protocol {
-        _ if inbox.mood == Mood::Denying => (403, json!({"text": "Invalid token", "code": 4})),
+        _ if inbox.behaviour == Behaviour::Denying => (403, json!({"text": "Invalid token", "code": 4})),
         Protocol::Webhook if refuses(body) => (422, json!({"error": "not this one"})),
         Protocol::Webhook => {
             let events = serde_json::from_str::<Vec<Value>>(body)

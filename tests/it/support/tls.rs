@@ -40,8 +40,10 @@ pub fn relay(
     use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
-    let (address, count) = (listener.local_addr().unwrap(), Arc::new(std::sync::atomic::AtomicUsize::new(0)));
-    let (acceptor, counter) = (tls.map(|tls| tokio_rustls::TlsAcceptor::from(Arc::new(tls))), count.clone());
+    let address = listener.local_addr().unwrap();
+    let count = Arc::new(std::sync::atomic::AtomicUsize::new(0));
+    let acceptor = tls.map(|tls| tokio_rustls::TlsAcceptor::from(Arc::new(tls)));
+    let counter = count.clone();
     let serve = async move {
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         while let Ok((mut client, _)) = listener.accept().await {
