@@ -40,11 +40,11 @@ fn parse_all(bytes: &[u8]) -> Accepted {
 fn read_indicators(bytes: &[u8], text: &str, accepted: &mut Accepted) {
     // Rows that come before an error are rendered too, so the errors are ignored.
     let mut list = Vec::new();
-    let _ = parse::read_list(bytes, Time::EPOCH, &mut |ioc| Ok(list.push_mut(ioc).flaw));
+    let _ = parse::read_list(bytes, Time::EPOCH, &mut list);
     accepted.insert("list", render_indicators(list));
 
     let mut feed = Vec::new();
-    let _ = parse::read_rows(bytes, &["iocs"], |row| Ok(feed.push_mut(parse::ioc(row)).flaw));
+    let _ = parse::read_iocs(bytes, &mut feed);
     accepted.insert("indicator feed", render_indicators(feed));
 
     let attributes = parse::misp_attributes(text, Confidence::High).unwrap_or_default();

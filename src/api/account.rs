@@ -37,7 +37,7 @@ impl Api {
     /// Returns what is known about the key, and the credits at this moment.
     pub async fn account_and_credits(&self) -> anyhow::Result<(Account, CreditBudget)> {
         let meter = self.shared.meter.clone();
-        self.shared.meter.store.read(move |store| meter.credits(store)).await
+        self.shared.meter.ledger.read(move |ledger| meter.needs.credits(ledger, meter.clock.now())).await
     }
 
     /// Returns a short hash that changes when the key does.
@@ -50,7 +50,7 @@ impl Api {
     pub async fn refresh(&self) -> Result<()> {
         let mut last_refresh = self.shared.last_refresh.lock().await;
         let key_digest = self.key_digest().await?;
-        let now = self.shared.meter.store.clock().now();
+        let now = self.shared.meter.clock.now();
         let (account, _) = self.account_and_credits().await?;
         if account.key_digest != key_digest {
             let new_account = account.for_new_key(key_digest);

@@ -89,7 +89,7 @@ impl Api {
         // The lock is held while minting, so that concurrent calls share one new token.
         let mut cached = self.shared.token.lock().await;
         if let Some(token) = cached.as_ref()
-            && token.is_usable(key, self.shared.meter.store.clock().now())
+            && token.is_usable(key, self.shared.meter.clock.now())
         {
             return Ok(token.clone());
         }
@@ -113,7 +113,7 @@ impl Api {
                 .headers(key_header(key)?)
                 .header(header::CONTENT_TYPE, "application/json")
                 .body(body.to_string());
-            let minted_at = self.shared.meter.store.clock().now();
+            let minted_at = self.shared.meter.clock.now();
             let reply = self.fetch_unmetered(builder).await.context("cannot mint a token")?;
             if reply.status.is_success() {
                 return Ok(Token::parse(&reply.body.small_text(), key, minted_at)?);

@@ -17,8 +17,9 @@ use super::{Error, Key, Needs, Request, Result, Settings, http_client};
 use crate::fetch::{Body, MAX_DOCUMENT_BYTES, Reply, RequestError, Validators, fetch, send};
 use crate::model::Time;
 use crate::schedule::Backoff;
-use crate::store::Store;
+use crate::store::LedgerHandle;
 use crate::sys::blocking;
+use crate::sys::clock::Clock;
 
 const MAX_ATTEMPTS: u32 = 3;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(5) };
@@ -71,14 +72,15 @@ impl TemporaryFailure {
 }
 
 impl Api {
-    /// Builds the client for a config's `[api]` table, if there is one. `ledger` is the store that counts the credits.
+    /// Builds the client for a config's `[api]` table, if there is one. `ledger` counts the credits.
     pub async fn new(
         settings: Option<&Settings>,
         needs: &Needs,
-        ledger: &Store,
+        ledger: LedgerHandle,
+        clock: &Clock,
     ) -> anyhow::Result<Option<Self>> {
         let Some(settings) = settings.cloned() else { return Ok(None) };
-        let meter = Meter::new(needs, ledger);
+        let meter = Meter { ledger, clock: clock.clone(), needs: needs.clone() };
         let scopes = needs.scopes.clone();
         blocking(move || {
             let http = http_client(&settings.base_url.0, Some(&settings))?;
@@ -119,7 +121,7 @@ impl Api {
 
     /// Sends a request that the credit budget does not cover.
     pub(super) async fn fetch_unmetered(&self, builder: RequestBuilder) -> anyhow::Result<Reply> {
-        let folder = self.shared.meter.store.folder();
+        let folder = self.shared.meter.ledger.folder();
         fetch(builder, &Validators::default(), self.settings().reply_limits(), folder).await
     }
 
@@ -155,7 +157,7 @@ impl Api {
                 let base_url = &self.settings().base_url;
                 return Err(anyhow!("{} at {base_url}: {}", request.path, failure.describe()).into());
             }
-            let clock = self.shared.meter.store.clock();
+            let clock = &self.shared.meter.clock;
             clock.sleep(BACKOFF.delay(failures, clock.jitter()).max(failure.retry_after)).await;
         }
     }
@@ -209,7 +211,7 @@ impl Api {
         let cost = meter.settle(entry, credit_headers, billing).await?;
         tracing::debug!(path = request.path, query = ?request.query, %status, cost, "called the API");
 
-        Ok(match Body::receive(response, limits, meter.store.folder()).await {
+        Ok(match Body::receive(response, limits, meter.ledger.folder()).await {
             Ok(body) => Attempt::Replied { reply: Box::new(Reply { status, headers, body, cost }), entry },
             Err(error) => Attempt::Failed(RequestError::Interrupted(error)),
         })

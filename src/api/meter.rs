@@ -12,7 +12,8 @@ use crate::model::{DAY, MINUTE, Time};
 use crate::schedule::{
     Account, CreditBudget, DailyLimit, Demand, Endpoint, Limits, Plan, Priority, RESET_MARGIN, TOLERATED_SKEW,
 };
-use crate::store::{Reader, Store, Tx};
+use crate::store::{Ledger, LedgerHandle, LedgerWriter};
+use crate::sys::clock::Clock;
 
 /// A call sleeps through a pause of up to this length. A longer pause ends the poll.
 const MAX_SLEEP: Duration = Duration::from_secs(90);
@@ -31,9 +32,9 @@ pub struct Needs {
 
 #[derive(Clone)]
 pub struct Meter {
-    pub store: Store,
-    limits: Limits,
-    demands: Arc<BTreeMap<String, Demand>>,
+    pub ledger: LedgerHandle,
+    pub clock: Clock,
+    pub needs: Needs,
 }
 
 /// A call that has been admitted and entered in the ledger.
@@ -128,17 +129,13 @@ impl CreditHeaders {
     }
 }
 
-impl Meter {
-    pub fn new(needs: &Needs, store: &Store) -> Self {
-        Self { store: store.clone(), limits: needs.limits, demands: needs.demands.clone() }
-    }
-
-    /// Returns what is known about the key, and the credits at this moment.
-    pub fn credits(&self, store: &Reader<'_>) -> anyhow::Result<(Account, CreditBudget)> {
-        let mut account = store.account()?;
-        let now = account.server_time(self.store.clock().now());
+impl Needs {
+    /// Returns what is known about the key, and the credits when this machine's clock says `local_now`.
+    pub fn credits(&self, ledger: &Ledger<'_>, local_now: Time) -> anyhow::Result<(Account, CreditBudget)> {
+        let mut account = ledger.account()?;
+        let now = account.server_time(local_now);
         account.start_new_day_if_due(now);
-        let spent = store.spent_since(account.last_reset(now))?;
+        let spent = ledger.spent_since(account.last_reset(now))?;
         let credits = CreditBudget {
             plan: Plan::new(&self.demands, &account, self.limits),
             available: account.available(self.limits, spent),
@@ -148,15 +145,17 @@ impl Meter {
         };
         Ok((account, credits))
     }
+}
 
+impl Meter {
     /// Enters a call in the ledger, sleeping first if the per-minute rate requires that.
     /// This fails with [`Error::Waiting`] if the call cannot be afforded or the pause is long.
     pub async fn admit(&self, endpoint: Endpoint, priority: Priority) -> Result<LedgerEntry> {
         loop {
             let meter = self.clone();
-            match self.store.write(move |tx| meter.try_admit(tx, endpoint, priority)).await? {
+            match self.ledger.write(move |ledger| meter.try_admit(ledger, endpoint, priority)).await? {
                 Admission::Granted(entry) => return Ok(entry),
-                Admission::Paused { wait, .. } if wait <= MAX_SLEEP => self.store.clock().sleep(wait).await,
+                Admission::Paused { wait, .. } if wait <= MAX_SLEEP => self.clock.sleep(wait).await,
                 Admission::Paused { until, .. } | Admission::Unaffordable { until } => {
                     return Err(Error::Waiting { until });
                 }
@@ -166,11 +165,11 @@ impl Meter {
 
     fn try_admit(
         &self,
-        tx: &mut Tx<'_>,
+        ledger: &LedgerWriter<'_>,
         endpoint: Endpoint,
         priority: Priority,
     ) -> anyhow::Result<Admission> {
-        let (mut account, credits) = self.credits(tx)?;
+        let (mut account, credits) = self.needs.credits(ledger, self.clock.now())?;
         let now = credits.now;
         let cost = account.cost(endpoint);
 
@@ -178,7 +177,7 @@ impl Meter {
         if account.paused_until.is_some_and(|until| until > now + DAY * 2) {
             account.paused_until = None;
         }
-        let rate_allows_at = next_call_within_rate(tx, &account, now)?;
+        let rate_allows_at = next_call_within_rate(ledger, &account, now)?;
         if let Some(until) = account.paused_until.max(rate_allows_at)
             && until > now
         {
@@ -189,16 +188,16 @@ impl Meter {
         }
 
         account.charge(cost, credits.spent);
-        tx.set_account(&account)?;
-        let id = tx.enter_call(now, cost)?;
+        ledger.set_account(&account)?;
+        let id = ledger.enter_call(now, cost)?;
         Ok(Admission::Granted(LedgerEntry { id, endpoint, expected_cost: cost }))
     }
 
     /// Records a call's actual cost and the balance in its reply. Returns the cost.
     pub async fn settle(&self, entry: LedgerEntry, headers: CreditHeaders, billing: Billing) -> Result<u32> {
-        let local_time = self.store.clock().now();
-        let cost = self.store.write(move |tx| {
-            let mut account = tx.account()?;
+        let local_time = self.clock.now();
+        let cost = self.ledger.write(move |ledger| {
+            let mut account = ledger.account()?;
             if let Some(date) = headers.date {
                 learn_time_and_warn(&mut account, date, local_time);
             }
@@ -215,10 +214,10 @@ impl Meter {
             if let Some(remaining) = &mut account.remaining {
                 *remaining = remaining.saturating_add(entry.expected_cost).saturating_sub(cost);
             }
-            headers.balance.apply(&mut account, tx.cost_in_flight(entry.id, now)?);
+            headers.balance.apply(&mut account, ledger.cost_in_flight(entry.id, now)?);
 
-            tx.set_account(&account)?;
-            tx.settle_call(entry.id, now, cost)?;
+            ledger.set_account(&account)?;
+            ledger.settle_call(entry.id, now, cost)?;
             Ok(cost)
         });
         Ok(cost.await?)
@@ -229,19 +228,19 @@ impl Meter {
         &self,
         update: impl FnOnce(&mut Account, Time) + Send + 'static,
     ) -> Result<()> {
-        let local_time = self.store.clock().now();
-        let written = self.store.write(move |tx| {
-            let before = tx.account()?;
+        let local_time = self.clock.now();
+        let written = self.ledger.write(move |ledger| {
+            let before = ledger.account()?;
             let mut account = before.clone();
             update(&mut account, before.server_time(local_time));
-            if account == before { Ok(()) } else { tx.set_account(&account) }
+            if account == before { Ok(()) } else { ledger.set_account(&account) }
         });
         Ok(written.await?)
     }
 
     /// Corrects the estimate of the server's time from a reply's `Date`.
     pub async fn learn_time(&self, date: Time) -> Result<()> {
-        let local_time = self.store.clock().now();
+        let local_time = self.clock.now();
         self.update_account(move |account, _| learn_time_and_warn(account, date, local_time)).await
     }
 
@@ -267,20 +266,20 @@ impl Meter {
 
     /// Returns the cost of the other calls that the balance in the reply to `entry` may not include.
     pub async fn cost_in_flight(&self, entry: LedgerEntry) -> Result<u32> {
-        let local_time = self.store.clock().now();
-        let cost = self.store.read(move |store| {
-            let now = store.account()?.server_time(local_time);
-            store.cost_in_flight(entry.id, now)
+        let local_time = self.clock.now();
+        let cost = self.ledger.read(move |ledger| {
+            let now = ledger.account()?.server_time(local_time);
+            ledger.cost_in_flight(entry.id, now)
         });
         Ok(cost.await?)
     }
 }
 
 /// Returns the time from which the per-minute rate allows another call, or `None` if the rate sets no bound.
-fn next_call_within_rate(store: &Reader<'_>, account: &Account, now: Time) -> anyhow::Result<Option<Time>> {
+fn next_call_within_rate(ledger: &Ledger<'_>, account: &Account, now: Time) -> anyhow::Result<Option<Time>> {
     let Some(rate) = account.rate() else { return Ok(None) };
     // One call a minute is left for any other user of the key.
-    let oldest_counted = store.nth_latest_call(rate.saturating_sub(1), now)?;
+    let oldest_counted = ledger.nth_latest_call(rate.saturating_sub(1), now)?;
     Ok(oldest_counted.map(|time| time + MINUTE + RATE_MARGIN))
 }
 

@@ -16,7 +16,7 @@ pub use account::ME;
 pub use client::Api;
 pub use error::{Error, Result};
 pub use key::Key;
-pub use meter::{Meter, Needs};
+pub use meter::Needs;
 pub use prices::priced;
 pub use request::Request;
 pub use settings::{Settings, http_client};

@@ -43,16 +43,16 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         Usage(format!("`{}` is not an address, range, name, URL or hash", printable(&text, MAX_QUOTED_CHARS)))
     })?;
 
-    let store = Store::create(&config.state_dir, invocation.clock.clone()).await?;
+    let store = Store::create(&config.state_dir).await?;
     let key = value.key();
     let note = if args.remove {
-        let removed = store.write(move |tx| tx.disallow(&key)).await?;
+        let removed = store.write(move |tx| tx.allowance_writer().remove(&key)).await?;
         ensure!(removed, "{value} is not allowed by hand; see `iocsync allow --list`");
         format!("{value} is no longer allowed")
     } else {
         let until = args.period.map(|period| now + period.0);
         let allowance = Allowance { key, reason: args.reason, created: now, until };
-        store.write(move |tx| tx.allow(&allowance)).await?;
+        store.write(move |tx| tx.allowance_writer().add(&allowance)).await?;
         match args.period {
             Some(period) => format!("{value} is allowed for {}", human(period.0)),
             None => format!("{value} is allowed"),
@@ -68,7 +68,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 
 async fn list_allowances(config: &Config, invocation: &Invocation, now: Time) -> Result<Exit> {
     let opened = invocation.store_or_scratch(config).await?;
-    let allowances = opened.store.read(move |store| store.allowances(now)).await?;
+    let allowances = opened.store.read(move |store| store.allowances().in_force(now)).await?;
     let lines = if allowances.is_empty() {
         vec!["Nothing is allowed by hand.".into()]
     } else {
@@ -90,7 +90,7 @@ fn allowance_row(allowance: &Allowance) -> [String; 3] {
 /// unchanged, so it may still block the value.
 async fn flag_stale_lists(config: &Config, invocation: &Invocation, answer: &mut Answer) -> Result<()> {
     let store = invocation.store(config).await?;
-    let status = Status::read(&config.setup(), &store).await?;
+    let status = Status::read(&config.setup(), &store, invocation.clock.now()).await?;
     for (name, outcome) in &mut answer.sinks {
         let Some(list) = config.sinks.get(name).and_then(|sink| sink.plugin.as_list()) else { continue };
         let path = list.path(name, &config.state_dir);

@@ -34,7 +34,7 @@ pub async fn print_answer(
     status_problems: StatusProblems,
 ) -> Result<Exit> {
     let store = invocation.store(config).await?;
-    let status = Status::read(&config.setup(), &store).await?;
+    let status = Status::read(&config.setup(), &store, invocation.clock.now()).await?;
     let problems = match status_problems {
         StatusProblems::Include => status.problems.as_slice(),
         StatusProblems::Ignore => &[],

@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::fetch::Reply;
 use crate::parse;
 use crate::schedule::Priority;
+use crate::store::LedgerHandle;
 use crate::sys::blocking;
 use crate::sys::text::count;
 
@@ -43,9 +44,14 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         settings.use_key_directly();
     }
     let opened = invocation.store_or_scratch(&config).await?;
-    let api = Api::new(config.api.as_ref(), &config.api_needs(), &opened.store)
-        .await?
-        .context("the config has no `[api]` table")?;
+    let api = Api::new(
+        config.api.as_ref(),
+        &config.api_needs(),
+        LedgerHandle::new(&opened.store),
+        &invocation.clock,
+    )
+    .await?
+    .context("the config has no `[api]` table")?;
     api.refresh().await?;
 
     let mut cost = 0;

@@ -33,9 +33,10 @@ struct Pending {
 
 impl Pending {
     fn read(store: &Reader<'_>, source: &str, max_changes: usize) -> Result<Self> {
-        let held = store.hold(source)?.map_or(0, |hold| hold.removals + hold.additions);
-        let changes = store.held_changes(source, max_changes)?;
-        let unacknowledged = store.gaps(source)?.into_iter().filter(|recorded| !recorded.acknowledged);
+        let held = store.holds().of_source(source)?.map_or(0, |hold| hold.removals + hold.additions);
+        let changes = store.holds().changes(source, max_changes)?;
+        let unacknowledged =
+            store.source(source).gaps()?.into_iter().filter(|recorded| !recorded.acknowledged);
         let gaps = unacknowledged.map(|recorded| recorded.gap).collect();
         Ok(Self { held, changes, gaps })
     }

@@ -10,7 +10,6 @@ use tempfile::TempDir;
 
 use super::{Exit, Invocation};
 use crate::store::{self, Store, lock};
-use crate::sys::clock::Clock;
 use crate::sys::{atomic, blocking, user};
 
 /// Every SQLite database starts with these bytes.
@@ -84,7 +83,7 @@ pub async fn restore(RestoreArgs { file }: RestoreArgs, invocation: &Invocation)
         move || stage_backup(&backup, &state_dir)
     });
     let staging_dir = staged.await.with_context(|| format!("cannot read {}", file.display()))?;
-    verify_database(staging_dir.path(), invocation.clock.clone())
+    verify_database(staging_dir.path())
         .await
         .with_context(|| format!("{} is no usable backup, and nothing was restored", file.display()))?;
 
@@ -107,8 +106,8 @@ fn stage_backup(backup: &Path, state_dir: &Path) -> Result<TempDir> {
 }
 
 /// Checks the database in `folder`, however large it is.
-async fn verify_database(folder: &Path, clock: Clock) -> Result<()> {
-    Store::create(folder, clock).await?.verify(u64::MAX).await
+async fn verify_database(folder: &Path) -> Result<()> {
+    Store::create(folder).await?.verify(u64::MAX).await
 }
 
 /// Moves the current database to `kept_as`, and `replacement` into its place. This blocks.

@@ -14,6 +14,7 @@ use crate::daemon::{Engine, load_protection};
 use crate::model::{DAY, human};
 use crate::schedule::{Account, CreditBudget, DailyLimit, Plan, Priority};
 use crate::settings::{self, Secret};
+use crate::sink::RunMode;
 use crate::source;
 use crate::sys::blocking;
 use crate::sys::text::count;
@@ -124,7 +125,7 @@ fn describe_valid_config(config: &Config) -> String {
 
 async fn check_online(config: &Arc<Config>, invocation: &Invocation, findings: &mut Findings) -> Result<()> {
     let opened = invocation.store_or_scratch(config).await?;
-    let engine = Engine::assemble(config.clone(), &opened.store, &opened.store).await?;
+    let engine = Engine::assemble(config.clone(), &opened.store, &opened.store, &invocation.clock).await?;
     if let Some(api) = &engine.api {
         let uses_key = config.sources.values().any(|source| !source.plugin.profile().calls.is_empty());
         if uses_key {
@@ -133,7 +134,7 @@ async fn check_online(config: &Arc<Config>, invocation: &Invocation, findings: &
         check_service_status(api, findings).await;
     }
     for name in config.sinks.keys() {
-        let result = engine.worker(name, false)?.probe().await;
+        let result = engine.worker(name, RunMode::Command)?.probe().await;
         findings.sinks.insert(name.clone(), result.is_ok());
         match result {
             Ok(()) => findings.lines.push(format!("Sink {name} is reachable.")),

@@ -72,10 +72,10 @@ async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
     let past_clock = clock::behind(HOUR * HOURS_BETWEEN_SYNCS);
     let first = control::execute(&config, &past_clock, "demo", Request::Sync).await?;
     let store = invocation.store(&config).await?;
-    let status = Status::read(&config.setup(), &store).await?;
+    let status = Status::read(&config.setup(), &store, invocation.clock.now()).await?;
     print_indented(&answer_table(&first, &status))?;
 
-    let last_seq = store.read(|store| store.head()).await?;
+    let last_seq = store.read(|store| store.journal().head()).await?;
     sim::story::two_days_later(&mut simulator.world());
     let second = invocation.execute(&config, "demo", Request::Sync).await?;
     let changes = changes_after(&store, last_seq).await?;
@@ -88,7 +88,7 @@ async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
 
 /// Returns a table of the journal's changes after `seq`, oldest first.
 async fn changes_after(store: &Store, seq: u64) -> Result<Vec<String>> {
-    let events = store.read(|store| store.latest(MAX_CHANGES_SHOWN)).await?;
+    let events = store.read(|store| store.journal().latest(MAX_CHANGES_SHOWN)).await?;
     let new_events = events.iter().rev().filter(|event| event.seq > seq);
     Ok(table(new_events.map(|event| [event.record().title().into(), event.describe()])))
 }

@@ -10,9 +10,10 @@ use serde::Serialize;
 use super::{Exit, Invocation};
 use crate::config::Config;
 use crate::daemon::{Engine, control};
+use crate::model::ChangeCounts;
 use crate::sink::blocklist::{Blocklist, Published};
 use crate::source::Outcome;
-use crate::store::{self, ChangeCounts, Reader, Store};
+use crate::store::{self, Reader, Store};
 use crate::sys::blocking;
 
 const MAX_EXAMPLES: usize = 20;
@@ -37,8 +38,8 @@ pub async fn run(config: Arc<Config>, invocation: &Invocation) -> Result<Exit> {
     let ledger = &opened.store;
     let scratch_folder = blocking(tempfile::tempdir).await.context("cannot make a temporary folder")?;
     ledger.copy_to(&scratch_folder.path().join(store::FILE_NAME)).await?;
-    let scratch_store = Store::create(scratch_folder.path(), invocation.clock.clone()).await?;
-    let engine = Engine::assemble(config, &scratch_store, ledger).await?;
+    let scratch_store = Store::create(scratch_folder.path()).await?;
+    let engine = Engine::assemble(config, &scratch_store, ledger, &invocation.clock).await?;
     engine.reconcile().await?;
 
     let sources = control::poll_all(&engine, None).await?;
@@ -87,7 +88,7 @@ fn preview_sinks(engine: &Engine, store: &Reader<'_>) -> Result<BTreeMap<String,
 
 fn preview_stream(store: &Reader<'_>, name: &str) -> Result<SinkChanges> {
     let mut changes = SinkChanges::default();
-    store.each_pending(name, |event| {
+    store.sink(name).each_pending(|event| {
         changes.counts.count(event.action);
         if changes.examples.len() < MAX_EXAMPLES {
             changes.examples.push(format!("{} {}", event.action, event.key));
@@ -98,8 +99,8 @@ fn preview_stream(store: &Reader<'_>, name: &str) -> Result<SinkChanges> {
 
 /// Renders the list, and compares each of its files with the file on disk.
 fn preview_list(engine: &Engine, store: &Reader<'_>, name: &str, list: &Blocklist) -> Result<SinkChanges> {
-    let generation = store.checkpoint::<Published>(name)?.map_or(0, |published| published.generation);
-    let (selected, _) = list.select(store, &engine.store.protection())?;
+    let generation = store.sink(name).checkpoint::<Published>()?.map_or(0, |published| published.generation);
+    let (selected, _) = list.select(store, &engine.protection.current())?;
     let output = list.render(&selected, generation);
     drop(selected);
 

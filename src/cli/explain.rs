@@ -28,9 +28,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
     let opened = invocation.store_or_scratch(&config).await?;
     let store = &opened.store;
-    let engine = Engine::assemble(config.clone(), store, store).await?;
-    engine.protect().await?;
-    let explanation = Explanation::read(&config.setup(), store, &args.value).await?;
+    let engine = Engine::assemble(config.clone(), store, store, &invocation.clock).await?;
+    let protection = engine.activate_protection().await?;
+    let explanation = Explanation::read(&config.setup(), store, protection, &args.value).await?;
 
     let mut lines = describe(&explanation);
     let mut lookup = None;

@@ -17,7 +17,7 @@ use crate::protect::Protection;
 use crate::settings::{self, Node, Origin};
 use crate::sink;
 use crate::sink::blocklist::Blocklist;
-use crate::store::Reader;
+use crate::store::{KeyedEntry, Reader};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     if is_list_format(format, &filter) {
         let name = args.sink.as_deref().unwrap_or("iocsync");
         let settings = sink::Settings::parse(name, table).map_err(usage_error)?;
-        let protection = Engine::assemble(config.clone(), &store, &store).await?.protect().await?;
+        let protection = Engine::assemble(config.clone(), &store, &store, &invocation.clock)
+            .await?
+            .activate_protection()
+            .await?;
         let printed = store.read(move |store| match settings.plugin.as_list() {
             Some(list) => print_list(list, store, &protection, now),
             None => Ok(()),
@@ -132,8 +135,8 @@ fn each_event(
     now: Time,
     mut visit: impl FnMut(Event) -> Result<()>,
 ) -> Result<()> {
-    let seq = store.head()?;
-    store.each_record(|key, entry, created| {
+    let seq = store.journal().head()?;
+    store.each_record(|KeyedEntry { key, entry, created }| {
         if !filter.admits(&entry) {
             return Ok(());
         }

@@ -58,7 +58,7 @@ impl Invocation {
 
     /// Opens the store, and fails if nothing has created it yet.
     pub async fn store(&self, config: &Config) -> Result<Store> {
-        let store = Store::existing(&config.state_dir, self.clock.clone()).await?;
+        let store = Store::existing(&config.state_dir).await?;
         store.with_context(|| {
             format!(
                 "nothing has run in {} yet; start with `iocsync once` or `iocsync run`",
@@ -69,11 +69,11 @@ impl Invocation {
 
     /// Opens the store, or an empty temporary store if nothing has created the real one yet.
     pub async fn store_or_scratch(&self, config: &Config) -> Result<OpenStore> {
-        if let Some(store) = Store::existing(&config.state_dir, self.clock.clone()).await? {
+        if let Some(store) = Store::existing(&config.state_dir).await? {
             return Ok(OpenStore::permanent(store));
         }
         let folder = blocking(tempfile::tempdir).await.context("cannot make a temporary folder")?;
-        let store = Store::create(folder.path(), self.clock.clone()).await?;
+        let store = Store::create(folder.path()).await?;
         Ok(OpenStore { store, _scratch_folder: Some(folder) })
     }
 

@@ -48,7 +48,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     };
     let mut answer =
         invocation.execute(&config, "replay", Request::Replay { sink: sink.clone(), what }).await?;
-    let refused = store.read(move |store| store.refusal_count(&sink)).await?;
+    let refused = store.read(move |store| store.sink(&sink).refused_count()).await?;
     if refused > 0 {
         answer.notes.push(format!("{} set aside", count(refused, "refused event")));
     }
@@ -57,7 +57,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 }
 
 async fn list_refused(store: &Store, sink: String, invocation: &Invocation) -> Result<Exit> {
-    let refusals = store.read(move |store| store.refusals(&sink, MAX_REFUSED_SHOWN)).await?;
+    let refusals = store.read(move |store| store.sink(&sink).refused_events(MAX_REFUSED_SHOWN)).await?;
     let rows = refusals.iter().map(|refusal| {
         let event = &refusal.event;
         [event.id.to_string(), event.action.to_string(), event.key.clone(), refusal.reason.clone()]
@@ -67,7 +67,8 @@ async fn list_refused(store: &Store, sink: String, invocation: &Invocation) -> R
 }
 
 async fn discard_refused(store: &Store, sink: String, invocation: &Invocation) -> Result<Exit> {
-    let discarded = store.write(move |tx| tx.discard_refusals(&sink)).await?;
+    let now = invocation.clock.now();
+    let discarded = store.write(move |tx| tx.sink_writer(&sink, now).discard_refused()).await?;
     let message = format!("discarded {}", count(discarded, "event"));
     invocation.print(&serde_json::json!({ "discarded": discarded }), [message])?;
     Ok(Exit::Success)

@@ -4,13 +4,19 @@ use anyhow::Result;
 
 use super::{Exit, Invocation, table};
 use crate::inspect::{Status, relative_time};
-use crate::store::Store;
+use crate::store::{Store, UpgradePending};
 
 pub async fn run(invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
-    let status = match Store::existing(&config.state_dir, invocation.clock.clone()).await? {
-        Some(store) => Status::read(&config.setup(), &store).await?,
-        None => Status::without_store(&config.setup(), invocation.clock.now()),
+    let setup = config.setup();
+    let now = invocation.clock.now();
+    let status = match Store::existing_without_waiting(&config.state_dir).await {
+        Ok(Some(store)) => Status::read(&setup, &store, now).await?,
+        Ok(None) => Status::without_store(&setup, now),
+        Err(error) => match error.downcast_ref::<UpgradePending>() {
+            Some(pending) => Status::before_upgrade(pending, now),
+            None => return Err(error),
+        },
     };
     invocation.print(&status, describe(&status))?;
     Ok(Exit::success_if(status.problems.is_empty()))

@@ -1,4 +1,4 @@
-//! A config, a store and a client, reconciled with each other. Whoever makes one must hold the lock.
+//! The engine joins a config, a store and an API client. Only the holder of the lock may reconcile it or poll with it.
 
 use std::sync::Arc;
 
@@ -6,111 +6,157 @@ use anyhow::Result;
 
 use crate::api::Api;
 use crate::config::Config;
-use crate::model::{Allowance, Kind};
-use crate::protect::{self, Protection};
-use crate::settings;
-use crate::sink::Worker;
-use crate::store::Store;
+use crate::inspect::{Setup, Status};
+use crate::model::{Allowance, Kind, Time};
+use crate::protect::{self, Protection, SharedProtection};
+use crate::sink::{self, Notifier, RunMode, Worker};
+use crate::store::lock::Lock;
+use crate::store::{LedgerHandle, SinkHandle, Store, Tx};
 use crate::sys::blocking;
 use crate::sys::clock::Clock;
+use crate::{settings, source};
 
 /// Checking a larger database at every start would take seconds.
-const VERIFY_UP_TO: u64 = 32 << 20;
+const VERIFY_UP_TO_BYTES: u64 = 32 << 20;
 
 #[derive(Clone)]
 pub struct Engine {
     pub config: Arc<Config>,
+    pub setup: Arc<Setup>,
     pub store: Store,
+    pub clock: Clock,
     pub api: Option<Api>,
-    /// As the files were when it was assembled.
-    protection: Arc<Protection>,
+    /// The protection in force, with the allowances. The running tasks share it across reloads.
+    pub protection: SharedProtection,
+    pub notifier: Notifier,
+    /// The protection that the config and its files gave when the engine was assembled.
+    configured_protection: Arc<Protection>,
 }
 
 /// Reads every protection file, the lists' own too, so that a bad one is a config error before anything is changed.
 pub async fn load_protection(config: &Arc<Config>) -> Result<Arc<Protection>, settings::Error> {
     let config = config.clone();
     let loaded = blocking(move || {
-        config.sinks.values().try_for_each(|sink| protect::load_files(sink.protection_files()).map(drop))?;
+        for sink in config.sinks.values() {
+            protect::load_files(sink.protection_files())?;
+        }
         protect::load(&config.protect, &config.own_hosts())
     });
     loaded.await.map(Arc::new).map_err(settings::Error::new)
 }
 
 impl Engine {
-    pub async fn start(config: Arc<Config>, clock: Clock) -> Result<Self> {
-        let store = Store::create(&config.state_dir, clock).await?;
-        store.verify(VERIFY_UP_TO).await?;
-        let engine = Self::assemble(config, &store, &store).await?;
+    /// Opens the store, and brings it into line with the config.
+    pub async fn start(config: Arc<Config>, clock: Clock, lock: &Lock) -> Result<Self> {
+        let store = Store::create_with_lock(&config.state_dir, lock).await?;
+        store.verify(VERIFY_UP_TO_BYTES).await?;
+        let engine = Self::assemble(config, &store, &store, &clock).await?;
         engine.reconcile().await?;
         Ok(engine)
     }
 
     /// Changes nothing yet. Credits are entered in `ledger`, which differs from `store` when that is a scratch copy.
-    pub async fn assemble(config: Arc<Config>, store: &Store, ledger: &Store) -> Result<Self> {
-        let api =
-            Api::new(config.api.as_ref(), &config.api_needs(), ledger).await.map_err(settings::Error::new)?;
-        Ok(Self { protection: load_protection(&config).await?, config, store: store.clone(), api })
+    pub async fn assemble(config: Arc<Config>, store: &Store, ledger: &Store, clock: &Clock) -> Result<Self> {
+        let setup = config.setup();
+        let api = Api::new(config.api.as_ref(), &setup.api_needs, LedgerHandle::new(ledger), clock).await;
+        Ok(Self {
+            api: api.map_err(settings::Error::new)?,
+            configured_protection: load_protection(&config).await?,
+            config,
+            setup,
+            store: store.clone(),
+            clock: clock.clone(),
+            protection: SharedProtection::default(),
+            notifier: Notifier::default(),
+        })
     }
 
-    /// Gives the store our protection with its allowances, without judging what is already stored.
-    pub async fn protect(&self) -> Result<Arc<Protection>> {
-        let (protection, now) = (self.protection.clone(), self.store.clock().now());
-        let protection =
-            self.store.read(move |store| Ok(protection.with_allowances(&store.allowances(now)?))).await?;
-        self.store.set_protection(protection.clone());
+    /// Assembles the engine that follows this one after a reload.
+    pub async fn with_config(&self, config: Arc<Config>) -> Result<Self> {
+        let next = Self::assemble(config, &self.store, &self.store, &self.clock).await?;
+        Ok(Self { protection: self.protection.clone(), notifier: self.notifier.clone(), ..next })
+    }
+
+    /// Puts the configured protection and the allowances in force, without judging what is already stored.
+    pub async fn activate_protection(&self) -> Result<Arc<Protection>> {
+        let configured = self.configured_protection.clone();
+        let allowances = self.allowances().await?;
+        let protection = blocking(move || configured.with_allowances(&allowances)).await;
+        self.protection.replace(protection.clone());
         Ok(protection)
     }
 
     pub async fn allowances(&self) -> Result<Vec<Allowance>> {
-        let now = self.store.clock().now();
-        self.store.read(move |store| store.allowances(now)).await
+        let now = self.clock.now();
+        self.store.read(move |store| store.allowances().in_force(now)).await
     }
 
-    /// Brings the store into line with the config, in one transaction.
+    pub async fn status(&self) -> Result<Status> {
+        Status::read(&self.setup, &self.store, self.clock.now()).await
+    }
+
+    /// Brings the store into line with the config and the allowances, in one transaction.
     pub async fn reconcile(&self) -> Result<()> {
-        self.protect().await?;
-        let (config, now) = (self.config.clone(), self.store.clock().now());
+        let protection = self.activate_protection().await?;
+        let config = self.config.clone();
+        let now = self.clock.now();
         let reconciled = self.store.write(move |tx| {
-            let mut account = tx.account()?;
-            // No reply will confirm the time again, and retention must not wait for one.
-            if !config.needs_key() && account.dated.take().is_some() {
-                tx.set_account(&account)?;
+            reconcile_sources(tx, &config, now)?;
+            tx.apply_protection(&protection, now)?;
+            for (name, sink) in &config.sinks {
+                tx.sink_writer(name, now).register(sink.type_name.into(), sink.kind())?;
             }
-            let server_now = account.server_time(now);
-            for stored in tx.sources()? {
-                match config.sources.get(&stored.name) {
-                    None => tx.retire_source(&stored.name, server_now)?,
-                    Some(source) if source.plugin.profile().yields.contains(&Kind::Indicator) => {}
-                    // It no longer gives indicators, and would never withdraw those that it gave.
-                    Some(source) if stored.hold.is_some() || stored.status.settings != source.digest => {
-                        tx.withdraw_listings(&stored.name, server_now)?;
-                    }
-                    Some(_) => {}
-                }
-            }
-            config
-                .sources
-                .iter()
-                .try_for_each(|(name, source)| tx.register_source(name, source.type_name.into()))?;
-            tx.apply_protection()?;
-            config.sinks.iter().try_for_each(|(name, sink)| {
-                tx.register_sink(name, sink.type_name.into(), sink.stream_filter())
-            })?;
-            tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>())
+            tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>(), now)
         });
         reconciled.await
     }
 
     pub async fn prune(&self) -> Result<()> {
-        let journal = self.config.journal.clone();
-        self.store.write(move |tx| tx.prune(&journal)).await
+        self.store.prune(&self.config.journal, self.clock.now()).await
     }
 
-    pub fn worker(&self, name: &str, is_daemon: bool) -> Result<Worker> {
+    pub fn worker(&self, name: &str, mode: RunMode) -> Result<Worker> {
         let settings = Config::named(&self.config.sinks, "sink", name)?;
-        Ok(Worker::new(
-            settings,
-            settings.context(name, self.config.sources_of(settings), &self.store, is_daemon),
-        ))
+        let context = sink::Context {
+            name: name.into(),
+            store: SinkHandle::new(&self.store, name),
+            clock: self.clock.clone(),
+            protection: self.protection.clone(),
+            filter: settings.filter.clone(),
+            refresh: settings.refresh,
+            sources: self.config.sources_of(settings),
+            digest: settings.table.digest(),
+            mode,
+        };
+        Ok(Worker::new(settings, context))
     }
+
+    pub fn source_context(&self, name: &str) -> source::Context {
+        source::Context::new(name, &self.store, &self.clock, &self.protection, self.api.as_ref())
+    }
+}
+
+fn reconcile_sources(tx: &Tx<'_>, config: &Config, now: Time) -> Result<()> {
+    let mut account = tx.ledger().account()?;
+    // Without a keyed source no reply will confirm the time again, and pruning must not wait for one.
+    if !config.needs_key() && account.dated.take().is_some() {
+        tx.ledger_writer().set_account(&account)?;
+    }
+    let server_now = account.server_time(now);
+    for stored in tx.sources()? {
+        let writer = tx.source_writer(&stored.name, now);
+        let Some(source) = config.sources.get(&stored.name) else {
+            writer.retire(server_now)?;
+            continue;
+        };
+        // A source that has been edited to give no indicators would never withdraw those that it gave.
+        let gives_indicators = source.plugin.profile().yields.contains(&Kind::Indicator);
+        if !gives_indicators && (stored.hold.is_some() || stored.status.settings != source.digest) {
+            writer.withdraw_listings(server_now)?;
+        }
+    }
+    for (name, source) in &config.sources {
+        tx.source_writer(name, now).register(source.type_name.into())?;
+    }
+    Ok(())
 }

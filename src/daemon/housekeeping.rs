@@ -1,31 +1,43 @@
 //! Prunes the store once an hour, beside the rest of the daemon's work.
 
+use std::time::Duration;
+
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::Engine;
-use crate::model::{HOUR, MINUTE, Time};
+use crate::model::{HOUR, Time};
 
+/// Pruning that takes this long is stuck.
+const LONGEST_RUN: Duration = Duration::from_mins(15);
+
+/// One run of pruning.
 pub struct Housekeeping {
     task: JoinHandle<()>,
-    /// When it began: by the wall clock, and by one that never jumps.
-    began: (Time, Instant),
+    /// When the run began by the wall clock, which decides when the next is due.
+    started_at: Time,
+    /// When it began by a clock that never jumps.
+    started: Instant,
 }
 
 impl Housekeeping {
     pub fn start(engine: &Engine) -> Self {
-        let (engine, began) = (engine.clone(), (engine.store.clock().now(), Instant::now()));
-        let prune = async move {
-            engine.prune().await.unwrap_or_else(|error| tracing::error!("cannot prune the store: {error:#}"))
-        };
-        Self { task: tokio::spawn(prune), began }
+        let started_at = engine.clock.now();
+        let engine = engine.clone();
+        let task = tokio::spawn(async move {
+            if let Err(error) = engine.prune().await {
+                tracing::error!("cannot prune the store: {error:#}");
+            }
+        });
+        Self { task, started_at, started: Instant::now() }
     }
 
+    /// The next run is also due if the clock has been set back by an hour.
     pub fn is_due(&self, now: Time) -> bool {
-        self.task.is_finished() && !(self.began.0 - HOUR..self.began.0 + HOUR).contains(&now)
+        self.task.is_finished() && !(self.started_at - HOUR..self.started_at + HOUR).contains(&now)
     }
 
     pub fn is_stuck(&self) -> bool {
-        !self.task.is_finished() && self.began.1.elapsed() > MINUTE * 15
+        !self.task.is_finished() && self.started.elapsed() > LONGEST_RUN
     }
 }

@@ -1,8 +1,10 @@
-//! Wiring: the work that only the holder of the lock may do, and the long-running service around that work.
+//! Joins the other layers: the work that only the holder of the lock may do, and the daemon that does it continuously.
 
 pub mod control;
 mod engine;
+mod heartbeat;
 mod housekeeping;
+mod main_loop;
 #[cfg(test)]
 mod month;
 mod poller;
@@ -12,4 +14,4 @@ mod tasks;
 mod watch;
 
 pub use engine::{Engine, load_protection};
-pub use service::run;
+pub use main_loop::run;

@@ -15,6 +15,7 @@ use crate::inspect::Status;
 use crate::model::{Action, Event, GapReason, Kind, Range, Record, Time};
 use crate::settings::Secret;
 use crate::sim::{self, Fault, Simulator, Switches, Tier, World};
+use crate::store::lock::{self, Lock};
 use crate::sys::clock::TimeSource;
 
 const START: &str = "2026-03-02T09:17:00Z";
@@ -60,6 +61,7 @@ impl TimeSource for SkewedClock {
 struct Daemon {
     engine: Engine,
     pollers: Vec<Poller>,
+    _lock: Lock,
 }
 
 /// The journal's newest `seq` at one time on the server's clock.
@@ -114,9 +116,10 @@ impl Simulation {
     }
 
     async fn start_daemon(&self) -> Daemon {
-        let engine = Engine::start(self.config.clone(), self.clock.clone()).await.unwrap();
+        let lock = lock::require(&self.config.state_dir, "run").await.unwrap();
+        let engine = Engine::start(self.config.clone(), self.clock.clone(), &lock).await.unwrap();
         let pollers = ["iocs", "victims", "cves"].map(|name| Poller::new(&engine, name).unwrap());
-        Daemon { engine, pollers: pollers.into() }
+        Daemon { engine, pollers: pollers.into(), _lock: lock }
     }
 
     /// Simulates `days` of traffic with outages, clock jumps and restarts, followed by the quiet days.
@@ -151,7 +154,7 @@ impl Simulation {
 
         let engine = &daemon.engine;
         let events = pending_events(engine).await;
-        let status = Status::read(&engine.config.setup(), &engine.store).await.unwrap();
+        let status = engine.status().await.unwrap();
         Results { events, status, head_samples }
     }
 
@@ -160,9 +163,9 @@ impl Simulation {
         while self.simulator.world().now() < end {
             let mut wait = Duration::MAX;
             for poller in &mut daemon.pollers {
-                wait = wait.min(poller.tick().await.unwrap());
+                wait = wait.min(poller.poll_if_due().await.unwrap());
             }
-            let seq = daemon.engine.store.read(|store| store.head()).await.unwrap();
+            let seq = daemon.engine.store.read(|store| store.journal().head()).await.unwrap();
             let mut world = self.simulator.world();
             head_samples.push(HeadSample { seq, time: world.now() });
             let time_left = end.duration_since(world.now()).max(SignedDuration::ZERO);
@@ -177,7 +180,7 @@ async fn pending_events(engine: &Engine) -> Vec<Event> {
     let collector = collected.clone();
     engine
         .store
-        .read(move |store| store.each_pending("all", |event| collector.lock().unwrap().push(event)))
+        .read(move |store| store.sink("all").each_pending(|event| collector.lock().unwrap().push(event)))
         .await
         .unwrap();
     std::mem::take(&mut *collected.lock().unwrap())

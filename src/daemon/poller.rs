@@ -5,60 +5,73 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Engine;
-use crate::api::Meter;
 use crate::config::Config;
 use crate::model::Time;
 use crate::schedule::{Priority, Slot};
-use crate::source::{self, Outcome, Settings};
+use crate::source::{self, NextPoll, Outcome, Settings};
 use crate::store::SourceStatus;
 use crate::sys::atomic::FileStamp;
+
+/// The API key, as far as a poller needs to know it.
+#[derive(PartialEq)]
+enum KeyState {
+    /// This process has not polled the source yet.
+    NotTried,
+    /// There is no key, or it cannot be read.
+    Missing,
+    Digest(String),
+}
 
 pub struct Poller {
     engine: Engine,
     name: String,
     settings: Settings,
-    /// The key that a stalled source last tried, once this process has tried.
-    tried_key: Option<Option<String>>,
-    warned: Option<String>,
-    /// A local file as it was when last polled, and when last looked at.
-    polled_input: Option<FileStamp>,
-    seen_input: Option<FileStamp>,
+    /// The key that the last poll used. A source that waits for credits or was denied is polled again when it changes.
+    last_key: KeyState,
+    /// The warning about the plan that was last logged.
+    last_warning: Option<String>,
+    /// A local file, as it was when it was last polled.
+    polled_file: Option<FileStamp>,
+    /// The same file, as it was at the last check.
+    checked_file: Option<FileStamp>,
 }
 
-struct Turn {
+/// Where a source stands in the plan.
+struct Schedule {
     status: SourceStatus,
+    /// The server's time.
     now: Time,
-    at: Time,
-    priority: Priority,
+    next: NextPoll,
 }
 
 impl Poller {
     pub fn new(engine: &Engine, name: &str) -> Result<Self> {
-        let settings = Config::named(&engine.config.sources, "source", name)?.clone();
         Ok(Self {
+            settings: Config::named(&engine.config.sources, "source", name)?.clone(),
             engine: engine.clone(),
             name: name.into(),
-            settings,
-            tried_key: None,
-            warned: None,
-            polled_input: None,
-            seen_input: None,
+            last_key: KeyState::NotTried,
+            last_warning: None,
+            polled_file: None,
+            checked_file: None,
         })
     }
 
-    /// Polls if it is time. Returns how long there is to wait, which is nothing after a poll.
-    pub async fn tick(&mut self) -> Result<Duration> {
-        let Turn { status, now, at, priority } = self.turn().await?;
-        let stalled = status.parked || status.waiting_until.is_some();
-        let input = self.input().await;
-        // A file that is the same at two looks is no longer being written.
-        let edited = std::mem::replace(&mut self.seen_input, input) == input && input != self.polled_input;
-        if at <= now || edited {
-            self.poll(priority).await?;
-        } else if stalled && self.tried_key != Some(self.key().await) {
+    /// Polls if it is time. Returns how long there is to wait, which is zero after a poll.
+    pub async fn poll_if_due(&mut self) -> Result<Duration> {
+        let Schedule { status, now, next } = self.schedule().await?;
+        let file = self.file_stamp().await;
+        // A file that is the same at two checks is no longer being written.
+        let was_edited = file == self.checked_file && file != self.polled_file;
+        self.checked_file = file;
+
+        let is_stalled = status.parked || status.waiting_until.is_some();
+        if next.at <= now || was_edited {
+            self.poll(next.priority).await?;
+        } else if is_stalled && self.last_key != self.key().await {
             self.poll(if status.parked { Priority::Early } else { Priority::Due }).await?;
         } else {
-            return Ok(at.since(now));
+            return Ok(next.at.since(now));
         }
         Ok(Duration::ZERO)
     }
@@ -66,56 +79,69 @@ impl Poller {
     /// Polls now, if the credits allow.
     pub async fn poll_now(&mut self) -> Outcome {
         let polled = async {
-            let Turn { status, now, at, priority } = self.turn().await?;
-            self.poll(if at <= now {
-                priority
+            let Schedule { status, now, next } = self.schedule().await?;
+            let priority = if next.at <= now {
+                next.priority
             } else if status.waiting_until.is_some() {
                 Priority::Due
             } else {
                 Priority::Early
-            })
-            .await
+            };
+            self.poll(priority).await
         };
-        let polled = polled.await.inspect_err(|error| tracing::error!(source = self.name, "{error:#}"));
-        polled.unwrap_or_else(|error| Outcome::Failed { error: format!("{error:#}") })
+        polled.await.unwrap_or_else(|error| {
+            tracing::error!(source = self.name, "{error:#}");
+            Outcome::Failed { error: format!("{error:#}") }
+        })
     }
 
     async fn poll(&mut self, priority: Priority) -> Result<Outcome> {
-        self.polled_input = self.input().await;
-        self.tried_key = Some(self.key().await);
-        let outcome =
-            source::poll(&self.name, &self.settings, &self.engine.store, self.engine.api.as_ref(), priority)
-                .await?;
-        if let Some(api) = &self.engine.api {
-            let warning =
-                api.account_and_credits().await?.1.plan.slots.get(&self.name).and_then(Slot::warning);
-            warning
-                .iter()
-                .filter(|_| warning != self.warned)
-                .for_each(|warning| tracing::warn!(source = self.name, "{warning}"));
-            self.warned = warning;
+        self.polled_file = self.file_stamp().await;
+        self.last_key = self.key().await;
+        let outcome = source::poll(&self.settings, &self.engine.source_context(&self.name), priority).await?;
+        if matches!(&outcome, Outcome::Polled(counts) if !counts.is_empty()) {
+            self.engine.notifier.notify_sinks();
         }
+        self.log_plan_warning().await?;
         Ok(outcome)
     }
 
-    async fn input(&self) -> Option<FileStamp> {
-        tokio::fs::metadata(self.settings.plugin.input()?).await.ok().map(|file| FileStamp::of(&file))
+    async fn log_plan_warning(&mut self) -> Result<()> {
+        let Some(api) = &self.engine.api else { return Ok(()) };
+        let (_, credits) = api.account_and_credits().await?;
+        let warning = credits.plan.slots.get(&self.name).and_then(Slot::warning);
+        if warning != self.last_warning
+            && let Some(warning) = &warning
+        {
+            tracing::warn!(source = self.name, "{warning}");
+        }
+        self.last_warning = warning;
+        Ok(())
     }
 
-    async fn key(&self) -> Option<String> {
-        self.engine.api.as_ref()?.key_digest().await.ok()
+    async fn file_stamp(&self) -> Option<FileStamp> {
+        let metadata = tokio::fs::metadata(self.settings.plugin.input()?).await.ok()?;
+        Some(FileStamp::of(&metadata))
     }
 
-    async fn turn(&self) -> Result<Turn> {
-        let (name, meter) =
-            (self.name.clone(), Meter::new(&self.engine.config.api_needs(), &self.engine.store));
-        let (status, (_, credits)) = self
-            .engine
-            .store
-            .read(move |store| Ok((store.source_status(&name)?, meter.credits(store)?)))
-            .await?;
-        let (at, priority) =
-            source::next_poll(&self.settings, &status, credits.interval(&self.name), credits.now);
-        Ok(Turn { status, now: credits.now, at, priority })
+    async fn key(&self) -> KeyState {
+        match &self.engine.api {
+            Some(api) => api.key_digest().await.map_or(KeyState::Missing, KeyState::Digest),
+            None => KeyState::Missing,
+        }
+    }
+
+    async fn schedule(&self) -> Result<Schedule> {
+        let name = self.name.clone();
+        let settings = self.settings.clone();
+        let needs = self.engine.setup.api_needs.clone();
+        let local_now = self.engine.clock.now();
+        let read = self.engine.store.read(move |store| {
+            let status = store.source(&name).status()?;
+            let (_, credits) = needs.credits(&store.ledger(), local_now)?;
+            let next = source::next_poll(&settings, &status, credits.interval(&name), credits.now);
+            Ok(Schedule { status, now: credits.now, next })
+        });
+        read.await
     }
 }

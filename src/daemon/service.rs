@@ -1,89 +1,82 @@
-//! `iocsync run`: keeps the tasks at work, and answers signals, edits and other commands.
+//! The running daemon. It keeps the tasks at work, and answers edits of the config and requests from other commands.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::control::{self, Request};
+use super::heartbeat::Heartbeat;
 use super::housekeeping::Housekeeping;
 use super::tasks::{Handles, TaskSet};
-use super::watch::Watch;
+use super::watch::FileWatcher;
 use super::{Engine, systemd};
 use crate::config::Config;
-use crate::inspect::Status;
-use crate::model::{Allowance, HOUR};
-use crate::server::Server;
-use crate::store::lock;
+use crate::model::Allowance;
+use crate::server::{Backend, Server};
+use crate::store::Mailbox;
+use crate::store::lock::Lock;
 use crate::sys::blocking;
 use crate::sys::clock::Clock;
-use crate::sys::signals::{self, Signal};
+use crate::sys::signals::Signal;
 use crate::sys::text::count;
 
-/// How often the store is asked, without writing, what other processes have done.
-const TICK: Duration = Duration::from_millis(250);
-const STATUS_LINE: Duration = Duration::from_secs(2);
+/// The service reads the store this often, to see what other processes have done.
+const TICK_INTERVAL: Duration = Duration::from_millis(250);
+const STATUS_LINE_INTERVAL: Duration = Duration::from_secs(2);
+const ANSWER_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// No reload or reconcile takes this long, so a service that has been busy for longer is stuck.
+const LONGEST_BUSY_TIME: Duration = Duration::from_mins(15);
 
-struct Service {
+/// Tells the watchdog whether the daemon is alive, also while the service is busy.
+#[derive(Clone)]
+pub struct Liveness {
+    last_round: Heartbeat,
+    has_stuck_task: watch::Receiver<bool>,
+}
+
+impl Liveness {
+    pub fn is_alive(&self) -> bool {
+        self.last_round.silence() < LONGEST_BUSY_TIME && !*self.has_stuck_task.borrow()
+    }
+}
+
+/// How far the store has come. It changes when a backfill beside the daemon writes, for example.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct StoreProgress {
+    head: u64,
+    revision: u64,
+}
+
+pub struct Service {
     engine: Engine,
     tasks: TaskSet,
     server: Server,
-    /// The tasks's handles as they are now, for the server's webhooks.
-    handles: tokio::sync::watch::Sender<Handles>,
-    watch: Watch,
-    /// What the watched files held when they were last loaded.
-    loaded: String,
-    /// Why the last edit was refused.
-    refusal: Option<String>,
+    /// The handles of the tasks that are running now, for the server's webhooks.
+    handles: watch::Sender<Handles>,
+    watcher: FileWatcher,
+    /// The digest of the watched files when they were last loaded.
+    loaded_digest: String,
+    /// Why the last edit of the config was not accepted.
+    config_error: Option<String>,
+    /// The allowances that the store was last reconciled with.
     allowances: Vec<Allowance>,
     last_request: i64,
-    /// The journal's head and the lists' revision, to notice a backfill beside us.
-    progress: (u64, u64),
+    progress: StoreProgress,
     housekeeping: Housekeeping,
-    status_line: (Instant, String),
-}
-
-pub async fn run(config: Arc<Config>, clock: Clock) -> Result<()> {
-    let mut signals = signals::listen(true)?;
-    let _lock = lock::require(&config.state_dir, "run").await?;
-    let mut service = Service::start(control::as_owner(&config).await?, clock).await?;
-    systemd::ready();
-
-    let mut activity = service.watch.activity();
-    let watchdog = systemd::watchdog_interval();
-    let [mut tick, mut feed] = [TICK, watchdog.unwrap_or(HOUR)].map(tokio::time::interval);
-    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let result = loop {
-        tokio::select! {
-            signal = signals.recv() => match signal {
-                Some(Signal::Reload) => service.reload().await,
-                Some(Signal::PollNow) => service.engine.config.sources.keys().for_each(|name| service.tasks.handles.wake(name)),
-                Some(Signal::Stop) | None => break Ok(()),
-            },
-            _ = activity.recv() => service.reload_if_edited().await,
-            _ = feed.tick(), if watchdog.is_some() && service.is_alive() => systemd::feed_watchdog(),
-            _ = tick.tick() => {
-                if let Some(name) = service.tasks.crashed_task() {
-                    break Err(anyhow::anyhow!("the task for `{name}` crashed; this is a bug"));
-                }
-                if let Err(error) = service.tick().await {
-                    tracing::debug!("{error:#}");
-                }
-            }
-        }
-    };
-    systemd::stopping();
-    tracing::info!("stopping");
-    service.tasks.stop_outdated(None).await;
-    result
+    status_line: String,
+    status_line_updated: Instant,
+    last_round: Heartbeat,
+    has_stuck_task: watch::Sender<bool>,
 }
 
 impl Service {
-    async fn start(config: Arc<Config>, clock: Clock) -> Result<Self> {
-        let mut watch = Watch::new();
-        let loaded = watch.look(config.files()).await;
-        let engine = Engine::start(config, clock).await?;
+    pub async fn start(config: Arc<Config>, clock: Clock, lock: &Lock) -> Result<Self> {
+        let mut watcher = FileWatcher::new();
+        let loaded_digest = watcher.watch_and_digest(config.files()).await;
+        let engine = Engine::start(config, clock, lock).await?;
         engine.store.write(|tx| tx.set_config_error(None)).await?;
         let mut service = Self {
             allowances: engine.allowances().await?,
@@ -91,21 +84,59 @@ impl Service {
             engine,
             tasks: TaskSet::default(),
             server: Server::default(),
-            handles: Default::default(),
-            watch,
-            loaded,
-            refusal: None,
+            handles: watch::Sender::default(),
+            watcher,
+            loaded_digest,
+            config_error: None,
             last_request: 0,
-            progress: (0, 0),
-            status_line: (Instant::now(), String::new()),
+            progress: StoreProgress::default(),
+            status_line: String::new(),
+            status_line_updated: Instant::now(),
+            last_round: Heartbeat::new(),
+            has_stuck_task: watch::Sender::default(),
         };
         service.serve(&service.engine.clone()).await?;
-        service.start_tasks().await?;
+        service.start_tasks()?;
         service.update_status_line().await?;
         Ok(service)
     }
 
-    async fn start_tasks(&mut self) -> Result<()> {
+    pub fn liveness(&self) -> Liveness {
+        Liveness { last_round: self.last_round.clone(), has_stuck_task: self.has_stuck_task.subscribe() }
+    }
+
+    /// Runs until a task crashes, and returns that error. It may be cancelled at any point, to stop the daemon.
+    pub async fn run(&mut self, signals: &mut mpsc::UnboundedReceiver<Signal>) -> anyhow::Error {
+        let mut file_activity = self.watcher.activity();
+        let mut ticks = tokio::time::interval(TICK_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            if let Some(name) = self.tasks.crashed_task() {
+                return anyhow!("the task for `{name}` crashed; this is a bug");
+            }
+            self.last_round.beat();
+            self.has_stuck_task.send_replace(self.tasks.is_stuck() || self.housekeeping.is_stuck());
+            tokio::select! {
+                Some(signal) = signals.recv() => match signal {
+                    Signal::Reload => self.reload().await,
+                    Signal::PollNow => self.tasks.handles.wake_all(),
+                    Signal::Stop => {}
+                },
+                _ = file_activity.recv() => self.reload_if_edited().await,
+                _ = ticks.tick() => {
+                    if let Err(error) = self.tick().await {
+                        tracing::debug!("{error:#}");
+                    }
+                }
+            }
+        }
+    }
+
+    pub async fn stop(&mut self) {
+        self.tasks.stop_outdated(None).await;
+    }
+
+    fn start_tasks(&mut self) -> Result<()> {
         self.tasks.start_missing(&self.engine)?;
         self.handles.send_replace(self.tasks.handles.clone());
         let config = &self.engine.config;
@@ -119,131 +150,138 @@ impl Service {
 
     async fn serve(&mut self, engine: &Engine) -> Result<()> {
         let handles = self.handles.subscribe();
-        self.server
-            .configure(
-                engine.config.server.as_ref(),
-                &engine.config.setup(),
-                &engine.store,
-                Arc::new(move |source| handles.borrow().wake(source)),
-            )
-            .await
-    }
-
-    fn is_alive(&self) -> bool {
-        !self.tasks.is_stuck() && !self.housekeeping.is_stuck()
+        let backend = Backend {
+            setup: engine.setup.clone(),
+            store: engine.store.clone(),
+            clock: engine.clock.clone(),
+            protection: engine.protection.clone(),
+            trigger_poll: Arc::new(move |source| handles.borrow().wake(source)),
+        };
+        self.server.configure(engine.config.server.as_ref(), backend).await
     }
 
     async fn tick(&mut self) -> Result<()> {
-        let (after, now) = (self.last_request, self.engine.store.clock().now());
-        let seen = self.engine.store.read(move |store| {
-            Ok((
-                store.next_request::<Request>(after)?,
-                store.allowances(now)?,
-                (store.head()?, store.revision()?),
-            ))
-        });
-        let (request, allowances, progress) = seen.await?;
-        if std::mem::replace(&mut self.progress, progress) != progress {
-            self.engine.store.announce_news();
-        }
-        // A command acts on the config that its user has just saved.
-        if request.is_some() {
+        // The request is read first, so that any allowance which was stored before it is seen too.
+        let posted = Mailbox::new(&self.engine.store).next_request::<Request>(self.last_request).await?;
+        self.notify_sinks_of_progress().await?;
+        if posted.is_some() {
+            // A command acts on the config that its user has just saved.
             self.reload_if_edited().await;
         }
-        let mut reconciled = Ok(());
-        if allowances != self.allowances {
-            reconciled = self.engine.reconcile().await;
-            self.allowances =
-                if reconciled.is_ok() { allowances } else { std::mem::take(&mut self.allowances) };
+        let reconciled = self.reconcile_if_allowances_changed().await;
+        if let Some(posted) = posted {
+            self.last_request = posted.id;
+            self.spawn_answer(posted.id, reconciled.and_then(|()| Ok(posted.request?)));
         }
-        if let Some((id, request)) = request {
-            self.last_request = id;
-            self.answer(id, reconciled.and_then(|()| Ok(request?)));
-        }
-        if self.housekeeping.is_due(now) {
-            // Holds on sources that have left the config are released by time alone.
-            self.engine.reconcile().await.unwrap_or_else(|error| tracing::error!("{error:#}"));
+        if self.housekeeping.is_due(self.engine.clock.now()) {
+            // No poll releases the hold on a source that has left the config, so this must.
+            if let Err(error) = self.engine.reconcile().await {
+                tracing::error!("{error:#}");
+            }
             self.housekeeping = Housekeeping::start(&self.engine);
         }
-        if self.status_line.0.elapsed() >= STATUS_LINE {
+        if self.status_line_updated.elapsed() >= STATUS_LINE_INTERVAL {
             self.server.record_fetches(&self.engine.store).await?;
             self.update_status_line().await?;
-            self.engine.store.shed_memory().await;
+            self.engine.store.release_memory().await;
         }
         Ok(())
     }
 
-    fn answer(&self, id: i64, request: Result<Request>) {
-        let (engine, handles) = (self.engine.clone(), self.tasks.handles.clone());
+    async fn notify_sinks_of_progress(&mut self) -> Result<()> {
+        let read = self
+            .engine
+            .store
+            .read(|store| Ok(StoreProgress { head: store.journal().head()?, revision: store.revision()? }));
+        let progress = read.await?;
+        if progress != self.progress {
+            self.progress = progress;
+            self.engine.notifier.notify_sinks();
+        }
+        Ok(())
+    }
+
+    async fn reconcile_if_allowances_changed(&mut self) -> Result<()> {
+        let allowances = self.engine.allowances().await?;
+        if allowances != self.allowances {
+            self.engine.reconcile().await?;
+            self.allowances = allowances;
+            self.engine.notifier.notify_sinks();
+        }
+        Ok(())
+    }
+
+    fn spawn_answer(&self, id: i64, request: Result<Request>) {
+        let engine = self.engine.clone();
+        let handles = self.tasks.handles.clone();
         tokio::spawn(async move {
-            let answer = async { control::perform(&engine, Some(&handles), request?).await }
-                .await
-                .map_err(|error| format!("{error:#}"));
-            let post = |answer| engine.store.write(move |tx| tx.post_answer(id, &answer));
-            while let Err(error) = post(answer.clone()).await {
+            let performed = async { control::perform(&engine, Some(&handles), request?).await };
+            let answer = performed.await.map_err(|error| format!("{error:#}"));
+            let mailbox = Mailbox::new(&engine.store);
+            while let Err(error) = mailbox.post_answer(id, answer.clone()).await {
                 tracing::error!("cannot answer a command: {error:#}");
-                tokio::time::sleep(Duration::from_secs(5)).await;
+                tokio::time::sleep(ANSWER_RETRY_INTERVAL).await;
             }
         });
     }
 
     async fn update_status_line(&mut self) -> Result<()> {
-        self.status_line.0 = Instant::now();
-        let status = Status::read(&self.engine.config.setup(), &self.engine.store).await?;
+        self.status_line_updated = Instant::now();
+        let status = self.engine.status().await?;
         let line = status.problems.first().cloned().unwrap_or("all is well".into());
-        if line != self.status_line.1 {
+        if line != self.status_line {
             systemd::status(&line);
-            self.status_line.1 = line;
+            self.status_line = line;
         }
         Ok(())
     }
 
     async fn reload_if_edited(&mut self) {
-        // A refused config may have named a file that has come since, and that we do not watch.
-        if self.watch.look(self.engine.config.files()).await != self.loaded || self.refusal.is_some() {
+        let digest = self.watcher.watch_and_digest(self.engine.config.files()).await;
+        // An invalid config may have named a file that has appeared since, and that is not watched.
+        if digest != self.loaded_digest || self.config_error.is_some() {
             self.reload().await;
         }
     }
 
     async fn reload(&mut self) {
         systemd::reloading();
-        self.loaded = self.watch.look(self.engine.config.files()).await;
         let files = self.engine.config.files();
-        let refusal = self.replace_config().await.err().map(|error| format!("{error:#}"));
+        self.loaded_digest = self.watcher.watch_and_digest(files.clone()).await;
+        let error = self.replace_config().await.err().map(|error| format!("{error:#}"));
         if self.engine.config.files() != files {
-            self.loaded = self.watch.look(self.engine.config.files()).await;
+            self.loaded_digest = self.watcher.watch_and_digest(self.engine.config.files()).await;
         }
-        if refusal != self.refusal {
-            refusal.iter().for_each(|error| {
-                tracing::error!("the edit was refused, and the old settings keep running: {error}")
-            });
-            let error = refusal.clone();
+        if error != self.config_error {
+            if let Some(error) = &error {
+                tracing::error!("the edit was refused, and the old settings keep running: {error}");
+            }
+            self.config_error.clone_from(&error);
             let _ = self.engine.store.write(|tx| tx.set_config_error(error)).await;
         }
-        self.refusal = refusal;
         systemd::ready();
     }
 
     async fn replace_config(&mut self) -> Result<()> {
-        let (location, old) = (self.engine.config.location.clone(), self.engine.config.clone());
+        let old = self.engine.config.clone();
+        let location = old.location.clone();
         let mut config = blocking(move || Config::load(&location)).await?;
         ensure!(config.state_dir == old.state_dir, "`state_dir` cannot change without a restart");
-        if let (Some(api), Some(old)) = (&mut config.api, &old.api) {
-            api.pinned_key.clone_from(&old.pinned_key);
+        if let (Some(api), Some(old_api)) = (&mut config.api, &old.api) {
+            api.pinned_key.clone_from(&old_api.pinned_key);
         }
-        let config = Arc::new(config);
-        let next = Engine::assemble(config, &self.engine.store, &self.engine.store).await?;
+        let next = self.engine.with_config(Arc::new(config)).await?;
 
         self.serve(&next).await?;
         self.tasks.stop_outdated(Some(&next)).await;
         if let Err(error) = next.reconcile().await {
-            self.start_tasks().await?;
+            self.start_tasks()?;
             self.serve(&self.engine.clone()).await?;
-            bail!(error);
+            return Err(error);
         }
         self.engine = next;
-        // A list's own protection files are no part of the store, but it looks at them when woken.
-        self.engine.store.announce_news();
-        self.start_tasks().await
+        // A list's own protection files are no part of the store, but the list checks them when it is notified.
+        self.engine.notifier.notify_sinks();
+        self.start_tasks()
     }
 }

@@ -2,6 +2,7 @@
 //! This module knows nothing of the service's credentials or credits.
 
 mod body;
+mod file;
 mod redirect;
 mod reply;
 mod transfer;
@@ -9,6 +10,7 @@ mod transfer;
 use std::time::Duration;
 
 pub use body::{Body, MAX_DOCUMENT_BYTES};
+pub use file::read_file;
 pub use redirect::{FinalReply, get_following_redirects};
 pub use reply::{Reply, Validators, is_cached, server_date};
 pub use transfer::{RequestError, fetch, send};

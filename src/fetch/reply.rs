@@ -21,6 +21,10 @@ pub struct Validators {
 }
 
 impl Validators {
+    pub(super) fn etag(&self) -> Option<&str> {
+        self.etag.as_deref()
+    }
+
     /// Adds `If-None-Match` and `If-Modified-Since` to a request.
     pub(super) fn add_to(&self, mut builder: RequestBuilder) -> RequestBuilder {
         if let Some(etag) = &self.etag {
@@ -43,11 +47,6 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Wraps the content of a local file in a 200 reply.
-    pub fn local(body: Body) -> Self {
-        Self { status: StatusCode::OK, headers: HeaderMap::new(), body, cost: 0 }
-    }
-
     pub fn is_unchanged(&self) -> bool {
         self.status == StatusCode::NOT_MODIFIED
     }

@@ -8,9 +8,11 @@ use serde::Serialize;
 
 use super::Setup;
 use super::presence::{Presence, presence_in_sink};
-use crate::model::{Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Time, cve_id, parents};
+use crate::model::{
+    Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id, parents,
+};
 use crate::protect::Protection;
-use crate::store::{Reader, Standing, Store};
+use crate::store::{KeyedEntry, Reader, Store};
 
 const MAX_MATCHED_REPORTS: usize = 10;
 /// A shorter search text would match too many victims.
@@ -49,10 +51,13 @@ fn serialize_record_fields<S: serde::Serializer>(entry: &Entry, serializer: S) -
 }
 
 impl Explanation {
-    /// Explains `text`, using the protection that was last set on the store.
-    pub async fn read(setup: &Arc<Setup>, store: &Store, text: &str) -> Result<Self> {
+    pub async fn read(
+        setup: &Arc<Setup>,
+        store: &Store,
+        protection: Arc<Protection>,
+        text: &str,
+    ) -> Result<Self> {
         let setup = setup.clone();
-        let protection = store.protection();
         let text = text.trim().to_owned();
         store.read(move |store| Self::gather(&setup, store, &protection, &text)).await
     }
@@ -98,7 +103,7 @@ fn parse_observable(text: &str) -> Option<Observable> {
 
 fn describe_holds(store: &Reader<'_>, key: &str) -> Result<Vec<String>> {
     let mut holds = Vec::new();
-    for (source, change) in store.holds_on(key)? {
+    for (source, change) in store.holds().on_key(key)? {
         let action = if change.cause.is_some() { "removal" } else { "addition" };
         holds.push(format!("its {action} by {source} is held; see `iocsync approve {source} --dry-run`"));
     }
@@ -130,16 +135,16 @@ fn covering_values(value: &Observable) -> Vec<Observable> {
 fn find_indicators(store: &Reader<'_>, value: &Observable) -> Result<Vec<MatchedRecord>> {
     let mut matches = Vec::new();
     for candidate in covering_values(value) {
-        let Some(row) = store.indicator(&candidate.key())? else { continue };
-        let key = row.key.clone();
-        let standing = row.standing;
-        let listings = row.listings.clone();
-        let mut entry = row.into_entry()?;
+        let Some(state) = store.indicators().get(&candidate)? else { continue };
+        let key = candidate.key();
+        let standing = state.standing;
+        let listings = state.listings.clone();
+        let mut entry = state.into_entry(candidate).context("the indicator has no listing")?;
         if let Record::Indicator(indicator) = &mut entry.record {
             indicator.active &= standing == Standing::Live;
         }
         matches.push(MatchedRecord {
-            history: store.history(&key)?,
+            history: store.journal().history(&key)?,
             key,
             kind: Kind::Indicator,
             standing,
@@ -153,8 +158,11 @@ fn find_indicators(store: &Reader<'_>, value: &Observable) -> Result<Vec<Matched
 
 /// Finds the report whose key is `text`, or else the victims whose name contains `text`.
 fn find_reports(store: &Reader<'_>, text: &str) -> Result<Vec<MatchedRecord>> {
-    let keys =
-        if store.report(text)?.is_some() { vec![text.to_owned()] } else { search_victims(store, text)? };
+    let keys = if store.reports().get(text)?.is_some() {
+        vec![text.to_owned()]
+    } else {
+        search_victims(store, text)?
+    };
     keys.into_iter().rev().take(MAX_MATCHED_REPORTS).map(|key| read_report(store, key)).collect()
 }
 
@@ -165,7 +173,7 @@ fn search_victims(store: &Reader<'_>, text: &str) -> Result<Vec<String>> {
     if needle.len() < MIN_SEARCH_BYTES {
         return Ok(keys);
     }
-    store.each_report(Some((Kind::Victim, Time::EPOCH)), |key, entry, _| {
+    store.reports().each_since(Kind::Victim, Time::EPOCH, |KeyedEntry { key, entry, .. }| {
         if entry.record.title().to_lowercase().contains(&needle) {
             keys.push(key);
         }
@@ -175,9 +183,9 @@ fn search_victims(store: &Reader<'_>, text: &str) -> Result<Vec<String>> {
 }
 
 fn read_report(store: &Reader<'_>, key: String) -> Result<MatchedRecord> {
-    let entry = store.report(&key)?.context("the record has gone")?;
+    let entry = store.reports().get(&key)?.context("the record has gone")?;
     Ok(MatchedRecord {
-        history: store.history(&key)?,
+        history: store.journal().history(&key)?,
         key,
         kind: entry.record.kind(),
         standing: Standing::Live,

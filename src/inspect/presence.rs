@@ -5,12 +5,12 @@ use serde::Serialize;
 
 use super::explain::{Explanation, MatchedRecord};
 use crate::format::list::Subdomains;
-use crate::model::{IndicatorType, Observable};
+use crate::model::{IndicatorType, Observable, Standing};
 use crate::policy::{Decision, Policy};
 use crate::protect::{self, Protection};
 use crate::sink;
 use crate::sink::blocklist::Published;
-use crate::store::{Reader, Standing};
+use crate::store::Reader;
 
 #[derive(Debug, Serialize)]
 pub struct Presence {
@@ -70,7 +70,7 @@ pub fn presence_in_sink(
         return Ok(Presence::new(Reason::Format, "a list holds only indicators"));
     };
     let list_protection = protect::load_files(&list.protect)?;
-    let policy = list.policy([protection, &list_protection]);
+    let policy = list.policy(protection, &list_protection);
     presence_in_list(&explanation.records, value, store, name, &policy)
 }
 
@@ -85,13 +85,13 @@ fn presence_in_stream(
     let suffix =
         if is_own_record { String::new() } else { format!(" (as {})", matched.entry.record.title()) };
     let last_seq = matched.history.last().map(|event| event.seq);
-    let position = store.sink(name)?.and_then(|sink| sink.position);
+    let position = store.sink(name).get()?.and_then(|sink| sink.position);
 
     if !sink.filter.admits(&matched.entry) {
         return Ok(Presence::new(Reason::Filter, format!("outside this sink's filter{suffix}")));
     }
     if let Some(seq) = last_seq
-        && let Some(reason) = store.refusal_reason(name, seq)?
+        && let Some(reason) = store.sink(name).refusal_reason(seq)?
     {
         return Ok(Presence::new(Reason::Refused, format!("its last event was refused: {reason}")));
     }
@@ -111,8 +111,8 @@ fn presence_in_list(
     name: &str,
     policy: &Policy<'_>,
 ) -> Result<Presence> {
-    let published: Option<Published> = store.checkpoint(name)?;
-    let protected = policy.protections.iter().find_map(|protection| protection.reason(value));
+    let published: Option<Published> = store.sink(name).checkpoint()?;
+    let protected = policy.protections().iter().find_map(|protection| protection.reason(value));
     let mut presence = match protected {
         Some(reason) => Presence::new(Reason::Protection, format!("protected: {reason}")),
         None => best_presence(records, value, policy, published.as_ref()),
@@ -121,7 +121,7 @@ fn presence_in_list(
         presence = Presence::new(Reason::Pending, "due to be listed");
     }
 
-    if let Some(error) = store.sink(name)?.and_then(|sink| sink.status.error) {
+    if let Some(error) = store.sink(name).get()?.and_then(|sink| sink.status.error) {
         presence.detail += &format!("; but the sink is failing, so an older list may be in force: {error}");
     } else if published.is_none() {
         presence.detail += "; but nothing is published yet, so any older list is in force";
@@ -184,11 +184,11 @@ fn presence_through_record(
             Presence::new(Reason::Protection, format!("{subject} is protected: {reason}"))
         }
         Decision::Cut => Presence::new(Reason::Cap, format!("{subject} ranks below the list's cap")),
-        Decision::Listed(pieces) if is_own_record && pieces.len() > 1 => {
+        Decision::ListedInPart(_) if is_own_record => {
             Presence::new(Reason::Listed, "listed, without its protected addresses")
         }
-        Decision::Listed(_) if is_own_record => Presence::new(Reason::Listed, "listed"),
-        Decision::Listed(_) => presence_under(title, policy, value),
+        Decision::Listed if is_own_record => Presence::new(Reason::Listed, "listed"),
+        Decision::Listed | Decision::ListedInPart(_) => presence_under(title, policy, value),
     }
 }
 

@@ -54,21 +54,21 @@ impl From<Published> for ListSummary {
 impl SinkHealth {
     /// Returns `None` for a sink that the store has not registered yet.
     pub(super) fn read(store: &Reader<'_>, name: &str, settings: &sink::Settings) -> Result<Option<Self>> {
-        let Some(stored) = store.sink(name)? else { return Ok(None) };
-        let (lag, lag_since) = match stored.position {
-            Some(position) => store.lag(position)?,
-            None => (0, None),
+        let Some(stored) = store.sink(name).get()? else { return Ok(None) };
+        let lag = match stored.position {
+            Some(position) => store.journal().lag(position)?,
+            None => Default::default(),
         };
         let is_list = stored.position.is_none() && settings.stream_filter().is_none();
-        let published: Option<Published> = if is_list { store.checkpoint(name)? } else { None };
+        let published: Option<Published> = if is_list { store.sink(name).checkpoint()? } else { None };
         Ok(Some(Self {
-            kind: stored.kind,
-            lag,
-            lag_since,
-            refused: store.refusal_count(name)?,
+            kind: stored.type_name,
+            lag: lag.changes,
+            lag_since: lag.since,
+            refused: store.sink(name).refused_count()?,
             status: stored.status,
             list: published.map(ListSummary::from),
-            clients: store.fetches(name)?,
+            clients: store.fetches().of_list(name)?,
         }))
     }
 

@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::relative_time;
 use crate::model::{Backlog, HOUR, Range, Reject, Time};
+use crate::policy::guard::Hold;
 use crate::schedule::CreditBudget;
 use crate::source;
-use crate::store::{Hold, Reader, RecordedGap, StoredSource};
+use crate::store::{Reader, RecordedGap, StoredSource};
 use crate::sys::text::count;
 
 /// A source is stale once its poll is overdue by its own interval, or by this long if the interval is shorter.
@@ -64,14 +65,14 @@ impl SourceHealth {
         settings: Option<&source::Settings>,
         budget: &CreditBudget,
     ) -> Result<Self> {
-        let StoredSource { name, kind, hold, status } = stored;
+        let StoredSource { name, type_name, hold, status } = stored;
         let configured = settings.is_some();
         let current_interval = budget.interval(&name);
         let planned_interval = budget.plan.slots.get(&name).map_or(current_interval, |slot| slot.interval);
         let next_poll =
-            settings.map(|settings| source::next_poll(settings, &status, current_interval, budget.now).0);
+            settings.map(|settings| source::next_poll(settings, &status, current_interval, budget.now).at);
         Ok(Self {
-            kind,
+            kind: type_name,
             configured,
             last_success: status.last_success,
             newest_record: status.newest_record,
@@ -81,10 +82,10 @@ impl SourceHealth {
             parked: status.parked,
             waiting_for_credits: status.waiting_until.is_some(),
             hold: hold.map(HoldSummary::from),
-            gaps: store.gaps(&name)?,
+            gaps: store.source(&name).gaps()?,
             backlog: status.backlog,
             rejected_rows: status.rejected,
-            rejected_samples: store.rejects(&name)?,
+            rejected_samples: store.source(&name).rejects()?,
             stale_after: planned_interval.max(MIN_STALE_AFTER),
         })
     }

@@ -8,11 +8,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Setup, SinkHealth, SourceHealth};
-use crate::api::Meter;
 use crate::model::{MINUTE, Time, human};
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
-use crate::store::{Reader, Store};
+use crate::store::{Reader, Store, UpgradePending};
 
 /// A time up to this many seconds ahead is shown as `0s ago`, since clocks differ slightly.
 const CLOCK_TOLERANCE_SECONDS: u64 = 2;
@@ -47,11 +46,9 @@ pub struct Credits {
 }
 
 impl Status {
-    pub async fn read(setup: &Arc<Setup>, store: &Store) -> Result<Self> {
+    pub async fn read(setup: &Arc<Setup>, store: &Store, now: Time) -> Result<Self> {
         let setup = setup.clone();
-        let meter = Meter::new(&setup.api_needs, store);
-        let time = store.clock().now();
-        store.read(move |store| Self::gather(&setup, store, &meter, time)).await
+        store.read(move |store| Self::gather(&setup, store, now)).await
     }
 
     /// Returns the status of a config that has never run.
@@ -61,6 +58,14 @@ impl Status {
             "nothing has run in {} yet; start with `iocsync once` or `iocsync run`",
             setup.state_dir.display()
         ));
+        status
+    }
+
+    /// Returns the status of a store that cannot be read until another process has upgraded it.
+    pub fn before_upgrade(pending: &UpgradePending, time: Time) -> Self {
+        let mut status = Self::empty(time);
+        status.problems.push(pending.to_string());
+        status.daemon = Some(pending.holder.clone()).filter(Holder::is_daemon);
         status
     }
 
@@ -92,8 +97,8 @@ impl Status {
         }
     }
 
-    fn gather(setup: &Setup, store: &Reader<'_>, meter: &Meter, time: Time) -> Result<Self> {
-        let (account, budget) = meter.credits(store)?;
+    fn gather(setup: &Setup, store: &Reader<'_>, time: Time) -> Result<Self> {
+        let (account, budget) = setup.api_needs.credits(&store.ledger(), time)?;
         let mut status = Self::empty(time);
         status.server_time = budget.now;
         status.clock_warning = account.clock_warning();

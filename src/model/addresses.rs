@@ -2,35 +2,46 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
+use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
 
-/// The fewest CIDR ranges that make up the set, in order, IPv4 first.
+/// A set of addresses, held as the fewest CIDR ranges that make it up, in order and with IPv4 first.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AddressSet(Vec<IpNet>);
 
-/// It merges in place, where `IpNet::aggregate` makes several copies.
+/// The ranges are merged in place, because `IpNet::aggregate` makes several copies of them.
 impl From<Vec<IpNet>> for AddressSet {
     fn from(mut networks: Vec<IpNet>) -> Self {
-        networks.sort_unstable_by_key(|network| match network {
-            IpNet::V4(v4) => (false, u128::from(v4.network().to_bits()), v4.prefix_len()),
-            IpNet::V6(v6) => (true, v6.network().to_bits(), v6.prefix_len()),
+        for network in &mut networks {
+            *network = network.trunc();
+        }
+        networks.sort_unstable_by(|first, second| match (first, second) {
+            (IpNet::V4(first), IpNet::V4(second)) => sort_key(first).cmp(&sort_key(second)),
+            _ => first.cmp(second),
         });
+        // The first `kept` ranges are the merged result so far.
         let mut kept: usize = 0;
         for index in 0..networks.len() {
-            let mut network = networks[index].trunc();
+            let mut network = networks[index];
             if networks[..kept].last().is_some_and(|last| last.contains(&network)) {
                 continue;
             }
             while networks[..kept].last().is_some_and(|last| last.is_sibling(&network))
                 && let Some(both) = network.supernet()
             {
-                (network, kept) = (both, kept - 1);
+                network = both;
+                kept -= 1;
             }
-            (networks[kept], kept) = (network, kept + 1);
+            networks[kept] = network;
+            kept += 1;
         }
         networks.truncate(kept);
         Self(networks)
     }
+}
+
+/// Orders IPv4 ranges by address and then by prefix length, in one comparison.
+fn sort_key(network: &Ipv4Net) -> u64 {
+    u64::from(network.addr().to_bits()) << 8 | u64::from(network.prefix_len())
 }
 
 impl FromIterator<IpNet> for AddressSet {
@@ -52,29 +63,34 @@ impl AddressSet {
         self.0.iter().copied()
     }
 
-    /// What is left of `network` without this set.
+    /// Returns what is left of `network` without this set.
     pub fn cut_from(&self, network: IpNet) -> Vec<IpNet> {
-        let (mut next, mut rest) = (Some(network.network()), Vec::new());
+        let mut rest = Vec::new();
+        // This is the first address after the last hole, or `None` if that hole ends the address space.
+        let mut next = Some(network.network());
         for hole in self.overlapping(network) {
             if let (Some(first), Some(before)) = (next, step(hole.network(), -1)) {
                 rest.extend(networks_between(first, before));
             }
             next = step(hole.broadcast(), 1);
         }
-        rest.extend(next.into_iter().flat_map(|first| networks_between(first, network.broadcast())));
+        if let Some(first) = next {
+            rest.extend(networks_between(first, network.broadcast()));
+        }
         rest
     }
 
     fn overlapping(&self, network: IpNet) -> impl Iterator<Item = &IpNet> {
-        let (first, last) = (network.network(), network.broadcast());
-        // Of the ranges that begin before it, only the last can reach it.
+        let first = network.network();
+        let last = network.broadcast();
+        // Of our ranges that begin before `network`, only the last can reach into it.
         let start = self.0.partition_point(|ours| ours.addr() < first).saturating_sub(1);
         let onwards = self.0[start..].iter().skip_while(move |ours| ours.broadcast() < first);
         onwards.take_while(move |ours| ours.addr() <= last)
     }
 }
 
-/// The fewest CIDR ranges from `first` to `last`; none if they are out of order or of different families.
+/// Returns the fewest CIDR ranges from `first` to `last`. There are none if the two are out of order or of different families.
 pub fn networks_between(first: IpAddr, last: IpAddr) -> impl Iterator<Item = IpNet> {
     let subnets = match (first, last) {
         _ if first >= last => None,

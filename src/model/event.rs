@@ -51,16 +51,16 @@ pub struct Event {
     pub previous: Previous,
     pub cause: Option<Cause>,
     pub backfill: bool,
-    /// Written for one sink alone, to load it or to follow an edit of its filter, rather than because of news.
+    /// Whether the event is for one sink alone, such as part of its initial load, and tells of no change in the record.
     pub addressed: bool,
     /// When the store first saw the record.
     pub created: Time,
-    /// Like `time`, but later with each change whatever the clock does.
+    /// This is like `time`, but it rises with each transaction even if the clock goes back.
     pub version: Time,
 }
 
 impl Event {
-    /// An `added` event that no journal has.
+    /// Makes an `added` event that is not in the journal.
     pub fn added(key: String, entry: Entry, time: Time) -> Self {
         Self {
             id: Uuid::new_v4(),
@@ -82,15 +82,18 @@ impl Event {
         &self.entry.record
     }
 
-    /// Such as `removed (expired)`.
+    /// Returns a text such as `removed (expired)`.
     pub fn describe(&self) -> String {
-        let details = [
-            self.cause.map(|cause| cause.to_string()),
-            Some(self.previous.describe()),
-            self.backfill.then(|| "backfill".into()),
-        ];
-        let details: Vec<String> =
-            details.into_iter().flatten().filter(|detail| !detail.is_empty()).collect();
+        let mut details = Vec::new();
+        if let Some(cause) = self.cause {
+            details.push(cause.to_string());
+        }
+        if !self.previous.is_empty() {
+            details.push(self.previous.describe());
+        }
+        if self.backfill {
+            details.push("backfill".into());
+        }
         if details.is_empty() {
             self.action.to_string()
         } else {
@@ -99,7 +102,7 @@ impl Event {
     }
 
     /// The same change under another action is another event, so it gets another id.
-    fn recast(mut self, action: Action) -> Self {
+    fn with_action(mut self, action: Action) -> Self {
         self.id = Uuid::new_v5(&self.id, <&str>::from(action).as_bytes());
         self.action = action;
         self.previous = Previous::default();
@@ -142,40 +145,79 @@ impl Serialize for Event {
     }
 }
 
-/// One row of the journal.
+/// How many records were added, updated and removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChangeCounts {
+    pub added: u64,
+    pub updated: u64,
+    pub removed: u64,
+}
+
+impl ChangeCounts {
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn count(&mut self, action: Action) {
+        match action {
+            Action::Added => self.added += 1,
+            Action::Updated => self.updated += 1,
+            Action::Removed => self.removed += 1,
+            Action::Refreshed => {}
+        }
+    }
+}
+
+impl std::ops::AddAssign for ChangeCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.added += other.added;
+        self.updated += other.updated;
+        self.removed += other.removed;
+    }
+}
+
+impl std::fmt::Display for ChangeCounts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} added, {} updated, {} removed", self.added, self.updated, self.removed)
+    }
+}
+
+/// A change as the journal has it, before any sink's filter is applied.
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// For a removal, `event.entry` is the record as it was while live.
+    /// For a removal, `event.entry` is the record as it was while it was live.
     pub event: Event,
     /// The record before an update.
     pub before: Option<Entry>,
 }
 
 impl Change {
-    /// The event as a sink with this filter sees it: entering the filter is `added`, leaving it is `removed`.
+    /// Returns the event that a sink with this filter receives, if any. A record that enters the filter is `added`, and
+    /// one that leaves it is `removed`.
     pub fn seen_through(self, filter: &Filter) -> Option<Event> {
         let Self { mut event, before } = self;
-        let addressed = event.addressed;
-        let was_in = before.as_ref().is_some_and(|before| filter.admits(before));
-        let is_in = addressed || filter.admits(&event.entry);
-        let left = was_in && !is_in;
-        if left {
+        let admitted_before = before.filter(|before| filter.admits(before));
+        // An addressed event was made for this sink, so its record has been tested already.
+        let is_admitted = event.addressed || filter.admits(&event.entry);
+        if !is_admitted {
+            let before = admitted_before?;
             event.cause = Some(Cause::Filtered);
-            event = event.recast(Action::Removed);
-        } else if !is_in {
-            return None;
-        } else if event.action == Action::Updated {
-            match &before {
-                Some(before) if was_in => event.previous = before.compare(&event.entry),
-                _ => event = event.recast(Action::Added),
+            let event = event.with_action(Action::Removed);
+            return filter.wants(Some(&before), event.action, event.backfill).then(|| event.deactivate());
+        }
+        if event.action == Action::Updated {
+            match admitted_before {
+                Some(before) => event.previous = before.compare(&event.entry),
+                None => event = event.with_action(Action::Added),
             }
         }
-        // Text that drifts is journalled only in case it moves a record into or out of a filter.
+        // Reworded text is journalled only in case it moves a record into or out of a filter.
         if event.action == Action::Updated && event.previous.is_empty() {
             return None;
         }
-        let tested = if left { before.as_ref() } else { Some(&event.entry) };
-        let tested = tested.filter(|_| !(addressed && event.action == Action::Removed));
+        // After an edit of the filter, the records that are removed lie outside it.
+        let left_by_edit = event.addressed && event.action == Action::Removed;
+        let tested = if left_by_edit { None } else { Some(&event.entry) };
         if !filter.wants(tested, event.action, event.backfill) {
             return None;
         }

@@ -8,7 +8,7 @@ use super::{
     country_code,
 };
 
-/// Admits what any of its tables admits. With no table it admits everything.
+/// A filter admits what any of its tables admits. With no table it admits everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Filter(Vec<Conditions>);
@@ -58,13 +58,13 @@ impl Filter {
     /// Whether an event is to be delivered. Without an entry, only its action and origin are tested.
     pub fn wants(&self, entry: Option<&Entry>, action: Action, backfill: bool) -> bool {
         self.any(|table| {
-            among(&table.actions, |wanted| *wanted == action)
-                && is(table.backfill, backfill)
+            unset_or_any(&table.actions, |wanted| *wanted == action)
+                && unset_or_equal(table.backfill, backfill)
                 && entry.is_none_or(|entry| table.admit(entry))
         })
     }
 
-    /// The indicator types named, if every table names some.
+    /// Returns the indicator types that the filter names, if every table names some.
     pub fn types(&self) -> Option<Vec<IndicatorType>> {
         let named: Option<Vec<_>> = self.0.iter().map(|table| table.types.clone()).collect();
         named.filter(|tables| !tables.is_empty()).map(|tables| tables.concat())
@@ -74,19 +74,33 @@ impl Filter {
         self.0.iter().any(|table| table.actions.is_some() || table.backfill.is_some())
     }
 
+    pub fn tests_sources(&self) -> bool {
+        self.0.iter().any(|table| table.sources.is_some())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn named_sources(&self) -> impl Iterator<Item = &String> {
         self.0.iter().filter_map(|table| table.sources.as_ref()).flatten()
     }
 
     pub fn can_admit_from(&self, source: &str) -> bool {
-        self.any(|table| among(&table.sources, |name| name == source))
+        self.any(|table| unset_or_any(&table.sources, |name| name == source))
     }
 
     pub fn can_admit(&self, kind: Kind) -> bool {
         self.any(|table| table.admit_kind(kind))
     }
 
-    /// The filter as a list applies it: to indicators, of medium confidence and up unless it says otherwise.
+    pub fn can_admit_type(&self, kind: IndicatorType) -> bool {
+        self.any(|table| {
+            table.admit_kind(Kind::Indicator) && unset_or_any(&table.types, |named| *named == kind)
+        })
+    }
+
+    /// Returns the filter as a list applies it: to indicators only, and from medium confidence up unless it says otherwise.
     pub fn for_list(&self) -> Self {
         let mut tables = if self.0.is_empty() { vec![Conditions::default()] } else { self.0.clone() };
         tables.retain(|table| table.admit_kind(Kind::Indicator));
@@ -104,9 +118,9 @@ impl Filter {
 impl Conditions {
     fn admit(&self, entry: &Entry) -> bool {
         self.admit_kind(entry.record.kind())
-            && among(&self.sources, |name| entry.sources.contains(name))
-            && among(&self.customers, |id| entry.customer == Some(*id))
-            && among(&self.keywords, |word| mentions(&entry.record, word))
+            && unset_or_any(&self.sources, |name| entry.sources.contains(name))
+            && unset_or_any(&self.customers, |id| entry.customer == Some(*id))
+            && unset_or_any(&self.keywords, |word| mentions(&entry.record, word))
             && match &entry.record {
                 Record::Indicator(indicator) => self.admit_indicator(indicator),
                 Record::Vulnerability(cve) => self.admit_vulnerability(cve),
@@ -123,42 +137,49 @@ impl Conditions {
         if let Some(kinds) = &self.kinds {
             return kinds.contains(&kind);
         }
-        let indicator =
-            [self.active.is_some(), self.types.is_some(), self.min_confidence.is_some(), self.tags.is_some()];
-        let vulnerability = [
-            self.min_cvss.is_some(),
-            self.min_severity.is_some(),
-            self.min_epss.is_some(),
-            self.kev.is_some(),
-            self.exploit.is_some(),
-            self.ransomware.is_some(),
-            self.vendors.is_some(),
-            self.products.is_some(),
-        ];
-        let victim = [self.groups.is_some(), self.countries.is_some(), self.sectors.is_some()];
-        let named = [
-            (Kind::Indicator, indicator.contains(&true)),
-            (Kind::Vulnerability, vulnerability.contains(&true)),
-            (Kind::Victim, victim.contains(&true)),
-            (Kind::Threat, self.min_threat_score.is_some()),
-        ];
-        named.contains(&(kind, true)) || named.iter().all(|(_, named)| !named)
+        let testable = [Kind::Indicator, Kind::Vulnerability, Kind::Victim, Kind::Threat];
+        self.tests_fields_of(kind) || !testable.into_iter().any(|kind| self.tests_fields_of(kind))
+    }
+
+    /// Whether a condition is set on a field that only this kind of record has.
+    fn tests_fields_of(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Indicator => {
+                self.active.is_some()
+                    || self.types.is_some()
+                    || self.min_confidence.is_some()
+                    || self.tags.is_some()
+            }
+            Kind::Vulnerability => {
+                self.min_cvss.is_some()
+                    || self.min_severity.is_some()
+                    || self.min_epss.is_some()
+                    || self.kev.is_some()
+                    || self.exploit.is_some()
+                    || self.ransomware.is_some()
+                    || self.vendors.is_some()
+                    || self.products.is_some()
+            }
+            Kind::Victim => self.groups.is_some() || self.countries.is_some() || self.sectors.is_some(),
+            Kind::Threat => self.min_threat_score.is_some(),
+            Kind::Alert | Kind::Exposure => false,
+        }
     }
 
     fn admit_indicator(&self, indicator: &Indicator) -> bool {
-        is(self.active, indicator.active)
-            && among(&self.types, |kind| *kind == indicator.kind)
+        unset_or_equal(self.active, indicator.active)
+            && unset_or_any(&self.types, |kind| *kind == indicator.kind)
             && indicator.confidence >= self.min_confidence
-            && among(&self.tags, |wanted| indicator.tags.iter().any(|tag| tag_is(tag, wanted)))
+            && unset_or_any(&self.tags, |wanted| indicator.tags.iter().any(|tag| tag_is(tag, wanted)))
     }
 
     fn admit_vulnerability(&self, cve: &Vulnerability) -> bool {
         cve.score() >= self.min_cvss
             && cve.severity() >= self.min_severity
             && cve.epss_score.map_or(0, tenth) >= self.min_epss.map_or(0, tenth)
-            && is(self.kev, cve.is_kev())
-            && is(self.exploit, cve.is_exploited())
-            && is(self.ransomware, cve.is_used_by_ransomware())
+            && unset_or_equal(self.kev, cve.is_kev())
+            && unset_or_equal(self.exploit, cve.is_exploited())
+            && unset_or_equal(self.ransomware, cve.is_used_by_ransomware())
             && names_any(&self.vendors, cve.vendors())
             && names_any(&self.products, cve.products())
     }
@@ -166,20 +187,22 @@ impl Conditions {
     fn admit_victim(&self, victim: &Victim) -> bool {
         names_any(&self.groups, victim.group.as_slice())
             && names_any(&self.sectors, victim.sector.as_slice())
-            && among(&self.countries, |Country(code)| victim.country.as_ref() == Some(code))
+            && unset_or_any(&self.countries, |Country(code)| victim.country.as_ref() == Some(code))
     }
 }
 
-fn among<T>(wanted: &Option<Vec<T>>, test: impl Fn(&T) -> bool) -> bool {
+/// Whether a condition that names several values is unset, or one of its values passes the test.
+fn unset_or_any<T>(wanted: &Option<Vec<T>>, test: impl Fn(&T) -> bool) -> bool {
     wanted.as_ref().is_none_or(|wanted| wanted.iter().any(test))
 }
 
-fn is(wanted: Option<bool>, actual: bool) -> bool {
+/// Whether a condition that is true or false is unset, or holds.
+fn unset_or_equal(wanted: Option<bool>, actual: bool) -> bool {
     wanted.is_none_or(|wanted| wanted == actual)
 }
 
 fn names_any(wanted: &Option<Vec<String>>, names: &[String]) -> bool {
-    among(wanted, |wanted| names.iter().any(|name| same_name(name, wanted)))
+    unset_or_any(wanted, |wanted| names.iter().any(|name| same_name(name, wanted)))
 }
 
 /// CPE writes `palo_alto` where people write `Palo Alto`.

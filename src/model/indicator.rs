@@ -1,9 +1,9 @@
-//! An indicator: what each source says about a value, and the one record made from that.
+//! An indicator: what each source says about a value, and the one record that is made from that.
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Entry, Extra, IndicatorType, Observable, Previous, Record, Time};
+use super::{Entry, Extra, IndicatorType, Listing, Listings, Observable, Previous, Record, Time};
 
 #[derive(
     Clone,
@@ -27,98 +27,33 @@ pub enum Confidence {
     High,
 }
 
-/// What one source says about a value. `None` means that it did not say.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Listing {
-    pub confidence: Option<Confidence>,
-    pub reason: Option<String>,
-    pub first_seen: Option<Time>,
-    pub last_seen: Option<Time>,
-    pub tags: Option<Vec<String>>,
-    pub publishers: Option<Vec<String>>,
-    pub source_count: Option<u32>,
-    #[serde(default, skip_serializing_if = "Extra::is_empty")]
-    pub extra: Extra,
+/// Whether any source lists an indicator now.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, EnumString, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Standing {
+    Live,
+    /// Only a backfill has found the indicator, so it is never blocked.
+    Historical,
+    /// No source lists the indicator any more. It is kept for a while, so that it can be explained.
+    Removed,
 }
 
-/// What a row says about its value. Of several rows for one value, the earliest variant counts.
-#[derive(Debug, PartialEq)]
-pub enum RowStatus<L = Listing> {
-    Listed(L),
-    FalsePositive,
-    /// The row is bad, but its value could be read, so it is not absent.
-    Unreadable,
+/// Everything that is known about one value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndicatorState {
+    pub standing: Standing,
+    /// A removed indicator keeps the listings that it had last.
+    pub listings: Listings,
+    /// The reason why the value must not be blocked.
+    pub protected: Option<String>,
 }
 
-/// Listings in the order of their sources' names. There is nearly always just one, so a map would be waste.
-#[serde_with::serde_as]
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Listings(#[serde_as(as = "serde_with::Map<_, _>")] Vec<(String, Listing)>);
-
-impl Listings {
-    pub fn of(source: &str, listing: Listing) -> Self {
-        Self(vec![(source.into(), listing)])
+impl IndicatorState {
+    /// Returns `None` if the state has no listing.
+    pub fn into_entry(self, value: Observable) -> Option<Entry> {
+        Indicator::entry(value, self.listings, self.protected, self.standing == Standing::Historical)
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &(String, Listing)> {
-        self.0.iter()
-    }
-
-    pub fn insert(&mut self, source: &str, listing: Listing) {
-        self.remove(source);
-        self.0.insert(self.0.partition_point(|(name, _)| name.as_str() < source), (source.into(), listing));
-    }
-
-    pub fn remove(&mut self, source: &str) -> Option<Listing> {
-        Some(self.0.remove(self.0.iter().position(|(name, _)| name == source)?).1)
-    }
-}
-
-impl Listing {
-    /// This listing, with what it leaves out taken from what was known.
-    pub fn over(self, known: &Self) -> Self {
-        let known = known.clone();
-        Self {
-            confidence: self.confidence.or(known.confidence),
-            reason: self.reason.or(known.reason),
-            first_seen: self.first_seen.or(known.first_seen),
-            last_seen: self.last_seen.or(known.last_seen),
-            tags: self.tags.or(known.tags),
-            publishers: self.publishers.or(known.publishers),
-            source_count: self.source_count.or(known.source_count),
-            extra: known.extra.into_iter().chain(self.extra).collect(),
-        }
-    }
-
-    /// The bytes that it takes to give a copy to each of so many values.
-    pub fn size_for(&self, values: usize) -> usize {
-        serde_json::to_vec(self).map_or(usize::MAX, |json| json.len().saturating_mul(values))
-    }
-
-    /// Joins two reports of one value. The text comes from the more confident, and from `self` on a tie.
-    pub fn join(self, other: Self) -> Self {
-        let (best, rest) = if other.confidence > self.confidence { (other, self) } else { (self, other) };
-        Self {
-            first_seen: best.first_seen.into_iter().chain(rest.first_seen).min(),
-            last_seen: best.last_seen.max(rest.last_seen),
-            tags: union(&best.tags, &rest.tags),
-            publishers: union(&best.publishers, &rest.publishers),
-            source_count: best.source_count.max(rest.source_count),
-            ..best.over(&rest)
-        }
-    }
-}
-
-fn union(a: &Option<Vec<String>>, b: &Option<Vec<String>>) -> Option<Vec<String>> {
-    let mut all: Vec<String> = a.iter().chain(b).flatten().cloned().collect();
-    all.sort();
-    all.dedup();
-    (a.is_some() || b.is_some()).then_some(all)
 }
 
 #[serde_with::skip_serializing_none]
@@ -129,7 +64,7 @@ pub struct Indicator {
     pub value: String,
     pub confidence: Option<Confidence>,
     pub active: bool,
-    /// Why it must not be blocked.
+    /// The reason why the value must not be blocked.
     pub protected: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub historical: bool,
@@ -146,17 +81,21 @@ pub struct Indicator {
 }
 
 impl Indicator {
-    /// The record for a value with these listings, or `None` if nobody lists it.
+    /// Makes the record for a value with these listings. Returns `None` if there is no listing.
     pub fn entry(
         value: Observable,
         listings: Listings,
         protected: Option<String>,
         historical: bool,
     ) -> Option<Entry> {
-        let Listings(mut listings) = listings;
-        let sources = listings.iter_mut().map(|(source, _)| std::mem::take(source)).collect();
-        let listing = listings.into_iter().map(|(_, listing)| listing).reduce(Listing::join)?;
-        let indicator = Self {
+        let (sources, listing) = listings.join()?;
+        let indicator = Self::new(value, listing, protected, historical);
+        Some(Entry { sources, customer: None, record: Record::Indicator(Box::new(indicator)) })
+    }
+
+    /// `listing` is the join of all the value's listings.
+    pub fn new(value: Observable, listing: Listing, protected: Option<String>, historical: bool) -> Self {
+        Self {
             kind: value.kind,
             value: value.value,
             confidence: listing.confidence,
@@ -170,8 +109,21 @@ impl Indicator {
             publishers: listing.publishers.unwrap_or_default(),
             source_count: listing.source_count,
             extra: listing.extra,
-        };
-        Some(Entry { sources, customer: None, record: Record::Indicator(Box::new(indicator)) })
+        }
+    }
+
+    /// Returns the join of the listings that this record was made from.
+    pub fn to_listing(&self) -> Listing {
+        Listing {
+            confidence: self.confidence,
+            reason: self.reason.clone(),
+            first_seen: self.first_seen,
+            last_seen: self.last_seen,
+            tags: (!self.tags.is_empty()).then(|| self.tags.clone()),
+            publishers: (!self.publishers.is_empty()).then(|| self.publishers.clone()),
+            source_count: self.source_count,
+            extra: self.extra.clone(),
+        }
     }
 
     pub fn observable(&self) -> Observable {

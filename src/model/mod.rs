@@ -7,6 +7,7 @@ mod fangs;
 mod filter;
 mod gap;
 mod indicator;
+mod listing;
 mod notice;
 mod observable;
 mod record;
@@ -16,11 +17,12 @@ mod vulnerability;
 
 pub use addresses::{AddressSet, networks_between};
 pub use allowance::Allowance;
-pub use event::{Action, Cause, Change, Event};
+pub use event::{Action, Cause, Change, ChangeCounts, Event};
 pub use fangs::{defang, refang};
 pub use filter::Filter;
 pub use gap::{Backlog, Gap, GapReason, Reject};
-pub use indicator::{Confidence, Indicator, Listing, Listings, RowStatus};
+pub use indicator::{Confidence, Indicator, IndicatorState, Standing};
+pub use listing::{Listing, Listings, RowStatus, Summary};
 pub use notice::{Alert, Exposure, Related, RelatedKind, Relationship, Threat};
 pub use observable::{Family, IndicatorType, Observable, normalise_name, parents, parse_network};
 pub use record::{Entry, Extra, Fields, Kind, Previous, Record};
@@ -28,7 +30,7 @@ pub use time::{DAY, HOUR, MINUTE, Period, Range, Time, human};
 pub use victim::{Victim, VictimStatus, country_code, stated};
 pub use vulnerability::{Severity, Vulnerability, cve_id};
 
-/// It never stops early, which lets the compiler test many bytes at once.
+/// Whether any byte passes the test. The loop never stops early, which lets the compiler test many bytes at once.
 fn any_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
     text.bytes().fold(false, |found, byte| found | test(byte))
 }

@@ -1,5 +1,6 @@
-//! What all kinds of record share.
+//! The record, which is any of the six kinds, and the questions that can be asked of every kind.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -7,10 +8,10 @@ use strum::{Display, EnumString, IntoStaticStr};
 
 use super::{Alert, Exposure, Indicator, Threat, Time, Victim, Vulnerability};
 
-/// Fields that we do not model, as they arrived. They are never material.
+/// The fields that we do not model, as they arrived. A change in them never makes an event.
 pub type Extra = BTreeMap<String, serde_json::Value>;
 
-/// Fills the fields that a thinner reply left out from what was known.
+/// Copies from `$known` the fields that a less detailed reply has left out.
 macro_rules! fill {
     ($record:ident, $known:ident: $($field:ident),+) => {
         $(if $record.$field.is_none() {
@@ -78,7 +79,7 @@ impl Record {
         }
     }
 
-    /// The date by which the service orders and windows this record.
+    /// Returns the date by which the service orders and windows this record.
     pub fn date(&self) -> Option<Time> {
         match self {
             Self::Indicator(indicator) => indicator.last_seen,
@@ -90,7 +91,7 @@ impl Record {
         }
     }
 
-    /// When the service last changed it, where it says.
+    /// Returns when the service last changed the record, if it tells.
     pub fn modified(&self) -> Option<Time> {
         match self {
             Self::Vulnerability(cve) => cve.last_modified,
@@ -99,7 +100,7 @@ impl Record {
         }
     }
 
-    /// How much its detail would add to its list row: 0 for nothing.
+    /// Ranks how much the record's detail endpoint would add to it. A rank of 0 means that it would add nothing.
     pub fn detail_urgency(&self) -> u8 {
         match self {
             Self::Vulnerability(cve) if cve.is_kev() => 3,
@@ -109,7 +110,7 @@ impl Record {
         }
     }
 
-    /// What a person would call it.
+    /// Returns the record's name for display.
     pub fn title(&self) -> &str {
         match self {
             Self::Indicator(indicator) => &indicator.value,
@@ -121,7 +122,7 @@ impl Record {
         }
     }
 
-    /// Its free text.
+    /// Returns the record's free text.
     pub fn description(&self) -> Option<&str> {
         match self {
             Self::Indicator(indicator) => indicator.reason.as_deref(),
@@ -133,7 +134,7 @@ impl Record {
         }
     }
 
-    /// The free text and the unmodelled fields: what may be cut when a message is too long.
+    /// Returns the free text and the unmodelled fields, which may be cut when a message is too long.
     pub fn expendable(&mut self) -> (&mut Option<String>, &mut Extra) {
         match self {
             Self::Indicator(indicator) => (&mut indicator.reason, &mut indicator.extra),
@@ -145,6 +146,7 @@ impl Record {
         }
     }
 
+    /// Fills the fields that this record lacks from its stored version.
     pub fn keep_known(&mut self, known: &Self) {
         match (self, known) {
             (Self::Vulnerability(cve), Self::Vulnerability(known)) => cve.keep_known(known),
@@ -175,7 +177,9 @@ impl Record {
             }
             _ => Vec::new(),
         };
-        lists.into_iter().flatten().for_each(|list| list.truncate(keep));
+        for list in lists.into_iter().flatten() {
+            list.truncate(keep);
+        }
     }
 
     pub fn fields(&self) -> Fields<'_> {
@@ -202,7 +206,7 @@ pub enum Fields<'a> {
     Exposure(&'a Exposure),
 }
 
-/// A record with where it came from: everything that a filter can test.
+/// A record and where it came from. This is everything that a filter can test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub sources: Vec<String>,
@@ -212,7 +216,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The material fields that differ in `after`, with the values that they have here.
+    /// Returns the material fields that differ in `after`, with their old values. A field is material if a change in
+    /// it makes an event.
     pub fn compare(&self, after: &Self) -> Previous {
         let mut previous = Previous::default();
         match (&self.record, &after.record) {
@@ -236,7 +241,8 @@ impl Entry {
         previous
     }
 
-    /// Whether some filter admits one of the two and not the other. `sources` and `keywords` see more than is material.
+    /// Whether some filter could admit only one of the two entries. `sources` and `keywords` test more than the
+    /// material fields.
     pub fn could_filter_apart(&self, other: &Self) -> bool {
         self.sources != other.sources
             || self.record.title() != other.record.title()
@@ -250,13 +256,13 @@ impl Entry {
 }
 
 /// The old values of the material fields that changed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Previous(BTreeMap<&'static str, serde_json::Value>);
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Previous(BTreeMap<Cow<'static, str>, serde_json::Value>);
 
 impl Previous {
     pub(super) fn note<T: PartialEq + Serialize>(&mut self, field: &'static str, before: &T, after: &T) {
         if before != after {
-            self.0.insert(field, serde_json::to_value(before).unwrap_or_default());
+            self.0.insert(field.into(), serde_json::to_value(before).unwrap_or_default());
         }
     }
 
@@ -268,7 +274,7 @@ impl Previous {
         self.0.values_mut().filter_map(serde_json::Value::as_array_mut).for_each(|list| list.truncate(keep));
     }
 
-    /// Such as `confidence was "medium"`.
+    /// Returns a text such as `confidence was "medium"`.
     pub fn describe(&self) -> String {
         self.0.iter().map(|(field, value)| format!("{field} was {value}")).collect::<Vec<_>>().join(", ")
     }

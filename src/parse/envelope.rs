@@ -3,7 +3,6 @@
 use std::io::Read;
 
 use anyhow::{Result, bail, ensure};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::Row;
 use super::scanner::Scanner;
@@ -31,8 +30,6 @@ pub struct RowStats {
     invalid: u64,
     unknown_type: u64,
     pub samples: Vec<Reject>,
-    /// The sum of the rows' hashes, which does not depend on the order of the rows.
-    digest: u128,
 }
 
 impl RowStats {
@@ -59,10 +56,6 @@ impl RowStats {
             let sample = printable(&row_text(), MAX_SAMPLE_CHARS);
             self.samples.push(Reject { reason: reason.into(), sample });
         }
-    }
-
-    fn add_to_digest(&mut self, row: &str) {
-        self.digest = self.digest.wrapping_add(xxh3_128(row.as_bytes()));
     }
 
     /// Fails if rows are missing, or if most rows are invalid, in which case the rest cannot be trusted.
@@ -101,11 +94,6 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// Returns a hash of the JSON rows and the time window. The order of the rows and the other fields do not count.
-    pub fn digest(&self) -> Option<String> {
-        (self.rows.digest != 0).then(|| format!("{:x}/{}", self.rows.digest, self.hours.unwrap_or(0)))
-    }
-
     fn set_field(&mut self, name: &str, json: &str) {
         let value = json.trim_matches('"');
         match name {
@@ -120,17 +108,44 @@ impl Envelope {
     }
 }
 
-/// Visits each row of the first array under one of `fields`. If `fields` contains `""`, a bare array is accepted too.
+/// Receives the rows of a JSON feed.
+pub trait RowVisitor {
+    /// Whether an earlier poll has read a row with this very text, so that it need not be parsed.
+    fn is_known(&mut self, json: &str) -> bool;
+
+    /// Returns why the row is rejected, if it is.
+    fn visit(&mut self, row: Row<'_>, json: &str) -> Result<Option<RowError>>;
+}
+
+/// A visitor that is given every row.
+struct EveryRow<F>(F);
+
+impl<F: FnMut(Row<'_>) -> Result<Option<RowError>>> RowVisitor for EveryRow<F> {
+    fn is_known(&mut self, _: &str) -> bool {
+        false
+    }
+
+    fn visit(&mut self, row: Row<'_>, _: &str) -> Result<Option<RowError>> {
+        self.0(row)
+    }
+}
+
+/// Like [`visit_rows`], for a caller that wants every row.
 pub fn read_rows(
     reply: impl Read,
     fields: &[&str],
-    mut visit: impl FnMut(Row<'_>) -> Result<Option<RowError>>,
+    visit: impl FnMut(Row<'_>) -> Result<Option<RowError>>,
 ) -> Result<Envelope> {
+    visit_rows(reply, fields, &mut EveryRow(visit))
+}
+
+/// Visits each row of the first array under one of `fields`. If `fields` contains `""`, a bare array is accepted too.
+pub fn visit_rows(reply: impl Read, fields: &[&str], visitor: &mut dyn RowVisitor) -> Result<Envelope> {
     let mut scanner = Scanner::new(reply);
     let mut envelope = Envelope::default();
     match scanner.peek()? {
-        Some(b'{') => read_object(&mut scanner, fields, &mut envelope, &mut visit)?,
-        Some(b'[') if fields.contains(&"") => read_array(&mut scanner, &mut envelope.rows, &mut visit)?,
+        Some(b'{') => read_object(&mut scanner, fields, &mut envelope, visitor)?,
+        Some(b'[') if fields.contains(&"") => read_array(&mut scanner, &mut envelope.rows, visitor)?,
         Some(b'<') => bail!("it is HTML, not JSON; a proxy or a login page may be in the way"),
         Some(_) => bail!("it is not a JSON object"),
         None => bail!("it is empty"),
@@ -144,7 +159,7 @@ fn read_object(
     scanner: &mut Scanner<impl Read>,
     fields: &[&str],
     envelope: &mut Envelope,
-    visit: &mut impl FnMut(Row<'_>) -> Result<Option<RowError>>,
+    visitor: &mut dyn RowVisitor,
 ) -> Result<()> {
     let mut found_rows = false;
     scanner.each_item(b'}', |scanner| {
@@ -152,7 +167,7 @@ fn read_object(
         ensure!(scanner.next_byte()? == b':', "it is not valid JSON");
         if !found_rows && fields.contains(&name.as_str()) && scanner.peek()? == Some(b'[') {
             found_rows = true;
-            return read_array(scanner, &mut envelope.rows, visit);
+            return read_array(scanner, &mut envelope.rows, visitor);
         }
         envelope.set_field(&name, scanner.next_value()?);
         Ok(())
@@ -164,30 +179,55 @@ fn read_object(
 fn read_array(
     scanner: &mut Scanner<impl Read>,
     stats: &mut RowStats,
-    visit: &mut impl FnMut(Row<'_>) -> Result<Option<RowError>>,
+    visitor: &mut dyn RowVisitor,
 ) -> Result<()> {
     scanner.each_item(b']', |scanner| {
-        // Nearly every row is already complete in the buffer. This fast path parses such a row only once.
         scanner.skip_whitespace()?;
-        let buffered = scanner.buffered();
-        if let Some((row, length)) = Row::parse_prefix(buffered) {
-            let json = &buffered[..length];
-            stats.count(visit(row)?, || json.into());
-            stats.add_to_digest(json);
-            scanner.consume(length);
-            return Ok(());
+        match read_buffered_row(scanner.buffered(), stats, visitor)? {
+            Some(length) => scanner.consume(length),
+            None => read_any_row(scanner.next_value()?, stats, visitor)?,
         }
-        let json = scanner.next_value()?;
-        stats.add_to_digest(json);
-        // Some feeds are arrays of bare strings.
-        let json = if json.starts_with('"') { &format!("{{\"value\":{json}}}") } else { json };
-        let error = match serde_json::from_str(json) {
-            Ok(row) => visit(row)?,
-            Err(_) => Some(RowError::Invalid("not an object")),
-        };
-        stats.count(error, || json.to_string());
         Ok(())
     })
+}
+
+/// Reads the object that `text` begins with, if it is all there, as nearly every row is. Returns its length.
+fn read_buffered_row(
+    text: &str,
+    stats: &mut RowStats,
+    visitor: &mut dyn RowVisitor,
+) -> Result<Option<usize>> {
+    if !text.starts_with('{') {
+        return Ok(None);
+    }
+    // Most rows end at their first closing brace. If the text up to there is a known row, then this one does.
+    let Some(likely_length) = memchr::memchr(b'}', text.as_bytes()).map(|brace| brace + 1) else {
+        return Ok(None);
+    };
+    if visitor.is_known(&text[..likely_length]) {
+        stats.received += 1;
+        return Ok(Some(likely_length));
+    }
+    let Some((row, length)) = Row::parse_prefix(text) else { return Ok(None) };
+    let json = &text[..length];
+    let is_known = length != likely_length && visitor.is_known(json);
+    let error = if is_known { None } else { visitor.visit(row, json)? };
+    stats.count(error, || json.into());
+    Ok(Some(length))
+}
+
+fn read_any_row(json: &str, stats: &mut RowStats, visitor: &mut dyn RowVisitor) -> Result<()> {
+    // Some feeds are arrays of bare strings.
+    let object = if json.starts_with('"') { &format!("{{\"value\":{json}}}") } else { json };
+    let error = if visitor.is_known(json) {
+        None
+    } else if let Ok(row) = serde_json::from_str(object) {
+        visitor.visit(row, json)?
+    } else {
+        Some(RowError::Invalid("not an object"))
+    };
+    stats.count(error, || object.to_string());
+    Ok(())
 }
 
 #[cfg(test)]
@@ -216,16 +256,22 @@ mod tests {
     }
 
     #[test]
-    fn the_digest_follows_the_rows_and_the_window_but_not_their_order() {
-        let digest = |rows: &str, hours: u8| {
-            let (_, envelope) = read(&format!(r#"{{"rows":[{rows}],"hours":{hours}}}"#)).unwrap();
-            envelope.digest()
-        };
-        let first = digest(r#"{"n":1},{"n":2},{}"#, 1);
-        assert_eq!(first, digest(r#" {}, {"n":2}, {"n":1}"#, 1));
-        assert_ne!(first, digest(r#"{"n":1},{"n":3},{}"#, 1));
-        assert_ne!(first, digest(r#"{"n":1},{"n":2},{}"#, 2));
-        assert_ne!(digest(r#"{"n":1},{"n":1}"#, 1), digest(r#"{"n":2},{"n":2}"#, 1));
+    fn a_known_row_is_counted_but_not_visited() {
+        struct Knows(&'static [&'static str], Vec<String>);
+        impl RowVisitor for Knows {
+            fn is_known(&mut self, json: &str) -> bool {
+                self.0.contains(&json)
+            }
+            fn visit(&mut self, _: Row<'_>, json: &str) -> Result<Option<RowError>> {
+                self.1.push(json.into());
+                Ok(None)
+            }
+        }
+        let mut visitor = Knows(&[r#"{"n":1}"#, r#"{"n":{"m":2}}"#, r#""bare""#], Vec::new());
+        let reply = r#"[{"n":1}, {"n":{"m":2}}, "bare", {"n":{"m":3}}, {"s":"}"}]"#;
+        let envelope = visit_rows(reply.as_bytes(), &[""], &mut visitor).unwrap();
+        assert_eq!(envelope.rows.received, 5);
+        assert_eq!(visitor.1, [r#"{"n":{"m":3}}"#, r#"{"s":"}"}"#]);
     }
 
     #[test]

@@ -1,8 +1,12 @@
 //! Parses one row of an indicator feed.
 
 use std::borrow::Cow;
+use std::io::Read;
 
-use super::{Row, RowError, context};
+use anyhow::Result;
+
+use super::envelope::{RowVisitor, visit_rows};
+use super::{Envelope, Row, RowError, context};
 use crate::model::{Family, Listing, Observable, RowStatus};
 
 /// The most that the copies of one row's listing may add up to.
@@ -47,6 +51,47 @@ fn parse_value(type_label: Option<&str>, text: &str) -> Result<Observable, RowEr
 fn is_false_positive(confidence: &str) -> bool {
     const PREFIX: &str = "false";
     confidence.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
+}
+
+/// Receives the values of a feed.
+pub trait IocVisitor {
+    /// Whether an earlier poll has read this very row, so that it need not be parsed.
+    fn is_known(&mut self, raw_row: &[u8]) -> bool;
+
+    /// `raw_row` is given if the row has no other value, and would be read the same at any later time.
+    fn visit(&mut self, ioc: Ioc, raw_row: Option<&[u8]>) -> Result<()>;
+}
+
+/// Collects every value.
+impl IocVisitor for Vec<Ioc> {
+    fn is_known(&mut self, _: &[u8]) -> bool {
+        false
+    }
+
+    fn visit(&mut self, ioc: Ioc, _: Option<&[u8]>) -> Result<()> {
+        self.push(ioc);
+        Ok(())
+    }
+}
+
+/// Visits each row of one of the API's indicator feeds.
+pub fn read_iocs(reply: impl Read, visitor: &mut dyn IocVisitor) -> Result<Envelope> {
+    visit_rows(reply, &["iocs"], &mut ApiRows(visitor))
+}
+
+struct ApiRows<'a>(&'a mut dyn IocVisitor);
+
+impl RowVisitor for ApiRows<'_> {
+    fn is_known(&mut self, json: &str) -> bool {
+        self.0.is_known(json.as_bytes())
+    }
+
+    fn visit(&mut self, row: Row<'_>, json: &str) -> Result<Option<RowError>> {
+        let ioc = ioc(row);
+        let error = ioc.flaw;
+        self.0.visit(ioc, Some(json.as_bytes()))?;
+        Ok(error)
+    }
 }
 
 /// Parses a row of the API's indicator feeds.

@@ -61,6 +61,26 @@ pub struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
+    /// Replaces `bytes` with everything that this line says, so that two lines which say the same give the same bytes.
+    pub fn write_identity(&self, bytes: &mut Vec<u8>) {
+        // No UTF-8 text holds either byte.
+        const END_OF_CELL: u8 = 0xfe;
+        const END_OF_PART: u8 = 0xff;
+        fn write_part(bytes: &mut Vec<u8>, cells: &[impl AsRef<str>]) {
+            for cell in cells {
+                bytes.extend_from_slice(cell.as_ref().as_bytes());
+                bytes.push(END_OF_CELL);
+            }
+            bytes.push(END_OF_PART);
+        }
+        bytes.clear();
+        write_part(bytes, &self.values);
+        write_part(bytes, &self.other_cells);
+        write_part(bytes, self.note.as_slice());
+        write_part(bytes, self.headings);
+        write_part(bytes, self.cells);
+    }
+
     /// Returns the first cell under `heading` that is not empty.
     pub fn column(&self, heading: &str) -> Option<&'a str> {
         let mut columns = self.headings.iter().zip(self.cells);

@@ -6,9 +6,10 @@ use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, ensure};
 
+use super::envelope::{RowVisitor, visit_rows};
 use super::ioc::{RowDetails, parse_each_value};
 use super::lines::{self, Line};
-use super::{Envelope, Ioc, Row, RowError, read_rows, stix};
+use super::{Envelope, Ioc, IocVisitor, Row, RowError, stix};
 use crate::model::{Family, Listing, Observable, Time};
 use crate::sys::text;
 
@@ -22,9 +23,6 @@ const ROW_ARRAYS: [&str; 7] = ["iocs", "indicators", "objects", "data", "values"
 /// The fields of a JSON row that may hold the value, in order of preference.
 const VALUE_FIELDS: [&str; 8] = ["value", "indicator", "ioc", "ip", "domain", "url", "hash", "address"];
 
-/// Receives each parsed value, and returns an error if the value's row counts as rejected.
-pub type Visitor<'a> = &'a mut dyn FnMut(Ioc) -> Result<Option<RowError>>;
-
 enum Format {
     JsonLines,
     Json,
@@ -32,7 +30,7 @@ enum Format {
 }
 
 /// Visits each value of a feed in any supported format. `now` decides which STIX indicators have expired.
-pub fn read_list(bytes: impl Read, now: Time, visit: Visitor<'_>) -> Result<Envelope> {
+pub fn read_list(bytes: impl Read, now: Time, visitor: &mut dyn IocVisitor) -> Result<Envelope> {
     let mut decoded = text::decoder(bytes)?;
     let mut preview_bytes = Vec::new();
     decoded.by_ref().take(PREVIEW_BYTES).read_to_end(&mut preview_bytes)?;
@@ -40,14 +38,34 @@ pub fn read_list(bytes: impl Read, now: Time, visit: Visitor<'_>) -> Result<Enve
     let format = detect_format(&preview)?;
     let text = BufReader::new(preview_bytes.as_slice().chain(decoded));
 
-    let mut expires = false;
-    let mut visit_row = |row: Row<'_>| visit_all(parse_json_row(row, now, &mut expires), visit);
+    let mut json_rows = JsonRows { visitor, now, expires: false };
     let envelope = match format {
-        Format::JsonLines => read_json_lines(text, &mut visit_row)?,
-        Format::Json => read_rows(text, &ROW_ARRAYS, visit_row)?,
-        Format::Text => read_text(text, announced_count(&preview), visit)?,
+        Format::JsonLines => read_json_lines(text, &mut json_rows)?,
+        Format::Json => visit_rows(text, &ROW_ARRAYS, &mut json_rows)?,
+        Format::Text => read_text(text, announced_count(&preview), json_rows.visitor)?,
     };
-    Ok(Envelope { expires, ..envelope })
+    Ok(Envelope { expires: json_rows.expires, ..envelope })
+}
+
+struct JsonRows<'a> {
+    visitor: &'a mut dyn IocVisitor,
+    now: Time,
+    /// Whether any row so far will expire.
+    expires: bool,
+}
+
+impl RowVisitor for JsonRows<'_> {
+    fn is_known(&mut self, json: &str) -> bool {
+        self.visitor.is_known(json.as_bytes())
+    }
+
+    fn visit(&mut self, row: Row<'_>, json: &str) -> Result<Option<RowError>> {
+        let mut expires = false;
+        let iocs = parse_json_row(row, self.now, &mut expires);
+        self.expires |= expires;
+        // A row that will expire must be read again in every poll.
+        visit_all(iocs, (!expires).then_some(json.as_bytes()), self.visitor)
+    }
 }
 
 fn detect_format(preview: &str) -> Result<Format> {
@@ -74,19 +92,20 @@ fn announced_count(preview: &str) -> Option<u64> {
 }
 
 /// Visits every value of one row, and returns the first error among the values.
-fn visit_all(iocs: Vec<Ioc>, visit: Visitor<'_>) -> Result<Option<RowError>> {
-    let mut first_error = None;
+fn visit_all(
+    iocs: Vec<Ioc>,
+    raw_row: Option<&[u8]>,
+    visitor: &mut dyn IocVisitor,
+) -> Result<Option<RowError>> {
+    let first_error = iocs.iter().find_map(|ioc| ioc.flaw);
+    let raw_row = raw_row.filter(|_| iocs.len() == 1);
     for ioc in iocs {
-        let error = visit(ioc)?;
-        first_error = first_error.or(error);
+        visitor.visit(ioc, raw_row)?;
     }
     Ok(first_error)
 }
 
-fn read_json_lines(
-    mut text: impl BufRead,
-    visit: &mut dyn FnMut(Row<'_>) -> Result<Option<RowError>>,
-) -> Result<Envelope> {
+fn read_json_lines(mut text: impl BufRead, visitor: &mut dyn RowVisitor) -> Result<Envelope> {
     let mut envelope = Envelope::default();
     let mut line = String::new();
     loop {
@@ -99,9 +118,12 @@ fn read_json_lines(
         if line.trim().is_empty() {
             continue;
         }
-        let error = match serde_json::from_str(&line) {
-            Ok(row) => visit(row)?,
-            Err(_) => Some(RowError::Invalid("not a JSON object")),
+        let error = if visitor.is_known(line.trim()) {
+            None
+        } else if let Ok(row) = serde_json::from_str(&line) {
+            visitor.visit(row, line.trim())?
+        } else {
+            Some(RowError::Invalid("not a JSON object"))
         };
         envelope.rows.count(error, || line.clone());
     }
@@ -109,10 +131,20 @@ fn read_json_lines(
     Ok(envelope)
 }
 
-fn read_text(text: impl BufRead, announced_count: Option<u64>, visit: Visitor<'_>) -> Result<Envelope> {
+fn read_text(
+    text: impl BufRead,
+    announced_count: Option<u64>,
+    visitor: &mut dyn IocVisitor,
+) -> Result<Envelope> {
     let mut envelope = Envelope::default();
+    let mut raw_row = Vec::new();
     lines::each_line(text, |line| {
-        let error = visit_all(parse_line(&line), visit)?;
+        line.write_identity(&mut raw_row);
+        let error = if visitor.is_known(&raw_row) {
+            None
+        } else {
+            visit_all(parse_line(&line), Some(&raw_row), visitor)?
+        };
         envelope.rows.count(error, || format!("line {}: {}", line.number, line.values.join(" ")));
         anyhow::Ok(())
     })?;

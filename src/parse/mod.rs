@@ -15,7 +15,7 @@ mod scanner;
 mod stix;
 
 pub use envelope::{Envelope, RowError, read_rows};
-pub use ioc::{Ioc, ioc};
+pub use ioc::{Ioc, IocVisitor, ioc, read_iocs};
 pub use list::read_list;
 pub use misp::{misp_attributes, misp_manifest};
 pub use row::Row;

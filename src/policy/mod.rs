@@ -1,5 +1,9 @@
 //! Every rule that decides what is blocked, as pure functions. Nothing here reads a file, the store or the clock.
 
+pub mod absence;
+pub mod guard;
+pub mod merge;
+pub mod publish;
 mod select;
 
-pub use select::{Counts, Decision, Policy};
+pub use select::{Counts, Decision, Detail, Policy};

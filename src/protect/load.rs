@@ -1,12 +1,10 @@
 //! Builds a [`Protection`] from the built-in groups, the config and the user's files. Any unreadable line is an
 //! error, because skipping the line would silently block a value that the user wants protected.
 
-use std::fmt::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use aws_lc_rs::digest;
 use serde::Deserialize;
 
 use super::rule::{Entry, MAX_QUOTED_CHARS, NOT_AN_ENTRY, Rule};
@@ -80,12 +78,13 @@ pub fn load(settings: &Settings, own_hosts: &[(String, String)]) -> Result<Prote
         settings.widest_ipv4_prefix <= 32 && settings.widest_ipv6_prefix <= 128,
         "a `protect.widest_…_prefix` is too long"
     );
-    let mut builder = Builder::new();
+    let mut builder = Builder::default();
     builder.protection.protects_public_suffixes = settings.is_enabled(Group::PublicSuffixes);
     if settings.is_enabled(Group::WidePrefixes) {
         builder.protection.widest_prefixes =
             Some(WidestPrefixes { ipv4: settings.widest_ipv4_prefix, ipv6: settings.widest_ipv6_prefix });
     }
+    builder.add_settings_to_fingerprint();
     for (group, text) in BUILT_IN {
         if settings.is_enabled(group) {
             builder.add_built_in_group(group, text)?;
@@ -107,7 +106,7 @@ pub fn load(settings: &Settings, own_hosts: &[(String, String)]) -> Result<Prote
 
 /// Builds a list's own protection, which has no built-in entries.
 pub fn load_files(files: &[FilePath]) -> Result<Protection> {
-    let mut builder = Builder::new();
+    let mut builder = Builder::default();
     for path in files {
         builder.add_file(path)?;
     }
@@ -121,8 +120,7 @@ impl Protection {
         if allowances.is_empty() {
             return self.clone();
         }
-        let mut builder = Builder { protection: Self::clone(self), ..Builder::new() };
-        builder.digest.update(self.fingerprint.as_bytes());
+        let mut builder = Builder { protection: Self::clone(self) };
         for allowance in allowances {
             let Some(value) = Observable::from_key(&allowance.key) else { continue };
             let reason = match &allowance.reason {
@@ -142,20 +140,21 @@ enum Origin {
     User,
 }
 
-/// Collects rules, and hashes them into the fingerprint on the way.
+/// Collects rules into a protection.
+#[derive(Default)]
 struct Builder {
     protection: Protection,
-    digest: digest::Context,
-    /// The text that is hashed for one rule. The buffer is reused to save an allocation for each rule.
-    rule_text: String,
 }
 
 impl Builder {
-    fn new() -> Self {
-        Self {
-            protection: Protection::default(),
-            digest: digest::Context::new(&digest::SHA256),
-            rule_text: String::new(),
+    fn add_settings_to_fingerprint(&mut self) {
+        let Protection { hasher, widest_prefixes, protects_public_suffixes, .. } = &mut self.protection;
+        if let Some(WidestPrefixes { ipv4, ipv6 }) = widest_prefixes {
+            hasher.add_setting(&format!("widest /{ipv4} /{ipv6}"));
+        }
+        if *protects_public_suffixes {
+            // The Public Suffix List is compiled in, and changes between releases.
+            hasher.add_setting(concat!("public suffixes of ", env!("CARGO_PKG_VERSION")));
         }
     }
 
@@ -165,9 +164,6 @@ impl Builder {
             by_user: origin == Origin::User,
         };
         for rule in entry.rules {
-            self.rule_text.clear();
-            let _ = write!(self.rule_text, "{rule:?}{reason:?}");
-            self.digest.update(self.rule_text.as_bytes());
             self.protection.add(rule, reason.clone());
         }
     }
@@ -230,11 +226,7 @@ impl Builder {
     fn finish(mut self) -> Protection {
         let protection = &mut self.protection;
         protection.addresses = protection.networks.iter().map(|(network, _)| *network).collect();
-        let widest = protection.widest_prefixes.map(|widest| (widest.ipv4, widest.ipv6));
-        // The version is hashed because the Public Suffix List is compiled in, and changes between releases.
-        let options = (widest, protection.protects_public_suffixes, env!("CARGO_PKG_VERSION"));
-        self.digest.update(format!("{options:?}").as_bytes());
-        protection.fingerprint = hex::encode(self.digest.finish());
+        protection.fingerprints = protection.hasher.finish();
         self.protection
     }
 }

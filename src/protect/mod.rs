@@ -1,19 +1,22 @@
 //! Decides which values must never be blocked. Only the `load` module reads files, so checking a value does no I/O.
 
+mod fingerprint;
 mod load;
 mod rule;
 mod warninglist;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
+use fingerprint::FingerprintBuilder;
+pub use fingerprint::Fingerprints;
 use ipnet::IpNet;
 pub use load::{Settings, load, load_files};
 use rule::{Pattern, Rule};
 
 use crate::model::{AddressSet, IndicatorType, Observable, parents};
 
-/// Why a rule exists. The `Debug` output is part of the stored fingerprint, so a rename changes that fingerprint.
+/// Why a rule exists.
 #[derive(Clone, Debug)]
 struct ProtectReason {
     reason: Arc<str>,
@@ -30,7 +33,7 @@ struct WidestPrefixes {
 }
 
 /// A set of rules, indexed for lookup.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Protection {
     networks: Vec<(IpNet, ProtectReason)>,
     /// The union of `networks`.
@@ -42,13 +45,20 @@ pub struct Protection {
     patterns: Vec<(Pattern, ProtectReason)>,
     widest_prefixes: Option<WidestPrefixes>,
     protects_public_suffixes: bool,
-    fingerprint: String,
+    /// This is boxed because it is large.
+    hasher: Box<FingerprintBuilder>,
+    fingerprints: Fingerprints,
+}
+
+impl std::fmt::Debug for Protection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Protection").field(&self.fingerprints).finish()
+    }
 }
 
 impl Protection {
-    /// Returns a hash of the rules. Two protections that could disagree about a value have different fingerprints.
-    pub fn fingerprint(&self) -> &str {
-        &self.fingerprint
+    pub fn fingerprints(&self) -> &Fingerprints {
+        &self.fingerprints
     }
 
     /// Returns why `value` is protected, or `None` if at least a part of `value` may be blocked.
@@ -148,6 +158,7 @@ impl Protection {
     }
 
     fn add(&mut self, rule: Rule, reason: ProtectReason) {
+        self.hasher.add(&rule, &reason);
         match rule {
             Rule::Network(network) => self.networks.push((network, reason)),
             Rule::Name(name) => {
@@ -162,6 +173,20 @@ impl Protection {
             }
             Rule::Pattern(pattern) => self.patterns.push((pattern, reason)),
         }
+    }
+}
+
+/// The protection that is in force. A reload or an allowance replaces it for every task that holds a clone.
+#[derive(Clone, Default)]
+pub struct SharedProtection(Arc<RwLock<Arc<Protection>>>);
+
+impl SharedProtection {
+    pub fn current(&self) -> Arc<Protection> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn replace(&self, protection: Arc<Protection>) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = protection;
     }
 }
 

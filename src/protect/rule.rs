@@ -10,7 +10,7 @@ pub const NOT_AN_ENTRY: &str = "not an address, range, name, URL or hash";
 /// How much of an invalid entry an error message quotes.
 pub const MAX_QUOTED_CHARS: usize = 80;
 
-/// What is protected. The `Debug` output is part of the stored fingerprint, so a rename changes that fingerprint.
+/// What is protected.
 #[derive(Clone, Debug)]
 pub enum Rule {
     Network(IpNet),
@@ -26,11 +26,19 @@ pub enum Rule {
 #[derive(Clone, Debug)]
 pub struct Pattern {
     pub regex: regex_lite::Regex,
+    pub ignores_case: bool,
     /// The families that the pattern applies to. If this is empty, the pattern applies to every family.
     pub families: Vec<Family>,
 }
 
 impl Pattern {
+    /// Returns a text that differs between any two patterns that match differently.
+    pub fn describe(&self) -> String {
+        let families: Vec<&str> = self.families.iter().map(Into::into).collect();
+        let flags = if self.ignores_case { "i" } else { "" };
+        format!("{}/{}/{flags}", families.join(","), self.regex.as_str())
+    }
+
     pub fn matches(&self, value: &Observable) -> bool {
         (self.families.is_empty() || self.families.contains(&value.kind.family()))
             && self.regex.is_match(&value.value)

@@ -56,14 +56,12 @@ impl Warninglist {
                 // Warninglists also hold types that no indicator has, such as ssdeep. Such an entry is not an error.
                 None => Some(Rule::Value(text.to_lowercase()).into()),
             },
-            Mode::Substring => {
-                pattern_entry(RegexBuilder::new(&regex_lite::escape(text)).case_insensitive(true), families)
-            }
+            Mode::Substring => pattern_entry(&regex_lite::escape(text), "i", families),
             Mode::Regex => {
                 // MISP writes a regex as PHP does: `/source/flags`.
                 let delimited = text.strip_prefix('/').and_then(|rest| rest.rsplit_once('/'));
                 let (source, flags) = delimited.unwrap_or((text, ""));
-                pattern_entry(RegexBuilder::new(source).case_insensitive(flags.contains('i')), families)
+                pattern_entry(source, flags, families)
             }
         }
     }
@@ -79,7 +77,9 @@ impl Warninglist {
     }
 }
 
-fn pattern_entry(regex: &RegexBuilder, families: &[Family]) -> Option<Entry> {
-    let pattern = Pattern { regex: regex.build().ok()?, families: families.to_vec() };
+fn pattern_entry(source: &str, flags: &str, families: &[Family]) -> Option<Entry> {
+    let ignores_case = flags.contains('i');
+    let regex = RegexBuilder::new(source).case_insensitive(ignores_case).build().ok()?;
+    let pattern = Pattern { regex, ignores_case, families: families.to_vec() };
     Some(Rule::Pattern(pattern).into())
 }

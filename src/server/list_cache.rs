@@ -62,7 +62,7 @@ impl ListCache {
         }
 
         let name = list_name.to_owned();
-        if store.read(move |store| store.checkpoint::<Published>(&name)).await?.is_none() {
+        if store.read(move |store| store.sink(&name).checkpoint::<Published>()).await?.is_none() {
             return Ok(None);
         }
         let previous_modified = self.cached(&path).map(|list| list.modified);

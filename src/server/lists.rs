@@ -60,7 +60,7 @@ pub async fn serve(
         Some(name) => format!("{name} at {}", request.peer),
         None => request.peer.to_string(),
     };
-    state.fetch_log.add(target.list_name, client, state.store.clock().now());
+    state.fetch_log.add(target.list_name, client, state.clock.now());
     respond(&request, &target, &list).await
 }
 

@@ -136,7 +136,7 @@ fn unix_seconds(time: Time) -> u64 {
 
 pub async fn serve(Extension(request): Extension<RequestContext>) -> Result<impl IntoResponse, HttpError> {
     request.authorize(Resource::Metrics)?;
-    let status = Status::read(&request.state.setup, &request.state.store).await?;
+    let status = Status::read(&request.state.setup, &request.state.store, request.state.clock.now()).await?;
     let mut text = String::new();
     write_metrics(&mut text, STATUS_METRICS, &without_labels(Some(&status)));
     write_metrics(&mut text, CREDIT_METRICS, &without_labels(status.credits.as_ref()));

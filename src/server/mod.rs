@@ -31,7 +31,10 @@ use self::error::HttpError;
 use self::list_cache::{FetchLog, ListCache};
 use self::listener::Listener;
 use crate::inspect::Setup;
+use crate::protect::SharedProtection;
+use crate::sink::taxii::IdIndex;
 use crate::store::Store;
+use crate::sys::clock::Clock;
 use crate::sys::{blocking, net};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -39,24 +42,37 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 /// A callback that asks the daemon to poll the named source now.
 pub type PollTrigger = Arc<dyn Fn(&str) + Send + Sync>;
 
+/// The parts of the daemon that the server answers from.
+pub struct Backend {
+    pub setup: Arc<Setup>,
+    pub store: Store,
+    pub clock: Clock,
+    pub protection: SharedProtection,
+    pub trigger_poll: PollTrigger,
+}
+
 /// Everything that a handler needs to answer a request. A reload replaces the whole value.
 struct ServerState {
     setup: Arc<Setup>,
     settings: Settings,
     store: Store,
+    clock: Clock,
+    protection: SharedProtection,
     access: AccessControl,
     tls: Option<Arc<rustls::ServerConfig>>,
     webhook: Option<webhook::Receiver>,
     list_cache: Arc<ListCache>,
     fetch_log: Arc<FetchLog>,
+    taxii_ids: Arc<IdIndex>,
 }
 
-/// Keeps the listener, the cached lists and the fetch log across reloads.
+/// Keeps the listener, the caches and the fetch log across reloads.
 #[derive(Default)]
 pub struct Server {
     running: Option<Running>,
     list_cache: Arc<ListCache>,
     fetch_log: Arc<FetchLog>,
+    taxii_ids: Arc<IdIndex>,
 }
 
 struct Running {
@@ -66,19 +82,13 @@ struct Running {
 
 impl Server {
     /// Starts, reconfigures or stops the server. After an error, the server carries on with its previous settings.
-    pub async fn configure(
-        &mut self,
-        settings: Option<&Settings>,
-        setup: &Arc<Setup>,
-        store: &Store,
-        trigger_poll: PollTrigger,
-    ) -> Result<()> {
+    pub async fn configure(&mut self, settings: Option<&Settings>, backend: Backend) -> Result<()> {
         let Some(settings) = settings else {
             self.running = None;
             return Ok(());
         };
         let address = settings.listen;
-        let state = self.load_state(settings.clone(), setup.clone(), store.clone(), trigger_poll).await;
+        let state = self.load_state(settings.clone(), backend).await;
         let state = Arc::new(state.map_err(crate::settings::Error::new)?);
         match &self.running {
             Some(running) if running.listener.address == address => {
@@ -94,13 +104,9 @@ impl Server {
     }
 
     /// Reads the certificate and the secrets that the settings name.
-    async fn load_state(
-        &self,
-        settings: Settings,
-        setup: Arc<Setup>,
-        store: Store,
-        trigger_poll: PollTrigger,
-    ) -> Result<ServerState> {
+    async fn load_state(&self, settings: Settings, backend: Backend) -> Result<ServerState> {
+        let Backend { setup, store, clock, protection, trigger_poll } = backend;
+        let taxii_ids = self.taxii_ids.clone();
         let list_cache = self.list_cache.clone();
         let fetch_log = self.fetch_log.clone();
         let state = blocking(move || {
@@ -113,7 +119,19 @@ impl Server {
                 Some(webhook) => Some(webhook::Receiver::load(webhook, trigger_poll)?),
                 None => None,
             };
-            Ok(ServerState { setup, settings, store, access, tls, webhook, list_cache, fetch_log })
+            Ok(ServerState {
+                setup,
+                settings,
+                store,
+                clock,
+                protection,
+                access,
+                tls,
+                webhook,
+                list_cache,
+                fetch_log,
+                taxii_ids,
+            })
         });
         state.await
     }
@@ -121,7 +139,7 @@ impl Server {
     /// Stores which clients have fetched which lists since the last call.
     pub async fn record_fetches(&self, store: &Store) -> Result<()> {
         let fetches = self.fetch_log.take();
-        if fetches.is_empty() { Ok(()) } else { store.write(move |tx| tx.record_fetches(&fetches)).await }
+        if fetches.is_empty() { Ok(()) } else { store.write(move |tx| tx.fetch_writer().add(&fetches)).await }
     }
 }
 
@@ -156,7 +174,7 @@ fn routes() -> axum::Router {
 }
 
 async fn check_ready(Extension(request): Extension<RequestContext>) -> Result<&'static str, HttpError> {
-    request.state.store.read(|store| store.head()).await?;
+    request.state.store.read(|store| store.journal().head()).await?;
     Ok("ready\n")
 }
 

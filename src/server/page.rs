@@ -10,8 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::html::{Html, container, element, table};
 use super::{HttpError, RequestContext, Resource};
 use crate::inspect::{Explanation, Status, relative_time};
-use crate::model::{DAY, Event, Time, defang};
-use crate::store::ChangeCounts;
+use crate::model::{ChangeCounts, DAY, Event, Time, defang};
 use crate::sys::text::printable;
 
 const STYLE: &str = include_str!("page.css");
@@ -38,15 +37,18 @@ pub async fn serve(
     request.authorize(Resource::StatusPage)?;
     let setup = &request.state.setup;
     let store = &request.state.store;
-    let status = Status::read(setup, store).await?;
+    let status = Status::read(setup, store, request.state.clock.now()).await?;
     let first_day = status.time.floor(DAY) - DAY * (CHART_DAYS - 1);
     let (days, events) = store
-        .read(move |store| Ok((store.daily_changes(first_day)?, store.latest(MAX_EVENTS_SHOWN)?)))
+        .read(move |store| {
+            Ok((store.journal().daily_changes(first_day)?, store.journal().latest(MAX_EVENTS_SHOWN)?))
+        })
         .await?;
 
     let mut sections = Vec::new();
     if !search.text.trim().is_empty() {
-        let explanation = Explanation::read(setup, store, &search.text).await?;
+        let explanation =
+            Explanation::read(setup, store, request.state.protection.current(), &search.text).await?;
         sections.push(explanation_section(&explanation));
     }
     sections.extend([

@@ -18,8 +18,8 @@ use uuid::Uuid;
 use super::{HttpError, MAX_BODY_BYTES, RequestContext, Resource};
 use crate::format::event::json;
 use crate::model::Time;
-use crate::sink::taxii::sink_name;
-use crate::store::{ObjectQuery, StoredObject, Versions};
+use crate::sink::taxii::{ObjectQuery, Versions, find_objects, has_object, sink_name};
+use crate::store::StoredObject;
 
 const TAXII_MEDIA_TYPE: &str = "application/taxii+json;version=2.1";
 const STIX_MEDIA_TYPE: &str = "application/stix+json;version=2.1";
@@ -188,13 +188,15 @@ async fn serve_objects(
     let page_size = query.limit;
     // One extra object shows whether another page follows.
     query.limit += 1;
+    let index = request.state.taxii_ids.clone();
+    let now = request.state.clock.now();
     let objects = request.state.store.read(move |store| {
         if let Some(id) = &object_id
-            && store.latest_object(&sink, id)?.is_none()
+            && !has_object(store, &sink, id, &index, now)?
         {
             return Ok(None);
         }
-        Ok(Some(store.objects(&sink, &query)?))
+        Ok(Some(find_objects(store, &sink, &query, &index, now)?))
     });
     let objects = objects.await?.ok_or(HttpError::NOT_FOUND)?;
     Ok(envelope_response(view, objects, page_size))

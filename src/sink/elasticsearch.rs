@@ -261,7 +261,7 @@ impl BulkTransport {
                 }
                 Ok(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => return Err(Failure::Denied(message)),
                 // This event and all later events are sent again, so that an older state never overwrites a newer.
-                _ if index > 0 => return Ok(Receipt { only: Some(index), ..receipt }),
+                _ if index > 0 => return Ok(Receipt { taken: Some(index), ..receipt }),
                 _ => return Err(anyhow!(message).into()),
             }
         }
@@ -334,7 +334,7 @@ impl Transport for BulkTransport {
         self.receipt_for(results)
     }
 
-    async fn tidy(&mut self) -> Result<(), Failure> {
+    async fn clean_up(&mut self) -> Result<(), Failure> {
         let Some(checkpoint) = self.checkpoint.clone() else { return Ok(()) };
         if self.keeps_state() && !checkpoint.stale_documents_deleted && self.context.may_sweep().await? {
             self.delete_stale_documents(&checkpoint).await?;

@@ -1,9 +1,10 @@
-//! Where changes go. A new sink is a file that implements [`Plugin`], and a line in [`Settings::parse`].
+//! Sinks deliver changes to their destinations. A new sink is a file that implements [`Plugin`], and a line in [`Settings::parse`].
 //!
 //! A stream sink supplies a [`Transport`], and `stream` feeds it from the journal. A list sink renders the live records.
 //! `worker` runs both kinds the same way.
 
 pub mod blocklist;
+mod context;
 mod elasticsearch;
 mod exec;
 mod file;
@@ -20,16 +21,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use context::{Context, RunMode};
 use serde::Deserialize;
 use stream::{Receipt, Stream, Transport};
 use strum::{Display, IntoStaticStr};
 #[cfg(any(test, feature = "fuzz"))]
 pub use syslog::relp::await_responses as await_relp_responses;
-pub use worker::{DeliveryOutcome, Handle, Worker};
+pub use worker::{DeliveryOutcome, Handle, Notifier, Worker};
 
 use crate::model::{Filter, MINUTE, Period};
 use crate::settings::{self, FilePath, Node, Secret};
-use crate::store::{Reader, Store};
+use crate::store::SinkKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -44,22 +46,22 @@ pub enum Type {
     Splunk,
     Webhook,
     Exec,
-    /// Configured under `[server.collections]`.
+    /// A collection is configured under `[server.collections]`.
     #[serde(skip)]
     Taxii,
 }
 
-/// A sink's own settings.
+/// The settings that are particular to one type of sink.
 pub trait Plugin: std::fmt::Debug + Send + Sync {
-    /// Touches no disk and no network: that waits for the first step, whose failures are retried.
+    /// Makes the running sink. This touches neither disk nor network: that waits for the first step, which is retried.
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink>;
 
-    /// The file or folder that it writes.
+    /// Returns the file or folder that the sink writes.
     fn output(&self) -> Option<&Path> {
         None
     }
 
-    /// The host that it sends to, which no list may block.
+    /// Returns the host that the sink sends to, which no list may block.
     fn host(&self) -> Option<String> {
         None
     }
@@ -68,7 +70,7 @@ pub trait Plugin: std::fmt::Debug + Send + Sync {
         Vec::new()
     }
 
-    /// How often active indicators are announced again, if the config does not say.
+    /// Returns how often the active indicators are sent again, if the config does not say.
     fn refresh(&self) -> Option<Duration> {
         None
     }
@@ -80,6 +82,14 @@ pub trait Plugin: std::fmt::Debug + Send + Sync {
 
 #[async_trait::async_trait]
 pub trait Sink: Send {
+    /// Returns how long the store must have been quiet before the sink looks at a change, if it waits at all.
+    fn settling_time(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Waits until the sink may take its next step, if it shares something with other sinks.
+    async fn wait_for_turn(&mut self) {}
+
     /// Does a bounded piece of work.
     async fn step(&mut self) -> Result<Step, Failure>;
 
@@ -89,17 +99,17 @@ pub trait Sink: Send {
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// It delivered this many events, or published a list, and there may be more to do.
+    /// The sink delivered this many events, or published a list, and there may be more to do.
     Worked(u64),
     CaughtUp,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// It may pass by itself.
+    /// A temporary error. The worker retries with backoff.
     #[error("{error:#}")]
     Retryable { error: anyhow::Error, retry_after: Option<Duration> },
-    /// The credentials were refused. The sink pauses, and drops nothing.
+    /// The receiver did not accept the credentials. The sink pauses, and drops nothing.
     #[error("{0}")]
     Denied(String),
     /// Something in this batch will never be accepted.
@@ -113,62 +123,14 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
-/// What a sink may use.
-#[derive(Clone)]
-pub struct Context {
-    pub name: String,
-    pub store: Store,
-    pub filter: Filter,
-    pub refresh: Option<Duration>,
-    /// The sources whose records it can receive.
-    pub sources: Vec<String>,
-    /// Changes when any of its keys does.
-    pub digest: String,
-    /// Whether this is a daemon starting, rather than a single run.
-    pub is_daemon: bool,
-}
-
-impl Context {
-    /// How many of its sources have had a good poll into this store.
-    pub fn sources_polled(&self, store: &Reader<'_>) -> anyhow::Result<usize> {
-        self.sources.iter().try_fold(0, |count, source| {
-            Ok(count + usize::from(store.source_status(source)?.last_success.is_some()))
-        })
-    }
-
-    /// Whether this store knows enough to overrule what an earlier one left in the output.
-    pub async fn may_sweep(&self) -> anyhow::Result<bool> {
-        let context = self.clone();
-        self.store
-            .read(move |store| {
-                Ok(context.sources_polled(store)? == context.sources.len() && store.head()? > 0)
-            })
-            .await
-    }
-
-    pub async fn checkpoint<T: serde::de::DeserializeOwned + Send + 'static>(
-        &self,
-    ) -> anyhow::Result<Option<T>> {
-        let name = self.name.clone();
-        self.store.read(move |store| store.checkpoint(&name)).await
-    }
-
-    pub async fn set_checkpoint(
-        &self,
-        checkpoint: impl serde::Serialize + Send + 'static,
-    ) -> anyhow::Result<()> {
-        let name = self.name.clone();
-        self.store.write(move |tx| tx.set_checkpoint(&name, &checkpoint)).await
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub type_name: Type,
     pub plugin: Arc<dyn Plugin>,
     pub filter: Filter,
-    refresh: Option<Duration>,
-    /// Its table in the config.
+    /// How often the active indicators are sent again.
+    pub refresh: Option<Duration>,
+    /// The sink's table in the config.
     pub table: Node,
 }
 
@@ -208,20 +170,16 @@ impl Settings {
         self.plugin.as_list().map_or(&[], |list| &list.protect)
     }
 
-    /// The filter, for a sink that reads the journal.
+    /// Returns the filter if the sink reads the journal, and `None` for a list.
     pub fn stream_filter(&self) -> Option<&Filter> {
         self.plugin.as_list().is_none().then_some(&self.filter)
     }
 
-    pub fn context(&self, name: &str, sources: Vec<String>, store: &Store, is_daemon: bool) -> Context {
-        Context {
-            name: name.into(),
-            store: store.clone(),
-            filter: self.filter.clone(),
-            refresh: self.refresh,
-            digest: self.table.digest(),
-            sources,
-            is_daemon,
+    pub fn kind(&self) -> SinkKind<'_> {
+        match self.type_name {
+            Type::Blocklist => SinkKind::List,
+            Type::Taxii => SinkKind::Collection(&self.filter),
+            _ => SinkKind::Stream(&self.filter),
         }
     }
 }
@@ -232,7 +190,7 @@ fn plugin<P: Plugin + settings::Check + serde::de::DeserializeOwned + 'static>(
     Ok(Arc::new(node.parse_checked::<P>()?))
 }
 
-/// A `timeout` key's value.
+/// Returns the value of a `timeout` key, or its default.
 fn time_limit(timeout: Option<Period>) -> Duration {
     timeout.map_or(MINUTE / 2, |period| period.0)
 }
@@ -246,5 +204,6 @@ async fn probe_writable(path: &Path) -> Result<(), Failure> {
             format!("cannot write in {}", folder.display())
         })
     });
-    Ok(probe.await.map(drop)?)
+    probe.await?;
+    Ok(())
 }

@@ -1,11 +1,16 @@
-//! Feeds a transport from the journal, and moves the sink's position only past what the transport has taken.
+//! Feeds a transport from the journal. The sink's position moves only past the events that the transport has taken.
 
 use serde_json::value::RawValue;
 
 use super::{Context, Failure, Sink, Step};
 use crate::model::Event;
+use crate::store::Batch;
 use crate::sys::text::printable;
 
+/// How much of an event's key a log line quotes.
+const MAX_KEY_CHARS: usize = 100;
+
+/// The part of a stream sink that is particular to its destination.
 #[async_trait::async_trait]
 pub trait Transport: Send {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure>;
@@ -13,6 +18,7 @@ pub trait Transport: Send {
     /// Tries the destination without changing it.
     async fn probe(&mut self) -> Result<(), Failure>;
 
+    /// Returns the most events that one call of [`Self::send`] may be given.
     fn batch_limit(&self) -> usize {
         1000
     }
@@ -22,87 +28,53 @@ pub trait Transport: Send {
         false
     }
 
-    /// Makes the destination ready, before each step.
+    /// Makes the destination ready. This is called before each step.
     async fn prepare(&mut self) -> Result<(), Failure> {
         Ok(())
     }
 
-    /// Housekeeping, once it has caught up.
-    async fn tidy(&mut self) -> Result<(), Failure> {
+    /// Removes what is out of date from the destination. This is called whenever the sink has caught up.
+    async fn clean_up(&mut self) -> Result<(), Failure> {
         Ok(())
     }
 }
 
+/// What a transport did with a batch.
 #[derive(Debug, Default)]
 pub struct Receipt {
-    /// Set if it took only this many of the events, from the first on.
-    pub only: Option<usize>,
-    /// The events that will never be accepted, by index, with the reason.
+    /// This is set if the transport took only this many of the events, from the first on.
+    pub taken: Option<usize>,
+    /// The events that will never be accepted, by index, each with the reason.
     pub refused: Vec<(usize, String)>,
-    /// Stored in the same transaction as the position.
+    /// This is stored in the same transaction as the position.
     pub checkpoint: Option<Box<RawValue>>,
 }
 
-pub struct Stream<T> {
-    transport: T,
+pub struct Stream {
+    transport: Box<dyn Transport>,
     context: Context,
-    /// Halves on a failure and doubles on a success, which finds a refused event and suits a slow receiver.
+    /// The size of the next batch. It halves on a failure and doubles on a success, which finds the one refused event
+    /// in a batch, and suits a slow receiver.
     limit: usize,
 }
 
-impl<T: Transport + 'static> Stream<T> {
-    pub fn open(transport: T, context: Context) -> Box<dyn Sink> {
-        Box::new(Self { limit: transport.batch_limit(), transport, context })
-    }
-}
-
 #[async_trait::async_trait]
-impl<T: Transport> Sink for Stream<T> {
+impl Sink for Stream {
     async fn step(&mut self) -> Result<Step, Failure> {
         self.transport.prepare().await?;
-        let (store, name, limit) = (self.context.store.clone(), self.context.name.clone(), self.limit);
-        let Some(mut batch) = store.read(move |store| store.next_batch(&name, limit)).await? else {
-            return self.idle().await;
+        let name = self.context.name.clone();
+        let limit = self.limit;
+        let Some(batch) = self.context.store.read(move |store| store.sink(&name).next_batch(limit)).await?
+        else {
+            return self.when_caught_up().await;
         };
-        let sent = if batch.events.is_empty() {
-            Ok(Receipt::default())
-        } else {
-            self.transport.send(&batch.events).await
-        };
-        self.limit = if sent.is_ok() {
-            (limit * 2).min(self.transport.batch_limit())
-        } else {
-            (batch.events.len() / 2).max(1)
-        };
-        let receipt = match sent {
+        let receipt = match self.send(&batch.events).await {
+            // The next, smaller batch will come closer to the event that was refused.
             Err(Failure::Refused(_)) if batch.events.len() > 1 => return Ok(Step::Worked(0)),
             Err(Failure::Refused(reason)) => Receipt { refused: vec![(0, reason)], ..Receipt::default() },
             sent => sent?,
         };
-        if let Some(taken) = receipt.only.filter(|taken| *taken < batch.events.len()) {
-            batch.end = batch.end.map(|_| batch.events[taken].seq - 1);
-            batch.events.truncate(taken);
-        }
-
-        let (sink, keeps_state) = (self.context.name.clone(), self.transport.keeps_state());
-        for (index, reason) in &receipt.refused {
-            let key = batch.events.get(*index).map(|event| printable(&event.key, 100));
-            tracing::warn!(sink, key, "an event was refused and set aside: {reason}");
-        }
-        let delivered = batch.events.len().saturating_sub(receipt.refused.len()) as u64;
-        let committed = store.write(move |tx| {
-            tx.advance(&sink, &batch, &receipt.refused)?;
-            if keeps_state {
-                tx.supersede_refusals(&sink, &batch.events)?;
-            }
-            receipt.checkpoint.map(|checkpoint| tx.set_checkpoint(&sink, &checkpoint)).transpose()?;
-            tx.update_sink_status(&sink, |status, now| {
-                status.delivered += delivered;
-                status.last_success = (delivered > 0).then_some(now).or(status.last_success);
-            })
-        });
-        committed.await?;
-        Ok(Step::Worked(delivered))
+        Ok(Step::Worked(self.commit(batch, receipt).await?))
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
@@ -110,22 +82,65 @@ impl<T: Transport> Sink for Stream<T> {
     }
 }
 
-impl<T: Transport> Stream<T> {
-    async fn idle(&mut self) -> Result<Step, Failure> {
-        if let Some(every) = self.context.refresh {
-            let name = self.context.name.clone();
-            if self.context.store.write(move |tx| tx.refresh_if_due(&name, every)).await? > 0 {
-                return Ok(Step::Worked(0));
-            }
+impl Stream {
+    pub fn open(transport: impl Transport + 'static, context: Context) -> Box<dyn Sink> {
+        Box::new(Self { limit: transport.batch_limit(), transport: Box::new(transport), context })
+    }
+
+    /// Sends the events, and sets the size of the next batch.
+    async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
+        let sent = if events.is_empty() { Ok(Receipt::default()) } else { self.transport.send(events).await };
+        self.limit = match sent {
+            Ok(_) => (self.limit * 2).min(self.transport.batch_limit()),
+            Err(_) => (events.len() / 2).max(1),
+        };
+        sent
+    }
+
+    /// Moves the position past what was taken, and returns how many events were delivered.
+    async fn commit(&mut self, mut batch: Batch, receipt: Receipt) -> anyhow::Result<u64> {
+        if let Some(taken) = receipt.taken {
+            batch.truncate(taken);
         }
-        self.transport.tidy().await?;
+        for (index, reason) in &receipt.refused {
+            let key = batch.events.get(*index).map(|event| printable(&event.key, MAX_KEY_CHARS));
+            tracing::warn!(sink = self.context.name, key, "an event was refused and set aside: {reason}");
+        }
+        let delivered = batch.passed_over + batch.events.len().saturating_sub(receipt.refused.len()) as u64;
+        let keeps_state = self.transport.keeps_state();
+        let committed = self.context.write(move |sink| {
+            sink.advance(&batch, &receipt.refused)?;
+            if keeps_state {
+                sink.supersede_refused(&batch.events)?;
+            }
+            if let Some(checkpoint) = receipt.checkpoint {
+                sink.set_checkpoint(&checkpoint)?;
+            }
+            sink.update_status(|status, now| {
+                status.delivered += delivered;
+                if delivered > 0 {
+                    status.last_success = Some(now);
+                }
+            })
+        });
+        committed.await?;
+        Ok(delivered)
+    }
+
+    async fn when_caught_up(&mut self) -> Result<Step, Failure> {
+        if let Some(every) = self.context.refresh
+            && self.context.write(move |sink| sink.refresh_if_due(every)).await? > 0
+        {
+            return Ok(Step::Worked(0));
+        }
+        self.transport.clean_up().await?;
         Ok(Step::CaughtUp)
     }
 }
 
-/// Queues the live records again, for a destination that has lost them.
+/// Queues the live records again, for a destination that has lost them. `what` names what is gone.
 pub async fn reload(context: &Context, what: &str) -> anyhow::Result<()> {
-    let sink = context.name.clone();
-    tracing::warn!(sink, "{what} is gone; sending the live records again");
-    context.store.write(move |tx| tx.send_live_records(&sink).map(drop)).await
+    tracing::warn!(sink = context.name, "{what} is gone; sending the live records again");
+    context.write(|sink| sink.send_live_records()).await?;
+    Ok(())
 }

@@ -155,9 +155,9 @@ impl WebhookTransport {
         match events.iter().position(is_current) {
             Some(0) => {
                 self.post(Body::json(chat.body(&events[0]))).await?;
-                Ok(Receipt { only: Some(1), ..Receipt::default() })
+                Ok(Receipt { taken: Some(1), ..Receipt::default() })
             }
-            Some(skipped) => Ok(Receipt { only: Some(skipped), ..Receipt::default() }),
+            Some(skipped) => Ok(Receipt { taken: Some(skipped), ..Receipt::default() }),
             None => Ok(Receipt::default()),
         }
     }

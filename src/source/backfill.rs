@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{History, Run, Settings};
-use crate::api::{self, Api};
-use crate::model::{Gap, Range, Time};
+use crate::api;
+use crate::model::{ChangeCounts, Gap, Range, Time};
 use crate::schedule::{Account, Priority};
-use crate::store::{ChangeCounts, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
@@ -37,10 +36,8 @@ pub fn reach(history: &dyn History, account: &Account, now: Time) -> Option<(Tim
 }
 
 pub struct Backfill<'a> {
-    pub name: &'a str,
+    pub context: super::Context,
     pub settings: &'a Settings,
-    pub store: &'a Store,
-    pub api: &'a Api,
     pub request: &'a str,
     pub range: Range,
 }
@@ -48,9 +45,10 @@ pub struct Backfill<'a> {
 impl Backfill<'_> {
     /// Returns the stored progress, or that of a backfill that has not started.
     pub async fn progress(&self) -> anyhow::Result<Progress> {
-        let name = self.name.to_owned();
+        let name = self.context.name.clone();
         let request = self.request.to_owned();
-        let stored = self.store.read(move |store| store.backfill_progress(&name, &request)).await?;
+        let stored =
+            self.context.store.read(move |store| store.source(&name).backfill_progress(&request)).await?;
         let not_started = || Progress {
             request: self.request.into(),
             range: self.range,
@@ -72,7 +70,7 @@ impl Backfill<'_> {
             return Ok(());
         }
         let history = self.settings.plugin.history().context("this source has no history to fetch")?;
-        let mut run = Run::new(self.name, self.store, Some(self.api), Priority::Backfill);
+        let mut run = Run::new(&self.context, Priority::Backfill);
         run.api()?.refresh().await?;
         let range = progress.range;
         run.backfill = Some(progress);
@@ -81,6 +79,6 @@ impl Backfill<'_> {
         if let Some(progress) = &mut run.backfill {
             progress.done = true;
         }
-        Ok(run.commit(|_, _| Ok(())).await?)
+        Ok(run.commit(|_| Ok(())).await?)
     }
 }

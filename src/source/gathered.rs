@@ -1,4 +1,5 @@
-//! Indicators that come in parts, each fetched once: a MISP feed's events, or the IOCs of clusters.
+//! Indicators that come in parts, each of which is fetched once: a MISP feed's events, or the IOCs of threat clusters.
+//! The parts are kept in the source's cursor.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,56 +7,63 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Cause, DAY, HOUR, Listing, Observable, RowStatus, Time};
+use super::feed::{DEFAULT_HOLD, HOLD_IF_EMPTY, POLLS_TO_CONFIRM};
+use crate::model::{Cause, Listing, Observable, RowStatus, Time};
 use crate::parse::Ioc;
-use crate::store::{Absence, Departure, Guard, SnapshotBuilder, Tx};
+use crate::policy::absence::Absence;
+use crate::policy::guard::Guard;
+use crate::protect::Protection;
+use crate::store::{MergeRules, SnapshotBuilder, SourceWriter};
 
+/// The parts, by their ids.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Gathered(pub BTreeMap<String, Part>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
     pub date: Time,
+    /// Each row is a key and its listing.
     rows: Vec<(String, Listing)>,
 }
 
 impl Part {
     pub fn new(date: Time, iocs: impl IntoIterator<Item = Ioc>) -> Self {
-        let row = |ioc: Ioc| match ioc.verdict {
-            RowStatus::Listed(listing) => {
-                Some((ioc.value?.key(), Listing { last_seen: Some(date), ..listing }))
+        let mut rows = Vec::new();
+        for ioc in iocs {
+            if let (Some(value), RowStatus::Listed(listing)) = (ioc.value, ioc.verdict) {
+                rows.push((value.key(), Listing { last_seen: Some(date), ..listing }));
             }
-            _ => None,
-        };
-        Self { date, rows: iocs.into_iter().filter_map(row).collect() }
+        }
+        Self { date, rows }
     }
 }
 
 impl Gathered {
-    /// Makes the source's listings those of these parts. What goes once it is older than `window` has aged out.
+    /// Makes the source's listings those of these parts. A listing that goes once it is older than `window` has aged out.
     pub fn merge(
         &self,
-        tx: &mut Tx<'_>,
-        source: &str,
+        source: &SourceWriter<'_>,
+        protection: &Protection,
         window: Option<Duration>,
         now: Time,
     ) -> anyhow::Result<()> {
-        let mut snapshot = SnapshotBuilder::new(tx.folder());
+        let mut snapshot = SnapshotBuilder::new(source.folder());
         for (key, listing) in self.0.values().flat_map(|part| &part.rows) {
             let value = Observable::from_key(key).context("the cursor holds a malformed key")?;
-            snapshot.push(&value, &RowStatus::Listed(listing.clone()))?;
+            snapshot.push(&value, RowStatus::Listed(listing.clone()), None)?;
         }
         let guard = Guard {
             now,
-            hold: HOUR * 6,
-            hold_if_empty: window.unwrap_or(DAY * 7),
-            polls: 3,
+            hold: DEFAULT_HOLD,
+            hold_if_empty: window.unwrap_or(HOLD_IF_EMPTY),
+            polls: POLLS_TO_CONFIRM,
             max_added: None,
         };
-        let judge = |absence: Absence<'_>| match absence.listing.last_seen.zip(window) {
-            Some((last_seen, window)) if now.since(last_seen) >= window => Departure::AgedOut,
-            _ => Departure::Dropped(Cause::Retracted),
+        let judge = |_, listing: &Listing| match (listing.last_seen, window) {
+            (Some(last_seen), Some(window)) if now.since(last_seen) >= window => Absence::AgedOut,
+            _ => Absence::Dropped(Cause::Retracted),
         };
-        tx.merge(source, snapshot.finish()?, &guard, &judge).map(drop)
+        source.merge(snapshot.finish()?, &MergeRules { guard, judge: &judge, protection })?;
+        Ok(())
     }
 }

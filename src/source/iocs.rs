@@ -1,16 +1,20 @@
-//! `/iocs/feed`: a rolling window with no tombstones, so each poll fetches all of it and compares.
+//! The source for `/iocs/feed`. The feed is a rolling window that does not say what it has dropped, so each poll fetches
+//! all of it and compares.
 
 use serde::Deserialize;
 
-use super::feed::{Cursor, Feed, Parser, Scope};
+use std::sync::Arc;
+
+use super::feed::{Cursor, Feed, Reading};
 use super::run::bad_reply;
+use super::snapshot::{Parser, ReadFeed};
 use super::{History, Profile, Run, Source};
 use crate::api::{self, Request};
-use crate::model::{Confidence, DAY, Family, HOUR, IndicatorType, Kind, Listing, Period, Range};
+use crate::model::{Confidence, DAY, Family, HOUR, IndicatorType, Kind, Listing, Period, Range, Standing};
 use crate::parse;
+use crate::policy::absence::Scope;
 use crate::schedule::{Account, Endpoint};
 use crate::settings::{Check, InvalidKey, require};
-use crate::store::Standing;
 
 const FEED: Endpoint = Endpoint { path: "/iocs/feed", cost: 3 };
 const EXPORT: Endpoint = Endpoint { path: "/iocs/export", cost: 3 };
@@ -108,7 +112,14 @@ impl Iocs {
             window_hours: Some(self.window_hours()),
             selector: self.categories.join(","),
         };
-        Feed { scope, retain: self.retain.0, hold: self.hold.map(|hold| hold.0), max_added: self.max_added }
+        Feed {
+            scope,
+            is_limited_by_key: true,
+            defaults: None,
+            retain: self.retain.0,
+            hold: self.hold.map(|hold| hold.0),
+            max_added: self.max_added,
+        }
     }
 
     fn request(&self, endpoint: Endpoint, run: &Run, hours: u64) -> Request {
@@ -128,7 +139,7 @@ impl Iocs {
 }
 
 pub fn parser() -> Parser {
-    Box::new(|body, visit| parse::read_rows(body.reader()?, &["iocs"], |row| visit(parse::ioc(row))))
+    Arc::new(|body, visitor| parse::read_iocs(body.reader()?, visitor))
 }
 
 #[async_trait::async_trait]
@@ -144,8 +155,9 @@ impl Source for Iocs {
                 "this server's feed has no `category` filter: remove `categories`".into(),
             ));
         }
-        let (feed, cursor) = (self.feed(), run.state::<Cursor>().await?);
-        let request = Request {
+        let feed = self.feed();
+        let cursor = run.state::<Cursor>().await?;
+        let mut request = Request {
             validators: feed.validators(cursor.as_ref()),
             ..self.request(FEED, run, self.window_hours().into())
         };
@@ -154,11 +166,13 @@ impl Source for Iocs {
             ("threat_score", self.threat_score),
             ("related_entities", self.related_entities),
         ];
-        let request = context
-            .into_iter()
-            .fold(request, |request, (name, wanted)| request.with_some(name, wanted.then_some(true)));
+        for (name, is_wanted) in context {
+            if is_wanted {
+                request = request.with(name, true);
+            }
+        }
         let reply = run.api()?.call(&request).await?;
-        feed.apply(run, cursor, reply, FEED.path, true, parser()).await
+        feed.apply(run, cursor, reply, FEED.path, parser()).await
     }
 
     fn history(&self) -> Option<&dyn History> {
@@ -174,35 +188,32 @@ impl History for Iocs {
 
     async fn backfill(&self, run: &mut Run, range: Range) -> api::Result<()> {
         let (_, now) = run.account().await?;
-        let reply = run
-            .api()?
-            .call(&self.request(EXPORT, run, now.since(range.from).as_secs().div_ceil(3600).max(1)))
-            .await?;
-        let sorted = self.feed().sort(run, reply.body, parser()).await;
-        let (mut snapshot, mut envelope, _) =
-            sorted.map_err(|error| error.context(bad_reply(EXPORT.path)))?;
+        let hours = now.since(range.from).as_secs().div_ceil(3600).max(1);
+        let reply = run.api()?.call(&self.request(EXPORT, run, hours)).await?;
+        let read = self.feed().read(run, Arc::new(reply.body), parser(), Reading::EveryRow).await;
+        let ReadFeed { snapshot, mut envelope, .. } =
+            read.map_err(|error| error.context(bad_reply(EXPORT.path)))?;
         run.note(&mut envelope, None).await?;
-        let live_from =
-            now - (HOUR * self.window_hours()).min(run.account().await?.0.lookback().unwrap_or(DAY * 36_500));
-        let committed = run.commit(move |tx, source| {
-            // Once a source is polled, only its polls say what is live, so that the guard sees every addition.
-            let polled = tx.cursor::<Cursor>(source)?.is_some();
-            snapshot.advance()?;
-            snapshot.each_listed_before(None, |key, listing| {
-                let listing: Listing = serde_json::from_str(listing)?;
-                let seen = listing.last_seen.map(|last| Range::new(listing.first_seen.unwrap_or(last), last));
-                if seen.is_none_or(|seen| seen.touches(range)) {
-                    let live = !polled && listing.last_seen > Some(live_from);
-                    tx.backfill_indicator(
-                        key,
-                        source,
-                        listing,
-                        if live { Standing::Live } else { Standing::Historical },
-                    )?;
-                }
-                Ok(())
+
+        let (account, _) = run.account().await?;
+        let window = HOUR * self.window_hours();
+        let live_from = now - account.lookback().map_or(window, |lookback| lookback.min(window));
+        let protection = run.protection.clone();
+        let committed = run.commit(move |source| {
+            // Once a source has been polled, only its polls say what is live, so that the guard sees every addition.
+            let was_polled = source.reader().cursor::<Cursor>()?.is_some();
+            source.backfill(snapshot, &protection.current(), |listing| {
+                let is_live = !was_polled && listing.last_seen > Some(live_from);
+                let standing = if is_live { Standing::Live } else { Standing::Historical };
+                may_lie_in(listing, range).then_some(standing)
             })
         });
         Ok(committed.await?)
     }
+}
+
+/// Whether a listing was seen within `range`, or has no date.
+fn may_lie_in(listing: &Listing, range: Range) -> bool {
+    let Some(last_seen) = listing.last_seen else { return true };
+    Range::new(listing.first_seen.unwrap_or(last_seen), last_seen).touches(range)
 }

@@ -1,25 +1,27 @@
-//! Any URL or local file of indicators.
+//! The source for any URL or local file of indicators.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Context;
 use serde::Deserialize;
 
-use super::feed::{Cursor, Feed, Parser, Scope};
+use super::feed::{Cursor, Feed};
 use super::iocs::Types;
+use super::snapshot::{ListingDefaults, Parser};
 use super::{Profile, Run, Source, keyless};
-use crate::fetch::{Body, Reply};
-use crate::model::{Confidence, Kind, Listing, Period, RowStatus};
+use crate::model::{Confidence, Kind, Period};
+use crate::policy::absence::Scope;
 use crate::settings::{Check, FilePath, HttpUrl, InvalidKey, require};
 use crate::sys::{blocking, sha256};
-use crate::{api, parse};
+use crate::{api, fetch, parse};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct List {
     url: Option<HttpUrl>,
     path: Option<FilePath>,
-    /// For rows that give none.
+    /// The grade of a row that gives none.
     confidence: Option<Confidence>,
     #[serde(default)]
     tags: Vec<String>,
@@ -62,53 +64,75 @@ impl Source for List {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let defaults = Listing {
-            confidence: self.confidence.or(Some(Confidence::Medium)),
-            tags: Some(Vec::new()),
-            ..Listing::default()
-        };
-        let tagged = Listing { tags: Some(self.tags.clone()), ..Listing::default() };
-        let selector = sha256(
-            format!(
-                "{:?}",
-                (self.url.as_ref().map(|url| url.0.as_str()), &self.path, &self.tags, self.confidence)
-            )
-            .as_bytes(),
-        );
-        let scope = Scope { types: self.types.0.clone(), selector, ..Scope::default() };
         let feed = Feed {
-            scope,
-            retain: Default::default(),
+            scope: Scope { types: self.types.0.clone(), selector: self.selector()?, ..Scope::default() },
+            defaults: Some(ListingDefaults {
+                confidence: self.confidence.unwrap_or(Confidence::Medium),
+                tags: self.tags.clone(),
+            }),
             hold: self.hold.map(|hold| hold.0),
             max_added: self.max_added,
+            ..Feed::default()
         };
-        let (cursor, now) = (run.state::<Cursor>().await?, run.store.clock().now());
-        let (reply, origin) = match (&self.url, self.path.clone()) {
-            (Some(url), _) => (
-                keyless::fetch(run, url.0.clone(), &feed.validators(cursor.as_ref())).await?,
-                url.to_string(),
-            ),
-            (None, path) => {
-                let path = path.context("a list needs either `url` or `path`")?;
-                let origin = path.display().to_string();
-                (
-                    Reply::local(
-                        blocking(move || Body::of_file(&path))
-                            .await
-                            .with_context(|| format!("cannot read {origin}"))?,
-                    ),
-                    origin,
-                )
-            }
+        let cursor = run.state::<Cursor>().await?;
+        let validators = feed.validators(cursor.as_ref());
+        let now = run.clock.now();
+        let parser: Parser = Arc::new(move |body, visitor| parse::read_list(body.reader()?, now, visitor));
+        if let Some(url) = &self.url {
+            let reply = keyless::fetch(run, url.0.clone(), &validators).await?;
+            return feed.apply(run, cursor, reply, &url.to_string(), parser).await;
+        }
+        let path = self.path.clone().context("a list needs either `url` or `path`")?;
+        let origin = path.display().to_string();
+        let reply = blocking(move || fetch::read_file(&path, &validators, now)).await;
+        let reply = reply.with_context(|| format!("cannot read {origin}"))?;
+        feed.apply(run, cursor, reply, &origin, parser).await
+    }
+}
+
+impl List {
+    /// Returns a digest of the settings that decide which rows there are and what they say. Released stores hold this
+    /// digest, so the text that is hashed must stay as it is.
+    fn selector(&self) -> anyhow::Result<String> {
+        let url = match &self.url {
+            Some(url) => format!("Some({})", serde_json::to_string(url.0.as_str())?),
+            None => "None".into(),
         };
-        let parser: Parser = Box::new(move |body, visit| {
-            parse::read_list(body.reader()?, now, &mut |mut ioc| {
-                if let RowStatus::Listed(listing) = ioc.verdict {
-                    ioc.verdict = RowStatus::Listed(listing.over(&defaults).join(tagged.clone()));
-                }
-                visit(ioc)
-            })
-        });
-        feed.apply(run, cursor, reply, &origin, false, parser).await
+        let path = match &self.path {
+            Some(path) => format!("Some(FilePath({}))", serde_json::to_string(&path.to_string_lossy())?),
+            None => "None".into(),
+        };
+        let tags: Vec<String> = self.tags.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+        let confidence = match self.confidence {
+            Some(Confidence::Low) => "Some(Low)",
+            Some(Confidence::Medium) => "Some(Medium)",
+            Some(Confidence::High) => "Some(High)",
+            None => "None",
+        };
+        Ok(sha256(format!("({url}, {path}, [{}], {confidence})", tags.join(", ")).as_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_selector_is_the_one_that_released_stores_hold() {
+        let keys =
+            serde_json::json!({ "url": "https://feeds.example/a", "tags": ["a", "é"], "confidence": "high" });
+        let remote: List = serde_json::from_value(keys).unwrap();
+        let released = r#"(Some("https://feeds.example/a"), None, ["a", "é"], Some(High))"#;
+        assert_eq!(remote.selector().unwrap(), sha256(released.as_bytes()));
+
+        let local = List {
+            url: None,
+            path: Some(FilePath("/a.txt".into())),
+            tags: Vec::new(),
+            confidence: None,
+            ..remote
+        };
+        let released = r#"(None, Some(FilePath("/a.txt")), [], None)"#;
+        assert_eq!(local.selector().unwrap(), sha256(released.as_bytes()));
     }
 }

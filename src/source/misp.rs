@@ -136,8 +136,9 @@ impl Source for Misp {
             events.0.insert(id, Part::new(date, iocs));
         }
         run.newest = events.0.values().map(|event| event.date).max();
-        run.commit(move |tx, source| {
-            events.merge(tx, source, Some(window), now)?;
+        let protection = run.protection.clone();
+        run.commit(move |source| {
+            events.merge(source, &protection.current(), Some(window), now)?;
             Ok(events)
         })
         .await?;

@@ -5,6 +5,7 @@
 mod alerts;
 pub mod backfill;
 mod company;
+mod context;
 mod exposure;
 mod feed;
 mod gathered;
@@ -18,6 +19,7 @@ mod poll;
 mod public;
 mod rss;
 mod run;
+mod snapshot;
 mod threats;
 mod victims;
 mod vulnerabilities;
@@ -25,7 +27,8 @@ mod vulnerabilities;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use poll::{Outcome, next_poll, poll};
+pub use context::Context;
+pub use poll::{NextPoll, Outcome, next_poll, poll};
 pub use run::Run;
 use serde::Deserialize;
 use strum::{Display, IntoStaticStr};

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Run, Settings};
-use crate::api::{self, Api};
-use crate::model::{DAY, HOUR, Time};
+use super::{Context, Run, Settings};
+use crate::api;
+use crate::model::{ChangeCounts, DAY, HOUR, Time};
 use crate::schedule::{Backoff, Priority};
-use crate::store::{ChangeCounts, SourceStatus, Store};
+use crate::store::SourceStatus;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), longest: HOUR };
 /// A plan can be upgraded without a new key, so a parked source tries again now and then.
@@ -33,81 +33,52 @@ impl std::fmt::Display for Outcome {
     }
 }
 
-/// When a source is next polled, by the server's clock, and with what priority.
-pub fn next_poll(
-    settings: &Settings,
-    status: &SourceStatus,
-    interval: Duration,
-    now: Time,
-) -> (Time, Priority) {
-    let regular = match status.last_attempt {
+pub struct NextPoll {
+    /// This is by the server's clock.
+    pub at: Time,
+    pub priority: Priority,
+}
+
+pub fn next_poll(settings: &Settings, status: &SourceStatus, interval: Duration, now: Time) -> NextPoll {
+    let mut regular = match status.last_attempt {
         // The clock has been set back.
-        Some(last) if last > now + HOUR => return (now, Priority::Due),
-        Some(last) => last + if status.parked { PARKED_RETRY } else { interval },
+        Some(last) if last > now + HOUR => return NextPoll { at: now, priority: Priority::Due },
+        Some(last) if status.parked => last + PARKED_RETRY,
+        Some(last) => last + interval,
         None => now,
     };
-    let regular =
-        regular.max(status.waiting_until.filter(|until| *until < now + DAY * 3).unwrap_or_default());
-    let edited = status.settings != settings.digest && status.waiting_until.is_none();
-    match if edited { Some(now) } else { status.retry_at } {
-        Some(early) if early < regular && now < regular => (early, Priority::Early),
-        _ => (regular, Priority::Due),
+    // No wait for credits is longer than this, unless the clock has been set back.
+    if let Some(until) = status.waiting_until.filter(|until| *until < now + DAY * 3) {
+        regular = regular.max(until);
+    }
+    let was_edited = status.settings != settings.digest && status.waiting_until.is_none();
+    let early = if was_edited { Some(now) } else { status.retry_at };
+    match early {
+        Some(at) if at < regular && now < regular => NextPoll { at, priority: Priority::Early },
+        _ => NextPoll { at: regular, priority: Priority::Due },
     }
 }
 
-pub async fn poll(
-    name: &str,
-    settings: &Settings,
-    store: &Store,
-    api: Option<&Api>,
-    priority: Priority,
-) -> anyhow::Result<Outcome> {
-    let mut run = Run::new(name, store, api, priority);
-    let result = async {
-        if !settings.plugin.profile().calls.is_empty() {
-            run.api()?.refresh().await?;
-        }
-        settings.plugin.poll(&mut run).await
-    }
-    .await;
-    let (_, now) = run.account().await?;
+pub async fn poll(settings: &Settings, context: &Context, priority: Priority) -> anyhow::Result<Outcome> {
+    let mut run = Run::new(context, priority);
+    let result = fetch(settings, &mut run).await;
     let outcome = match &result {
         Ok(()) => Outcome::Polled(run.tally),
         Err(api::Error::Waiting { until }) => Outcome::Waiting { until: *until },
         Err(error) => Outcome::Failed { error: error.to_string() },
     };
 
-    let (source, digest, jitter) = (name.to_owned(), settings.digest.clone(), store.clock().jitter());
-    let recorded = store.write(move |tx| {
-        let before = tx.source_status(&source)?;
-        let mut status =
-            SourceStatus { settings: digest, retry_at: None, waiting_until: None, ..before.clone() };
-        status.backlog = run.backlog.unwrap_or(status.backlog);
-        status.newest_record = status.newest_record.max(run.newest.map(|newest| newest.min(now)));
-        match result {
-            Ok(()) => {
-                (status.last_attempt, status.last_success) = (Some(now), Some(now));
-                (status.failures, status.error, status.parked, status.rejected) =
-                    (0, None, false, run.rejected);
-            }
-            // A poll ahead of its time is simply skipped.
-            Err(api::Error::Waiting { until }) => {
-                status.waiting_until = (priority == Priority::Due).then_some(until);
-                status.last_attempt = status.last_attempt.map(|last| last.min(now));
-            }
-            Err(error) => {
-                status.parked = matches!(error, api::Error::Denied(_));
-                (status.last_attempt, status.failures, status.error) =
-                    (Some(now), status.failures + 1, Some(error.to_string()));
-                status.retry_at = (!status.parked).then(|| now + BACKOFF.delay(status.failures, jitter));
-            }
-        }
-        tx.set_source_status(&source, &status)?;
+    let (_, server_now) = run.account().await?;
+    let finished = FinishedPoll { run, result, now: server_now, jitter: context.clock.jitter() };
+    let digest = settings.digest.clone();
+    let recorded = context.store.write(context.clock.now(), move |source| {
+        let before = source.reader().status()?;
+        source.set_status(&finished.update(SourceStatus { settings: digest, ..before.clone() }))?;
         Ok(before)
     });
     match (recorded.await, outcome) {
         (Ok(before), outcome) => {
-            log(name, &before, &outcome);
+            log(&context.name, &before, &outcome);
             Ok(outcome)
         }
         // The poll's own error is the one that explains why the store failed too.
@@ -116,7 +87,59 @@ pub async fn poll(
     }
 }
 
-/// Says only what is news.
+async fn fetch(settings: &Settings, run: &mut Run) -> api::Result<()> {
+    let needs_key = !settings.plugin.profile().calls.is_empty();
+    if needs_key {
+        run.api()?.refresh().await?;
+    }
+    settings.plugin.poll(run).await
+}
+
+struct FinishedPoll {
+    run: Run,
+    result: api::Result<()>,
+    /// The server's time.
+    now: Time,
+    jitter: f64,
+}
+
+impl FinishedPoll {
+    /// Returns the source's status after this poll.
+    fn update(self, mut status: SourceStatus) -> SourceStatus {
+        let Self { run, result, now, jitter } = self;
+        status.retry_at = None;
+        status.waiting_until = None;
+        status.backlog = run.backlog.unwrap_or(status.backlog);
+        status.newest_record = status.newest_record.max(run.newest.map(|newest| newest.min(now)));
+        match result {
+            Ok(()) => {
+                status.last_attempt = Some(now);
+                status.last_success = Some(now);
+                status.failures = 0;
+                status.error = None;
+                status.parked = false;
+                status.rejected = run.rejected;
+            }
+            Err(api::Error::Waiting { until }) => {
+                // A poll that is ahead of its time is simply skipped.
+                status.waiting_until = (run.priority == Priority::Due).then_some(until);
+                status.last_attempt = status.last_attempt.map(|last| last.min(now));
+            }
+            Err(error) => {
+                status.last_attempt = Some(now);
+                status.failures += 1;
+                status.error = Some(error.to_string());
+                status.parked = matches!(error, api::Error::Denied(_));
+                if !status.parked {
+                    status.retry_at = Some(now + BACKOFF.delay(status.failures, jitter));
+                }
+            }
+        }
+        status
+    }
+}
+
+/// Logs at the usual level only what has changed since the last poll.
 fn log(source: &str, before: &SourceStatus, outcome: &Outcome) {
     match outcome {
         Outcome::Polled(tally) if before.error.is_some() => tracing::info!(source, "working again: {tally}"),

@@ -1,23 +1,30 @@
-//! The service's keyless feeds of indicators and victims: thirty days of each, at no credits.
+//! The sources for the service's public feeds of indicators and victims, which need no key and cost no credits.
 
 use serde::Deserialize;
 
-use super::feed::{Cursor, Feed, Parser, Scope};
+use std::io::Read;
+use std::sync::Arc;
+
+use super::feed::{Cursor, Feed};
+use super::snapshot::Parser;
 use super::{Profile, Run, Source, keyless};
 use crate::api::{self, wire};
 use crate::fetch::Validators;
 use crate::model::{DAY, Gap, GapReason, Kind, Period, Range, Time};
 use crate::parse;
+use crate::policy::absence::Scope;
 use crate::settings::Check;
 use crate::store::Arrival;
 
+/// How far back each feed reaches.
 const DAYS: u32 = 30;
+const CSV_HEADER_START: &[u8] = b"type,value,";
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PublicIocs {
     #[serde(default)]
-    feed: Which,
+    feed: PublicFeed,
     #[serde(default)]
     retain: Period,
     hold: Option<Period>,
@@ -26,7 +33,7 @@ pub struct PublicIocs {
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Which {
+enum PublicFeed {
     /// Domains and addresses.
     #[default]
     Network,
@@ -44,9 +51,9 @@ impl Source for PublicIocs {
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         let path = match self.feed {
-            Which::Network => "/api/iocs/public/feed.json",
-            Which::Hashes => "/api/iocs/public/hashes.csv",
-            Which::Crypto => "/api/iocs/public/crypto.csv",
+            PublicFeed::Network => "/api/iocs/public/feed.json",
+            PublicFeed::Hashes => "/api/iocs/public/hashes.csv",
+            PublicFeed::Crypto => "/api/iocs/public/crypto.csv",
         };
         let scope = Scope { window_hours: Some(DAYS * 24), selector: path.into(), ..Scope::default() };
         let feed = Feed {
@@ -54,27 +61,27 @@ impl Source for PublicIocs {
             retain: self.retain.0,
             hold: self.hold.map(|hold| hold.0),
             max_added: self.max_added,
+            ..Feed::default()
         };
-        let (cursor, (_, now)) = (run.state::<Cursor>().await?, run.account().await?);
+        let cursor = run.state::<Cursor>().await?;
+        let (_, now) = run.account().await?;
         let reply =
             keyless::fetch(run, keyless::site_url(run, path)?, &feed.validators(cursor.as_ref())).await?;
-        let csv: Parser = Box::new(move |body, visit| {
-            let mut heading = [0; 11];
-            let is_csv = std::io::Read::read_exact(&mut body.reader()?, &mut heading).is_ok()
-                && heading == *b"type,value,";
-            anyhow::ensure!(is_csv, "it is not the feed's CSV");
-            parse::read_list(body.reader()?, now, visit)
-        });
-        feed.apply(
-            run,
-            cursor,
-            reply,
-            path,
-            false,
-            if path.ends_with("json") { super::iocs::parser() } else { csv },
-        )
-        .await
+        let parser = match self.feed {
+            PublicFeed::Network => super::iocs::parser(),
+            PublicFeed::Hashes | PublicFeed::Crypto => csv_parser(now),
+        };
+        feed.apply(run, cursor, reply, path, parser).await
     }
+}
+
+fn csv_parser(now: Time) -> Parser {
+    Arc::new(move |body, visitor| {
+        let mut start = Vec::new();
+        body.reader()?.take(CSV_HEADER_START.len() as u64).read_to_end(&mut start)?;
+        anyhow::ensure!(start == CSV_HEADER_START, "it is not the feed's CSV");
+        parse::read_list(body.reader()?, now, visitor)
+    })
 }
 
 #[derive(Debug, Deserialize)]
@@ -94,18 +101,16 @@ impl Source for PublicVictims {
         let mut url = keyless::site_url(run, PATH)?;
         url.set_query(Some(&format!("days={DAYS}")));
         let reply = keyless::fetch(run, url, &Validators::default()).await?;
-        let (page, (_, now)) =
-            (run.read_page(reply.body, PATH, &["victims"], wire::victim).await?, run.account().await?);
-        if let Some(range) = run
-            .state::<Time>()
-            .await?
-            .map(|last| Range::new(last, now - DAY * DAYS))
-            .filter(|range| !range.is_empty())
-        {
-            run.gap(Gap { range, reason: GapReason::Outage, rows: None });
+        let page = run.read_page(reply.body, PATH, &["victims"], wire::victim).await?;
+        let (_, now) = run.account().await?;
+        // The cursor is the time of the last poll.
+        if let Some(last_poll) = run.state::<Time>().await? {
+            let range = Range::new(last_poll, now - DAY * DAYS);
+            if !range.is_empty() {
+                run.gap(Gap { range, reason: GapReason::Outage, rows: None });
+            }
         }
-        Ok(run
-            .store_records(&now, page.records.into_iter().map(|record| (record, Arrival::Listed)).collect())
-            .await?)
+        let records = page.records.into_iter().map(|record| (record, Arrival::Listed)).collect();
+        Ok(run.store_records(&now, records).await?)
     }
 }

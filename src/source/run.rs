@@ -1,22 +1,27 @@
-//! One poll or backfill of one source: what it may use, and what it has done so far.
+//! A run is one poll or one backfill of one source. It collects what has been found, and commits it to the store.
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::Context as _;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Context;
 use super::backfill::Progress;
 use crate::api::{self, Api, Request};
-use crate::model::{Backlog, Gap, GapReason, Range, Record, Reject, Time};
+use crate::model::{Backlog, ChangeCounts, Gap, GapReason, Range, Record, Reject, Time};
 use crate::parse::{self, Envelope, Row, RowError};
+use crate::protect::SharedProtection;
 use crate::schedule::{Account, Priority};
-use crate::store::{Arrival, ChangeCounts, Store, Tx};
+use crate::store::{Arrival, SourceHandle, SourceWriter};
 use crate::sys::blocking;
+use crate::sys::clock::Clock;
 
 pub struct Run {
     pub name: String,
-    pub store: Store,
+    pub store: SourceHandle,
+    pub clock: Clock,
+    pub protection: SharedProtection,
     pub api: Option<Api>,
     /// The priority of the calls that every poll makes.
     pub priority: Priority,
@@ -25,12 +30,13 @@ pub struct Run {
     pub tally: ChangeCounts,
     pub rejected: u64,
     pub newest: Option<Time>,
-    /// Set once the source has worked out what it has left to do.
+    /// This is set once the source has worked out what it has left to fetch.
     pub backlog: Option<Vec<Backlog>>,
-    /// Set in a backfill, whose state is kept apart from the cursor.
+    /// This is set in a backfill, whose state is kept apart from the cursor.
     pub(super) backfill: Option<Progress>,
-    /// Hears what fraction of a backfill is done, and the events so far.
+    /// This is told what fraction of a backfill is done, and how many events there have been.
     pub(super) on_progress: Arc<dyn Fn(f64, ChangeCounts) + Send + Sync>,
+    /// The next commit stores these samples of rejected rows, and these gaps.
     samples: Vec<Reject>,
     gaps: Vec<Gap>,
 }
@@ -41,11 +47,13 @@ pub struct Page {
 }
 
 impl Run {
-    pub fn new(name: &str, store: &Store, api: Option<&Api>, priority: Priority) -> Self {
+    pub fn new(context: &Context, priority: Priority) -> Self {
         Self {
-            name: name.into(),
-            store: store.clone(),
-            api: api.map(Api::for_one_poll),
+            name: context.name.clone(),
+            store: context.store.clone(),
+            clock: context.clock.clone(),
+            protection: context.protection.clone(),
+            api: context.api.as_ref().map(Api::for_one_poll),
             priority,
             customer: None,
             tally: ChangeCounts::default(),
@@ -63,17 +71,18 @@ impl Run {
         self.api.as_ref().context("this source needs an `[api]` table")
     }
 
-    /// What is known about the key, and the server's time.
+    /// Returns what is known about the key, and the server's time.
     pub async fn account(&self) -> anyhow::Result<(Account, Time)> {
         match &self.api {
             Some(api) => {
-                api.account_and_credits().await.map(|(account, credits)| (account, api.steadied(credits.now)))
+                let (account, credits) = api.account_and_credits().await?;
+                Ok((account, api.steadied(credits.now)))
             }
-            None => Ok((Account::default(), self.store.clock().now())),
+            None => Ok((Account::default(), self.clock.now())),
         }
     }
 
-    /// The state that the last [`Self::commit`] left: the cursor, or a backfill's progress.
+    /// Returns the state that the last [`Self::commit`] left: the cursor, or a backfill's progress.
     pub async fn state<T: DeserializeOwned + Send + 'static>(&self) -> anyhow::Result<Option<T>> {
         match &self.backfill {
             Some(progress) => {
@@ -81,12 +90,12 @@ impl Run {
             }
             None => {
                 let name = self.name.clone();
-                self.store.read(move |store| store.cursor(&name)).await
+                self.store.read(move |store| store.source(&name).cursor()).await
             }
         }
     }
 
-    /// Fetches one page of a list whose rows lie under one of `fields`.
+    /// Fetches one page, whose rows lie under one of `fields`.
     pub async fn page(
         &mut self,
         request: &Request,
@@ -107,7 +116,11 @@ impl Run {
         let page = blocking(move || {
             let mut records = Vec::new();
             let envelope = parse::read_rows(&body.document()?[..], fields, |row| {
-                Ok(read(row).map(|record| records.push(record)).err())
+                match read(row) {
+                    Ok(record) => records.push(record),
+                    Err(error) => return Ok(Some(error)),
+                }
+                Ok(None)
             })?;
             anyhow::Ok(Page { records, envelope })
         });
@@ -116,7 +129,7 @@ impl Run {
         Ok(page)
     }
 
-    /// Takes in what a reply showed about its rows and the key.
+    /// Notes what a reply showed about its rows and the key.
     pub async fn note(&mut self, envelope: &mut Envelope, newest: Option<Time>) -> api::Result<()> {
         self.rejected += envelope.rows.skipped();
         self.samples.append(&mut envelope.rows.samples);
@@ -142,17 +155,19 @@ impl Run {
         state: &impl Serialize,
         records: Vec<(Record, Arrival)>,
     ) -> anyhow::Result<()> {
-        let (state, customer) = (serde_json::value::to_raw_value(state)?, self.customer);
-        self.commit(move |tx, source| {
-            records
-                .into_iter()
-                .try_for_each(|(record, arrival)| tx.store_report(source, customer, record, arrival))?;
+        let state = serde_json::value::to_raw_value(state)?;
+        let customer = self.customer;
+        let committed = self.commit(move |source| {
+            for (record, arrival) in records {
+                source.store_report(customer, record, arrival)?;
+            }
             Ok(state)
-        })
-        .await
+        });
+        committed.await
     }
 
-    /// Stores a list that has no paging. If it was `cut` at the endpoint's limit, that is a gap for as long as it lasts.
+    /// Stores the reply of an endpoint that has no pages. If it was `cut` at the endpoint's limit, that is one gap, however
+    /// many polls it lasts.
     pub async fn store_whole_list(&mut self, records: Vec<Record>, cut: bool) -> anyhow::Result<()> {
         let (_, now) = self.account().await?;
         if cut && self.state::<bool>().await? != Some(true) {
@@ -164,23 +179,26 @@ impl Run {
     /// Does `work` and stores the state that it returns, in one transaction.
     pub async fn commit<S: Serialize>(
         &mut self,
-        work: impl FnOnce(&mut Tx<'_>, &str) -> anyhow::Result<S> + Send + 'static,
+        work: impl FnOnce(&SourceWriter<'_>) -> anyhow::Result<S> + Send + 'static,
     ) -> anyhow::Result<()> {
-        let (name, mut backfill) = (self.name.clone(), self.backfill.clone());
-        let (samples, gaps) = (std::mem::take(&mut self.samples), std::mem::take(&mut self.gaps));
-        let committed = self.store.write(move |tx| {
-            let state = work(tx, &name)?;
-            tx.keep_rejects(&name, &samples)?;
+        let mut backfill = self.backfill.clone();
+        let samples = std::mem::take(&mut self.samples);
+        let gaps = std::mem::take(&mut self.gaps);
+        let committed = self.store.write(self.clock.now(), move |source| {
+            let state = serde_json::value::to_raw_value(&work(source)?)?;
+            source.keep_rejects(&samples)?;
             if let Some(progress) = &mut backfill {
-                progress.state = Some(serde_json::value::to_raw_value(&state)?);
+                progress.state = Some(state);
                 progress.out_of_reach.extend(gaps);
-                progress.added += tx.tally().added;
-                tx.set_backfill_progress(&name, &progress.request, progress)?;
+                progress.added += source.change_counts().added;
+                source.set_backfill_progress(&progress.request, progress)?;
             } else {
-                gaps.into_iter().try_for_each(|gap| tx.record_gap(&name, gap))?;
-                tx.set_cursor(&name, &state)?;
+                for gap in gaps {
+                    source.record_gap(gap)?;
+                }
+                source.set_cursor(&state)?;
             }
-            Ok((tx.tally(), backfill))
+            Ok((source.change_counts(), backfill))
         });
         let (tally, backfill) = committed.await?;
         self.tally += tally;

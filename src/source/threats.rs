@@ -158,8 +158,9 @@ impl ClusterSettings {
         let (_, now) = run.account().await?;
         if self.fetches(Detail::Iocs) {
             cursor.iocs.0.retain(|_, cluster| now.since(cluster.date) < INDICATOR_LIFETIME);
-            run.commit(move |tx, source| {
-                cursor.iocs.merge(tx, source, Some(INDICATOR_LIFETIME), now)?;
+            let protection = run.protection.clone();
+            run.commit(move |source| {
+                cursor.iocs.merge(source, &protection.current(), Some(INDICATOR_LIFETIME), now)?;
                 Ok(cursor)
             })
             .await?;
@@ -176,7 +177,7 @@ impl ClusterSettings {
         let filter = self.fetch_filter.clone();
         let entries = run
             .store
-            .read(move |store| store.wanting_detail(&name, Kind::Threat, &filter, DETAILS_PER_POLL))
+            .read(move |store| store.reports().wanting_detail(&name, Kind::Threat, &filter, DETAILS_PER_POLL))
             .await?;
         for entry in entries {
             let Record::Threat(mut threat) = entry.record else { continue };

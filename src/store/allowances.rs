@@ -1,30 +1,31 @@
-//! The values unblocked with `iocsync allow`.
+//! The values that were unblocked with `iocsync allow`.
 
 use anyhow::Result;
 
-use super::{Reader, Tx};
+use super::db::Db;
 use crate::model::{Allowance, Time};
 
-impl Reader<'_> {
-    /// Those in force at `now`.
-    pub fn allowances(&self, now: Time) -> Result<Vec<Allowance>> {
+pub struct Allowances<'a>(pub(super) Db<'a>);
+
+impl Allowances<'_> {
+    pub fn in_force(&self, now: Time) -> Result<Vec<Allowance>> {
         let sql = "SELECT key, reason, created, until FROM allowances WHERE until IS NULL OR until > ? ORDER BY key";
-        self.all(sql, [now], |row| {
-            let (key, reason, created, until) = row.try_into()?;
-            Ok(Allowance { key, reason, created, until })
+        self.0.all(sql, [now], |row| {
+            Ok(Allowance { key: row.get(0)?, reason: row.get(1)?, created: row.get(2)?, until: row.get(3)? })
         })
     }
 }
 
-impl Tx<'_> {
-    pub fn allow(&mut self, allowance: &Allowance) -> Result<()> {
+pub struct AllowanceWriter<'a>(pub(super) Db<'a>);
+
+impl AllowanceWriter<'_> {
+    pub fn add(&self, allowance: &Allowance) -> Result<()> {
         let Allowance { key, reason, created, until } = allowance;
-        self.run("INSERT OR REPLACE INTO allowances VALUES (?, ?, ?, ?)", (key, reason, created, until))
-            .map(drop)
+        self.0.run("INSERT OR REPLACE INTO allowances VALUES (?, ?, ?, ?)", (key, reason, created, until))
     }
 
-    /// Returns whether it was allowed.
-    pub fn disallow(&mut self, key: &str) -> Result<bool> {
-        Ok(self.run("DELETE FROM allowances WHERE key = ?", [key])? > 0)
+    /// Returns whether the key was allowed.
+    pub fn remove(&self, key: &str) -> Result<bool> {
+        Ok(self.0.count_changed("DELETE FROM allowances WHERE key = ?", [key])? > 0)
     }
 }

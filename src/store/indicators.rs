@@ -1,222 +1,190 @@
-//! The lifecycle of one indicator: added, updated, removed, across all its sources.
+//! Reads indicators. `editor.rs` writes them.
+
+use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
 use rusqlite::Row;
-use serde::Serialize;
-use strum::{EnumString, IntoStaticStr};
 
-use super::column::{Json, Word};
-use super::journal::Draft;
-use super::{Meta, Reader, Tx};
-use crate::model::{Action, Cause, Entry, Indicator, IndicatorType, Listing, Listings, Observable, Time};
+use super::column::{Code, Columns, Packed};
+use super::db::{Binder, Db, InsertRow};
+use super::key::{self, Key};
+use super::listings::{ListingRef, RefersToListings, Resolved, SourceNames, StateRef, with_listings};
+use crate::model::{
+    Entry, Indicator, IndicatorState, IndicatorType, Listing, Observable, Record, Standing, Summary, Time,
+};
+use crate::policy::Detail;
 
-const COLUMNS: &str = "key, standing, listings, protected, created, last_seq";
+/// Scans read this many rows at a time.
+pub const PAGE_ROWS: usize = 512;
+const SELECT: &str = "SELECT key, standing, protected, listings, created, last_seq FROM indicators";
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, EnumString, IntoStaticStr, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Standing {
-    Live,
-    Historical,
-    /// Kept for a while, so that it can be explained and keeps its `created` if it returns.
-    Removed,
-}
-
-#[derive(Clone, Debug)]
-pub struct StoredIndicator {
-    pub key: String,
-    pub standing: Standing,
-    pub listings: Listings,
-    pub protected: Option<String>,
+/// A row of the table, without its summary.
+#[derive(Clone)]
+pub struct IndicatorRow {
+    pub key: Key,
+    pub state: StateRef,
     pub created: Time,
-    last_seq: Option<u64>,
+    pub last_seq: u64,
 }
 
-impl StoredIndicator {
+impl IndicatorRow {
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self {
-            key: row.get(0)?,
-            standing: row.get::<_, Word<_>>(1)?.0,
-            listings: row.get::<_, Json<_>>(2)?.0,
-            protected: row.get(3)?,
-            created: row.get(4)?,
-            last_seq: row.get(5)?,
-        })
+        let state = StateRef { standing: row.get(1)?, protected: row.get(2)?, listings: row.packed(3)? };
+        Ok(Self { key: row.get(0)?, state, created: row.get(4)?, last_seq: row.get(5)? })
     }
 
-    pub fn value(&self) -> Result<Observable> {
-        value_of(&self.key)
+    pub fn find(db: Db<'_>, key: &Key) -> Result<Option<Self>> {
+        db.one(&format!("{SELECT} WHERE key = ?"), [key], Self::read)
     }
 
-    pub fn into_entry(self) -> Result<Entry> {
-        entry_of(&self.key, self.listings, self.protected, self.standing)
+    /// Looks up keys that are sorted and distinct.
+    pub fn find_all(db: Db<'_>, keys: &[&Key]) -> Result<Vec<Option<Self>>> {
+        let mut found = vec![None; keys.len()];
+        let compare = |key: &&Key, row: &Row<'_>| Ok(key.as_bytes().cmp(row.get_ref(0)?.as_blob()?));
+        db.each_wanted(&format!("{SELECT} WHERE key >= ? ORDER BY key"), keys, compare, |index, row| {
+            found[index] = Some(Self::read(row)?);
+            Ok(true)
+        })?;
+        Ok(found)
     }
 
-    fn entry(&self) -> Result<Entry> {
-        self.clone().into_entry()
+    /// Reads the next page of rows whose keys lie between these two.
+    pub fn page(db: Db<'_>, after: &Key, before: &Key) -> Result<Vec<Self>> {
+        let sql = format!("{SELECT} WHERE key > ? AND key < ? ORDER BY key LIMIT {PAGE_ROWS}");
+        db.all(&sql, [after, before], Self::read)
     }
 }
 
-pub(super) fn value_of(key: &str) -> Result<Observable> {
-    Observable::from_key(key).with_context(|| format!("the store holds a malformed key: {key}"))
+impl RefersToListings for IndicatorRow {
+    fn listing_ids(&self, ids: &mut Vec<u64>) {
+        ids.extend(self.state.listing_ids());
+    }
 }
 
-pub(super) fn entry_of(
-    key: &str,
-    listings: Listings,
-    protected: Option<String>,
-    standing: Standing,
-) -> Result<Entry> {
-    Indicator::entry(value_of(key)?, listings, protected, standing == Standing::Historical)
-        .with_context(|| format!("the store holds no listing for {key}"))
+/// A row that is about to be written.
+pub struct NewIndicatorRow {
+    pub row: IndicatorRow,
+    pub summary: Summary,
 }
 
-impl Reader<'_> {
-    pub fn indicator(&self, key: &str) -> Result<Option<StoredIndicator>> {
-        self.one(&format!("SELECT {COLUMNS} FROM indicators WHERE key = ?"), [key], StoredIndicator::read)
+impl InsertRow for NewIndicatorRow {
+    const COLUMNS: usize = 9;
+
+    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
+        let Self { row, summary } = self;
+        binder.push(&row.key)?;
+        binder.push(row.state.standing)?;
+        binder.push(&row.state.protected)?;
+        binder.push(Packed(&row.state.listings))?;
+        binder.push(summary.confidence.map(Code))?;
+        binder.push((!summary.tags.is_empty()).then_some(Packed(&summary.tags)))?;
+        binder.push(summary.source_count)?;
+        binder.push(row.created)?;
+        binder.push(row.last_seq)
+    }
+}
+
+pub fn save(db: Db<'_>, rows: &[NewIndicatorRow]) -> Result<()> {
+    db.insert_all("INSERT OR REPLACE INTO indicators", rows)
+}
+
+/// A record, with what an event needs beside it.
+pub struct KeyedEntry {
+    pub key: String,
+    pub entry: Entry,
+    pub created: Time,
+}
+
+impl Resolved {
+    pub fn into_keyed_entry(self, created: Time) -> Result<KeyedEntry> {
+        let value = self.key.value()?;
+        let key = value.key();
+        let entry =
+            self.state.into_entry(value).with_context(|| format!("the store holds no listing for {key}"))?;
+        Ok(KeyedEntry { key, entry, created })
+    }
+}
+
+/// A view of the indicators.
+pub struct Indicators<'a>(pub(super) Db<'a>);
+
+impl Indicators<'_> {
+    /// Returns what is known about a value, whether it is live or not.
+    pub fn get(&self, value: &Observable) -> Result<Option<IndicatorState>> {
+        let rows = Vec::from_iter(IndicatorRow::find(self.0, &Key::of(value))?);
+        let mut found = None;
+        let _ = with_listings(self.0, &SourceNames::load(self.0)?, rows, |row, listings| {
+            found = Some(listings.resolve(&row.state)?.state);
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(found)
     }
 
-    /// Visits the live indicators of one type, or of all, in key order, each with its key and `created`.
+    /// Visits the live indicators of one type in key order.
     pub fn each_live(
         &self,
-        kind: Option<IndicatorType>,
-        mut visit: impl FnMut(&str, Entry, Time) -> Result<()>,
+        kind: IndicatorType,
+        detail: Detail,
+        visit: &mut dyn FnMut(&Entry),
     ) -> Result<()> {
-        let (from, to) =
-            kind.map_or((String::new(), "~".into()), |kind| (format!("{kind}:"), format!("{kind};")));
-        let sql = "SELECT key, listings, protected, created FROM indicators
-                   WHERE key > ? AND key < ? AND standing = 'live' ORDER BY key";
-        let mut statement = self.db.prepare(sql)?;
-        let mut rows = statement.query([from, to])?;
-        while let Some(row) = rows.next()? {
-            let (key, Json(listings)) = (row.get_ref(0)?.as_str()?, row.get(1)?);
-            visit(key, entry_of(key, listings, row.get(2)?, Standing::Live)?, row.get(3)?)?;
+        match detail {
+            Detail::Summary => self.each_summary(kind, visit),
+            Detail::Whole => self.each_whole(kind, &mut |record| {
+                visit(&record.entry);
+                Ok(())
+            }),
         }
-        Ok(())
-    }
-}
-
-impl Tx<'_> {
-    /// Stores what `source` says about a value.
-    pub(super) fn list(&mut self, key: &str, source: &str, listing: Listing) -> Result<()> {
-        let known = self.indicator(key)?;
-        let Some(before) = known.as_ref().filter(|known| known.standing == Standing::Live) else {
-            return self.add(key, known.as_ref(), Standing::Live, Listings::of(source, listing), false);
-        };
-        let mut after = before.clone();
-        after.listings.insert(source, listing);
-        self.update(before, after)
     }
 
-    pub(super) fn unlist(&mut self, key: &str, source: &str, cause: Cause) -> Result<()> {
-        let Some(before) = self.indicator(key)?.filter(|known| known.standing == Standing::Live) else {
-            return Ok(());
-        };
-        let mut after = before.clone();
-        after.listings.remove(source);
-        if !after.listings.is_empty() {
-            return self.update(&before, after);
-        }
-        let entry = before.entry()?;
-        let draft = Draft::new(Action::Removed, key, &entry, before.created);
-        let seq = self.journal(&Draft { cause: Some(cause), prior: before.last_seq, ..draft })?;
-        self.save(&StoredIndicator { standing: Standing::Removed, last_seq: Some(seq), ..before })
-    }
-
-    /// Stores a row from a backfill, unless its key is known.
-    pub fn backfill_indicator(
-        &mut self,
-        key: &str,
-        source: &str,
-        listing: Listing,
-        standing: Standing,
+    pub(super) fn each_whole(
+        &self,
+        kind: IndicatorType,
+        visit: &mut dyn FnMut(KeyedEntry) -> Result<()>,
     ) -> Result<()> {
-        if self.indicator(key)?.is_none() {
-            self.add(key, None, standing, Listings::of(source, listing), true)?;
-        }
-        Ok(())
-    }
-
-    /// Judges every live indicator again, if protection has changed since the last time.
-    pub fn apply_protection(&mut self) -> Result<()> {
-        let protection = self.protection.clone();
-        if self.meta::<String>(Meta::Protection)? == protection.fingerprint() {
-            return Ok(());
-        }
-        let sql = "SELECT key, protected FROM indicators WHERE key > ? AND standing = 'live' ORDER BY key LIMIT 5000";
-        let mut last = String::new();
+        let names = SourceNames::load(self.0)?;
+        let [mut after, end] = Key::bounds(kind);
         loop {
-            let page = self.all(sql, [&last], |row| <(String, Option<String>)>::try_from(row))?;
-            for (key, was) in &page {
-                let protected = Observable::from_key(key).and_then(|value| protection.reason(&value));
-                if protected != *was
-                    && let Some(before) = self.indicator(key)?
-                {
-                    self.update(&before, StoredIndicator { protected, ..before.clone() })?;
-                }
+            let mut page = IndicatorRow::page(self.0, &after, &end)?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = last.key.clone();
+            page.retain(|row| row.state.is_live());
+            let _ = with_listings(self.0, &names, page, |row, listings| {
+                visit(listings.resolve(&row.state)?.into_keyed_entry(row.created)?)?;
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+    }
+
+    /// Reads no listing, and fills the same entry again for each row.
+    fn each_summary(&self, kind: IndicatorType, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
+        let names = SourceNames::load(self.0)?;
+        let blank =
+            Indicator::new(Observable { kind, value: String::new() }, Listing::default(), None, false);
+        let mut entry =
+            Entry { sources: Vec::new(), customer: None, record: Record::Indicator(Box::new(blank)) };
+
+        let mut statement = self.0.prepare(
+            "SELECT key, protected, listings, confidence, tags, source_count FROM indicators
+             WHERE key > ? AND key < ? AND standing = ? ORDER BY key",
+        )?;
+        let [after, end] = Key::bounds(kind);
+        let mut rows = statement.query((after, end, Code(Standing::Live)))?;
+        while let Some(row) = rows.next()? {
+            if let Record::Indicator(indicator) = &mut entry.record {
+                key::unpack(row.get_ref(0)?.as_blob()?, &mut indicator.value)?;
+                indicator.protected = row.get(1)?;
+                indicator.active = indicator.protected.is_none();
+                indicator.confidence = row.optional_code(3)?;
+                indicator.tags = row.optional_packed(4)?.unwrap_or_default();
+                indicator.source_count = row.get(5)?;
             }
-            let Some((key, _)) = page.into_iter().next_back() else { break };
-            last = key;
+            let references: Vec<ListingRef> = row.packed(2)?;
+            entry.sources.resize(references.len(), String::new());
+            for (source, reference) in entry.sources.iter_mut().zip(references) {
+                names.name(reference.source)?.clone_into(source);
+            }
+            visit(&entry);
         }
-        // Lists also cut protected addresses out of ranges, which changes no record.
-        self.indicators_changed = true;
-        self.set_meta(Meta::Protection, &protection.fingerprint())
-    }
-
-    fn add(
-        &mut self,
-        key: &str,
-        earlier: Option<&StoredIndicator>,
-        standing: Standing,
-        listings: Listings,
-        backfill: bool,
-    ) -> Result<()> {
-        let created = earlier.map_or(self.version()?, |earlier| earlier.created);
-        let mut row =
-            StoredIndicator { key: key.into(), standing, listings, protected: None, created, last_seq: None };
-        row.protected = self.protection.reason(&row.value()?);
-        let entry = row.entry()?;
-        let prior = earlier.and_then(|earlier| earlier.last_seq);
-        // Sinks that had it as historical must hear if becoming live takes it out of their filter.
-        let before = earlier
-            .filter(|earlier| earlier.standing == Standing::Historical)
-            .map(StoredIndicator::entry)
-            .transpose()?;
-        let draft = Draft {
-            backfill,
-            prior,
-            before: before.as_ref(),
-            ..Draft::new(Action::Added, key, &entry, created)
-        };
-        row.last_seq = Some(self.journal(&draft)?);
-        self.save(&row)
-    }
-
-    fn update(&mut self, before: &StoredIndicator, mut after: StoredIndicator) -> Result<()> {
-        let (old, new) = (before.entry()?, after.entry()?);
-        if !old.compare(&new).is_empty() {
-            let draft = Draft::new(Action::Updated, &before.key, &new, before.created);
-            after.last_seq =
-                Some(self.journal(&Draft { before: Some(&old), prior: before.last_seq, ..draft })?);
-        }
-        self.save(&after)
-    }
-
-    fn save(&mut self, row: &StoredIndicator) -> Result<()> {
-        let version = self.version()?;
-        self.indicators_changed = true;
-        self.run(
-            "INSERT OR REPLACE INTO indicators VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (
-                &row.key,
-                Word(row.standing),
-                Json(&row.listings),
-                &row.protected,
-                row.created,
-                version,
-                row.last_seq,
-            ),
-        )
-        .map(drop)
+        Ok(())
     }
 }

@@ -1,219 +1,217 @@
-//! Compares a sorted snapshot with the store in one ordered scan, then writes only what differs.
+//! Makes a source's listings match a snapshot of its feed, as far as the guard allows.
 //!
-//! The differences are spooled first, because the shrink guard must see them all before any is applied.
+//! The guard must see every difference before any is applied, so there are two passes. The first compares the new rows
+//! with the store, finds the listings that are absent, and sorts the differences. The second applies them in key order.
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::Tx;
-use super::guard::{Counts, Guard};
-use super::newcomers::Newcomers;
-use super::snapshot::Snapshot;
-use super::spool::{Line, Spool};
-use crate::model::{Cause, Listing, Listings, RowStatus, Time};
+use super::editor::{Editor, Known};
+use super::holds::{self, Holding};
+use super::indicators::IndicatorRow;
+use super::key::Key;
+use super::listings::{self, ListingColumns};
+use super::row_index::{Mark, RowHash, RowIndex};
+use super::snapshot::{Snapshot, SnapshotRow};
+use super::sorter::Sorter;
+use crate::model::{Cause, IndicatorType, Listing, RowStatus, Time};
+use crate::policy::absence::Absence;
+use crate::policy::guard::{Guard, Hold, PollCounts};
+use crate::policy::merge::{self, Difference, Edit};
+use crate::protect::Protection;
 
-/// A listing that the snapshot no longer has.
-pub struct Absence<'a> {
-    pub key: &'a str,
-    pub listing: &'a Listing,
+/// The rules by which a snapshot is merged.
+pub struct MergeRules<'a> {
+    pub guard: Guard,
+    /// Says what becomes of a listing that the feed no longer has.
+    pub judge: &'a dyn Fn(IndicatorType, &Listing) -> Absence,
+    pub protection: &'a Protection,
 }
 
-/// What becomes of an absent listing.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Departure {
-    /// Kept for now.
-    Retained,
-    /// Known to have left the window, which is no cause for alarm.
-    AgedOut,
-    Dropped(Cause),
-}
-
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Merged {
-    /// Whether merging the same snapshot again could change nothing, however late.
+    /// Whether merging the same snapshot again could change nothing, however much later.
     pub settled: bool,
 }
 
-/// One spooled difference.
-enum Step<'a> {
-    /// A key that the store has no row for.
-    Insert(&'a str),
-    /// A key that this source did not list.
-    Add(&'a str),
-    Update(&'a str),
+/// The source's listings changed while its feed was being read, so the feed must be read again.
+#[derive(Debug, thiserror::Error)]
+#[error("another command changed the source's indicators during this poll")]
+pub struct OutdatedSnapshot;
+
+/// A difference that waits for the guard's verdict.
+#[derive(Serialize, Deserialize)]
+enum Step {
+    Add { listing: ListingColumns, hash: Option<RowHash> },
+    Update { listing: ListingColumns, hash: Option<RowHash> },
     AgeOut,
     Drop(Cause),
 }
 
-impl<'a> Step<'a> {
-    fn write(&self, key: &str, spool: &mut Spool) -> Result<()> {
-        let (tag, rest) = match *self {
-            Self::Insert(listing) => ("i", listing),
-            Self::Add(listing) => ("a", listing),
-            Self::Update(listing) => ("u", listing),
-            Self::AgeOut => ("o", ""),
-            Self::Drop(cause) => ("d", cause.into()),
-        };
-        Ok(spool.push(key.len(), &[key, "\t", tag, rest].map(str::as_bytes))?)
+/// `now` is the time of the events, by this machine's clock. The guard goes by the server's.
+pub(super) fn merge(
+    tx: &Tx<'_>,
+    source: &str,
+    mut snapshot: Snapshot,
+    rules: &MergeRules<'_>,
+    now: Time,
+) -> Result<Merged> {
+    let index = match snapshot.index.take() {
+        Some(index) if index.is_outdated(tx.db, source)? => bail!(OutdatedSnapshot),
+        Some(index) => index,
+        None => RowIndex::load(tx.db, source)?,
+    };
+    let earlier = holds::hold_of(tx.db, source)?;
+    let listed_before = index.len() as u64;
+    let mut editor = Editor::new(tx, now, rules.protection)?.for_source(source, index)?;
+    if listed_before == 0 && earlier.is_none() && rules.guard.max_added.is_none() {
+        // Nothing can be held, so a first sync need not sort its rows twice.
+        add_all(&mut editor, &mut snapshot)?;
+        editor.finish()?;
+        return Ok(Merged { settled: true });
     }
 
-    fn read(line: &'a Line) -> Result<Self> {
-        Ok(match line.rest().split_at_checked(1) {
-            Some(("i", listing)) => Self::Insert(listing),
-            Some(("a", listing)) => Self::Add(listing),
-            Some(("u", listing)) => Self::Update(listing),
-            Some(("o", _)) => Self::AgeOut,
-            Some(("d", cause)) => Self::Drop(cause.parse()?),
-            _ => bail!("the spooled differences are damaged"),
-        })
+    let mut comparison = Comparison {
+        tx,
+        steps: Sorter::new(tx.folder),
+        counts: PollCounts {
+            live: listed_before,
+            feed_is_empty: snapshot.lists_nothing,
+            ..PollCounts::default()
+        },
+        hold_began: Hold::with_removals(earlier.as_ref()).map(|hold| hold.version),
+        retains_some: false,
+    };
+    comparison.compare_new_rows(&mut editor, snapshot)?;
+    comparison.judge_absent_listings(&mut editor, rules)?;
+
+    let verdict = rules.guard.decide(comparison.counts, earlier.as_ref());
+    let mut holding = Holding::new(tx, source, verdict, earlier, &rules.guard, now);
+    apply_steps(&mut editor, comparison.steps, &mut holding)?;
+    editor.finish()?;
+    let holds_some = holding.finish()?;
+    Ok(Merged { settled: !holds_some && !comparison.retains_some })
+}
+
+fn add_all(editor: &mut Editor<'_>, snapshot: &mut Snapshot) -> Result<()> {
+    while let Some(batch) = snapshot.next_batch()? {
+        editor.each_known(batch, |editor, key, known, row| match row.status {
+            RowStatus::Listed(listing) => editor.apply(key, known, Edit::List(listing), row.hash),
+            RowStatus::FalsePositive | RowStatus::Unreadable => Ok(()),
+        })?;
     }
+    Ok(())
 }
 
-struct Comparison<'a> {
-    source: &'a str,
-    /// `{"source":`, which opens the listings of a row that no earlier source lists.
-    opening: String,
-    judge: &'a dyn Fn(Absence<'_>) -> Departure,
-    hold_began: Option<Time>,
-    steps: Spool,
-    counts: Counts,
-    retained: bool,
-}
-
-impl Tx<'_> {
-    /// Makes the store's listings from `source` match `snapshot`, as far as the guard allows.
-    pub fn merge(
-        &mut self,
-        source: &str,
-        mut snapshot: Snapshot,
-        guard: &Guard,
-        judge: &dyn Fn(Absence<'_>) -> Departure,
-    ) -> Result<Merged> {
-        let earlier = self.hold(source)?;
-        let mut comparison = Comparison {
-            source,
-            opening: format!("{{\"{source}\":"),
-            judge,
-            hold_began: earlier.as_ref().filter(|hold| hold.removals > 0).map(|hold| hold.version),
-            steps: Spool::new(self.folder),
-            counts: Counts::default(),
-            retained: false,
-        };
-        self.compare(&mut snapshot, &mut comparison)?;
-        // What sorts after the store's last key is new, and need wait only if the guard counts additions.
-        if guard.max_added.is_some() {
-            comparison.insert_before(None, &mut snapshot)?;
-        }
-        let mut holding = guard.decide(source, &comparison.counts, earlier, snapshot.is_empty());
-
-        let (mut steps, mut line) = (comparison.steps.into_lines()?, Line::default());
-        let mut newcomers = Newcomers::new(self, source)?;
-        while steps.next_into(&mut line)? {
-            let (key, step) = (line.key(), Step::read(&line)?);
-            // Events keep the order of their keys.
-            if !matches!(step, Step::Insert(_)) {
-                newcomers.flush(self)?;
-            }
-            match step {
-                Step::Insert(listing) | Step::Add(listing) if holding.keeps_out(self, key, listing)? => {}
-                Step::Insert(listing) => newcomers.push(self, key, listing)?,
-                Step::Add(listing) | Step::Update(listing) => {
-                    self.list(key, source, serde_json::from_str(listing)?)?
+fn apply_steps(editor: &mut Editor<'_>, steps: Sorter<Step>, holding: &mut Holding<'_>) -> Result<()> {
+    let mut steps = steps.finish()?;
+    while let Some(batch) = steps.next_batch(|_, _| bail!("a poll found two differences for one key"))? {
+        editor.each_known(batch, |editor, key, known, step| match step {
+            Step::Add { listing, hash } => {
+                let listing = listing.unpack()?;
+                if holding.hold_addition(&key, &listing)? {
+                    return Ok(());
                 }
-                Step::AgeOut => self.unlist(key, source, Cause::Expired)?,
-                Step::Drop(cause) if holding.keeps_in(self, key, cause)? => {}
-                Step::Drop(cause) => self.unlist(key, source, cause)?,
+                editor.apply(key, known, Edit::List(listing), hash)
             }
-        }
-        snapshot.each_listed_before(None, |key, listing| newcomers.push(self, key, listing))?;
-        newcomers.flush(self)?;
-        let held = holding.finish(self)?;
-        Ok(Merged { settled: !held && !comparison.retained })
+            Step::Update { listing, hash } => editor.apply(key, known, Edit::List(listing.unpack()?), hash),
+            Step::AgeOut => editor.apply(key, known, Edit::Unlist(Cause::Expired), None),
+            Step::Drop(cause) => {
+                if holding.hold_removal(&key, cause)? {
+                    return Ok(());
+                }
+                editor.apply(key, known, Edit::Unlist(cause), None)
+            }
+        })?;
     }
+    Ok(())
+}
 
-    /// Leaves `snapshot` at its first row beyond the store's last.
-    fn compare(&self, snapshot: &mut Snapshot, comparison: &mut Comparison<'_>) -> Result<()> {
-        let sql = "SELECT key, iif(standing = 'live', listings, NULL), created FROM indicators ORDER BY key";
-        let mut statement = self.db.prepare(sql)?;
-        let mut rows = statement.query([])?;
-        snapshot.advance()?;
-        while let Some(row) = rows.next()? {
-            let key = row.get_ref(0)?.as_str()?;
-            comparison.insert_before(Some(key), snapshot)?;
-            let verdict =
-                snapshot.current().filter(|(current, _)| *current == key).map(|(_, verdict)| verdict);
-            let matched = verdict.is_some();
-            comparison.row(key, row.get_ref(1)?.as_str_or_null()?, row.get(2)?, verdict)?;
-            if matched {
-                snapshot.advance()?;
-            }
-        }
-        Ok(())
-    }
+/// The first pass.
+struct Comparison<'a> {
+    tx: &'a Tx<'a>,
+    steps: Sorter<Step>,
+    counts: PollCounts,
+    /// The version at which the present hold on removals began.
+    hold_began: Option<Time>,
+    retains_some: bool,
 }
 
 impl Comparison<'_> {
-    fn insert_before(&mut self, end: Option<&str>, snapshot: &mut Snapshot) -> Result<()> {
-        snapshot.each_listed_before(end, |key, listing| self.add(key, &Step::Insert(listing)))
-    }
-
-    fn add(&mut self, key: &str, step: &Step<'_>) -> Result<()> {
-        self.counts.added += 1;
-        step.write(key, &mut self.steps)
-    }
-
-    /// Compares one stored row, whose `listings` are given if it is live, with the snapshot's word on it.
-    fn row(
-        &mut self,
-        key: &str,
-        listings: Option<&str>,
-        created: Time,
-        verdict: Option<RowStatus<&str>>,
-    ) -> Result<()> {
-        // Nearly every row is unchanged and has one source, and is recognised without parsing.
-        if let (Some(listings), Some(RowStatus::Listed(fresh))) = (listings, &verdict)
-            && listings.strip_prefix(&self.opening).and_then(|rest| rest.strip_suffix('}')) == Some(fresh)
-        {
-            self.counts.live += 1;
-            return Ok(());
-        }
-        let ours = match listings.filter(|listings| listings.contains(&self.opening[1..])) {
-            Some(listings) => serde_json::from_str::<Listings>(listings)?.remove(self.source),
-            None => None,
-        };
-        let Some(known) = ours else {
-            return if let Some(RowStatus::Listed(listing)) = verdict {
-                self.add(key, &Step::Add(listing))
-            } else {
-                Ok(())
-            };
-        };
-        let departure = match verdict {
-            Some(RowStatus::Listed(fresh)) => {
-                self.counts.live += 1;
-                let listing = serde_json::from_str::<Listing>(fresh)?.over(&known);
-                if listing == known {
-                    return Ok(());
-                }
-                return Step::Update(&serde_json::to_string(&listing)?).write(key, &mut self.steps);
-            }
-            Some(RowStatus::Unreadable) => {
-                self.counts.live += 1;
-                return Ok(());
-            }
-            Some(RowStatus::FalsePositive) => Departure::Dropped(Cause::Retracted),
-            None => (self.judge)(Absence { key, listing: &known }),
-        };
-        match departure {
-            Departure::Retained => self.retained = true,
-            Departure::AgedOut => Step::AgeOut.write(key, &mut self.steps)?,
-            Departure::Dropped(cause) => {
-                self.counts.live += 1;
-                self.counts.dropped += 1;
-                self.counts.dropped_from_before_hold +=
-                    u64::from(self.hold_began.is_none_or(|began| created < began));
-                Step::Drop(cause).write(key, &mut self.steps)?;
-            }
+    fn compare_new_rows(&mut self, editor: &mut Editor<'_>, mut snapshot: Snapshot) -> Result<()> {
+        while let Some(batch) = snapshot.next_batch()? {
+            editor.each_known(batch, |editor, key, known, row| self.compare_row(editor, key, known, row))?;
         }
         Ok(())
+    }
+
+    fn compare_row(
+        &mut self,
+        editor: &mut Editor<'_>,
+        key: Key,
+        known: Option<Known>,
+        SnapshotRow { mut status, mut hash }: SnapshotRow,
+    ) -> Result<()> {
+        let source = editor.source()?;
+        let live = known.as_ref().filter(|known| known.row.state.is_live());
+        let own_id = live.and_then(|known| known.row.state.listing_of(source.id));
+        let own_listing = live.and_then(|known| known.state.listings.get(&source.name));
+        if let (Some(id), Some(own_listing)) = (own_id, own_listing) {
+            if source.index.mark_named(id) {
+                // The feed also has the row that the stored listing came from, which was not normalised again.
+                status = merge::join_rows(RowStatus::Listed(own_listing.clone()), status);
+                hash = None;
+            }
+            if !matches!(&status, RowStatus::Listed(listing) if listing.covers(own_listing)) {
+                hash = None;
+            }
+        }
+        match merge::compare(own_listing, status) {
+            Difference::None => {
+                if let Some(id) = own_id {
+                    source.index.set_hash(id, hash);
+                }
+                Ok(())
+            }
+            // This makes no event and is never held, so it need not wait.
+            Difference::Reworded(listing) => editor.apply(key, known, Edit::List(listing), hash),
+            Difference::Regraded(listing) => {
+                self.steps.push(&key, &Step::Update { listing: ListingColumns::pack(listing)?, hash })
+            }
+            Difference::New(listing) => {
+                self.counts.added += 1;
+                self.steps.push(&key, &Step::Add { listing: ListingColumns::pack(listing)?, hash })
+            }
+            Difference::Retracted => self.drop_listing(&key, Cause::Retracted),
+        }
+    }
+
+    fn judge_absent_listings(&mut self, editor: &mut Editor<'_>, rules: &MergeRules<'_>) -> Result<()> {
+        let absent: Vec<u64> = editor.source()?.index.ids_marked(Mark::Absent).collect();
+        listings::each_with_id(self.tx.db, &absent, |stored| {
+            match (rules.judge)(stored.key.kind()?, &stored.columns.unpack()?) {
+                Absence::Retained => {
+                    self.counts.live -= 1;
+                    self.retains_some = true;
+                }
+                Absence::AgedOut => {
+                    self.counts.live -= 1;
+                    self.steps.push(&stored.key, &Step::AgeOut)?;
+                }
+                Absence::Dropped(cause) => self.drop_listing(&stored.key, cause)?,
+            }
+            Ok(true)
+        })
+    }
+
+    fn drop_listing(&mut self, key: &Key, cause: Cause) -> Result<()> {
+        let is_in_baseline = match self.hold_began {
+            Some(began) => IndicatorRow::find(self.tx.db, key)?.is_some_and(|row| row.created < began),
+            None => true,
+        };
+        self.counts.dropped += 1;
+        self.counts.dropped_from_baseline += u64::from(is_in_baseline);
+        self.steps.push(key, &Step::Drop(cause))
     }
 }

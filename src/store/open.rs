@@ -1,4 +1,5 @@
-//! Opens the database and brings its schema up to date. One that is not ours to change is left untouched.
+//! Opens the database and brings its schema up to date. A database of another program, or of a
+//! later release, is left untouched.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,12 +9,58 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, eaccess};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
+use super::db::Db;
+use super::lock::{self, Attempt, Holder, Lock};
+use super::migrate;
 use crate::sys::atomic::folder_of;
 
-/// A released step is never edited: a change to the schema is a new step at the end.
-const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("schema-2.sql")];
+/// One step from a format to the next.
+struct Migration {
+    sql: &'static str,
+    /// This runs after the SQL, for what SQL cannot do.
+    move_data: Option<fn(Db<'_>) -> Result<()>>,
+}
 
-/// "iocs" in ASCII.
+/// A released step is never edited: a change to the schema is a new step at the end.
+const MIGRATIONS: [Migration; 3] = [
+    Migration { sql: include_str!("schema.sql"), move_data: None },
+    Migration { sql: include_str!("schema-2.sql"), move_data: None },
+    Migration { sql: include_str!("schema-3.sql"), move_data: Some(migrate::to_format_3) },
+];
+
+/// The format that this release writes.
+pub const FORMAT: usize = MIGRATIONS.len();
+
+/// The store has an earlier format, and another process has the folder's lock.
+#[derive(Debug)]
+pub struct UpgradePending {
+    pub holder: Holder,
+}
+
+impl UpgradePending {
+    fn is_under_way(&self) -> bool {
+        self.holder.format >= FORMAT
+    }
+
+    /// Whether waiting will help. It will not if the holder is a daemon of an earlier release.
+    pub(super) fn will_end(&self) -> bool {
+        self.is_under_way() || !self.holder.is_daemon()
+    }
+}
+
+impl std::error::Error for UpgradePending {}
+
+impl std::fmt::Display for UpgradePending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.is_under_way() {
+            write!(f, "{} is upgrading the store; the lists stay in force meanwhile", self.holder)
+        } else {
+            write!(f, "{} is of an earlier release; restart it, and the store will be upgraded", self.holder)
+        }
+    }
+}
+
+/// This is "iocs" in ASCII.
 const APPLICATION_ID: i32 = 0x696f_6373;
 
 pub fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connection> {
@@ -27,17 +74,19 @@ pub fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connection> {
     Ok(db)
 }
 
-/// Readers scan, or look up a few rows, and a large cache helps with neither.
 pub fn reader(path: &Path) -> rusqlite::Result<Connection> {
     let db = connect(path, OpenFlags::empty())?;
-    db.pragma_update(None, "cache_size", 32).map(|()| db)
+    // Readers scan, or look up a few rows, and a large cache helps with neither.
+    db.pragma_update(None, "cache_size", 32)?;
+    Ok(db)
 }
 
-pub fn writer(path: &Path) -> Result<Connection> {
+/// `lock` is the folder's lock, if this process has it.
+pub fn writer(path: &Path, lock: Option<Lock>) -> Result<Connection> {
     let open = || {
         let mut db = connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
-        let version = recognise(&db)?;
-        if version == 0 {
+        let format = recognise(&db)?;
+        if format == 0 {
             // Smaller pages slow a first sync, and larger ones the scattered changes of later polls.
             db.pragma_update(None, "page_size", 8192)?;
             db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
@@ -46,15 +95,29 @@ pub fn writer(path: &Path) -> Result<Connection> {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
              PRAGMA journal_size_limit = 4194304;",
         )?;
-        if version < MIGRATIONS.len() {
+        if format == 0 {
+            migrate(&mut db)?;
+        } else if format < FORMAT {
+            // A daemon of an earlier release would fail if its tables changed under it.
+            let _lock = lock.map_or_else(|| lock_for_upgrade(folder_of(path)), Ok)?;
+            tracing::info!("upgrading the store from format {format} to {FORMAT}");
             migrate(&mut db)?;
         }
         anyhow::Ok(db)
     };
-    open().map_err(|error| advise(error, path)).with_context(|| format!("cannot open {}", path.display()))
+    open()
+        .map_err(|error| explain_error(error, path))
+        .with_context(|| format!("cannot open {}", path.display()))
 }
 
-/// The schema version, unless the database belongs to another program or a later release.
+fn lock_for_upgrade(folder: &Path) -> Result<Lock> {
+    match lock::try_acquire(folder, "upgrade")? {
+        Attempt::Acquired(lock) => Ok(lock),
+        Attempt::HeldBy(holder) => Err(UpgradePending { holder }.into()),
+    }
+}
+
+/// Returns the format, unless the database belongs to another program or a later release.
 fn recognise(db: &Connection) -> Result<usize> {
     let (application, version, tables): (i32, usize, usize) = db.query_row(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
@@ -62,7 +125,7 @@ fn recognise(db: &Connection) -> Result<usize> {
         [],
         |row| row.try_into(),
     )?;
-    if version > MIGRATIONS.len() {
+    if version > FORMAT {
         bail!(
             "it was written by a newer iocsync (schema {version}; this one knows {}). It has not been changed: \
              upgrade iocsync, or restore a backup made by this version",
@@ -79,20 +142,25 @@ fn migrate(db: &mut Connection) -> Result<()> {
     let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have got here first.
     for step in &MIGRATIONS[recognise(&tx)?..] {
-        tx.execute_batch(step)?;
+        tx.execute_batch(step.sql)?;
+        if let Some(move_data) = step.move_data {
+            move_data(Db(&tx))?;
+        }
     }
     tx.pragma_update(None, "application_id", APPLICATION_ID)?;
-    tx.pragma_update(None, "user_version", MIGRATIONS.len())?;
+    tx.pragma_update(None, "user_version", FORMAT)?;
     Ok(tx.commit()?)
 }
 
-/// Adds what to do about the errors that need a person. This may block.
-pub fn advise(error: anyhow::Error, path: &Path) -> anyhow::Error {
-    let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
-    match code {
+/// Rewords the errors that need the operator, so that they say what to do. This may block.
+pub fn explain_error(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error());
+    match cause.map(|cause| cause.code) {
+        // SQLite does not say why it could not grow its shared-memory file.
+        Some(ErrorCode::SystemIoFailure) if has_no_room(folder_of(path)) => disk_full(path),
         Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => anyhow::anyhow!(corrupt(path)),
-        Some(ErrorCode::DiskFull) => anyhow::anyhow!("the disk under {} is full", path.display()),
-        // SQLite keeps the system's reason to itself. Even to read, it needs to write beside the database.
+        Some(ErrorCode::DiskFull) => disk_full(path),
+        // SQLite does not pass on the system's reason. Even to read, it needs to write beside the database.
         Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::SystemIoFailure)
             if let Some((place, reason)) = unwritable(path) =>
         {
@@ -102,11 +170,23 @@ pub fn advise(error: anyhow::Error, path: &Path) -> anyhow::Error {
     }
 }
 
+fn disk_full(path: &Path) -> anyhow::Error {
+    anyhow::anyhow!("the disk under {} is full", path.display())
+}
+
+fn has_no_room(folder: &Path) -> bool {
+    nix::sys::statvfs::statvfs(folder).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
+}
+
+/// Returns the folder or the file, whichever cannot be written, with the reason.
 fn unwritable(path: &Path) -> Option<(&Path, std::io::Error)> {
-    [folder_of(path), path].into_iter().find_map(|place| {
-        let refusal = eaccess(place, AccessFlags::W_OK).err().filter(|errno| *errno != Errno::ENOENT);
-        refusal.map(|errno| (place, errno.into()))
-    })
+    for place in [folder_of(path), path] {
+        match eaccess(place, AccessFlags::W_OK) {
+            Ok(()) | Err(Errno::ENOENT) => {}
+            Err(errno) => return Some((place, errno.into())),
+        }
+    }
+    None
 }
 
 pub fn corrupt(path: &Path) -> String {

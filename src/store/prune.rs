@@ -1,11 +1,36 @@
 //! Keeps the database from growing for ever.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::{Meta, Tx};
-use crate::model::{DAY, Period, Time};
+use super::db::{Db, Meta};
+use super::indicators::IndicatorRow;
+use super::journal::IndicatorChange;
+use super::listings::{self, StateRef};
+use super::{Store, Tx};
+use crate::format::stix;
+use crate::model::{Action, DAY, Period, Time};
 
+/// A TAXII collection shows an object that is not an active indicator until it has gone unchanged for this long.
+pub const ENDED_OBJECTS_KEPT: Duration = days(180);
+/// A report is remembered for as long as any query could return it.
+const REPORTS_KEPT: Duration = days(120);
+const CVES_KEPT: Duration = days(760);
+const LEDGER_KEPT: Duration = days(2);
+const FETCHES_KEPT: Duration = days(30);
+const STATISTICS_KEPT: Duration = days(366);
+const REQUESTS_KEPT: u32 = 100;
+/// One transaction prunes at most this many pages of changes, so that other writers need not wait long.
+const PAGES_PER_STEP: usize = 40;
+
+const fn days(count: u64) -> Duration {
+    Duration::from_hours(count * 24)
+}
+
+/// The `[journal]` table.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retention {
@@ -21,93 +46,145 @@ impl Default for Retention {
     }
 }
 
-impl Tx<'_> {
-    pub fn prune(&mut self, journal: &Retention) -> Result<()> {
-        // The server's clock dates the ledger and the reports, and our own the rest.
-        let account = self.account()?;
-        let (now, server_now) = (account.confirmed(self.now), account.server_time(self.now));
-        let old = now - journal.keep.0;
-        self.run("DELETE FROM sinks WHERE left_at < ?", [now - journal.keep_removed_sinks.0])?;
-        let needed: u64 = self.value("SELECT min(position) FROM sinks", [])?.unwrap_or(self.head()?);
-        let last = needed.min(self.last_change_before(old)?);
-        // The row that holds a refused event stays.
-        let pruned = self.run(
-            "DELETE FROM journal WHERE seq <= ?
-             AND seq NOT IN (SELECT (SELECT min(seq) FROM journal WHERE seq >= refused.seq) FROM refused)",
-            [last],
-        )?;
-        if last > self.meta(Meta::Pruned)? {
-            self.set_meta(Meta::Pruned, &last)?;
-        }
-        if pruned > 0 {
-            self.run("DELETE FROM indicators WHERE standing = 'removed' AND last_seq <= ?", [last])?;
-        }
-
-        // A report is remembered for as long as any query could return it. KEV sweeps reach back for ever.
-        let beyond_reach = |days: u32| server_now.min(now) - DAY * days;
-        // The lists of exposures, company posts and keyword hits have no window at all.
-        self.run(
-            "DELETE FROM reports WHERE kind IN ('victim', 'threat', 'alert') AND date < ?1 AND created < ?1 AND NOT EXISTS (
-                 SELECT 1 FROM json_each(entry, '$.sources') JOIN sources ON name = value
-                 WHERE sources.type IN ('company', 'keyword-hits'))",
-            [beyond_reach(120)],
-        )?;
-        self.run(
-            "DELETE FROM reports WHERE kind = 'vulnerability' AND date < ?1 AND created < ?1
-             AND entry ->> '$.record.vulnerability.in_kev' IS NOT TRUE",
-            [beyond_reach(760)],
-        )?;
-
-        let last_year = now - DAY * 366;
-        self.run("DELETE FROM ledger WHERE time < ?", [beyond_reach(2)])?;
-        self.run("DELETE FROM daily_changes WHERE day < ?", [last_year])?;
-        self.run("DELETE FROM gaps WHERE acknowledged AND end < ?", [last_year])?;
-        self.run("DELETE FROM fetches WHERE last < ?", [now - DAY * 30])?;
-        self.prune_objects(now - DAY * 180)?;
-        self.run("DELETE FROM rejects WHERE time < ?", [old])?;
-        self.run("DELETE FROM allowances WHERE until < ?", [old])?;
-        self.run("DELETE FROM requests WHERE id < (SELECT max(id) - 100 FROM requests)", [])?;
+impl Store {
+    pub async fn prune(&self, retention: &Retention, local_now: Time) -> Result<()> {
+        let retention = retention.clone();
+        let collect_up_to = self.write(move |tx| prune_by_age(tx, &retention, local_now)).await?;
+        while self.write(move |tx| collect_step(tx.db, collect_up_to)).await?.has_more {}
         // Each step of this statement gives one free page back to the file system.
-        self.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
-    }
-
-    /// The last `seq` from before `old`. After a jump of the clock, a change that is dated in the future counts as old as
-    /// those after it, and one that is dated in the past as young as any before it.
-    fn last_change_before(&self, old: Time) -> Result<u64> {
-        let sql = "SELECT seq FROM journal WHERE time BETWEEN ? AND ? ORDER BY seq LIMIT 1";
-        let first_recent: u64 = self.value(sql, [old, self.now + DAY])?.unwrap_or(self.head()? + 1);
-        let sql = "SELECT seq FROM journal WHERE seq < ? AND time < ? ORDER BY seq DESC LIMIT 1";
-        Ok(self.value(sql, (first_recent, old))?.unwrap_or(0))
+        self.write(|tx| tx.db.all("PRAGMA incremental_vacuum", [], |_| Ok(()))).await?;
+        Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use crate::model::{DAY, Listing};
-    use crate::store::{Standing, Store};
-    use crate::sys::clock;
+/// Deletes what is old, apart from the changes of indicators. Returns the seq up to which those may be collected.
+fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u64> {
+    let db = tx.db;
+    // The server's clock dates the ledger and the reports, and our own dates the rest.
+    let account = tx.ledger().account()?;
+    let now = account.confirmed(local_now);
+    let server_now = account.server_time(local_now).min(now);
+    let old = now - retention.keep.0;
 
-    /// Writes a change on each of these days, counted from now, then prunes. Returns the seqs that are left.
-    async fn kept(days: &[i32]) -> Vec<u64> {
-        let folder = tempfile::tempdir().unwrap();
-        let on = |day: i32| Store::create(folder.path(), clock::behind(DAY * (900 - day).unsigned_abs()));
-        for (index, day) in days.iter().enumerate() {
-            let key = format!("domain:host{index}.example");
-            let store = on(*day).await.unwrap();
-            let written = store
-                .write(move |tx| tx.backfill_indicator(&key, "feed", Listing::default(), Standing::Live));
-            written.await.unwrap();
+    db.run("DELETE FROM sinks WHERE left_at < ?", [now - retention.keep_removed_sinks.0])?;
+    let head = tx.journal().head()?;
+    let delivered: u64 = db.value("SELECT min(position) FROM sinks", [])?.unwrap_or(head);
+    let last_old = delivered.min(last_change_before(db, old, local_now, db.meta(Meta::Pruned)?)?);
+    if last_old > db.meta(Meta::Pruned)? {
+        db.set_meta(Meta::Pruned, &last_old)?;
+        db.run("DELETE FROM copied_changes WHERE seq <= ?", [last_old])?;
+    }
+
+    prune_reports(db, server_now)?;
+    db.run("DELETE FROM ledger WHERE time < ?", [server_now - LEDGER_KEPT])?;
+    db.run("DELETE FROM daily_changes WHERE day < ?", [now - STATISTICS_KEPT])?;
+    db.run("DELETE FROM gaps WHERE acknowledged AND end < ?", [now - STATISTICS_KEPT])?;
+    db.run("DELETE FROM fetches WHERE last < ?", [now - FETCHES_KEPT])?;
+    db.run("DELETE FROM rejects WHERE time < ?", [old])?;
+    db.run("DELETE FROM allowances WHERE until < ?", [old])?;
+    db.run("DELETE FROM requests WHERE id < (SELECT max(id) - ? FROM requests)", [REQUESTS_KEPT])?;
+    db.run(
+        "DELETE FROM objects WHERE (sink, id) IN (SELECT sink, id FROM objects AS this WHERE NOT lasting AND added < ?
+             AND version = (SELECT max(version) FROM objects WHERE sink = this.sink AND id = this.id))",
+        [now - ENDED_OBJECTS_KEPT],
+    )?;
+
+    let pruned = db.meta(Meta::Pruned)?;
+    if db.value::<bool>("SELECT 1 FROM sinks WHERE collection IS NOT NULL", [])?.is_none() {
+        return Ok(pruned);
+    }
+    // A collection reads an indicator's versions from its changes, so they stay for as long as it shows them.
+    let collected = db.meta(Meta::Collected)?;
+    Ok(pruned.min(last_change_before(db, now - ENDED_OBJECTS_KEPT, local_now, collected)?))
+}
+
+fn prune_reports(db: Db<'_>, now: Time) -> Result<()> {
+    // The company's posts and keyword hits have no window, so those are never forgotten. Nor are exposures.
+    db.run(
+        "DELETE FROM reports WHERE kind IN ('victim', 'threat', 'alert') AND date < ?1 AND created < ?1
+         AND NOT EXISTS (SELECT 1 FROM json_each(entry, '$.sources') JOIN sources ON name = value
+                         WHERE sources.type IN ('company', 'keyword-hits'))",
+        [now - REPORTS_KEPT],
+    )?;
+    // A sweep of the KEV catalogue reaches back for ever.
+    db.run(
+        "DELETE FROM reports WHERE kind = 'vulnerability' AND date < ?1 AND created < ?1
+         AND entry ->> '$.record.vulnerability.in_kev' IS NOT TRUE",
+        [now - CVES_KEPT],
+    )
+}
+
+/// Returns the last seq from before `old`, looking only after the seq `floor`. After a jump of the clock, a change that
+/// is dated in the future counts as old as those after it, and one that is dated in the past as young as any before it.
+fn last_change_before(db: Db<'_>, old: Time, local_now: Time, floor: u64) -> Result<u64> {
+    let sql = "SELECT first_seq FROM segments WHERE first_seq > ? AND time BETWEEN ? AND ? ORDER BY first_seq LIMIT 1";
+    let first_recent: i64 = db.value(sql, (floor, old, local_now + DAY))?.unwrap_or(i64::MAX);
+    let sql =
+        "SELECT last_seq FROM segments WHERE first_seq < ? AND time < ? ORDER BY first_seq DESC LIMIT 1";
+    Ok(db.value(sql, (first_recent, old))?.unwrap_or(0))
+}
+
+struct Collected {
+    has_more: bool,
+}
+
+/// Visits each change once, when it has become old, and deletes what it superseded. So the cost follows the number of
+/// changes, and each indicator keeps its last change.
+fn collect_step(db: Db<'_>, up_to: u64) -> Result<Collected> {
+    let mut collected: u64 = db.meta(Meta::Collected)?;
+    if collected >= up_to {
+        return Ok(Collected { has_more: false });
+    }
+    for _ in 0..PAGES_PER_STEP {
+        let page = IndicatorChange::page(db, collected + 1..=up_to)?;
+        collected = page.last().map_or(up_to, |change| change.seq);
+        for change in &page {
+            delete_superseded(db, change)?;
+            if change.action == Action::Removed {
+                delete_if_still_removed(db, change)?;
+            }
         }
-        let store = on(0).await.unwrap();
-        let left = store.write(|tx| tx.prune(&Default::default()).and_then(|()| tx.latest(9))).await;
-        left.unwrap().iter().rev().map(|event| event.seq).collect()
     }
+    db.set_meta(Meta::Collected, &collected)?;
+    if collected == up_to {
+        db.run(
+            "DELETE FROM segments WHERE first_seq <= ?1 AND last_seq <= ?1
+             AND NOT EXISTS (SELECT 1 FROM indicator_changes WHERE seq BETWEEN first_seq AND last_seq)",
+            [up_to],
+        )?;
+    }
+    Ok(Collected { has_more: collected < up_to })
+}
 
-    #[tokio::test]
-    async fn a_clock_that_has_jumped_neither_prunes_the_young_nor_keeps_the_old() {
-        assert_eq!(kept(&[-40, -31, -29, 0]).await, [3, 4]);
-        assert_eq!(kept(&[900, -40, -1]).await, [3]);
-        assert_eq!(kept(&[-40, 900]).await, [2]);
-        assert_eq!(kept(&[-2, -900, -1]).await, [1, 2, 3]);
+/// Deletes the change before this one, and the listings that only the earlier state refers to.
+fn delete_superseded(db: Db<'_>, change: &IndicatorChange) -> Result<()> {
+    let Some(prior_seq) = change.prior else { return Ok(()) };
+    let prior = IndicatorChange::find(db, prior_seq)?;
+    let earlier_states = prior.iter().map(|prior| &prior.after).chain(&change.before);
+    let earlier: BTreeSet<u64> = earlier_states.flat_map(StateRef::listing_ids).collect();
+    for id in &earlier - &change.after.listing_ids().collect() {
+        listings::delete(db, id)?;
     }
+    db.run("DELETE FROM indicator_changes WHERE seq = ?", [prior_seq])?;
+    // What is left of this change says only that the indicator was in this state from then on.
+    db.run("UPDATE indicator_changes SET prior = NULL, before = NULL WHERE seq = ?", [change.seq])
+}
+
+/// Forgets an indicator whose last change is this removal.
+fn delete_if_still_removed(db: Db<'_>, removal: &IndicatorChange) -> Result<()> {
+    let key = db.value("SELECT key FROM listings WHERE id = ?", [removal.after.listing_ids().next()])?;
+    let Some(key) = key else { return Ok(()) };
+    let Some(row) = IndicatorRow::find(db, &key)?.filter(|row| row.last_seq == removal.seq) else {
+        return Ok(());
+    };
+    for id in row.state.listing_ids().chain(removal.after.listing_ids()) {
+        listings::delete(db, id)?;
+    }
+    db.run("DELETE FROM indicators WHERE key = ?", [&key])?;
+    db.run("DELETE FROM indicator_changes WHERE seq = ?", [removal.seq])?;
+    // A stored version would otherwise become the latest again.
+    db.run(
+        "DELETE FROM objects WHERE sink IN (SELECT name FROM sinks WHERE collection IS NOT NULL) AND id = ?",
+        [stix::id("indicator", &key.value()?.key())],
+    )
 }

@@ -1,23 +1,30 @@
-//! Records other than indicators. They are added and updated, and never removed by absence.
+//! Reports are the records other than indicators. They are added and updated, and never removed for being absent.
 
 use anyhow::Result;
+use rusqlite::Rows;
+use uuid::Uuid;
 
-use super::column::{Json, Word, json};
-use super::journal::Draft;
-use super::{Reader, Tx};
+use super::SourceWriter;
+use super::column::{Columns, Json, Word};
+use super::db::Db;
+use super::indicators::KeyedEntry;
+use super::journal::{Content, CopiedChange, NewSegment};
 use crate::model::{Action, Entry, Filter, Kind, Range, Record, Time, Victim};
 use crate::sys::sha256;
 
-/// How a row reached us.
+/// A victim without an id is keyed by this many digits of a digest.
+const VICTIM_DIGEST_DIGITS: usize = 20;
+
+/// How a report reached us.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arrival {
-    /// In a list, from a poll.
+    /// A poll found it on a page.
     Listed,
-    /// From its own detail endpoint.
+    /// It came from its own detail endpoint.
     Detailed,
-    /// In a list, from a backfill. It never alters a known record.
+    /// A backfill found it. It never alters a known record.
     Backfilled,
-    /// In a list, from a poll, but older than anything the source was asked for: history if it is new.
+    /// A poll found it, but it is older than anything that the source asked for. If it is new, it counts as history.
     Old,
 }
 
@@ -29,36 +36,38 @@ struct StoredReport {
     detail_as_of: Option<Time>,
 }
 
-impl Reader<'_> {
-    pub fn report(&self, key: &str) -> Result<Option<Entry>> {
-        Ok(self.stored_report("key", key)?.map(|report| report.entry))
+/// A view of the reports.
+pub struct Reports<'a>(pub(super) Db<'a>);
+
+impl Reports<'_> {
+    pub fn get(&self, key: &str) -> Result<Option<Entry>> {
+        Ok(self.find("key", key)?.map(|report| report.entry))
     }
 
-    /// Visits the reports of one kind from `since` on, or all of them, oldest first. `visit` gets key and `created` too.
-    pub fn each_report(
+    /// Visits the reports of one kind from `since` on, oldest first.
+    pub fn each_since(
         &self,
-        of: Option<(Kind, Time)>,
-        mut visit: impl FnMut(String, Entry, Time) -> Result<()>,
+        kind: Kind,
+        since: Time,
+        mut visit: impl FnMut(KeyedEntry) -> Result<()>,
     ) -> Result<()> {
-        let sql = match of {
-            Some(_) => "SELECT key, entry, created FROM reports WHERE kind = ?1 AND date >= ?2 ORDER BY date",
-            None => "SELECT key, entry, created FROM reports WHERE ?1 IS ?2 ORDER BY kind, date",
-        };
-        let mut statement = self.db.prepare(sql)?;
-        let mut rows = statement.query((of.map(|(kind, _)| Word(kind)), of.map(|(_, since)| since)))?;
-        while let Some(row) = rows.next()? {
-            visit(row.get(0)?, json(row, "entry")?, row.get(2)?)?;
-        }
-        Ok(())
+        let sql = "SELECT key, entry, created FROM reports WHERE kind = ? AND date >= ? ORDER BY date";
+        visit_rows(self.0.prepare(sql)?.query((Word(kind), since))?, &mut visit)
     }
 
-    pub fn report_dates(&self, source: &str, kind: Kind, range: Range) -> Result<Vec<Time>> {
+    pub(super) fn each(&self, visit: &mut dyn FnMut(KeyedEntry) -> Result<()>) -> Result<()> {
+        let sql = "SELECT key, entry, created FROM reports ORDER BY kind, date";
+        visit_rows(self.0.prepare(sql)?.query([])?, visit)
+    }
+
+    /// Returns the dates of `source`'s reports of one kind within `range`.
+    pub fn dates(&self, source: &str, kind: Kind, range: Range) -> Result<Vec<Time>> {
         let sql = "SELECT date FROM reports WHERE kind = ? AND date BETWEEN ? AND ?
                    AND ? IN (SELECT value FROM json_each(entry, '$.sources'))";
-        self.all(sql, (Word(kind), range.from, range.to, source), |row| row.get(0))
+        self.0.all(sql, (Word(kind), range.from, range.to, source), |row| row.get(0))
     }
 
-    /// `source`'s reports inside the filter whose detail is wanted, most urgent and newest first.
+    /// Returns `source`'s reports inside the filter whose detail is wanted, most urgent and newest first.
     pub fn wanting_detail(
         &self,
         source: &str,
@@ -67,119 +76,173 @@ impl Reader<'_> {
         limit: usize,
     ) -> Result<Vec<Entry>> {
         let sql = "SELECT entry FROM reports WHERE kind = ? AND wants_detail > 0 ORDER BY wants_detail DESC, date DESC";
-        let wanted = |entry: &Entry| entry.sources.iter().any(|name| name == source) && filter.admits(entry);
-        let mut statement = self.db.prepare(sql)?;
-        let entries = statement.query_map([Word(kind)], |row| json(row, "entry"))?;
-        Ok(entries
-            .filter(|entry| entry.as_ref().map_or(true, wanted))
-            .take(limit)
-            .collect::<Result<_, _>>()?)
+        let mut statement = self.0.prepare(sql)?;
+        let mut rows = statement.query([Word(kind)])?;
+        let mut wanted = Vec::new();
+        while wanted.len() < limit
+            && let Some(row) = rows.next()?
+        {
+            let entry: Entry = row.json(0)?;
+            if entry.sources.iter().any(|name| name == source) && filter.admits(&entry) {
+                wanted.push(entry);
+            }
+        }
+        Ok(wanted)
     }
 
-    fn stored_report(&self, column: &str, value: &str) -> Result<Option<StoredReport>> {
+    fn find(&self, column: &str, value: &str) -> Result<Option<StoredReport>> {
         let sql =
             format!("SELECT key, entry, created, last_seq, detail_as_of FROM reports WHERE {column} = ?");
-        self.one(&sql, [value], |row| {
+        self.0.one(&sql, [value], |row| {
             let (key, Json(entry), created, last_seq, detail_as_of) = row.try_into()?;
             Ok(StoredReport { key, entry, created, last_seq, detail_as_of })
         })
     }
 
-    /// The key that a record has or will get, and its row if it has one.
-    fn locate(&self, record: &Record, customer: Option<u64>) -> Result<(String, Option<StoredReport>)> {
-        let key = match record {
-            Record::Indicator(indicator) => indicator.observable().key(),
-            Record::Vulnerability(cve) => cve.cve_id.clone(),
-            Record::Victim(victim) => return self.locate_victim(victim),
-            Record::Threat(threat) => format!("threat:{}", threat.cluster_id),
-            Record::Alert(alert) => format!("alert:{}:{}", alert.alert_source, alert.trigger_id),
-            Record::Exposure(exposure) => format!("exposure:{}", exposure.subject),
-        };
-        let key = customer.map(|customer| format!("customer:{customer}:{key}")).unwrap_or(key);
-        Ok((key.clone(), self.stored_report("key", &key)?))
+    /// Finds the stored report that `record` is a version of. `key` is the key that it would get if it were new.
+    fn find_same(&self, key: &str, record: &Record) -> Result<Option<StoredReport>> {
+        let by_key = self.find("key", key)?;
+        match record {
+            Record::Victim(victim) if by_key.is_none() => self.find_victim(victim),
+            _ => Ok(by_key),
+        }
     }
 
-    fn locate_victim(&self, victim: &Victim) -> Result<(String, Option<StoredReport>)> {
-        let natural = victim.natural_id();
-        let digest = || sha256(natural.as_deref().unwrap_or_default().as_bytes())[..20].to_owned();
-        let key = format!("victim:{}", victim.id.clone().unwrap_or_else(digest));
-        let mut found = self.stored_report("key", &key)?;
-        if let (None, Some(id)) = (&found, &victim.id) {
-            found = self.stored_report("upstream_id", id)?;
+    /// A victim may come first without its id, and later with it, or the other way round.
+    fn find_victim(&self, victim: &Victim) -> Result<Option<StoredReport>> {
+        if let Some(id) = &victim.id
+            && let Some(found) = self.find("upstream_id", id)?
+        {
+            return Ok(Some(found));
         }
-        if let (None, Some(natural)) = (&found, &natural) {
-            // Masked names can make two victims alike, so a different id is a different victim.
-            let has_id = |known: &StoredReport| matches!(&known.entry.record, Record::Victim(known) if known.id.is_some());
-            found = self
-                .stored_report("natural_id", natural)?
-                .filter(|known| victim.id.is_none() || !has_id(known));
-        }
-        Ok((found.as_ref().map_or(key, |known| known.key.clone()), found))
+        let Some(natural_id) = victim.natural_id() else { return Ok(None) };
+        // Masked names can make two victims alike, so a different id is a different victim.
+        let has_id =
+            |known: &StoredReport| matches!(&known.entry.record, Record::Victim(known) if known.id.is_some());
+        Ok(self.find("natural_id", &natural_id)?.filter(|known| victim.id.is_none() || !has_id(known)))
     }
 }
 
-impl Tx<'_> {
-    /// Stores one row from `source`, journalling it if it is new or materially changed.
-    pub fn store_report(
-        &mut self,
-        source: &str,
-        customer: Option<u64>,
-        mut record: Record,
-        arrival: Arrival,
-    ) -> Result<()> {
-        let (key, known) = self.locate(&record, customer)?;
-        if known.is_some() && arrival == Arrival::Backfilled {
+fn visit_rows(mut rows: Rows<'_>, visit: &mut dyn FnMut(KeyedEntry) -> Result<()>) -> Result<()> {
+    while let Some(row) = rows.next()? {
+        visit(KeyedEntry { key: row.get(0)?, entry: row.json(1)?, created: row.get(2)? })?;
+    }
+    Ok(())
+}
+
+/// Returns the key that a new record gets.
+fn key_of(record: &Record, customer: Option<u64>) -> String {
+    let key = match record {
+        Record::Indicator(indicator) => indicator.observable().key(),
+        Record::Vulnerability(cve) => cve.cve_id.clone(),
+        // A victim is the same victim whichever customer it was fetched for.
+        Record::Victim(victim) => return format!("victim:{}", victim_id(victim)),
+        Record::Threat(threat) => format!("threat:{}", threat.cluster_id),
+        Record::Alert(alert) => format!("alert:{}:{}", alert.alert_source, alert.trigger_id),
+        Record::Exposure(exposure) => format!("exposure:{}", exposure.subject),
+    };
+    match customer {
+        Some(customer) => format!("customer:{customer}:{key}"),
+        None => key,
+    }
+}
+
+fn victim_id(victim: &Victim) -> String {
+    victim.id.clone().unwrap_or_else(|| {
+        sha256(victim.natural_id().unwrap_or_default().as_bytes())[..VICTIM_DIGEST_DIGITS].to_owned()
+    })
+}
+
+impl SourceWriter<'_> {
+    /// Stores one report, and journals it if it is new or has changed in a way that a filter can see.
+    pub fn store_report(&self, customer: Option<u64>, mut record: Record, arrival: Arrival) -> Result<()> {
+        let key = key_of(&record, customer);
+        let Some(known) = self.tx.reports().find_same(&key, &record)? else {
+            let entry = Entry { sources: vec![self.name.into()], customer, record };
+            return self.add_report(key, entry, arrival);
+        };
+        if arrival == Arrival::Backfilled {
             return Ok(());
         }
-        let mut sources = known.as_ref().map(|known| known.entry.sources.clone()).unwrap_or_default();
-        if let Err(position) = sources.binary_search_by(|name| name.as_str().cmp(source)) {
-            sources.insert(position, source.into());
+        let mut sources = known.entry.sources.clone();
+        if let Err(position) = sources.binary_search_by(|name| name.as_str().cmp(self.name)) {
+            sources.insert(position, self.name.into());
         }
-        if let Some(known) = &known {
-            record.keep_known(&known.entry.record);
-        }
-        let entry = Entry { sources, customer, record };
-        if arrival != Arrival::Detailed && known.as_ref().is_some_and(|known| known.entry == entry) {
+        record.keep_known(&known.entry.record);
+        self.update_report(known, Entry { sources, customer, record }, arrival)
+    }
+
+    fn add_report(&self, key: String, entry: Entry, arrival: Arrival) -> Result<()> {
+        let is_history = matches!(arrival, Arrival::Backfilled | Arrival::Old);
+        let mut report = StoredReport {
+            // The detail of history is not worth credits, so it counts as fetched.
+            detail_as_of: (is_history || arrival == Arrival::Detailed).then(|| modified(&entry)),
+            created: self.tx.version(self.now)?,
+            last_seq: 0,
+            key,
+            entry,
+        };
+        report.last_seq = self.journal_report(&report, None, is_history)?;
+        self.tx.count_change(Action::Added);
+        self.save_report(&report)
+    }
+
+    fn update_report(&self, known: StoredReport, entry: Entry, arrival: Arrival) -> Result<()> {
+        if arrival != Arrival::Detailed && known.entry == entry {
             return Ok(());
         }
+        let detail_as_of =
+            if arrival == Arrival::Detailed { Some(modified(&entry)) } else { known.detail_as_of };
+        let mut report = StoredReport { key: known.key.clone(), entry, detail_as_of, ..known };
+        if known.entry.could_filter_apart(&report.entry) {
+            report.last_seq = self.journal_report(&report, Some(&known.entry), false)?;
+        }
+        if !known.entry.compare(&report.entry).is_empty() {
+            self.tx.count_change(Action::Updated);
+        }
+        self.save_report(&report)
+    }
 
-        let created = known.as_ref().map_or(self.version()?, |known| known.created);
-        let history = known.is_none() && matches!(arrival, Arrival::Backfilled | Arrival::Old);
-        let draft = Draft { backfill: history, ..Draft::new(Action::Added, &key, &entry, created) };
-        let seq = match &known {
-            None => self.journal(&draft)?,
-            Some(known) if known.entry.could_filter_apart(&entry) => self.journal(&Draft {
-                action: Action::Updated,
-                before: Some(&known.entry),
-                prior: Some(known.last_seq),
-                ..draft
-            })?,
-            Some(known) => known.last_seq,
+    /// Journals an addition, or an update if there is a record `before`. Returns the change's seq.
+    fn journal_report(&self, report: &StoredReport, before: Option<&Entry>, backfill: bool) -> Result<u64> {
+        let segment = NewSegment { content: Content::Copies, backfill, audience: None };
+        let change = CopiedChange {
+            seq: self.tx.extend_journal(segment, 1, self.now)?,
+            id: Uuid::new_v4(),
+            action: if before.is_some() { Action::Updated } else { Action::Added },
+            cause: None,
+            prior: before.is_some().then_some(report.last_seq),
+            created: report.created,
+            key: &report.key,
+            entry: &report.entry,
+            before,
         };
+        change.insert(self.tx.db)?;
+        Ok(change.seq)
+    }
 
-        let as_of = entry.record.modified().unwrap_or(Time::EPOCH);
-        let detail_as_of = if arrival == Arrival::Detailed || history {
-            Some(as_of)
-        } else {
-            known.and_then(|known| known.detail_as_of)
-        };
-        let wants_detail = if detail_as_of == Some(as_of) { 0 } else { entry.record.detail_urgency() };
-        let victim = if let Record::Victim(victim) = &entry.record { Some(victim) } else { None };
-        self.run(
+    fn save_report(&self, report: &StoredReport) -> Result<()> {
+        let record = &report.entry.record;
+        let has_current_detail = report.detail_as_of == Some(modified(&report.entry));
+        let victim = if let Record::Victim(victim) = record { Some(victim) } else { None };
+        self.tx.db.run(
             "INSERT OR REPLACE INTO reports VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                &key,
-                Word(entry.record.kind()),
-                entry.record.date().unwrap_or(created),
+                &report.key,
+                Word(record.kind()),
+                record.date().unwrap_or(report.created),
                 victim.and_then(|victim| victim.id.as_ref()),
                 victim.and_then(|victim| victim.natural_id()),
-                wants_detail,
-                detail_as_of,
-                created,
-                seq,
-                Json(&entry),
+                if has_current_detail { 0 } else { record.detail_urgency() },
+                report.detail_as_of,
+                report.created,
+                report.last_seq,
+                Json(&report.entry),
             ),
         )
-        .map(drop)
     }
+}
+
+fn modified(entry: &Entry) -> Time {
+    entry.record.modified().unwrap_or(Time::EPOCH)
 }

@@ -1,17 +1,20 @@
-//! Each sink's place in the journal, and the events written for one sink alone.
+//! What is kept for each sink: its position in the journal, its filter, its checkpoint and its health.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::column::{Json, json};
-use super::journal::{COLUMNS, Draft, ENTRY, read_changes};
-use super::{Meta, Reader, Tx};
-use crate::model::{Action, Cause, Entry, Event, Filter, Time};
+use super::Tx;
+use super::collections::{Collection, CollectionStart};
+use super::column::{Columns, Json};
+use super::db::Db;
+use super::journal::{Bookmark, Content, Journal, Load, NewSegment, Segment};
+use crate::model::{Event, Filter, Kind, Time};
 
-/// Bounds a batch's memory, whatever the size of its records.
+/// This bounds a batch's memory, whatever the size of its records.
 const BATCH_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,251 +23,315 @@ pub struct SinkStatus {
     pub last_success: Option<Time>,
     pub error: Option<String>,
     pub failing_since: Option<Time>,
-    /// Its credentials were refused.
+    /// Whether the receiver did not accept the sink's credentials.
     pub paused: bool,
     pub delivered: u64,
+}
+
+/// How a sink reads the store.
+#[derive(Clone, Copy)]
+pub enum SinkKind<'a> {
+    /// It renders the live indicators, and has no position.
+    List,
+    /// It reads the journal through this filter.
+    Stream(&'a Filter),
+    /// It is a stream sink whose indicators are read from the journal only when a TAXII client asks.
+    Collection(&'a Filter),
 }
 
 /// A sink that lags must see each change through the filter that it had when the change was made.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Filters {
     current: Filter,
-    /// Earlier filters, each with the last `seq` that it applies to.
+    /// Each earlier filter, after the last seq that it applies to.
     earlier: Vec<(u64, Filter)>,
 }
 
 impl Filters {
     pub fn at(&self, seq: u64) -> &Filter {
-        self.earlier.iter().find(|(last, _)| seq <= *last).map_or(&self.current, |(_, filter)| filter)
+        let earlier = self.earlier.iter().find(|(last_seq, _)| seq <= *last_seq);
+        earlier.map_or(&self.current, |(_, filter)| filter)
+    }
+
+    pub fn can_ever_admit(&self, kind: Kind) -> bool {
+        self.current.can_admit(kind) || self.earlier.iter().any(|(_, filter)| filter.can_admit(kind))
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct StoredSink {
-    pub kind: String,
+    pub type_name: String,
+    /// The last seq that was delivered. A list has none.
     pub position: Option<u64>,
     pub status: SinkStatus,
     pub(super) filters: Filters,
+    pub(super) collection: Option<CollectionStart>,
     refreshed: Time,
+    bookmark: Option<Bookmark>,
 }
 
+/// The next events for a sink.
 #[derive(Debug, Default)]
 pub struct Batch {
     pub events: Vec<Event>,
+    /// How many more events count as delivered, because a collection reads them from the journal for itself.
+    pub passed_over: u64,
     /// The position before these events.
     start: u64,
-    /// The position after them, or `None` if they are refused ones being sent again.
-    pub end: Option<u64>,
+    /// The position after them. It is `None` if they are refused events that are being sent again.
+    end: Option<u64>,
 }
 
-impl Reader<'_> {
-    pub fn sink(&self, name: &str) -> Result<Option<StoredSink>> {
-        self.one(
-            "SELECT type, position, refreshed, status, filters FROM sinks WHERE name = ?",
-            [name],
-            |row| {
-                let (kind, position, refreshed) = (row.get(0)?, row.get(1)?, row.get(2)?);
-                Ok(StoredSink {
-                    kind,
-                    position,
-                    refreshed,
-                    status: json(row, "status")?,
-                    filters: json(row, "filters")?,
-                })
-            },
-        )
-    }
-
-    pub(super) fn known_sink(&self, name: &str) -> Result<StoredSink> {
-        self.sink(name)?.with_context(|| format!("the store knows no sink `{name}`"))
-    }
-
-    pub fn checkpoint<T: DeserializeOwned>(&self, sink: &str) -> Result<Option<T>> {
-        Ok(self.value::<Json<T>>("SELECT checkpoint FROM sinks WHERE name = ?", [sink])?.map(|json| json.0))
-    }
-
-    /// The sink's next events, from at most `limit` changes, or `None` if it has caught up.
-    pub fn next_batch(&self, name: &str, limit: usize) -> Result<Option<Batch>> {
-        let sink = self.known_sink(name)?;
-        let again = self.refusals_to_retry(name, limit)?;
-        if !again.is_empty() {
-            return Ok(Some(Batch {
-                events: again.into_iter().map(|refusal| refusal.event).collect(),
-                start: 0,
-                end: None,
-            }));
+impl Batch {
+    /// Keeps only the first events, because the receiver took no more.
+    pub fn truncate(&mut self, taken: usize) {
+        let Some(first_left) = self.events.get(taken) else { return };
+        if self.end.is_some() {
+            self.end = Some(first_left.seq - 1);
         }
-        self.batch_after(name, &sink.filters, sink.position.unwrap_or(0), limit)
-    }
-
-    fn batch_after(
-        &self,
-        name: &str,
-        filters: &Filters,
-        position: u64,
-        limit: usize,
-    ) -> Result<Option<Batch>> {
-        let head = self.head()?;
-        if position >= head {
-            return Ok(None);
-        }
-        let sql = format!(
-            "SELECT {COLUMNS} FROM journal WHERE seq > ?1 AND coalesce(audience, ?2) = ?2 ORDER BY seq"
-        );
-        let mut statement = self.db.prepare_cached(&sql)?;
-        let mut rows = statement.query((position, name))?;
-        let (mut events, mut bytes) = (Vec::new(), 0);
-        while let Some(row) = rows.next()? {
-            for change in read_changes(row)?.into_iter().filter(|change| change.event.seq > position) {
-                let seq = change.event.seq;
-                events.extend(change.seen_through(filters.at(seq)));
-                if events.len() >= limit {
-                    return Ok(Some(Batch { events, start: position, end: Some(seq) }));
-                }
-            }
-            bytes += row.get_ref(ENTRY)?.as_bytes()?.len();
-            if bytes >= BATCH_BYTES {
-                return Ok(Some(Batch { events, start: position, end: Some(row.get("seq")?) }));
-            }
-        }
-        Ok(Some(Batch { events, start: position, end: Some(head) }))
-    }
-
-    /// Visits every event that the sink has yet to receive.
-    pub fn each_pending(&self, name: &str, mut visit: impl FnMut(Event)) -> Result<()> {
-        let sink = self.known_sink(name)?;
-        let mut position = sink.position;
-        while let Some(after) = position
-            && let Some(batch) = self.batch_after(name, &sink.filters, after, usize::MAX)?
-        {
-            batch.events.into_iter().for_each(&mut visit);
-            position = batch.end;
-        }
-        Ok(())
-    }
-
-    /// How many changes lie beyond `position`, and when the first was made.
-    pub fn lag(&self, position: u64) -> Result<(u64, Option<Time>)> {
-        let oldest = self.value("SELECT time FROM journal WHERE seq > ? ORDER BY seq LIMIT 1", [position])?;
-        Ok((self.head()?.saturating_sub(position), oldest))
-    }
-
-    /// Visits every live record with its key and `created`.
-    pub fn each_record(&self, mut visit: impl FnMut(String, Entry, Time) -> Result<()>) -> Result<()> {
-        self.each_live(None, |key, entry, created| visit(key.into(), entry, created))?;
-        self.each_report(None, visit)
+        self.events.truncate(taken);
     }
 }
 
-impl Tx<'_> {
-    /// Makes a row for a configured sink. A new stream sink is sent the live records, and one whose filter was edited
-    /// the difference. `filter` is `None` for a list.
-    pub fn register_sink(&mut self, name: &str, kind: &str, filter: Option<&Filter>) -> Result<()> {
-        let head = self.head()?;
-        let Some(mut sink) = self.sink(name)?.filter(|sink| sink.kind == kind) else {
-            let filters = Filters { current: filter.cloned().unwrap_or_default(), earlier: Vec::new() };
-            self.run("DELETE FROM sinks WHERE name = ?", [name])?;
-            self.run(
-                "INSERT INTO sinks (name, type, position, filters, status, refreshed) VALUES (?, ?, ?, ?, '{}', ?)",
-                (name, kind, filter.map(|_| head), Json(filters), self.now),
-            )?;
-            return if filter.is_some() { self.send_live_records(name).map(drop) } else { Ok(()) };
-        };
-        self.run("UPDATE sinks SET left_at = NULL WHERE name = ? AND left_at IS NOT NULL", [name])?;
-        let Some(filter) = filter.filter(|filter| **filter != sink.filters.current) else { return Ok(()) };
-        let old = std::mem::replace(&mut sink.filters.current, filter.clone());
-        self.address(name, |entry| match (old.admits(entry), filter.admits(entry)) {
-            (false, true) => Some(Action::Added),
-            (true, false) => Some(Action::Removed),
-            _ => None,
-        })?;
-        let sql = "SELECT coalesce(first_seq, seq) FROM journal ORDER BY seq LIMIT 1";
-        let oldest: u64 = self.value(sql, [])?.unwrap_or(head);
-        sink.filters.earlier.retain(|(last, _)| *last >= oldest);
-        sink.filters.earlier.push((head, old));
-        self.run("UPDATE sinks SET filters = ? WHERE name = ?", (Json(&sink.filters), name)).map(drop)
-    }
+pub struct SinkReader<'a> {
+    pub(super) db: Db<'a>,
+    pub(super) name: &'a str,
+}
 
-    /// Notes which sinks have left the config. They keep their positions for a while.
-    pub fn note_departed_sinks(&mut self, configured: &[&String]) -> Result<()> {
-        let sql = "UPDATE sinks SET left_at = ? WHERE left_at IS NULL AND name NOT IN (SELECT value FROM json_each(?))";
-        self.run(sql, (self.now, Json(configured))).map(drop)
-    }
-
-    /// Queues every live record inside the sink's filter as `added`, and returns how many there are.
-    pub fn send_live_records(&mut self, name: &str) -> Result<u64> {
-        let filter = self.known_sink(name)?.filters.current;
-        self.address(name, |entry| filter.admits(entry).then_some(Action::Added))
-    }
-
-    /// Announces the active indicators again if `every` has passed, and returns how many there are.
-    pub fn refresh_if_due(&mut self, name: &str, every: Duration) -> Result<u64> {
-        let StoredSink { refreshed, filters, .. } = self.known_sink(name)?;
-        if (refreshed - every..refreshed + every).contains(&self.now) {
-            return Ok(0);
-        }
-        self.run("UPDATE sinks SET refreshed = ? WHERE name = ?", (self.now, name))?;
-        self.address(name, |entry| {
-            (entry.is_active_indicator() && filters.current.admits(entry)).then_some(Action::Refreshed)
+impl SinkReader<'_> {
+    pub fn get(&self) -> Result<Option<StoredSink>> {
+        let sql = "SELECT type, position, status, filters, collection, refreshed, bookmark FROM sinks WHERE name = ?";
+        self.db.one(sql, [self.name], |row| {
+            Ok(StoredSink {
+                type_name: row.get(0)?,
+                position: row.get(1)?,
+                status: row.json(2)?,
+                filters: row.json(3)?,
+                collection: row.optional_json(4)?,
+                refreshed: row.get(5)?,
+                bookmark: row.optional_json(6)?,
+            })
         })
     }
 
-    fn address(&mut self, sink: &str, choose: impl Fn(&Entry) -> Option<Action>) -> Result<u64> {
-        let mut written = 0;
-        Reader { db: self.reader.db }.each_record(|key, entry, created| {
-            if let Some(action) = choose(&entry) {
-                let cause = (action == Action::Removed).then_some(Cause::Filtered);
-                self.journal(&Draft {
-                    cause,
-                    audience: Some(sink),
-                    ..Draft::new(action, &key, &entry, created)
-                })?;
-                written += 1;
-            }
-            Ok(())
-        })?;
-        Ok(written)
+    pub(super) fn require(&self) -> Result<StoredSink> {
+        self.get()?.with_context(|| format!("the store knows no sink `{}`", self.name))
     }
 
-    /// Moves a sink back to the first change at or after `since`. Returns the time of that change.
-    pub fn rewind(&mut self, sink: &str, since: Time) -> Result<Option<Time>> {
-        // A row that is kept only for a refused event may add what a pruned one removed.
-        let sql = "SELECT coalesce(first_seq, seq), time FROM journal WHERE seq > ? AND time >= ? ORDER BY seq LIMIT 1";
-        let first =
-            self.one(sql, (self.meta::<u64>(Meta::Pruned)?, since), |row| <(u64, Time)>::try_from(row))?;
-        if let Some((seq, _)) = first {
-            self.run("UPDATE sinks SET position = min(position, ?) WHERE name = ?", (seq - 1, sink))?;
-            self.is_news = true;
+    pub fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.db.json("SELECT checkpoint FROM sinks WHERE name = ?", [self.name])
+    }
+
+    /// Returns at most `limit` of the sink's next events, or `None` if it has caught up.
+    pub fn next_batch(&self, limit: usize) -> Result<Option<Batch>> {
+        let sink = self.require()?;
+        let retried = self.events_to_retry(limit)?;
+        if !retried.is_empty() {
+            return Ok(Some(Batch { events: retried, ..Batch::default() }));
         }
-        Ok(first.map(|(_, time)| time))
+        let start = sink.position.unwrap_or(0);
+        let head = Journal(self.db).head()?;
+        if start >= head {
+            return Ok(None);
+        }
+        let mut batch = Batch { start, end: Some(head), ..Batch::default() };
+        let mut bytes = 0;
+        batch.passed_over = self.each_event(&sink, sink.collection.is_some(), &mut |event, size| {
+            let seq = event.seq;
+            batch.events.push(event);
+            bytes += size;
+            if batch.events.len() < limit && bytes < BATCH_BYTES {
+                return ControlFlow::Continue(());
+            }
+            batch.end = Some(seq);
+            ControlFlow::Break(())
+        })?;
+        Ok(Some(batch))
+    }
+
+    /// Visits every event that the sink has yet to receive.
+    pub fn each_pending(&self, mut visit: impl FnMut(Event)) -> Result<()> {
+        self.each_event(&self.require()?, false, &mut |event, _| {
+            visit(event);
+            ControlFlow::Continue(())
+        })?;
+        Ok(())
+    }
+
+    /// Visits the events after the sink's position, each with its size. If `may_pass_over` is set, runs of indicators
+    /// that no filter narrows are only counted, and their number is returned.
+    fn each_event(
+        &self,
+        sink: &StoredSink,
+        may_pass_over: bool,
+        visit: &mut dyn FnMut(Event, usize) -> ControlFlow<()>,
+    ) -> Result<u64> {
+        let Some(position) = sink.position else { return Ok(0) };
+        let mut passed_over = 0;
+        let mut next = position + 1;
+        while let Some(segment) = Segment::at_or_after(self.db, next)? {
+            let seqs = next.max(segment.first_seq)..=segment.last_seq;
+            next = segment.last_seq + 1;
+            let has_indicators = segment.content == Content::Indicators;
+            let is_for_another = segment.audience.as_ref().is_some_and(|audience| audience != self.name);
+            if is_for_another || has_indicators && !sink.filters.can_ever_admit(Kind::Indicator) {
+                continue;
+            }
+            if may_pass_over && has_indicators && sink.filters.at(*seqs.start()).is_empty() {
+                passed_over += next - seqs.start();
+                continue;
+            }
+            let flow = segment.each_change(self.db, seqs, sink.bookmark.as_ref(), &mut |change, size| {
+                let filter = sink.filters.at(change.event.seq);
+                Ok(change.seen_through(filter).map_or(ControlFlow::Continue(()), |event| visit(event, size)))
+            })?;
+            if flow.is_break() {
+                break;
+            }
+        }
+        Ok(passed_over)
+    }
+}
+
+pub struct SinkWriter<'a> {
+    pub(super) tx: &'a Tx<'a>,
+    pub(super) name: &'a str,
+    pub(super) now: Time,
+}
+
+impl<'a> SinkWriter<'a> {
+    pub fn reader(&self) -> SinkReader<'a> {
+        self.tx.sink(self.name)
+    }
+
+    pub fn collection(&self) -> Result<Collection<'a>> {
+        self.tx.collection(self.name)
+    }
+
+    pub fn head(&self) -> Result<u64> {
+        self.tx.journal().head()
+    }
+
+    /// Makes a row for a configured sink. A new stream sink is sent the live records, and one whose filter was edited is
+    /// sent the difference. A sink whose type has changed starts afresh.
+    pub fn register(&self, type_name: &str, kind: SinkKind<'_>) -> Result<()> {
+        let Some(sink) = self.reader().get()?.filter(|sink| sink.type_name == type_name) else {
+            return self.create(type_name, kind);
+        };
+        self.tx
+            .db
+            .run("UPDATE sinks SET left_at = NULL WHERE name = ? AND left_at IS NOT NULL", [self.name])?;
+        match kind {
+            SinkKind::Stream(filter) | SinkKind::Collection(filter) if *filter != sink.filters.current => {
+                self.replace_filter(sink, filter)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn create(&self, type_name: &str, kind: SinkKind<'_>) -> Result<()> {
+        let head = self.head()?;
+        let (filter, collection) = match kind {
+            SinkKind::List => (None, None),
+            SinkKind::Stream(filter) => (Some(filter), None),
+            SinkKind::Collection(filter) => {
+                (Some(filter), Some(CollectionStart { after_seq: head, includes_earlier: true }))
+            }
+        };
+        let position = filter.is_some().then_some(head);
+        let filters = Filters { current: filter.cloned().unwrap_or_default(), earlier: Vec::new() };
+        self.tx.db.run("DELETE FROM sinks WHERE name = ?", [self.name])?;
+        self.tx.db.run(
+            "INSERT INTO sinks (name, type, position, filters, status, refreshed, collection)
+             VALUES (?, ?, ?, ?, '{}', ?, ?)",
+            (self.name, type_name, position, Json(filters), self.now, collection.map(Json)),
+        )?;
+        match kind {
+            SinkKind::List => 0,
+            SinkKind::Stream(filter) => self.queue(Load::All(filter.clone()))?,
+            SinkKind::Collection(filter) => self.queue(Load::Reports(filter.clone()))?,
+        };
+        Ok(())
+    }
+
+    fn replace_filter(&self, sink: StoredSink, new: &Filter) -> Result<()> {
+        let mut filters = sink.filters;
+        // A collection reads each indicator's last change however old it is, so it needs every filter that it had.
+        if sink.collection.is_none() {
+            let pruned = self.tx.journal().pruned()?;
+            filters.earlier.retain(|(last_seq, _)| *last_seq > pruned);
+        }
+        let old = std::mem::replace(&mut filters.current, new.clone());
+        filters.earlier.push((self.head()?, old.clone()));
+        self.queue(Load::FilterEdit { old, new: new.clone() })?;
+        self.tx.db.run("UPDATE sinks SET filters = ? WHERE name = ?", (Json(filters), self.name))
+    }
+
+    /// Queues every live record inside the sink's filter as `added`, and returns how many there are.
+    pub fn send_live_records(&self) -> Result<u64> {
+        self.queue(Load::All(self.reader().require()?.filters.current))
+    }
+
+    /// Queues the active indicators as `refreshed` if `every` has passed, and returns how many there are.
+    pub fn refresh_if_due(&self, every: Duration) -> Result<u64> {
+        let StoredSink { refreshed, filters, .. } = self.reader().require()?;
+        // A refresh is also due if the clock has been set far back.
+        if (refreshed - every..refreshed + every).contains(&self.now) {
+            return Ok(0);
+        }
+        self.tx.db.run("UPDATE sinks SET refreshed = ? WHERE name = ?", (self.now, self.name))?;
+        self.queue(Load::Refresh(filters.current))
+    }
+
+    /// Appends a load for this sink to the journal, and returns how many records it has.
+    fn queue(&self, load: Load) -> Result<u64> {
+        let count = load.count(self.tx.db)?;
+        if count > 0 {
+            let audience = Some(self.name.into());
+            let segment = NewSegment { content: Content::Load(load), backfill: false, audience };
+            self.tx.extend_journal(segment, count, self.now)?;
+        }
+        Ok(count)
+    }
+
+    /// Moves the sink back to the first change at or after `since`, and returns the time of that change.
+    pub fn rewind(&self, since: Time) -> Result<Option<Time>> {
+        let sql = "SELECT max(first_seq, ?1 + 1), time FROM segments
+                   WHERE last_seq > ?1 AND time >= ?2 ORDER BY first_seq LIMIT 1";
+        let first =
+            self.tx.db.one(sql, (self.tx.journal().pruned()?, since), |row| <(u64, Time)>::try_from(row))?;
+        let Some((seq, time)) = first else { return Ok(None) };
+        self.tx
+            .db
+            .run("UPDATE sinks SET position = min(position, ?) WHERE name = ?", (seq - 1, self.name))?;
+        Ok(Some(time))
     }
 
     /// Records a delivered batch, and sets aside the events in it that were refused.
-    pub fn advance(&mut self, sink: &str, batch: &Batch, refused: &[(usize, String)]) -> Result<()> {
-        self.set_aside(sink, &batch.events, refused)?;
+    pub fn advance(&self, batch: &Batch, refused: &[(usize, String)]) -> Result<()> {
+        self.set_aside(&batch.events, refused)?;
+        let Some(end) = batch.end else { return Ok(()) };
+        let last_of_load = batch.events.last().filter(|event| event.addressed);
+        let bookmark = last_of_load.map(|event| Json(Bookmark { seq: event.seq, key: event.key.clone() }));
         // A replay may have moved the position back while this batch was on its way.
-        self.run(
-            "UPDATE sinks SET position = coalesce(?, position) WHERE name = ? AND position = ?",
-            (batch.end, sink, batch.start),
+        self.tx.db.run(
+            "UPDATE sinks SET position = ?, bookmark = coalesce(?, bookmark) WHERE name = ? AND position = ?",
+            (end, bookmark, self.name, batch.start),
         )
-        .map(drop)
     }
 
-    pub fn set_checkpoint(&mut self, sink: &str, checkpoint: &impl Serialize) -> Result<()> {
-        self.run("UPDATE sinks SET checkpoint = ? WHERE name = ?", (Json(checkpoint), sink)).map(drop)
+    pub fn set_checkpoint(&self, checkpoint: &impl Serialize) -> Result<()> {
+        self.tx.db.run("UPDATE sinks SET checkpoint = ? WHERE name = ?", (Json(checkpoint), self.name))
     }
 
-    pub fn update_sink_status(
-        &mut self,
-        name: &str,
-        update: impl FnOnce(&mut SinkStatus, Time),
-    ) -> Result<()> {
-        let before = self.known_sink(name)?.status;
+    /// `update` is given the status and the time.
+    pub fn update_status(&self, update: impl FnOnce(&mut SinkStatus, Time)) -> Result<()> {
+        let before = self.reader().require()?.status;
         let mut status = before.clone();
         update(&mut status, self.now);
-        if status != before {
-            self.run("UPDATE sinks SET status = ? WHERE name = ?", (Json(status), name))?;
+        if status == before {
+            return Ok(());
         }
-        Ok(())
+        self.tx.db.run("UPDATE sinks SET status = ? WHERE name = ?", (Json(status), self.name))
     }
 }

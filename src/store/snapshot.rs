@@ -1,220 +1,98 @@
-//! Sorts a feed of any size by key in a few megabytes, spilling sorted runs to an unnamed file.
+//! A snapshot is what a source's feed says in one poll: the rows that are new, sorted by key, and the marks on the
+//! listings whose rows have not changed.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::{BinaryHeap, PeekMut};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use super::spool::{Line, Lines, Opening, Spool};
-use crate::model::{Listing, Observable, RowStatus};
+use super::key::Key;
+use super::listings::ListingColumns;
+use super::row_index::{KnownRows, RowHash, RowIndex};
+use super::sorter::{Sorted, Sorter};
+use crate::model::{Observable, RowStatus};
+use crate::policy::merge::join_rows;
 
-const RUN_BYTES: usize = 4 << 20;
-
-/// Each row becomes a [`Line`] whose rest is `+` and its listing, or `-` or `?`.
-pub struct SnapshotBuilder {
-    folder: PathBuf,
-    text: Vec<u8>,
-    rows: Vec<Unsorted>,
-    runs: Spool,
-    listed: u64,
+#[derive(PartialEq, Serialize, Deserialize)]
+struct PackedRow {
+    status: RowStatus<ListingColumns>,
+    #[serde(with = "postcard::fixint::le")]
+    hash: u64,
 }
 
-struct Unsorted {
-    opening: Opening,
-    text: Range<u32>,
-    key_length: usize,
+impl PackedRow {
+    fn join(self, other: Self) -> Result<Self> {
+        if self == other {
+            return Ok(self);
+        }
+        let first = self.status.try_map(ListingColumns::unpack)?;
+        let second = other.status.try_map(ListingColumns::unpack)?;
+        // No one row gives the joined listing, so it has no hash.
+        Ok(Self { status: join_rows(first, second).try_map(ListingColumns::pack)?, hash: 0 })
+    }
+}
+
+/// What a feed's new rows say about one value.
+pub struct SnapshotRow {
+    pub status: RowStatus,
+    pub hash: Option<RowHash>,
+}
+
+pub struct SnapshotBuilder {
+    rows: Sorter<PackedRow>,
+    known: Option<KnownRows>,
+    lists_nothing: bool,
 }
 
 impl SnapshotBuilder {
+    /// Begins a snapshot that must be given every row. `folder` is where a large one is sorted.
     pub fn new(folder: &Path) -> Self {
-        Self {
-            folder: folder.into(),
-            text: Vec::new(),
-            rows: Vec::new(),
-            runs: Spool::new(folder),
-            listed: 0,
-        }
+        Self { rows: Sorter::new(folder), known: None, lists_nothing: true }
     }
 
-    pub fn push(&mut self, value: &Observable, verdict: &RowStatus) -> Result<()> {
-        let start = self.text.len();
-        value.key_parts().iter().for_each(|part| self.text.extend(part.as_bytes()));
-        let key_length = self.text.len() - start;
-        match verdict {
-            RowStatus::Listed(listing) => {
-                self.text.extend(b"\t+");
-                serde_json::to_writer(&mut self.text, listing)?;
-                self.listed += 1;
-            }
-            RowStatus::FalsePositive => self.text.extend(b"\t-"),
-            RowStatus::Unreadable => self.text.extend(b"\t?"),
-        }
-        let line = &self.text[start..];
-        self.rows.push(Unsorted {
-            opening: Opening::of(line),
-            text: start as u32..self.text.len() as u32,
-            key_length,
-        });
-        if self.text.len() >= RUN_BYTES { self.spill() } else { Ok(()) }
+    pub(super) fn with_index(folder: &Path, index: RowIndex) -> Self {
+        Self { known: Some(KnownRows::new(index)), ..Self::new(folder) }
     }
 
-    fn spill(&mut self) -> Result<()> {
-        let line = |row: &Unsorted| &self.text[row.text.start as usize..row.text.end as usize];
-        self.rows.sort_unstable_by(|a, b| a.opening.cmp(&b.opening).then_with(|| line(a).cmp(line(b))));
-        let written = self
-            .runs
-            .begin_part()
-            .and_then(|()| self.rows.iter().try_for_each(|row| self.runs.push(row.key_length, &[line(row)])));
-        written.with_context(|| cannot_sort_in(&self.folder))?;
-        self.text.clear();
-        self.rows.clear();
-        Ok(())
+    /// Returns whether the store has the listing that a row with this hash gives. If so, the row need not be pushed.
+    pub fn recognise(&mut self, hash: RowHash) -> bool {
+        let is_known = self.known.as_mut().is_some_and(|known| known.recognise(hash));
+        self.lists_nothing &= !is_known;
+        is_known
     }
 
-    pub fn finish(mut self) -> Result<Snapshot> {
-        self.spill()?;
-        let mut snapshot = Snapshot { listed: self.listed, ..Snapshot::default() };
-        let runs = self.runs.into_parts().with_context(|| cannot_sort_in(&self.folder))?;
-        runs.into_iter().try_for_each(|run| snapshot.add(run)).map(|()| snapshot)
+    /// `hash` is given only if the row names no other value, and the same bytes would always say the same.
+    pub fn push(&mut self, value: &Observable, status: RowStatus, hash: Option<RowHash>) -> Result<()> {
+        self.lists_nothing &= !matches!(status, RowStatus::Listed(_));
+        let row =
+            PackedRow { status: status.try_map(ListingColumns::pack)?, hash: hash.map_or(0, RowHash::get) };
+        self.rows.push(&Key::of(value), &row)
+    }
+
+    pub fn finish(self) -> Result<Snapshot> {
+        Ok(Snapshot {
+            index: self.known.map(KnownRows::into_index),
+            rows: self.rows.finish()?,
+            lists_nothing: self.lists_nothing,
+        })
     }
 }
 
-fn cannot_sort_in(folder: &Path) -> String {
-    format!("cannot sort the feed in {}", folder.display())
-}
-
-/// A feed's rows in key order, one for each key.
-#[derive(Default)]
 pub struct Snapshot {
-    runs: Vec<Lines>,
-    /// The next line of each run that has one.
-    heads: BinaryHeap<Reverse<(Line, usize)>>,
-    current: Option<Line>,
-    listed: u64,
+    rows: Sorted<PackedRow>,
+    pub(super) index: Option<RowIndex>,
+    pub(super) lists_nothing: bool,
 }
 
 impl Snapshot {
-    pub fn is_empty(&self) -> bool {
-        self.listed == 0
-    }
-
-    /// The row that [`Self::advance`] moved to, with its listing as JSON.
-    pub fn current(&self) -> Option<(&str, RowStatus<&str>)> {
-        self.current.as_ref().map(|line| (line.key(), verdict(line)))
-    }
-
-    pub fn advance(&mut self) -> Result<()> {
-        let mut line = self.current.take().unwrap_or_default();
-        if !self.pop_into(&mut line)? {
-            return Ok(());
+    /// Returns the next rows in key order, one for each key, or `None` at the end.
+    pub(super) fn next_batch(&mut self) -> Result<Option<Vec<(Key, SnapshotRow)>>> {
+        let Some(batch) = self.rows.next_batch(PackedRow::join)? else { return Ok(None) };
+        let mut rows = Vec::with_capacity(batch.len());
+        for (key, row) in batch {
+            let status = row.status.try_map(ListingColumns::unpack)?;
+            rows.push((key, SnapshotRow { status, hash: RowHash::new(row.hash) }));
         }
-        let mut duplicate = Line::default();
-        while self.heads.peek().is_some_and(|Reverse((next, _))| next.key() == line.key()) {
-            self.pop_into(&mut duplicate)?;
-            if let (RowStatus::Listed(a), RowStatus::Listed(b)) = (verdict(&line), verdict(&duplicate))
-                && a != b
-            {
-                let joined = serde_json::from_str::<Listing>(a)?.join(serde_json::from_str(b)?);
-                line.replace_rest(&format!("+{}", serde_json::to_string(&joined)?));
-            }
-        }
-        self.current = Some(line);
-        Ok(())
-    }
-
-    /// Visits the listings from the current row up to the key `end`, or to the last, and moves past them.
-    pub fn each_listed_before(
-        &mut self,
-        end: Option<&str>,
-        mut visit: impl FnMut(&str, &str) -> Result<()>,
-    ) -> Result<()> {
-        while let Some((key, verdict)) = self.current().filter(|(key, _)| end.is_none_or(|end| *key < end)) {
-            if let RowStatus::Listed(listing) = verdict {
-                visit(key, listing)?;
-            }
-            self.advance()?;
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, mut run: Lines) -> Result<()> {
-        let mut first = Line::default();
-        if run.next_into(&mut first)? {
-            self.heads.push(Reverse((first, self.runs.len())));
-            self.runs.push(run);
-        }
-        Ok(())
-    }
-
-    /// Replaces `line` with the least one left, and returns whether there was one.
-    fn pop_into(&mut self, line: &mut Line) -> Result<bool> {
-        let Some(mut head) = self.heads.peek_mut() else { return Ok(false) };
-        let Reverse((least, run)) = &mut *head;
-        std::mem::swap(least, line);
-        if !self.runs[*run].next_into(least)? {
-            PeekMut::pop(head);
-        }
-        Ok(true)
-    }
-}
-
-fn verdict(line: &Line) -> RowStatus<&str> {
-    match line.rest().split_at(1) {
-        ("+", listing) => RowStatus::Listed(listing),
-        ("-", _) => RowStatus::FalsePositive,
-        _ => RowStatus::Unreadable,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::Confidence;
-
-    fn snapshot(runs: &[&[(&str, RowStatus)]]) -> Snapshot {
-        let folder = tempfile::tempdir().unwrap();
-        let mut builder = SnapshotBuilder::new(folder.path());
-        for run in runs {
-            for (name, verdict) in *run {
-                builder.push(&Observable::from_key(&format!("domain:{name}")).unwrap(), verdict).unwrap();
-            }
-            builder.spill().unwrap();
-        }
-        builder.finish().unwrap()
-    }
-
-    fn listed(confidence: Confidence) -> RowStatus {
-        RowStatus::Listed(Listing { confidence: Some(confidence), ..Listing::default() })
-    }
-
-    #[test]
-    fn rows_come_back_sorted_and_joined_across_runs() {
-        let mut snapshot = snapshot(&[
-            &[
-                ("b", listed(Confidence::Low)),
-                ("a.b", RowStatus::Unreadable),
-                ("a.long.name.2", RowStatus::Unreadable),
-            ],
-            &[
-                ("b", RowStatus::FalsePositive),
-                ("a", RowStatus::FalsePositive),
-                ("b", listed(Confidence::High)),
-            ],
-            &[("a.long.name.3", RowStatus::Unreadable), ("a.long.name.1", RowStatus::Unreadable)],
-        ]);
-        for expected in [
-            Some(("domain:a", RowStatus::FalsePositive)),
-            Some(("domain:a.b", RowStatus::Unreadable)),
-            Some(("domain:a.long.name.1", RowStatus::Unreadable)),
-            Some(("domain:a.long.name.2", RowStatus::Unreadable)),
-            Some(("domain:a.long.name.3", RowStatus::Unreadable)),
-            Some(("domain:b", RowStatus::Listed(r#"{"confidence":"high"}"#))),
-            None,
-        ] {
-            snapshot.advance().unwrap();
-            assert_eq!(snapshot.current(), expected);
-        }
+        Ok(Some(rows))
     }
 }

@@ -1,21 +1,34 @@
-//! What is kept for each source: its cursor, how its polls went, its gaps and its bad rows.
+//! What is kept for each source: its listings, its cursor, how its polls went, its gaps and its rejected rows.
 
-use anyhow::Result;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::column::{Json, Word, json, optional_json};
-use super::{Departure, Guard, Hold, Reader, Snapshot, Tx};
-use crate::model::{Backlog, Cause, Gap, HOUR, Range, Reject, Time};
+use super::column::{Columns, Json, Word};
+use super::db::Db;
+use super::editor::Editor;
+use super::merge::{self, MergeRules, Merged};
+use super::row_index::RowIndex;
+use super::{Snapshot, SnapshotBuilder, Tx, holds};
+use crate::model::{Backlog, Cause, ChangeCounts, Gap, Listing, Range, Reject, RowStatus, Standing, Time};
+use crate::policy::absence::Absence;
+use crate::policy::guard::{Guard, Hold};
+use crate::policy::merge::Edit;
+use crate::protect::Protection;
 
 const REJECT_SAMPLES: usize = 20;
+/// The guard holds the listings of a source that has left the config for this long, if it holds them at all.
+const WITHDRAWAL_HOLD: Duration = Duration::from_hours(6);
 
-/// Its times are the server's, as far as that is known.
+/// How a source's polls have gone. The times are the server's, as far as that is known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceStatus {
     pub last_attempt: Option<Time>,
-    /// The digest of the settings that it was last polled with.
+    /// The digest of the settings that the source was last polled with.
     pub settings: String,
     pub last_success: Option<Time>,
     pub newest_record: Option<Time>,
@@ -23,9 +36,9 @@ pub struct SourceStatus {
     pub error: Option<String>,
     /// When to try again after a failure, if that is sooner than the next poll.
     pub retry_at: Option<Time>,
-    /// The key was refused, and only a person can mend that.
+    /// Whether the service denied the key, which only the operator can put right.
     pub parked: bool,
-    /// Set while there are no credits to poll with.
+    /// This is set while there are no credits to poll with.
     pub waiting_until: Option<Time>,
     /// How many rows of the last poll could not be read.
     pub rejected: u64,
@@ -35,9 +48,22 @@ pub struct SourceStatus {
 #[derive(Clone, Debug)]
 pub struct StoredSource {
     pub name: String,
-    pub kind: String,
+    pub type_name: String,
     pub hold: Option<Hold>,
     pub status: SourceStatus,
+}
+
+impl StoredSource {
+    pub(super) fn all(db: Db<'_>) -> Result<Vec<Self>> {
+        db.all("SELECT name, type, hold, status FROM sources ORDER BY name", [], |row| {
+            Ok(Self {
+                name: row.get(0)?,
+                type_name: row.get(1)?,
+                hold: row.optional_json(2)?,
+                status: row.json(3)?,
+            })
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,147 +73,215 @@ pub struct RecordedGap {
     pub acknowledged: bool,
 }
 
-impl Reader<'_> {
-    pub fn sources(&self) -> Result<Vec<StoredSource>> {
-        self.all("SELECT name, type, hold, status FROM sources ORDER BY name", [], |row| {
-            Ok(StoredSource {
-                name: row.get(0)?,
-                kind: row.get(1)?,
-                hold: optional_json(row, "hold")?,
-                status: json(row, "status")?,
-            })
+pub struct SourceReader<'a> {
+    pub(super) db: Db<'a>,
+    pub(super) name: &'a str,
+}
+
+impl SourceReader<'_> {
+    pub fn status(&self) -> Result<SourceStatus> {
+        Ok(self.db.json("SELECT status FROM sources WHERE name = ?", [self.name])?.unwrap_or_default())
+    }
+
+    pub fn cursor<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.db.json("SELECT cursor FROM sources WHERE name = ?", [self.name])
+    }
+
+    pub fn hold(&self) -> Result<Option<Hold>> {
+        holds::hold_of(self.db, self.name)
+    }
+
+    /// Begins a snapshot that leaves out the rows which the source's listings came from. `folder` is for scratch files.
+    pub fn begin_snapshot(&self, folder: &Path) -> Result<SnapshotBuilder> {
+        Ok(SnapshotBuilder::with_index(folder, RowIndex::load(self.db, self.name)?))
+    }
+
+    pub fn gaps(&self) -> Result<Vec<RecordedGap>> {
+        let sql = "SELECT start, end, reason, rows, acknowledged FROM gaps WHERE source = ? ORDER BY start";
+        self.db.all(sql, [self.name], |row| {
+            let (from, to, Word(reason), rows, acknowledged) = row.try_into()?;
+            Ok(RecordedGap { gap: Gap { range: Range::new(from, to), reason, rows }, acknowledged })
         })
     }
 
-    pub fn source_status(&self, source: &str) -> Result<SourceStatus> {
-        let status: Option<Json<_>> = self.value("SELECT status FROM sources WHERE name = ?", [source])?;
-        Ok(status.map(|json| json.0).unwrap_or_default())
+    /// Returns samples of the rows that could not be read, newest first.
+    pub fn rejects(&self) -> Result<Vec<Reject>> {
+        let sql = "SELECT reason, sample FROM rejects WHERE source = ? ORDER BY rowid DESC";
+        self.db.all(sql, [self.name], |row| Ok(Reject { reason: row.get(0)?, sample: row.get(1)? }))
     }
 
-    pub fn cursor<T: DeserializeOwned>(&self, source: &str) -> Result<Option<T>> {
-        Ok(self.value::<Json<T>>("SELECT cursor FROM sources WHERE name = ?", [source])?.map(|json| json.0))
-    }
-
-    pub fn gaps(&self, source: &str) -> Result<Vec<RecordedGap>> {
-        self.all(
-            "SELECT start, end, reason, rows, acknowledged FROM gaps WHERE source = ? ORDER BY start",
-            [source],
-            |row| {
-                let (from, to, Word(reason), rows, acknowledged) = row.try_into()?;
-                Ok(RecordedGap { gap: Gap { range: Range::new(from, to), reason, rows }, acknowledged })
-            },
-        )
-    }
-
-    pub fn rejects(&self, source: &str) -> Result<Vec<Reject>> {
-        self.all("SELECT reason, sample FROM rejects WHERE source = ? ORDER BY rowid DESC", [source], |row| {
-            Ok(Reject { reason: row.get(0)?, sample: row.get(1)? })
-        })
-    }
-
-    pub fn backfill_progress<T: DeserializeOwned>(&self, source: &str, request: &str) -> Result<Option<T>> {
-        let sql = "SELECT progress FROM backfills WHERE source = ? AND request = ?";
-        Ok(self.value::<Json<T>>(sql, [source, request])?.map(|json| json.0))
+    pub fn backfill_progress<T: DeserializeOwned>(&self, request: &str) -> Result<Option<T>> {
+        self.db.json("SELECT progress FROM backfills WHERE source = ? AND request = ?", [self.name, request])
     }
 }
 
-impl Tx<'_> {
-    /// Makes a row for a configured source. One whose type has changed starts afresh.
-    pub fn register_source(&mut self, name: &str, kind: &str) -> Result<()> {
-        let changed = self.run(
+pub struct SourceWriter<'a> {
+    pub(super) tx: &'a Tx<'a>,
+    pub(super) name: &'a str,
+    /// The time of any events, by this machine's clock.
+    pub(super) now: Time,
+}
+
+impl<'a> SourceWriter<'a> {
+    pub fn reader(&self) -> SourceReader<'a> {
+        self.tx.source(self.name)
+    }
+
+    /// Returns the folder for scratch files.
+    pub fn folder(&self) -> &Path {
+        self.tx.folder
+    }
+
+    /// Returns how many events the transaction has journalled.
+    pub fn change_counts(&self) -> ChangeCounts {
+        self.tx.change_counts()
+    }
+
+    /// Makes a row for a configured source. A source whose type has changed starts afresh.
+    pub fn register(&self, type_name: &str) -> Result<()> {
+        let changed = self.tx.db.count_changed(
             "INSERT INTO sources (name, type, status) VALUES (?1, ?2, '{}')
              ON CONFLICT DO UPDATE SET type = ?2, cursor = NULL, status = '{}' WHERE type != ?2",
-            [name, kind],
+            [self.name, type_name],
         )?;
         if changed > 0 {
-            self.run("DELETE FROM backfills WHERE source = ?", [name])?;
+            self.tx.db.run("DELETE FROM backfills WHERE source = ?", [self.name])?;
         }
         Ok(())
     }
 
-    /// Withdraws the listings of a source that no longer gives any. Returns whether they are all gone.
-    pub fn withdraw_listings(&mut self, source: &str, now: Time) -> Result<bool> {
-        let guard = Guard { now, hold: HOUR * 6, hold_if_empty: HOUR * 6, polls: 0, max_added: None };
-        Ok(self
-            .merge(source, Snapshot::default(), &guard, &|_| Departure::Dropped(Cause::Unconfigured))?
-            .settled)
+    /// Makes the source's listings match `snapshot`, as far as the guard allows.
+    pub fn merge(&self, snapshot: Snapshot, rules: &MergeRules<'_>) -> Result<Merged> {
+        merge::merge(self.tx, self.name, snapshot, rules, self.now)
     }
 
-    /// Forgets a source that left the config, once its indicators have gone.
-    pub fn retire_source(&mut self, source: &str, now: Time) -> Result<()> {
-        // Should it come back, its feed must be compared again even if that has not changed.
-        self.run("UPDATE sources SET cursor = NULL WHERE name = ?", [source])?;
-        if self.withdraw_listings(source, now)? {
-            self.run("DELETE FROM sources WHERE name = ?", [source])?;
+    /// Stores the rows of a backfill whose values are not known. `standing_of` returns `None` for a row to leave out.
+    pub fn backfill(
+        &self,
+        mut snapshot: Snapshot,
+        protection: &Protection,
+        standing_of: impl Fn(&Listing) -> Option<Standing>,
+    ) -> Result<()> {
+        let mut editor = self.editor(protection)?.for_backfill();
+        while let Some(batch) = snapshot.next_batch()? {
+            let mut edits = Vec::new();
+            for (key, row) in batch {
+                if let RowStatus::Listed(listing) = row.status
+                    && let Some(standing) = standing_of(&listing)
+                {
+                    edits.push((key, Edit::Backfill(listing, standing)));
+                }
+            }
+            editor.apply_all(edits)?;
+        }
+        editor.finish()
+    }
+
+    /// Applies everything that is held.
+    pub fn release_held(&self, protection: &Protection) -> Result<()> {
+        holds::release(self.tx.db, self.name, self.editor(protection)?)
+    }
+
+    /// Forgets the held additions. The next poll finds them again if the feed still has them.
+    pub fn forget_held_additions(&self) -> Result<()> {
+        self.tx.db.run("DELETE FROM held WHERE source = ? AND cause IS NULL", [self.name])
+    }
+
+    fn editor(&self, protection: &'a Protection) -> Result<Editor<'a>> {
+        Editor::new(self.tx, self.now, protection)?
+            .for_source(self.name, RowIndex::load(self.tx.db, self.name)?)
+    }
+
+    /// Withdraws the listings of a source that no longer gives any, and returns whether they are all gone.
+    pub fn withdraw_listings(&self, server_now: Time) -> Result<bool> {
+        let rules = MergeRules {
+            guard: Guard {
+                now: server_now,
+                hold: WITHDRAWAL_HOLD,
+                hold_if_empty: WITHDRAWAL_HOLD,
+                polls: 0,
+                max_added: None,
+            },
+            judge: &|_, _| Absence::Dropped(Cause::Unconfigured),
+            // Nothing is added, so nothing is judged.
+            protection: &Protection::default(),
+        };
+        Ok(self.merge(SnapshotBuilder::new(self.tx.folder).finish()?, &rules)?.settled)
+    }
+
+    /// Forgets a source that has left the config, once its listings have gone.
+    pub fn retire(&self, server_now: Time) -> Result<()> {
+        // If the source comes back, its feed must be compared again even if that has not changed.
+        self.tx.db.run("UPDATE sources SET cursor = NULL WHERE name = ?", [self.name])?;
+        if self.withdraw_listings(server_now)? {
+            self.tx.db.run("DELETE FROM sources WHERE name = ?", [self.name])?;
         }
         Ok(())
     }
 
-    pub fn set_cursor(&mut self, source: &str, cursor: &impl Serialize) -> Result<()> {
+    pub fn set_cursor(&self, cursor: &impl Serialize) -> Result<()> {
+        let sql = "UPDATE sources SET cursor = ? WHERE name = ?";
         // A reload may have retired the source while this batch waited for its turn.
-        let known = self.run("UPDATE sources SET cursor = ? WHERE name = ?", (Json(cursor), source))? > 0;
-        if known { Ok(()) } else { anyhow::bail!("the source `{source}` is no longer configured") }
+        let is_known = self.tx.db.count_changed(sql, (Json(cursor), self.name))? > 0;
+        ensure!(is_known, "the source `{}` is no longer configured", self.name);
+        Ok(())
     }
 
-    pub fn set_source_status(&mut self, source: &str, status: &SourceStatus) -> Result<()> {
+    pub fn set_status(&self, status: &SourceStatus) -> Result<()> {
         // Lists wait for a source's first good poll.
-        self.indicators_changed |=
-            status.last_success.is_some() && self.source_status(source)?.last_success.is_none();
-        self.run("UPDATE sources SET status = ? WHERE name = ?", (Json(status), source)).map(drop)
+        if status.last_success.is_some() && self.reader().status()?.last_success.is_none() {
+            self.tx.note_lists_may_change();
+        }
+        self.tx.db.run("UPDATE sources SET status = ? WHERE name = ?", (Json(status), self.name))
     }
 
-    /// Records a gap. One that continues a known gap extends it, and is not announced again.
-    pub fn record_gap(&mut self, source: &str, gap: Gap) -> Result<()> {
+    /// Records a gap. A gap that continues a known one extends it, and is not logged again.
+    pub fn record_gap(&self, gap: Gap) -> Result<()> {
         let Gap { range, reason, rows } = gap;
-        let extended = self.run(
+        let extended = self.tx.db.count_changed(
             "UPDATE gaps SET start = min(start, ?3), end = max(end, ?4), rows = rows + ?5
              WHERE id = (SELECT id FROM gaps WHERE source = ?1 AND reason = ?2 AND start <= ?4 AND end >= ?3
                                                AND (NOT acknowledged OR reason IN ('credits', 'history')))",
-            (source, Word(reason), range.from, range.to, rows),
+            (self.name, Word(reason), range.from, range.to, rows),
         )?;
         if extended == 0 {
-            self.run(
+            self.tx.db.run(
                 "INSERT INTO gaps (source, start, end, reason, rows, acknowledged) VALUES (?, ?, ?, ?, ?, ?)",
-                (source, range.from, range.to, Word(reason), rows, !reason.needs_a_person()),
+                (self.name, range.from, range.to, Word(reason), rows, !reason.needs_a_person()),
             )?;
-            tracing::warn!(source, "gap from {gap}");
+            tracing::warn!(source = self.name, "gap from {gap}");
         }
         Ok(())
     }
 
-    pub fn acknowledge_gaps(&mut self, source: &str) -> Result<()> {
-        self.run("UPDATE gaps SET acknowledged = 1 WHERE source = ?", [source]).map(drop)
+    pub fn acknowledge_gaps(&self) -> Result<()> {
+        self.tx.db.run("UPDATE gaps SET acknowledged = 1 WHERE source = ?", [self.name])
     }
 
-    pub fn keep_rejects(&mut self, source: &str, rejects: &[Reject]) -> Result<()> {
+    /// Keeps the newest samples of rejected rows, and logs those that are new.
+    pub fn keep_rejects(&self, rejects: &[Reject]) -> Result<()> {
         for Reject { reason, sample } in rejects {
-            if self.run(
-                "INSERT OR IGNORE INTO rejects VALUES (?, ?, ?, ?)",
-                (source, sample, reason, self.now),
-            )? > 0
-            {
-                tracing::warn!(source, "skipped a row ({reason}): {sample}");
-                self.run(
-                    "DELETE FROM rejects WHERE source = ?1
-                     AND rowid NOT IN (SELECT rowid FROM rejects WHERE source = ?1 ORDER BY rowid DESC LIMIT ?2)",
-                    (source, REJECT_SAMPLES),
-                )?;
+            let sql = "INSERT OR IGNORE INTO rejects VALUES (?, ?, ?, ?)";
+            if self.tx.db.count_changed(sql, (self.name, sample, reason, self.now))? == 0 {
+                continue;
             }
+            tracing::warn!(source = self.name, "skipped a row ({reason}): {sample}");
+            self.tx.db.run(
+                "DELETE FROM rejects WHERE source = ?1
+                 AND rowid NOT IN (SELECT rowid FROM rejects WHERE source = ?1 ORDER BY rowid DESC LIMIT ?2)",
+                (self.name, REJECT_SAMPLES),
+            )?;
         }
         Ok(())
     }
 
-    pub fn set_backfill_progress(
-        &mut self,
-        source: &str,
-        request: &str,
-        progress: &impl Serialize,
-    ) -> Result<()> {
-        self.run("INSERT OR REPLACE INTO backfills VALUES (?, ?, ?)", (source, request, Json(progress)))
-            .map(drop)
+    pub fn set_backfill_progress(&self, request: &str, progress: &impl Serialize) -> Result<()> {
+        self.tx
+            .db
+            .run("INSERT OR REPLACE INTO backfills VALUES (?, ?, ?)", (self.name, request, Json(progress)))
     }
 
-    pub fn forget_backfill(&mut self, source: &str, request: &str) -> Result<()> {
-        self.run("DELETE FROM backfills WHERE source = ? AND request = ?", [source, request]).map(drop)
+    pub fn forget_backfill(&self, request: &str) -> Result<()> {
+        self.tx.db.run("DELETE FROM backfills WHERE source = ? AND request = ?", [self.name, request])
     }
 }

@@ -184,8 +184,16 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     let database = site.database();
     let now = site.world().now();
     for (oldest, most_days) in [
-        ("min(time) FROM journal", keep),
-        ("min(version) FROM indicators WHERE standing = 'removed'", keep),
+        ("min(time) FROM segments JOIN copied_changes ON seq BETWEEN first_seq AND last_seq", keep),
+        // An indicator keeps its last change, unless that change is an old removal.
+        (
+            "min(time) FROM segments JOIN indicator_changes ON seq BETWEEN first_seq AND last_seq WHERE prior IS NOT NULL",
+            keep,
+        ),
+        (
+            "min(time) FROM segments JOIN indicator_changes ON seq BETWEEN first_seq AND last_seq WHERE cause IS NOT NULL",
+            keep,
+        ),
         ("min(time) FROM ledger", 2),
         ("min(created) FROM reports WHERE kind = 'victim'", 120),
     ] {

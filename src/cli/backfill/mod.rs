@@ -22,8 +22,10 @@ use crate::config::Config;
 use crate::daemon::control::Request;
 use crate::daemon::{Engine, load_protection};
 use crate::model::{Range, Time};
+use crate::source;
 use crate::source::backfill::Backfill;
-use crate::store::Store;
+use crate::store::{LedgerHandle, Store};
+use crate::sys::clock::Clock;
 use crate::sys::signals;
 
 const MIN_WAIT_FOR_CREDITS: Duration = Duration::from_secs(1);
@@ -76,9 +78,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let opened = if args.dry_run {
         invocation.store_or_scratch(&config).await?
     } else {
-        OpenStore::permanent(Store::create(&config.state_dir, invocation.clock.clone()).await?)
+        OpenStore::permanent(Store::create(&config.state_dir).await?)
     };
-    let api = connect(&config, &opened.store).await?;
+    let api = connect(&config, &opened.store, &invocation.clock).await?;
     let (_, budget) = api.account_and_credits().await?;
     let range = args.range(budget.now)?;
 
@@ -105,7 +107,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     };
     let outcome = match &args.output {
         Some(path) => {
-            let output = OutputFile::open(path, &args.format, &job.range_text, &config, job.ledger).await?;
+            let output =
+                OutputFile::open(path, &args.format, &job.range_text, &config, job.ledger, &invocation.clock)
+                    .await?;
             job.fetch_into_file(output, &mut summary).await?
         }
         None => job.fetch_into_store(invocation, &mut summary).await?,
@@ -132,8 +136,8 @@ fn select_sources(args: &Args, config: &Config) -> Result<Vec<String>> {
     Ok(names)
 }
 
-async fn connect(config: &Config, ledger: &Store) -> Result<Api> {
-    let api = Api::new(config.api.as_ref(), &config.api_needs(), ledger)
+async fn connect(config: &Config, ledger: &Store, clock: &Clock) -> Result<Api> {
+    let api = Api::new(config.api.as_ref(), &config.api_needs(), LedgerHandle::new(ledger), clock)
         .await?
         .context("the config has no `[api]` table")?;
     match api.refresh().await {
@@ -164,31 +168,32 @@ struct Job<'a> {
 
 impl Job<'_> {
     async fn fetch_into_file(&self, output: OutputFile, summary: &mut Summary) -> Result<FetchOutcome> {
-        let outcome = self.fetch_sources(&output.engine.store, summary).await?;
+        let outcome = self.fetch_sources(&output.engine, summary).await?;
         output.finish(summary).await?;
         Ok(outcome)
     }
 
     async fn fetch_into_store(&self, invocation: &Invocation, summary: &mut Summary) -> Result<FetchOutcome> {
         invocation.execute(self.config, "backfill", Request::Reconcile).await?;
-        let engine = Engine::assemble(self.config.clone(), self.ledger, self.ledger).await?;
-        engine.protect().await?;
-        let outcome = self.fetch_sources(&engine.store, summary).await?;
+        let engine =
+            Engine::assemble(self.config.clone(), self.ledger, self.ledger, &invocation.clock).await?;
+        engine.activate_protection().await?;
+        let outcome = self.fetch_sources(&engine, summary).await?;
         if outcome == FetchOutcome::Interrupted {
             return Ok(outcome);
         }
         if summary.complete {
-            self.forget_progress(summary.sources.keys().cloned().collect()).await?;
+            self.forget_progress(summary.sources.keys().cloned().collect(), invocation.clock.now()).await?;
         }
         summary.sinks = invocation.execute(self.config, "backfill", Request::Deliver).await?.sinks;
         Ok(outcome)
     }
 
-    async fn forget_progress(&self, source_names: Vec<String>) -> Result<()> {
+    async fn forget_progress(&self, source_names: Vec<String>, now: Time) -> Result<()> {
         let range_text = self.range_text.clone();
         let forgotten = self.ledger.write(move |tx| {
             for name in &source_names {
-                tx.forget_backfill(name, &range_text)?;
+                tx.source_writer(name, now).forget_backfill(&range_text)?;
             }
             Ok(())
         });
@@ -196,15 +201,14 @@ impl Job<'_> {
     }
 
     /// Fetches each source that `summary` names, and records there how far the source got.
-    async fn fetch_sources(&self, store: &Store, summary: &mut Summary) -> Result<FetchOutcome> {
+    async fn fetch_sources(&self, engine: &Engine, summary: &mut Summary) -> Result<FetchOutcome> {
         let mut signals = signals::listen(false)?;
         let mut outcome = FetchOutcome::Succeeded;
         for (name, source) in &mut summary.sources {
+            let context = source::Context { api: Some(self.api.clone()), ..engine.source_context(name) };
             let backfill = Backfill {
-                name,
+                context,
                 settings: &self.config.sources[name],
-                store,
-                api: self.api,
                 request: &self.range_text,
                 range: self.range,
             };
@@ -239,7 +243,7 @@ impl Job<'_> {
     }
 
     async fn fetch_source(&self, backfill: &Backfill<'_>) -> api::Result<()> {
-        let display = Arc::new(ProgressDisplay::new(backfill.name));
+        let display = Arc::new(ProgressDisplay::new(&backfill.context.name));
         loop {
             let shared = display.clone();
             let result = backfill
@@ -249,7 +253,7 @@ impl Job<'_> {
                 Err(api::Error::Waiting { until }) if self.wait_for_credits => {
                     display.show_message(&format!("waiting for credits until {}", until.with_seconds()));
                     let (_, budget) = self.api.account_and_credits().await?;
-                    backfill.store.clock().sleep(until.since(budget.now).max(MIN_WAIT_FOR_CREDITS)).await;
+                    backfill.context.clock.sleep(until.since(budget.now).max(MIN_WAIT_FOR_CREDITS)).await;
                 }
                 result => return result,
             }

@@ -14,10 +14,12 @@ use super::summary::Summary;
 use crate::cli::Usage;
 use crate::config::Config;
 use crate::daemon::Engine;
-use crate::daemon::control::PATIENCE;
+use crate::daemon::control::SINK_STALL_TIMEOUT;
+use crate::model::Time;
 use crate::settings::{Node, Origin};
-use crate::sink;
+use crate::sink::{self, RunMode};
 use crate::store::{Store, lock};
+use crate::sys::clock::Clock;
 use crate::sys::{blocking, sha256};
 
 const SINK_NAME: &str = "output";
@@ -36,6 +38,7 @@ impl OutputFile {
         range_text: &str,
         config: &Config,
         ledger: &Store,
+        clock: &Clock,
     ) -> Result<Self> {
         let path = if path == STDOUT { path.into() } else { std::path::absolute(path)? };
         let sink = file_sink_settings(&path, format)?;
@@ -52,19 +55,23 @@ impl OutputFile {
             ))
         );
 
-        let _lock = lock::require(&state_dir, "backfill").await?;
-        let store = Store::create(&state_dir, ledger.clock().clone()).await?;
+        let lock = lock::require(&state_dir, "backfill").await?;
+        let store = Store::create_with_lock(&state_dir, &lock).await?;
         let config = Config { sinks: [(SINK_NAME.into(), sink)].into(), ..config.clone() };
-        let engine = Engine::assemble(Arc::new(config), &store, ledger).await?;
-        copy_allowances(ledger, &store).await?;
+        let engine = Engine::assemble(Arc::new(config), &store, ledger, clock).await?;
+        copy_allowances(ledger, &store, clock.now()).await?;
         engine.reconcile().await?;
-        Ok(Self { engine, state_dir, _lock })
+        Ok(Self { engine, state_dir, _lock: lock })
     }
 
     /// Writes the fetched records to the file, and adds the outcome to `summary`. Deletes the backfill's store if
     /// nothing is left to fetch or to write.
     pub async fn finish(self, summary: &mut Summary) -> Result<()> {
-        let delivery = self.engine.worker(SINK_NAME, false)?.drain(PATIENCE, &CancellationToken::new()).await;
+        let delivery = self
+            .engine
+            .worker(SINK_NAME, RunMode::Command)?
+            .drain(SINK_STALL_TIMEOUT, &CancellationToken::new())
+            .await;
         if summary.complete && delivery.error.is_none() {
             blocking(move || self.clean_up()).await?;
         }
@@ -100,12 +107,11 @@ fn state_dir_for(path: &Path, format: &str, range_text: &str) -> PathBuf {
     path.with_file_name(format!(".{}.{digest:.8}.backfill", file_name.display()))
 }
 
-async fn copy_allowances(from: &Store, to: &Store) -> Result<()> {
-    let now = from.clock().now();
-    let allowances = from.read(move |store| store.allowances(now)).await?;
+async fn copy_allowances(from: &Store, to: &Store, now: Time) -> Result<()> {
+    let allowances = from.read(move |store| store.allowances().in_force(now)).await?;
     let copied = to.write(move |tx| {
         for allowance in &allowances {
-            tx.allow(allowance)?;
+            tx.allowance_writer().add(allowance)?;
         }
         Ok(())
     });

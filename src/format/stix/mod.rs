@@ -173,3 +173,13 @@ impl<T> Bundle<T> {
         Self { r#type: "bundle", id: format!("bundle--{id}"), objects }
     }
 }
+
+/// Returns the value of an indicator object, provided that iocsync derived the object's id from that value.
+pub fn indicator_value(object: &Object) -> Option<crate::model::Observable> {
+    let name = object.name.as_deref()?;
+    // The name alone may not tell the type: `com` is a domain name only if a feed says so.
+    let mut candidates = <crate::model::IndicatorType as strum::VariantArray>::VARIANTS
+        .iter()
+        .map(|kind| crate::model::Observable { kind: *kind, value: name.into() });
+    candidates.find(|value| object.kind == "indicator" && id("indicator", &value.key()) == object.id)
+}

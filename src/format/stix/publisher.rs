@@ -11,7 +11,7 @@ use crate::model::{Action, Event, Record, Time};
 const TLP_CREATED: i64 = 1_484_870_400;
 
 /// A Traffic Light Protocol level, which says how widely a recipient may share an object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Tlp {

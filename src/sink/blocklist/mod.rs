@@ -1,5 +1,7 @@
-//! A list of what to block, rendered whole from the live records.
+//! The settings of a list, which is a file of what to block that is rendered whole from the live indicators.
 
+mod draft;
+mod freshness;
 mod publish;
 
 use std::num::NonZeroUsize;
@@ -50,8 +52,8 @@ pub struct Blocklist {
     types: Vec<IndicatorType>,
     filter: Filter,
     keys: Keys,
-    /// Its own protection as last read, which stays in force while an edit is bad.
-    own: Mutex<Option<Arc<Protection>>>,
+    /// The list's own protection as it was last read. It stays in force while an edit of its files is invalid.
+    last_own_protection: Mutex<Option<Arc<Protection>>>,
 }
 
 impl Blocklist {
@@ -83,14 +85,16 @@ impl Blocklist {
             types,
             filter: filter.for_list(),
             keys,
-            own: Mutex::default(),
+            last_own_protection: Mutex::default(),
         };
-        list.check(filter).map_err(|InvalidKey(key, message)| table.place_of(key).error(message))?;
+        list.check_keys()
+            .and_then(|()| list.check_filter(filter))
+            .map_err(|invalid| table.locate_error(invalid))?;
         Ok(list)
     }
 
-    fn check(&self, filter: &Filter) -> Result<(), InvalidKey> {
-        let Self { format, keys, options, types, .. } = self;
+    fn check_keys(&self) -> Result<(), InvalidKey> {
+        let Self { format, keys, options, .. } = self;
         let given = [
             ("subdomains", keys.subdomains.is_some()),
             ("set", keys.set.is_some()),
@@ -134,8 +138,11 @@ impl Blocklist {
             keys.path.as_ref().is_none_or(|path| !path.is_stdout()),
             "path",
             "a list cannot go to stdout; use `iocsync export`",
-        )?;
+        )
+    }
 
+    fn check_filter(&self, filter: &Filter) -> Result<(), InvalidKey> {
+        let Self { format, types, .. } = self;
         require(
             filter.can_admit(Kind::Indicator),
             "filter",
@@ -146,12 +153,12 @@ impl Blocklist {
             "filter",
             "a list has no events, so it cannot test `actions` or `backfill`",
         )?;
-        let holds: Vec<&str> = format.types.iter().map(Into::into).collect();
-        let held = !types.is_empty() && types.iter().all(|kind| format.types.contains(kind));
+        let type_names: Vec<&str> = format.types.iter().map(Into::into).collect();
+        let holds_every_type = !types.is_empty() && types.iter().all(|kind| format.types.contains(kind));
         require(
-            held,
+            holds_every_type,
             "filter",
-            format!("the format `{}` holds only these types: {}", format.name, holds.join(", ")),
+            format!("the format `{}` holds only these types: {}", format.name, type_names.join(", ")),
         )?;
         let uniform = types.len() == 1 || types.iter().all(|kind| kind.family() == Family::Ip);
         require(
@@ -161,33 +168,39 @@ impl Blocklist {
         )
     }
 
-    /// `protections` are everyone's and this list's own.
-    pub fn policy<'a>(&'a self, protections: [&'a Protection; 2]) -> Policy<'a> {
+    pub fn policy<'a>(
+        &'a self,
+        shared_protection: &'a Protection,
+        own_protection: &'a Protection,
+    ) -> Policy<'a> {
+        let matches_subdomains = self.keys.subdomains == Some(true);
         Policy {
             format: self.format,
             options: &self.options,
-            types: self.types.clone(),
-            filter: self.filter.clone(),
-            subdomains: if self.keys.subdomains == Some(true) {
-                Subdomains::Always
-            } else {
-                self.format.subdomains
-            },
+            types: &self.types,
+            filter: &self.filter,
+            subdomains: if matches_subdomains { Subdomains::Always } else { self.format.subdomains },
             min_reports: self.keys.min_reports,
             max_entries: self.keys.max_entries.map(NonZeroUsize::get),
-            protections,
+            shared_protection,
+            own_protection,
         }
     }
 
-    /// This blocks, and reads the list's own protection files.
-    pub fn select(&self, store: &Reader<'_>, protection: &Protection) -> Result<(List, Counts)> {
-        let mut last = self.own.lock().unwrap_or_else(PoisonError::into_inner);
-        let own = crate::protect::load_files(&self.protect)
-            .map(Arc::new)
-            .or_else(|error| last.clone().ok_or(error))?;
-        let own = last.insert(own).clone();
-        self.policy([protection, &own])
-            .select(&|kind, visit| store.each_live(Some(kind), |_, entry, _| visit(entry)))
+    /// Reads the list's own protection files. If they have become invalid, it returns what they last held. This blocks.
+    fn own_protection(&self) -> Result<Arc<Protection>> {
+        let mut last = self.last_own_protection.lock().unwrap_or_else(PoisonError::into_inner);
+        match crate::protect::load_files(&self.protect) {
+            Ok(protection) => Ok(last.insert(Arc::new(protection)).clone()),
+            Err(error) => last.clone().ok_or(error),
+        }
+    }
+
+    /// Returns what belongs in the list now. This blocks.
+    pub fn select(&self, store: &Reader<'_>, shared_protection: &Protection) -> Result<(List, Counts)> {
+        let own_protection = self.own_protection()?;
+        let policy = self.policy(shared_protection, &own_protection);
+        policy.select(&|kind, detail, visit| store.indicators().each_live(kind, detail, visit))
     }
 
     pub fn render(&self, list: &List, generation: u32) -> Output {
@@ -196,7 +209,7 @@ impl Blocklist {
         output
     }
 
-    /// Where it is published: its `path`, or the state folder if it is only served.
+    /// Returns where the list is published: at its `path`, or in the state folder if it is only served.
     pub fn path(&self, name: &str, state_dir: &Path) -> std::path::PathBuf {
         self.keys.path.as_ref().map_or_else(|| state_dir.join("lists").join(name), |path| path.0.clone())
     }

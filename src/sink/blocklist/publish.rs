@@ -1,285 +1,260 @@
 //! Publishes a list when it has changed: stage, validate, rename, apply.
 
 use std::fs;
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::Blocklist;
-use crate::format::list::{Output, serial_of};
+use super::draft::{Draft, Drafter, staging_folder};
+use super::freshness::{Inputs, Rendering, StampedFile};
 use crate::model::{MINUTE, Time};
 use crate::policy::Counts;
-use crate::settings;
-use crate::sink::{Context, Failure, Sink, Step, probe_writable};
+use crate::sink::{Context, Failure, RunMode, Sink, Step, probe_writable};
 use crate::store::Reader;
-use crate::sys::atomic::{self, FileStamp, Staged};
+use crate::sys::atomic::FileStamp;
+use crate::sys::child::Command;
 use crate::sys::{blocking, sha256};
 
-/// Large lists are rendered one at a time, to bound memory.
-static RENDERING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// Lists are rendered one at a time, to bound memory.
+static RENDERING_TURN: Mutex<()> = Mutex::const_new(());
+/// A list waits for this long without a change, so that several polls in a row cost one rendering.
+const SETTLING_TIME: Duration = Duration::from_millis(150);
+const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 
-/// What the store keeps about a list.
+/// A list's checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Published {
-    /// Rises with each change, and is a zone's serial.
+    /// This rises with each change, and is a zone's serial.
     pub generation: u32,
     pub time: Time,
     pub counts: Counts,
-    digest: String,
-    /// The boot in which `apply` last succeeded for this generation. A reboot empties the kernel's sets.
-    applied_in: Option<String>,
-    /// Spares the next process a rendering.
+    /// The digest of the list's files.
+    pub(super) digest: String,
+    /// Identifies the boot in which `apply` last succeeded for this generation. A reboot empties the kernel's sets.
+    pub(super) applied_in: Option<String>,
+    /// This saves the next command from rendering the list again.
     #[serde(default)]
-    seen: Option<Seen>,
+    pub(super) rendering: Option<Rendering>,
 }
 
-/// What a list was last rendered from, and what its files looked like afterwards.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Seen {
-    /// The digest of the sink's table.
-    settings: String,
-    revision: u64,
-    files: Signatures,
+/// Whether the list's `apply` command has to run.
+#[derive(Clone, Copy, PartialEq)]
+enum Apply {
+    /// A daemon applies the list when it starts, whatever the store says.
+    Always,
+    /// It has to run unless the store says that it has in this boot.
+    IfNotRecorded,
+    Done,
 }
-
-/// Each is taken before its file is read or put in place. Taken after, it could vouch for someone else's edit.
-type Signatures = Vec<(PathBuf, Option<FileStamp>)>;
 
 pub struct Publisher {
     list: Arc<Blocklist>,
     context: Context,
     path: PathBuf,
-    seen: Option<Seen>,
-    /// Whether `apply` is known to have run for what is published.
-    applied: bool,
-    /// A daemon applies at start-up whatever the store says.
-    must_apply: bool,
+    last_rendering: Option<Rendering>,
+    apply: Apply,
+    turn: Option<MutexGuard<'static, ()>>,
 }
 
-struct Draft {
-    /// One for each of `files`, the main one last, or none if they are already right.
-    staged: Vec<Staged>,
-    files: Signatures,
-    published: Option<Published>,
+/// What a look at the store found.
+enum Outlook {
+    /// Nothing that the list is rendered from has changed.
+    Unchanged,
+    /// Some indicators have changed, but none of the list's own.
+    Unaffected(Rendering),
+    Drafted(Inputs, Draft),
+}
+
+#[async_trait::async_trait]
+impl Sink for Publisher {
+    fn settling_time(&self) -> Option<Duration> {
+        Some(SETTLING_TIME)
+    }
+
+    async fn wait_for_turn(&mut self) {
+        self.turn = Some(RENDERING_TURN.lock().await);
+    }
+
+    async fn step(&mut self) -> Result<Step, Failure> {
+        // After a reboot the old list must be put back in force even if no new one can be published.
+        let published = self.publish().await;
+        let applied = self.apply().await;
+        let was_replaced = published?;
+        applied?;
+        Ok(if was_replaced { Step::Worked(1) } else { Step::CaughtUp })
+    }
+
+    async fn probe(&mut self) -> Result<(), Failure> {
+        let list = self.list.clone();
+        blocking(move || list.keys.validate.iter().chain(&list.keys.apply).try_for_each(Command::find))
+            .await?;
+        probe_writable(&self.path).await
+    }
 }
 
 impl Publisher {
     pub fn new(list: Arc<Blocklist>, context: Context) -> Self {
         let path = list.path(&context.name, context.store.folder());
-        Self { must_apply: context.is_daemon, list, context, path, seen: None, applied: false }
+        let apply = if context.mode == RunMode::Daemon { Apply::Always } else { Apply::IfNotRecorded };
+        Self { list, context, path, last_rendering: None, apply, turn: None }
     }
 
     /// Returns whether the files were replaced.
     async fn publish(&mut self) -> Result<bool> {
-        // A daemon renders at its start in any case, and so has read the list's own protection before any bad edit.
-        let (seen, context, trusts_store) =
-            (self.seen.clone(), self.context.clone(), !self.context.is_daemon);
-        let unchanged = move |store: &Reader<'_>| {
-            let stored = store
-                .checkpoint::<Published>(&context.name)?
-                .and_then(|published| published.seen)
-                .filter(|_| trusts_store);
-            let inputs = (store.revision()?, context.digest);
-            let is_current = |seen: Seen| {
-                (seen.revision, seen.settings) == inputs
-                    && seen.files.iter().all(|(path, was)| FileStamp::at(path) == *was)
-            };
-            Ok(seen.or(stored).is_some_and(is_current))
+        let (mut inputs, draft) = match self.look().await? {
+            Outlook::Unchanged => return Ok(false),
+            Outlook::Unaffected(rendering) => {
+                self.remember(rendering).await?;
+                return Ok(false);
+            }
+            Outlook::Drafted(inputs, draft) => (inputs, draft),
         };
-        if self.context.store.read(unchanged).await? {
-            return Ok(false);
-        }
-
-        let (list, context, path) = (self.list.clone(), self.context.clone(), self.path.clone());
-        let turn = RENDERING.lock().await;
-        let rendered = self.context.store.read(move |store| {
-            let inputs = signatures(list.protect.iter().map(|file| file.0.clone()));
-            Ok((store.revision()?, inputs, draft(&list, &context, &path, store)?))
-        });
-        let (revision, mut files, Draft { staged, files: mut outputs, published }) = rendered.await?;
-        drop(turn);
-
-        let replaced = !staged.is_empty();
-        if let (Some(validate), Some(main)) = (&self.list.keys.validate, staged.last()) {
-            let accepted = validate.succeed(main.path(), self.time_limit()).await;
+        let replaces_files = !draft.staged.is_empty();
+        if let (Some(validate), Some(main_file)) = (&self.list.keys.validate, draft.staged.last()) {
+            let accepted = validate.succeed(main_file.path(), self.time_limit()).await;
             accepted.context("the new list was not published, since `validate` refused it")?;
         }
         // The generation is stored first, so that no crash can give two different lists the same one.
-        if let Some(published) = published {
-            let (sink, counts) = (self.context.name.clone(), published.counts.to_string());
-            let stored = self.context.store.write(move |tx| {
-                tx.set_checkpoint(&sink, &published)?;
-                tx.update_sink_status(&sink, |status, now| status.last_success = Some(now))
-            });
-            stored.await?;
-            self.applied &= !replaced;
-            if replaced {
-                tracing::info!(sink = self.context.name, "publishing {counts}");
+        if let Some(published) = &draft.published {
+            self.store_published(published.clone()).await?;
+            inputs.readiness = None;
+            if replaces_files {
+                tracing::info!(sink = self.context.name, "publishing {}", published.counts);
             }
+        }
+        if replaces_files && self.apply == Apply::Done {
+            self.apply = Apply::IfNotRecorded;
         }
         let staging = staging_folder(&self.path);
-        let written = blocking(move || {
-            for (file, (_, signature)) in staged.into_iter().zip(&mut outputs) {
-                *signature = FileStamp::at(file.path());
-                file.publish()?;
-            }
-            let _ = fs::remove_dir(staging);
-            anyhow::Ok(outputs)
+        let outputs = blocking(move || put_in_place(draft, staging)).await?;
+        self.remember(Rendering { inputs, outputs }).await?;
+        Ok(replaces_files)
+    }
+
+    /// Drafts the list, unless the last rendering is still right.
+    async fn look(&mut self) -> Result<Outlook> {
+        let list = self.list.clone();
+        let context = self.context.clone();
+        let path = self.path.clone();
+        let last_rendering = self.last_rendering.clone();
+        let turn = self.turn.take();
+        let read = self.context.store.read(move |store| {
+            let _turn = turn;
+            let stored = store.sink(&context.name).checkpoint()?;
+            look(&Drafter { list: &list, context: &context, path: &path, stored }, last_rendering, store)
         });
-        files.extend(written.await?);
-        self.seen = Some(Seen { settings: self.context.digest.clone(), revision, files });
-        if let Some(published) =
-            self.context.checkpoint::<Published>().await?.filter(|published| published.seen != self.seen)
-        {
-            self.context.set_checkpoint(Published { seen: self.seen.clone(), ..published }).await?;
+        read.await
+    }
+
+    async fn store_published(&self, published: Published) -> Result<()> {
+        let written = self.context.write(move |sink| {
+            sink.set_checkpoint(&published)?;
+            sink.update_status(|status, now| status.last_success = Some(now))
+        });
+        written.await
+    }
+
+    async fn remember(&mut self, rendering: Rendering) -> Result<()> {
+        self.last_rendering = Some(rendering);
+        let stored: Option<Published> = self.context.checkpoint().await?;
+        match stored.filter(|stored| stored.rendering != self.last_rendering) {
+            Some(stored) => {
+                self.context
+                    .set_checkpoint(Published { rendering: self.last_rendering.clone(), ..stored })
+                    .await
+            }
+            None => Ok(()),
         }
-        Ok(replaced)
     }
 
     async fn apply(&mut self) -> Result<()> {
-        let Some(apply) = self.list.keys.apply.as_ref().filter(|_| !self.applied) else { return Ok(()) };
+        let Some(command) = self.list.keys.apply.as_ref().filter(|_| self.apply != Apply::Done) else {
+            return Ok(());
+        };
         let path = self.path.clone();
-        let (exists, boot) = blocking(move || {
-            (path.exists(), fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default())
-        })
-        .await;
+        let exists = blocking(move || path.exists()).await;
+        let boot_id = blocking(|| fs::read_to_string(BOOT_ID_FILE).unwrap_or_default()).await;
+        let applied_in = Some(application_id(&boot_id, command)?);
         let published: Option<Published> = self.context.checkpoint().await?;
-        let applied_in = Some(sha256(format!("{boot}{apply:?}").as_bytes())[..16].to_owned());
-        if exists
-            && (self.must_apply
-                || published.as_ref().is_none_or(|published| published.applied_in != applied_in))
-        {
-            apply
-                .succeed(&self.path, self.time_limit())
-                .await
-                .context("the list is published but not applied")?;
+        let is_recorded = published.as_ref().is_some_and(|published| published.applied_in == applied_in);
+        if exists && (self.apply == Apply::Always || !is_recorded) {
+            let applied = command.succeed(&self.path, self.time_limit()).await;
+            applied.context("the list is published but not applied")?;
             if let Some(published) = published {
                 self.context.set_checkpoint(Published { applied_in, ..published }).await?;
             }
         }
-        (self.applied, self.must_apply) = (true, false);
+        self.apply = Apply::Done;
         Ok(())
     }
 
-    fn time_limit(&self) -> std::time::Duration {
+    fn time_limit(&self) -> Duration {
         self.list.keys.timeout.map_or(MINUTE, |timeout| timeout.0)
     }
 }
 
-#[async_trait::async_trait]
-impl Sink for Publisher {
-    async fn step(&mut self) -> Result<Step, Failure> {
-        // After a reboot the old list must be put back in force even if no new one can be published.
-        let published = self.publish().await;
-        let applied = self.apply().await;
-        let replaced = published?;
-        applied?;
-        Ok(if replaced { Step::Worked(1) } else { Step::CaughtUp })
-    }
-
-    async fn probe(&mut self) -> Result<(), Failure> {
-        let list = self.list.clone();
-        blocking(move || {
-            list.keys.validate.iter().chain(&list.keys.apply).try_for_each(|command| command.find())
-        })
-        .await?;
-        probe_writable(&self.path).await
-    }
-}
-
-fn draft(list: &Blocklist, context: &Context, path: &Path, store: &Reader<'_>) -> Result<Draft> {
-    let stored: Option<Published> = store.checkpoint(&context.name)?;
-    let (polled, found) = (context.sources_polled(store)?, FileStamp::at(path));
-    let untouched = || Draft { staged: Vec::new(), files: vec![(path.into(), found)], published: None };
-    // A new store knows too little to overrule a list that is in force.
-    if stored.is_none() && (polled == 0 || found.is_some() && polled < context.sources.len()) {
-        return Ok(untouched());
-    }
-    let (selected, counts) = list.select(store, &context.store.protection())?;
-    let has_entries = || {
-        fs::metadata(path).is_ok_and(|file| file.len() > 0)
-            && !on_disk(path, &list.render(&selected, serial_on_disk(path)))
+/// This blocks.
+fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader<'_>) -> Result<Outlook> {
+    let Drafter { list, context, stored, .. } = drafter;
+    let protection = context.protection.current();
+    let inputs = Inputs::read(list, context, &protection, store, stored.is_some())?;
+    // A daemon always renders when it starts, and so has read the list's own protection before any bad edit of it.
+    let stored_rendering = match (context.mode, stored) {
+        (RunMode::Command, Some(stored)) => stored.rendering.clone(),
+        _ => None,
     };
-    if stored.is_none() && counts.entries == 0 && has_entries() {
-        tracing::warn!(
-            sink = context.name,
-            "leaving the existing list in force: this store is new, and has nothing for it"
-        );
-        return Ok(untouched());
+    let counts = stored.as_ref().map(|stored| stored.counts.clone()).unwrap_or_default();
+    if let Some(last) = last_rendering.or(stored_rendering)
+        && last.is_current(&inputs, list, &counts, &protection, store)?
+    {
+        return Ok(if inputs.has_other_revisions_than(&last.inputs) {
+            Outlook::Unaffected(Rendering { inputs, ..last })
+        } else {
+            Outlook::Unchanged
+        });
     }
+    Ok(Outlook::Drafted(inputs, drafter.draft(store, &protection)?))
+}
 
-    let before = stored.clone().unwrap_or_default();
-    let mut published =
-        Published { counts, generation: before.generation.max(serial_on_disk(path)), ..before.clone() };
-    let mut output = list.render(&selected, published.generation);
-    let files = signatures(output.files(path).map(|(path, _)| path));
-    let (mut current, mut fresh_digest) = (on_disk(path, &output), digest(&output));
-    if stored.is_none() || fresh_digest != before.digest {
-        published.time = context.store.clock().now();
-        if !current || published.generation == 0 {
-            // Starting from the time keeps a serial ahead of the one that secondaries had from a lost store.
-            published.generation = published.generation.wrapping_add(1).max(published.time.seconds() as u32);
-            if list.format.has_serial {
-                output = list.render(&selected, published.generation);
-                (current, fresh_digest) = (on_disk(path, &output), digest(&output));
-            }
-        }
-        (published.digest, published.applied_in) = (fresh_digest, None);
-    } else if !current {
-        tracing::warn!(sink = context.name, "{} was deleted or changed; writing it again", path.display());
+/// Renames the staged files, and returns how all of the list's files look. This blocks.
+fn put_in_place(Draft { staged, mut files, .. }: Draft, staging_folder: PathBuf) -> Result<Vec<StampedFile>> {
+    for (staged, file) in staged.into_iter().zip(&mut files) {
+        file.stamp = FileStamp::at(staged.path());
+        staged.publish()?;
     }
-    drop(selected);
+    let _ = fs::remove_dir(staging_folder);
+    Ok(files)
+}
 
-    let access = settings::access(list.keys.mode, list.keys.group);
-    current &= fs::metadata(path).is_ok_and(|file| {
-        list.keys.mode.is_none_or(|_| file.mode() & 0o777 == access.mode)
-            && access.group.is_none_or(|group| file.gid() == group)
-    });
-    let mut staged = Vec::new();
-    if !current {
-        published.applied_in = None;
-        // Files are staged under their own names, since checkers go by extension and rules name their datasets.
-        for (target, bytes) in output.files(path) {
-            staged.push(Staged::at(
-                staging_folder(path).join(target.file_name().unwrap_or_default()),
-                &target,
-                bytes,
-                access,
-            )?);
-        }
+/// Identifies one command in one boot. Released stores hold this digest, so the text that is hashed must stay as it is.
+fn application_id(boot_id: &str, command: &Command) -> Result<String> {
+    let program = serde_json::to_string(&command.program)?;
+    let arguments: Vec<String> =
+        command.arguments.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+    let arguments = arguments.join(", ");
+    let folder = serde_json::to_string(&command.folder.to_string_lossy())?;
+    let text =
+        format!("{boot_id}Command {{ program: {program}, arguments: [{arguments}], folder: {folder} }}");
+    Ok(sha256(text.as_bytes())[..16].to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_application_keeps_the_id_that_released_stores_hold() {
+        let command = Command {
+            program: "nft".into(),
+            arguments: vec!["-f".into(), "{path}".into()],
+            folder: "/etc".into(),
+        };
+        let released = r#"bootCommand { program: "nft", arguments: ["-f", "{path}"], folder: "/etc" }"#;
+        assert_eq!(application_id("boot", &command).unwrap(), sha256(released.as_bytes())[..16]);
     }
-    Ok(Draft {
-        published: Some(published).filter(|published| !current || Some(published) != stored.as_ref()),
-        staged,
-        files,
-    })
-}
-
-fn signatures(paths: impl Iterator<Item = PathBuf>) -> Signatures {
-    paths.map(|path| (path.clone(), FileStamp::at(&path))).collect()
-}
-
-fn staging_folder(path: &Path) -> PathBuf {
-    atomic::temporary_name(&atomic::resolve(path))
-}
-
-fn on_disk(path: &Path, output: &Output) -> bool {
-    output.files(path).all(|(path, bytes)| {
-        fs::metadata(&path).is_ok_and(|file| file.len() == bytes.len() as u64)
-            && fs::read(path).is_ok_and(|found| found == bytes)
-    })
-}
-
-fn serial_on_disk(path: &Path) -> u32 {
-    let mut start = Vec::new();
-    let _ = fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
-    serial_of(&String::from_utf8_lossy(&start)).unwrap_or(0)
-}
-
-fn digest(output: &Output) -> String {
-    sha256(output.files(Path::new("")).map(|(_, bytes)| sha256(bytes)).collect::<String>().as_bytes())
 }

@@ -99,13 +99,17 @@ impl Transport for FileTransport {
             .collect();
         let settings = self.settings.clone();
         let stored = self.context.checkpoint().await?;
-        let today = self.context.store.clock().now().floor(DAY);
+        let today = self.context.clock.now().floor(DAY);
         let progress = blocking(move || append::append(&settings, stored, &lines, today))
             .await
             .with_context(|| format!("cannot write {}", self.settings.path.display()))?;
         let checkpoint =
             serde_json::value::to_raw_value(&progress.checkpoint).context("cannot store the file's mark")?;
-        Ok(Receipt { only: Some(progress.lines_written), checkpoint: Some(checkpoint), ..Receipt::default() })
+        Ok(Receipt {
+            taken: Some(progress.lines_written),
+            checkpoint: Some(checkpoint),
+            ..Receipt::default()
+        })
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {

@@ -11,10 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use self::folder::Folder;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream};
-use crate::format::stix::{self, Bundle, Object, Publisher, Tlp};
-use crate::model::{DAY, Event, Observable, Period, Time};
+use crate::format::stix::{self, Bundle, Publisher, Tlp};
+use crate::model::{DAY, Event, Period, Standing, Time};
 use crate::settings::{self, Check, FilePath, Group, Mode};
-use crate::store::Standing;
 use crate::sys::blocking;
 
 const DEFAULT_KEEP_VERSIONS: usize = 3;
@@ -116,8 +115,8 @@ impl Transport for StixTransport {
         Ok(Receipt::default())
     }
 
-    async fn tidy(&mut self) -> Result<(), Failure> {
-        let now = self.context.store.clock().now();
+    async fn clean_up(&mut self) -> Result<(), Failure> {
+        let now = self.context.clock.now();
         let mut checkpoint: Checkpoint = self.context.checkpoint().await?.unwrap_or_default();
         if self.keeps_state() && !checkpoint.stale_indicators_ended && self.context.may_sweep().await? {
             self.end_stale_indicators(now).await?;
@@ -163,7 +162,8 @@ impl StixTransport {
 
     /// Removes the files that are older than `keep`.
     async fn prune(&self, now: Time) -> anyhow::Result<()> {
-        let confirmed = self.context.store.read(move |store| Ok(store.account()?.confirmed(now))).await?;
+        let confirmed =
+            self.context.store.read(move |store| Ok(store.ledger().account()?.confirmed(now))).await?;
         let cutoff = confirmed - self.settings.keep.map_or(DEFAULT_KEEP, |keep| keep.0);
         let producer_id = self.publisher.identity().id;
         self.with_folder(move |folder| folder.prune(cutoff, &producer_id)).await
@@ -176,12 +176,12 @@ impl StixTransport {
         let producer_id = self.publisher.identity().id;
         let ended = self.context.store.read(move |store| {
             folder.each_latest(Some("indicator"), &producer_id, |object| {
-                let Some(key) = active_indicator_key(&object) else { return Ok(()) };
-                let live = store
-                    .indicator(&key)?
-                    .filter(|row| row.standing == Standing::Live)
-                    .map(|row| row.into_entry())
-                    .transpose()?;
+                let Some(value) = stix::indicator_value(&object).filter(|_| object.is_active_indicator())
+                else {
+                    return Ok(());
+                };
+                let state = store.indicators().get(&value)?.filter(|state| state.standing == Standing::Live);
+                let live = state.and_then(|state| state.into_entry(value));
                 if live.is_some_and(|entry| filter.admits(&entry)) {
                     return Ok(());
                 }
@@ -190,10 +190,4 @@ impl StixTransport {
         });
         ended.await
     }
-}
-
-/// Returns the record key of an active indicator object, provided that iocsync derived the object's id from that key.
-fn active_indicator_key(object: &Object) -> Option<String> {
-    let key = Observable::detect(object.name.as_deref()?)?.key();
-    (object.is_active_indicator() && stix::id("indicator", &key) == object.id).then_some(key)
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Kind, Record, Time, Victim, country_code, stated};
 use crate::source::Run;
+use crate::store::KeyedEntry;
 
 /// The fields of a victim that the facets count, normalized for comparison.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,7 +80,7 @@ pub fn known_victims<'a>(records: impl IntoIterator<Item = &'a Record>) -> Known
 pub async fn stored_victims(run: &Run, since: Time) -> anyhow::Result<KnownVictims> {
     let read = run.store.read(move |store| {
         let mut known = KnownVictims::new();
-        store.each_report(Some((Kind::Victim, since)), |_, entry, _| {
+        store.reports().each_since(Kind::Victim, since, |KeyedEntry { entry, .. }| {
             known.extend(known_victims([&entry.record]));
             Ok(())
         })?;

@@ -17,7 +17,7 @@ use crate::model::{DAY, Filter, Gap, GapReason, HOUR, Kind, MINUTE, Range, Recor
 use crate::schedule::{Account, DailyLimit, Priority};
 use crate::source::run::if_affordable;
 use crate::source::{INGESTED_SINCE_OVERLAP, Run};
-use crate::store::Arrival;
+use crate::store::{Arrival, KeyedEntry};
 
 /// A wide query costs the same as a narrow one, and shows changes to the rows that it returns again.
 const MIN_QUERY_SPAN: Duration = Duration::from_hours(10 * 24);
@@ -269,7 +269,7 @@ impl Poll<'_> {
         let entries = self
             .run
             .store
-            .read(move |store| store.wanting_detail(&name, Kind::Victim, &filter, DETAILS_PER_POLL))
+            .read(move |store| store.reports().wanting_detail(&name, Kind::Victim, &filter, DETAILS_PER_POLL))
             .await?;
         for entry in entries {
             let Record::Victim(mut victim) = entry.record else { continue };
@@ -328,7 +328,7 @@ impl Poll<'_> {
         let since = self.oldest_wanted();
         let read = self.run.store.read(move |store| {
             let mut groups = BTreeSet::new();
-            store.each_report(Some((Kind::Victim, since)), |_, entry, _| {
+            store.reports().each_since(Kind::Victim, since, |KeyedEntry { entry, .. }| {
                 if entry.sources.contains(&name)
                     && let Record::Victim(victim) = entry.record
                     && let Some(group) = victim.group

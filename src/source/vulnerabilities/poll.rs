@@ -235,7 +235,7 @@ impl Poll<'_> {
     /// Returns the publication times of the CVEs in `range` that this source has stored.
     async fn stored_dates(&self, range: Range) -> anyhow::Result<Vec<Time>> {
         let name = self.run.name.clone();
-        self.run.store.read(move |store| store.report_dates(&name, Kind::Vulnerability, range)).await
+        self.run.store.read(move |store| store.reports().dates(&name, Kind::Vulnerability, range)).await
     }
 
     async fn sweep(&mut self, kind: SweepKind, priority: Priority, max_pages: u32) -> api::Result<()> {
@@ -368,7 +368,7 @@ impl Poll<'_> {
         let read = self.run.store.read(move |store| {
             let mut new_ids = Vec::new();
             for id in in_kev {
-                if !store.report(&id)?.is_some_and(|stored| is_kev(&stored.record)) {
+                if !store.reports().get(&id)?.is_some_and(|stored| is_kev(&stored.record)) {
                     new_ids.push(id);
                 }
             }
@@ -383,7 +383,7 @@ impl Poll<'_> {
         }
         let name = self.run.name.clone();
         let read = self.run.store.read(move |store| {
-            store.wanting_detail(&name, Kind::Vulnerability, &Filter::default(), DETAILS_PER_POLL)
+            store.reports().wanting_detail(&name, Kind::Vulnerability, &Filter::default(), DETAILS_PER_POLL)
         });
         for entry in read.await? {
             // A CVE is urgent if it is in KEV, or if it is exploited and has no score.

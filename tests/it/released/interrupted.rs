@@ -64,8 +64,6 @@ fn a_kill_during_the_upgrade_leaves_a_store_that_opens_whole() {
 #[ignore = "needs root, to mount a small file system"]
 fn a_full_disk_during_the_upgrade_is_named_and_changes_nothing() {
     const PAGE: u64 = 4096;
-    /// With less room than this, SQLite cannot even read the store.
-    const SHARED_MEMORY_FILE: u64 = 32 << 10;
     let current_format = current_format();
     for case in CASES {
         let site = (case.restore)();
@@ -77,7 +75,7 @@ fn a_full_disk_during_the_upgrade_is_named_and_changes_nothing() {
         let ballast = volume.0.join("ballast");
 
         // Each attempt has more room than the last, so the disk fills at a later point of the conversion.
-        let mut room = SHARED_MEMORY_FILE;
+        let mut room = 0;
         let mut failures = 0;
         loop {
             fs::write(&ballast, vec![0; 9 << 20]).unwrap_err();

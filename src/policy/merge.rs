@@ -1,0 +1,214 @@
+//! How a source's row changes an indicator, and whether that change makes an event.
+
+use crate::model::{Action, Cause, IndicatorState, Listing, Listings, RowStatus, Standing};
+
+/// Something that happens to one indicator.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    /// The source lists the value like this.
+    List(Listing),
+    /// The source no longer lists the value.
+    Unlist(Cause),
+    /// A backfill has found the value. It never alters an indicator that is known.
+    Backfill(Listing, Standing),
+    /// The reason why the value is protected is now this one.
+    Protect(Option<String>),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Edited {
+    pub state: IndicatorState,
+    /// This is `None` if only a detail changed, such as the reason or a date.
+    pub action: Option<Action>,
+}
+
+/// Applies `source`'s edit, and returns `None` if it does not apply. `protect` says why the value is protected, and is
+/// asked only when the value is added.
+pub fn apply(
+    known: Option<IndicatorState>,
+    source: &str,
+    edit: Edit,
+    protect: impl FnOnce() -> Option<String>,
+) -> Option<Edited> {
+    let is_known = known.is_some();
+    let live = known.filter(|state| state.standing == Standing::Live);
+    let added = |listing, standing| Edited {
+        state: IndicatorState { standing, listings: Listings::of(source, listing), protected: protect() },
+        action: Some(Action::Added),
+    };
+    let updated = |state, is_material: bool| Edited { state, action: is_material.then_some(Action::Updated) };
+    match (edit, live) {
+        (Edit::Backfill(..), _) if is_known => None,
+        (Edit::Backfill(listing, standing), _) => Some(added(listing, standing)),
+        (Edit::List(listing), None) => Some(added(listing, Standing::Live)),
+        (Edit::Unlist(_) | Edit::Protect(_), None) => None,
+        (Edit::List(listing), Some(mut state)) => {
+            let is_new_source = state.listings.get(source).is_none();
+            let before = state.listings.summary();
+            state.listings.insert(source, listing);
+            let after = state.listings.summary();
+            let is_regraded = before.confidence != after.confidence || before.tags != after.tags;
+            Some(updated(state, is_new_source || is_regraded))
+        }
+        (Edit::Unlist(_), Some(mut state)) => {
+            state.listings.get(source)?;
+            if state.listings.len() == 1 {
+                state.standing = Standing::Removed;
+                return Some(Edited { state, action: Some(Action::Removed) });
+            }
+            state.listings.remove(source);
+            Some(updated(state, true))
+        }
+        (Edit::Protect(reason), Some(mut state)) => {
+            // A reworded reason for the same protection makes no event.
+            let is_material = state.protected.is_some() != reason.is_some();
+            state.protected = reason;
+            Some(updated(state, is_material))
+        }
+    }
+}
+
+/// Joins two rows of one feed that name the same value. The result does not depend on their order.
+pub fn join_rows(first: RowStatus, second: RowStatus) -> RowStatus {
+    match (first, second) {
+        (RowStatus::Listed(first), RowStatus::Listed(second)) if first == second => RowStatus::Listed(first),
+        (RowStatus::Listed(first), RowStatus::Listed(second)) => {
+            // When the grades tie, the text comes from the row that sorts first.
+            let text = |listing: &Listing| serde_json::to_vec(listing).unwrap_or_default();
+            let joined = if text(&first) <= text(&second) { first.join(second) } else { second.join(first) };
+            RowStatus::Listed(joined)
+        }
+        (RowStatus::Listed(listing), _) | (_, RowStatus::Listed(listing)) => RowStatus::Listed(listing),
+        (RowStatus::FalsePositive, _) | (_, RowStatus::FalsePositive) => RowStatus::FalsePositive,
+        _ => RowStatus::Unreadable,
+    }
+}
+
+/// How a feed's row differs from what its source listed before.
+#[derive(Debug, PartialEq)]
+pub enum Difference {
+    None,
+    /// The source did not list the value.
+    New(Listing),
+    /// The grade or the tags changed, which may make an event.
+    Regraded(Listing),
+    /// Only details changed, which never makes an event.
+    Reworded(Listing),
+    /// The source listed the value, and now calls it a false positive.
+    Retracted,
+}
+
+pub fn compare(known: Option<&Listing>, row: RowStatus) -> Difference {
+    match (row, known) {
+        (RowStatus::Listed(listing), None) => Difference::New(listing),
+        (RowStatus::Listed(listing), Some(known)) => {
+            // A field that a row leaves out keeps the value that it had.
+            let listing = listing.over(known);
+            if listing == *known {
+                Difference::None
+            } else if listing.confidence == known.confidence && listing.tags == known.tags {
+                Difference::Reworded(listing)
+            } else {
+                Difference::Regraded(listing)
+            }
+        }
+        (RowStatus::FalsePositive, Some(_)) => Difference::Retracted,
+        (RowStatus::FalsePositive, None) | (RowStatus::Unreadable, _) => Difference::None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Confidence::{self, High, Low};
+
+    fn listing(confidence: Confidence, reason: &str) -> Listing {
+        Listing { confidence: Some(confidence), reason: Some(reason.into()), ..Listing::default() }
+    }
+
+    /// Applies the edits in turn, and returns the action of each, with the last state.
+    fn actions(edits: Vec<(&str, Edit)>) -> (Vec<Option<Action>>, Option<IndicatorState>) {
+        let mut state = None;
+        let mut actions = Vec::new();
+        for (source, edit) in edits {
+            let edited = apply(state.clone(), source, edit, || None);
+            actions.push(edited.as_ref().and_then(|edited| edited.action));
+            state = edited.map(|edited| edited.state).or(state);
+        }
+        (actions, state)
+    }
+
+    #[test]
+    fn an_indicator_lives_until_its_last_source_drops_it() {
+        let (actions, state) = actions(vec![
+            ("a", Edit::List(listing(High, "x"))),
+            ("b", Edit::List(listing(Low, "y"))),
+            ("c", Edit::Unlist(Cause::Expired)),
+            ("a", Edit::Unlist(Cause::Expired)),
+            ("b", Edit::Unlist(Cause::Expired)),
+            ("b", Edit::Unlist(Cause::Expired)),
+        ]);
+        let [added, updated, removed] = [Action::Added, Action::Updated, Action::Removed].map(Some);
+        assert_eq!(actions, [added, updated, None, updated, removed, None]);
+        assert_eq!(state.unwrap().listings, Listings::of("b", listing(Low, "y")));
+    }
+
+    #[test]
+    fn only_a_material_change_makes_an_event() {
+        let (actions, _) = actions(vec![
+            ("a", Edit::List(listing(High, "x"))),
+            ("a", Edit::List(listing(High, "reworded"))),
+            ("b", Edit::List(listing(High, "y"))),
+            // The other source still says high.
+            ("b", Edit::List(listing(Low, "y"))),
+            ("a", Edit::List(listing(Low, "x"))),
+            ("", Edit::Protect(Some("ours".into()))),
+            ("", Edit::Protect(Some("still ours".into()))),
+        ]);
+        let updated = Some(Action::Updated);
+        assert_eq!(actions, [Some(Action::Added), None, updated, None, updated, updated, None]);
+    }
+
+    #[test]
+    fn a_backfill_never_alters_a_known_indicator_and_a_poll_replaces_its_listing() {
+        let (actions, state) = actions(vec![
+            ("a", Edit::Backfill(listing(Low, "old"), Standing::Historical)),
+            ("a", Edit::Backfill(listing(High, "older"), Standing::Live)),
+            ("b", Edit::List(listing(High, "new"))),
+        ]);
+        assert_eq!(actions, [Some(Action::Added), None, Some(Action::Added)]);
+        assert_eq!(state.unwrap().listings, Listings::of("b", listing(High, "new")));
+    }
+
+    #[test]
+    fn an_added_value_is_judged_by_protection() {
+        let edited = apply(None, "a", Edit::List(listing(High, "x")), || Some("ours".into())).unwrap();
+        assert_eq!(edited.state.protected.as_deref(), Some("ours"));
+    }
+
+    #[test]
+    fn rows_join_the_same_in_either_order() {
+        let listed = |confidence, reason| RowStatus::Listed(listing(confidence, reason));
+        for (first, second, expected) in [
+            (listed(High, "b"), listed(High, "a"), listed(High, "a")),
+            (listed(High, "b"), listed(Low, "a"), listed(High, "b")),
+            (RowStatus::FalsePositive, listed(Low, "a"), listed(Low, "a")),
+            (RowStatus::Unreadable, RowStatus::FalsePositive, RowStatus::FalsePositive),
+        ] {
+            assert_eq!(join_rows(first.clone(), second.clone()), expected);
+            assert_eq!(join_rows(second, first), expected);
+        }
+    }
+
+    #[test]
+    fn a_row_is_compared_with_the_known_listing() {
+        let known = listing(High, "x");
+        let compared = |row| compare(Some(&known), row);
+        assert_eq!(compared(RowStatus::Listed(Listing::default())), Difference::None);
+        assert_eq!(compared(RowStatus::Listed(listing(High, "y"))), Difference::Reworded(listing(High, "y")));
+        assert_eq!(compared(RowStatus::Listed(listing(Low, "x"))), Difference::Regraded(listing(Low, "x")));
+        assert_eq!(compared(RowStatus::FalsePositive), Difference::Retracted);
+        assert_eq!(compared(RowStatus::Unreadable), Difference::None);
+        assert_eq!(compare(None, RowStatus::FalsePositive), Difference::None);
+    }
+}

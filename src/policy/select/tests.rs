@@ -1,0 +1,150 @@
+//! Tests of what goes in a list.
+
+use super::*;
+use crate::model::{DAY, Listing, Listings};
+use crate::protect;
+
+struct Case {
+    format: &'static str,
+    options: Options,
+    filter: Filter,
+    min_reports: Option<u32>,
+    max_entries: Option<usize>,
+    protection: Protection,
+    nothing: Protection,
+}
+
+impl Case {
+    fn new(format: &'static str, protected: &[&str]) -> Self {
+        let settings = serde_json::from_value(serde_json::json!({ "entries": protected })).unwrap();
+        let options = Options {
+            set: "set".into(),
+            table: "table".into(),
+            zone: "zone".into(),
+            first_sid: 1,
+            expire_after: DAY,
+            stem: "stem".into(),
+            generation: 1,
+        };
+        Self {
+            format,
+            options,
+            filter: Filter::default().for_list(),
+            min_reports: None,
+            max_entries: None,
+            protection: protect::load(&settings, &[]).unwrap(),
+            nothing: Protection::default(),
+        }
+    }
+
+    fn policy(&self) -> Policy<'_> {
+        let format = Format::named(self.format).unwrap();
+        Policy {
+            format,
+            options: &self.options,
+            types: format.usual_types.unwrap_or(format.types),
+            filter: &self.filter,
+            subdomains: format.subdomains,
+            min_reports: self.min_reports,
+            max_entries: self.max_entries,
+            shared_protection: &self.protection,
+            own_protection: &self.nothing,
+        }
+    }
+
+    fn entry(&self, text: &str, listing: Listing) -> Entry {
+        let value = Observable::detect(text).unwrap();
+        let protected = self.protection.reason(&value);
+        Indicator::entry(value, Listings::of("feed", listing), protected, false).unwrap()
+    }
+
+    fn select(&self, entries: &[Entry]) -> (List, Counts) {
+        let selected = self.policy().select(&|kind, _, visit| {
+            let of_kind = |entry: &&Entry| entry.record.indicator().unwrap().kind == kind;
+            entries.iter().filter(of_kind).for_each(visit);
+            Ok(())
+        });
+        selected.unwrap()
+    }
+}
+
+fn graded(confidence: Confidence) -> Listing {
+    Listing { confidence: Some(confidence), ..Listing::default() }
+}
+
+fn high() -> Listing {
+    graded(Confidence::High)
+}
+
+fn names(list: &List) -> Vec<(&str, bool)> {
+    list.names.iter().map(|(name, covers_subdomains)| (&**name, *covers_subdomains)).collect()
+}
+
+#[test]
+fn each_rule_gives_its_own_decision() {
+    let case = Case { min_reports: Some(2), ..Case::new("rpz", &["192.0.2.1"]) };
+    let judge = |text, listing| case.policy().judge(&case.entry(text, listing), None);
+    assert_eq!(judge("bad.example", high()), Decision::Listed);
+    assert_eq!(judge("https://bad.example/x", high()), Decision::OtherType);
+    assert_eq!(judge("bad.example", graded(Confidence::Low)), Decision::Filtered);
+    assert_eq!(judge("bad.example", Listing { source_count: Some(1), ..high() }), Decision::TooFewReports);
+    assert_eq!(judge("192.0.2.1", high()), Decision::Protected("listed in protect.entries".into()));
+    assert_eq!(judge("bad.rpz-nsip", high()), Decision::Unsupported);
+    let pieces = ["192.0.2.0", "192.0.2.2/31"].map(|text| Observable::detect(text).unwrap());
+    assert_eq!(judge("192.0.2.0/30", high()), Decision::ListedInPart(pieces.into()));
+}
+
+#[test]
+fn a_protected_name_beneath_a_listed_one_is_exempted_as_the_format_allows() {
+    let select = |format| {
+        let case = Case::new(format, &["ours.bad.example"]);
+        case.select(&["bad.example", "www.bad.example"].map(|name| case.entry(name, high()))).0
+    };
+    let rpz = select("rpz");
+    assert_eq!(names(&rpz), [("bad.example", true)]);
+    assert_eq!(rpz.exceptions, ["ours.bad.example"]);
+    assert_eq!(names(&select("squid")), [("bad.example", false), ("www.bad.example", true)]);
+}
+
+#[test]
+fn a_cap_keeps_the_best_ranked() {
+    let case = Case { max_entries: Some(2), ..Case::new("hosts", &[]) };
+    let entries = [
+        case.entry("a.example", graded(Confidence::Medium)),
+        case.entry("b.example", Listing { last_seen: Some(Time::MAX), ..graded(Confidence::Medium) }),
+        case.entry("c.example", high()),
+    ];
+    let (list, counts) = case.select(&entries);
+    assert_eq!(names(&list), [("b.example", false), ("c.example", false)]);
+    assert_eq!(counts.cut, 1);
+    assert_eq!(case.policy().judge(&entries[0], counts.cut_from.as_ref()), Decision::Cut);
+}
+
+#[test]
+fn a_rank_is_read_as_released_stores_hold_it() {
+    let rank: Rank = serde_json::from_str(r#"["high",2,null,"a.example"]"#).unwrap();
+    assert_eq!((rank.confidence, rank.reports), (Some(Confidence::High), 2));
+}
+
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(300))]
+
+    #[test]
+    fn a_change_that_does_not_affect_a_list_leaves_it_the_same(
+        format in proptest::sample::select(vec!["plain", "rpz", "hosts", "csv"]),
+        text in proptest::sample::select(vec!["a.example", "ours.example", "192.0.2.0/30", "http://a.example/x"]),
+        grades in [0..4usize, 0..4usize],
+    ) {
+        let case = Case::new(format, &["ours.example", "192.0.2.1"]);
+        let [before, after] = grades.map(|grade| {
+            let confidence = [Confidence::Low, Confidence::Medium, Confidence::High].get(grade)?;
+            Some(case.entry(text, graded(*confidence)))
+        });
+        let (list_before, counts_before) = case.select(before.as_slice());
+        let (list_after, counts_after) = case.select(after.as_slice());
+        let is_same = format!("{list_before:?}") == format!("{list_after:?}") && counts_before == counts_after;
+        let is_affected = case.policy().is_affected_by(before.as_ref(), after.as_ref(), &counts_before);
+        proptest::prop_assert!(is_same || is_affected);
+        proptest::prop_assert!(format == "csv" || is_same != is_affected);
+    }
+}

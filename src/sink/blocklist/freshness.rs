@@ -1,0 +1,135 @@
+//! Tells whether a published list is still right, without rendering it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Blocklist;
+use crate::model::{Action, Change};
+use crate::policy::{Counts, Policy};
+use crate::protect::Protection;
+use crate::sink::Context;
+use crate::store::{Reader, Revisions};
+use crate::sys::atomic::FileStamp;
+
+/// With more changes than this, rendering the list costs little more than looking at each.
+const MOST_CHANGES_EXAMINED: u64 = 2000;
+
+/// A file and how it looked, or `None` if it did not exist.
+///
+/// Each file is stamped before it is read or renamed. Otherwise a concurrent edit would be recorded as ours.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StampedFile {
+    pub path: PathBuf,
+    pub stamp: Option<FileStamp>,
+}
+
+impl StampedFile {
+    pub fn now(path: PathBuf) -> Self {
+        Self { stamp: FileStamp::at(&path), path }
+    }
+}
+
+/// Everything that a list is rendered from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    /// The digest of the sink's table.
+    settings: String,
+    /// The fingerprint of the shared protection for each of the list's types.
+    protection: Vec<String>,
+    /// The list's own protection files.
+    protection_files: Vec<StampedFile>,
+    /// How many of the list's sources there are, and how many have been polled. This is `None` once the list has been
+    /// published, since it then no longer waits for any.
+    pub(super) readiness: Option<[usize; 2]>,
+    revisions: Revisions,
+    /// The journal's head.
+    head: u64,
+}
+
+/// What a list was last rendered from, and how its files looked afterwards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rendering {
+    pub inputs: Inputs,
+    pub outputs: Vec<StampedFile>,
+}
+
+impl Inputs {
+    /// Reads the inputs as they are now. This blocks.
+    pub fn read(
+        list: &Blocklist,
+        context: &Context,
+        protection: &Protection,
+        store: &Reader<'_>,
+        was_published: bool,
+    ) -> Result<Self> {
+        let readiness =
+            if was_published { None } else { Some([context.sources.len(), context.sources_polled(store)?]) };
+        Ok(Self {
+            settings: context.digest.clone(),
+            protection: list.types.iter().map(|kind| protection.fingerprints().for_type(*kind)).collect(),
+            protection_files: list.protect.iter().map(|file| StampedFile::now(file.0.clone())).collect(),
+            readiness,
+            revisions: store.revisions(&list.types)?,
+            head: store.journal().head()?,
+        })
+    }
+
+    /// Whether an indicator of the list's types has changed since `earlier`.
+    pub fn has_other_revisions_than(&self, earlier: &Self) -> bool {
+        self.revisions != earlier.revisions
+    }
+}
+
+impl Rendering {
+    /// Whether rendering the list from the inputs `now` would give the same files and `counts`. This blocks.
+    pub fn is_current(
+        &self,
+        now: &Inputs,
+        list: &Blocklist,
+        counts: &Counts,
+        protection: &Protection,
+        store: &Reader<'_>,
+    ) -> Result<bool> {
+        let then = &self.inputs;
+        let is_same_apart_from_records =
+            *then == Inputs { revisions: then.revisions, head: then.head, ..now.clone() };
+        if !is_same_apart_from_records
+            || self.outputs.iter().any(|file| FileStamp::at(&file.path) != file.stamp)
+        {
+            return Ok(false);
+        }
+        if then.revisions == now.revisions {
+            return Ok(true);
+        }
+
+        let own_protection = list.own_protection()?;
+        let policy = list.policy(protection, &own_protection);
+        let depends_on_details = policy.depends_on_details(counts);
+        if depends_on_details && then.revisions.details != now.revisions.details {
+            return Ok(false);
+        }
+        let sources_matter = depends_on_details || policy.filter.tests_sources();
+        let sources_changed = then.revisions.sources != now.revisions.sources;
+        if then.revisions.members == now.revisions.members && !(sources_matter && sources_changed) {
+            return Ok(true);
+        }
+        let affects_list = |change: &Change| affects(&policy, counts, change);
+        Ok(store.journal().any_indicator_change(then.head, MOST_CHANGES_EXAMINED, affects_list)?
+            == Some(false))
+    }
+}
+
+fn affects(policy: &Policy<'_>, counts: &Counts, change: &Change) -> bool {
+    let entry = &change.event.entry;
+    let is_historical = entry.record.indicator().is_some_and(|indicator| indicator.historical);
+    match change.event.action {
+        _ if is_historical => false,
+        Action::Added => policy.is_affected_by(None, Some(entry), counts),
+        Action::Removed => policy.is_affected_by(Some(entry), None, counts),
+        Action::Updated | Action::Refreshed => {
+            policy.is_affected_by(change.before.as_ref(), Some(entry), counts)
+        }
+    }
+}

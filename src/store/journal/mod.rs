@@ -1,0 +1,163 @@
+//! The journal is the ordered log of changes that stream sinks read. Each change has a sequence number, its seq.
+//!
+//! It is made of segments, each a run of seqs from one transaction. A segment holds changes of indicators, which refer
+//! to listings; or changes of reports, which hold a copy; or a load, which holds no rows and is read from the records.
+
+mod changes;
+mod load;
+mod segment;
+
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+pub(super) use changes::{CopiedChange, IndicatorChange, event_id};
+pub(super) use load::{Bookmark, Load};
+pub(super) use segment::{Content, NewSegment, Segment};
+
+use super::db::{Db, Meta};
+use super::indicators::IndicatorRow;
+use super::key::Key;
+use crate::model::{Change, ChangeCounts, Event, Filter, Observable, Time};
+
+/// A record's history is cut to this many of its latest changes.
+const LONGEST_HISTORY: usize = 200;
+
+/// Is given each change with an estimate of its size, and says whether to go on.
+pub(super) type ChangeVisitor<'a> = &'a mut dyn FnMut(Change, usize) -> Result<ControlFlow<()>>;
+
+/// How far a sink is behind.
+#[derive(Default)]
+pub struct Lag {
+    pub changes: u64,
+    /// When the oldest of those changes was made.
+    pub since: Option<Time>,
+}
+
+/// A view of the journal.
+pub struct Journal<'a>(pub(super) Db<'a>);
+
+impl Journal<'_> {
+    /// Returns the last seq that was given out.
+    pub fn head(&self) -> Result<u64> {
+        self.0.meta(Meta::Head)
+    }
+
+    /// Returns the seq after which the journal is whole.
+    pub(super) fn pruned(&self) -> Result<u64> {
+        self.0.meta(Meta::Pruned)
+    }
+
+    pub fn lag(&self, position: u64) -> Result<Lag> {
+        let since = Segment::at_or_after(self.0, position + 1)?.map(|segment| segment.time);
+        Ok(Lag { changes: self.head()?.saturating_sub(position), since })
+    }
+
+    /// Returns the events of one record that have not been pruned, oldest first.
+    pub fn history(&self, key: &str) -> Result<Vec<Event>> {
+        let last_seq = match Observable::from_key(key) {
+            Some(value) => IndicatorRow::find(self.0, &Key::of(&value))?.map(|row| row.last_seq),
+            None => self.0.value("SELECT last_seq FROM reports WHERE key = ?", [key])?,
+        };
+        let changes = self.chain(last_seq, self.pruned()?)?;
+        Ok(changes.into_iter().filter_map(|(_, change)| change.seen_through(&Filter::default())).collect())
+    }
+
+    /// Returns a record's changes from `last_seq` back to just after `floor`, oldest first, each with its segment.
+    pub(super) fn chain(&self, last_seq: Option<u64>, floor: u64) -> Result<Vec<(Segment, Change)>> {
+        let mut chain = Vec::new();
+        let mut next = last_seq;
+        while let Some(seq) = next.filter(|seq| *seq > floor && chain.len() < LONGEST_HISTORY) {
+            let Some(segment) = Segment::at_or_after(self.0, seq)? else { break };
+            let Some(change) = segment.changes(self.0, seq..=seq)?.pop() else { break };
+            chain.push((segment, change));
+            let sql = "SELECT prior FROM indicator_changes WHERE seq = ?1
+                       UNION ALL SELECT prior FROM copied_changes WHERE seq = ?1";
+            next = self.0.value(sql, [seq])?;
+        }
+        chain.reverse();
+        Ok(chain)
+    }
+
+    /// Returns the newest events that are for every sink, newest first.
+    pub fn latest(&self, limit: usize) -> Result<Vec<Event>> {
+        let pruned = self.pruned()?;
+        let mut changes = Vec::new();
+        let mut end = self.head()?;
+        while changes.len() < limit
+            && let Some(segment) =
+                Segment::last_for_all(self.0, end)?.filter(|segment| segment.last_seq > pruned)
+        {
+            let wanted = (limit - changes.len()) as u64;
+            let first = (segment.last_seq + 1).saturating_sub(wanted).max(pruned + 1);
+            changes.extend(segment.changes(self.0, first..=segment.last_seq)?.into_iter().rev());
+            end = segment.first_seq - 1;
+        }
+        Ok(changes.into_iter().filter_map(|change| change.seen_through(&Filter::default())).collect())
+    }
+
+    /// Returns whether any change of an indicator after `position` passes the test. Returns `None` if there are more
+    /// than `limit` such changes, or if some have been pruned.
+    pub fn any_indicator_change(
+        &self,
+        position: u64,
+        limit: u64,
+        test: impl Fn(&Change) -> bool,
+    ) -> Result<Option<bool>> {
+        let sql = "SELECT count(*) FROM (SELECT 1 FROM indicator_changes WHERE seq > ? LIMIT ?)";
+        let changes: u64 = self.0.value(sql, [position, limit + 1])?.unwrap_or(0);
+        if position < self.pruned()? || changes > limit {
+            return Ok(None);
+        }
+        let found = self.each_indicator_change(position + 1, |_, change| {
+            Ok(if test(&change) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        Ok(Some(found.is_break()))
+    }
+
+    /// Visits each change of an indicator from the seq `first` on that is still stored, with its segment.
+    pub(super) fn each_indicator_change(
+        &self,
+        first: u64,
+        mut visit: impl FnMut(&Segment, Change) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let mut next = first;
+        while let Some(segment) = Segment::at_or_after(self.0, next)? {
+            let seqs = next..=segment.last_seq;
+            next = segment.last_seq + 1;
+            if segment.content == Content::Indicators
+                && segment
+                    .each_change(self.0, seqs, None, &mut |change, _| visit(&segment, change))?
+                    .is_break()
+            {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Visits the seq and the key of each change of an indicator after `position` that is still stored.
+    pub fn each_indicator_after(&self, position: u64, mut visit: impl FnMut(u64, &str)) -> Result<()> {
+        let _ = self.each_indicator_change(position + 1, |_, change| {
+            visit(change.event.seq, &change.event.key);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(())
+    }
+
+    /// Returns the value of the indicator that changed at this seq, if that change is still stored.
+    pub fn indicator_at(&self, seq: u64) -> Result<Option<Observable>> {
+        let Some(segment) = Segment::at_or_after(self.0, seq)? else { return Ok(None) };
+        Ok(segment
+            .changes(self.0, seq..=seq)?
+            .pop()
+            .and_then(|change| Observable::from_key(&change.event.key)))
+    }
+
+    /// Returns each day from `since` on that had changes, with their numbers.
+    pub fn daily_changes(&self, since: Time) -> Result<Vec<(Time, ChangeCounts)>> {
+        let sql = "SELECT day, added, updated, removed FROM daily_changes WHERE day >= ? ORDER BY day";
+        self.0.all(sql, [since], |row| {
+            Ok((row.get(0)?, ChangeCounts { added: row.get(1)?, updated: row.get(2)?, removed: row.get(3)? }))
+        })
+    }
+}

@@ -1,0 +1,292 @@
+//! The table of listings, and the references to its rows that indicators and the journal hold.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+
+use super::column::{Code, Columns, Packed};
+use super::db::{Binder, Db, InsertRow};
+use super::key::Key;
+use crate::model::{Confidence, IndicatorState, Listing, Listings, Standing, Time};
+
+/// Listings are loaded in groups of at most this size, unless those of one indicator are larger.
+const MOST_BYTES_LOADED: usize = 2 << 20;
+const SELECT_FROM_ID: &str =
+    "SELECT id, key, confidence, reason, first_seen, last_seen, tags, publishers, source_count, extra
+                              FROM listings WHERE id >= ? ORDER BY id";
+
+/// A row of `source_names`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SourceId(pub u32);
+
+/// The names of the sources, by id.
+pub struct SourceNames(BTreeMap<SourceId, String>);
+
+impl SourceNames {
+    pub fn load(db: Db<'_>) -> Result<Self> {
+        let rows =
+            db.all("SELECT id, name FROM source_names", [], |row| Ok((SourceId(row.get(0)?), row.get(1)?)))?;
+        Ok(Self(rows.into_iter().collect()))
+    }
+
+    /// Returns the source's id, and gives it one if it has none.
+    pub fn register(db: Db<'_>, name: &str) -> Result<SourceId> {
+        db.run("INSERT OR IGNORE INTO source_names (name, index_revision) VALUES (?, 0)", [name])?;
+        let id = db.value("SELECT id FROM source_names WHERE name = ?", [name])?;
+        Ok(SourceId(id.context("the source was not registered")?))
+    }
+
+    pub fn name(&self, source: SourceId) -> Result<&str> {
+        self.0.get(&source).map(String::as_str).context("the store refers to a source that it does not have")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListingRef {
+    pub source: SourceId,
+    pub id: u64,
+}
+
+/// An [`IndicatorState`] that refers to its listings instead of holding them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StateRef {
+    pub standing: Code<Standing>,
+    pub protected: Option<String>,
+    /// These are in the order of their sources' names.
+    pub listings: Vec<ListingRef>,
+}
+
+impl StateRef {
+    pub fn is_live(&self) -> bool {
+        self.standing.0 == Standing::Live
+    }
+
+    pub fn listing_ids(&self) -> impl Iterator<Item = u64> {
+        self.listings.iter().map(|listing| listing.id)
+    }
+
+    pub fn listing_of(&self, source: SourceId) -> Option<u64> {
+        self.listings.iter().find(|listing| listing.source == source).map(|listing| listing.id)
+    }
+}
+
+/// A listing as its columns hold it. Unlike a [`Listing`], it can be encoded with postcard.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListingColumns {
+    confidence: Option<Code<Confidence>>,
+    reason: Option<String>,
+    first_seen: Option<i64>,
+    last_seen: Option<i64>,
+    tags: Option<Vec<String>>,
+    publishers: Option<Vec<String>>,
+    source_count: Option<u32>,
+    /// The unmodelled fields as JSON, if there are any.
+    extra: Option<String>,
+}
+
+impl ListingColumns {
+    pub fn pack(listing: Listing) -> Result<Self> {
+        Ok(Self {
+            confidence: listing.confidence.map(Code),
+            reason: listing.reason,
+            first_seen: listing.first_seen.map(Time::micros),
+            last_seen: listing.last_seen.map(Time::micros),
+            tags: listing.tags,
+            publishers: listing.publishers,
+            source_count: listing.source_count,
+            extra: if listing.extra.is_empty() { None } else { Some(serde_json::to_string(&listing.extra)?) },
+        })
+    }
+
+    pub fn unpack(self) -> Result<Listing> {
+        Ok(Listing {
+            confidence: self.confidence.map(|code| code.0),
+            reason: self.reason,
+            first_seen: self.first_seen.map(Time::from_micros),
+            last_seen: self.last_seen.map(Time::from_micros),
+            tags: self.tags,
+            publishers: self.publishers,
+            source_count: self.source_count,
+            extra: self.extra.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default(),
+        })
+    }
+
+    /// Estimates how much memory the listing takes.
+    pub fn size(&self) -> usize {
+        let names = self.tags.iter().chain(&self.publishers).flatten();
+        let texts = self.reason.iter().chain(&self.extra).chain(names);
+        size_of::<Self>() + texts.map(|text| size_of::<String>() + text.len()).sum::<usize>()
+    }
+}
+
+/// A row of the table.
+#[derive(Clone, Default)]
+pub struct StoredListing {
+    pub id: u64,
+    pub key: Key,
+    pub columns: ListingColumns,
+}
+
+impl StoredListing {
+    fn read(id: u64, row: &Row<'_>) -> rusqlite::Result<Self> {
+        let columns = ListingColumns {
+            confidence: row.get(2)?,
+            reason: row.get(3)?,
+            first_seen: row.get(4)?,
+            last_seen: row.get(5)?,
+            tags: row.optional_packed(6)?,
+            publishers: row.optional_packed(7)?,
+            source_count: row.get(8)?,
+            extra: row.get(9)?,
+        };
+        Ok(Self { id, key: row.get(1)?, columns })
+    }
+}
+
+/// A listing that is about to be inserted.
+pub struct NewListing {
+    pub source: SourceId,
+    pub listing: StoredListing,
+}
+
+impl InsertRow for NewListing {
+    const COLUMNS: usize = 11;
+
+    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
+        let StoredListing { id, key, columns } = &self.listing;
+        binder.push(id)?;
+        binder.push(self.source.0)?;
+        binder.push(key)?;
+        binder.push(columns.confidence)?;
+        binder.push(&columns.reason)?;
+        binder.push(columns.first_seen)?;
+        binder.push(columns.last_seen)?;
+        binder.push(columns.tags.as_ref().map(Packed))?;
+        binder.push(columns.publishers.as_ref().map(Packed))?;
+        binder.push(columns.source_count)?;
+        binder.push(&columns.extra)
+    }
+}
+
+pub fn insert(db: Db<'_>, listings: &[NewListing]) -> Result<()> {
+    // With OR FAIL, SQLite need not copy pages aside to undo this statement alone. Any error ends the transaction.
+    db.insert_all("INSERT OR FAIL INTO listings", listings)
+}
+
+pub fn delete(db: Db<'_>, id: u64) -> Result<()> {
+    db.run("DELETE FROM listings WHERE id = ?", [id])
+}
+
+/// Visits the listings with these ids, which must be sorted and distinct. `visit` returns whether to go on.
+pub fn each_with_id(
+    db: Db<'_>,
+    ids: &[u64],
+    mut visit: impl FnMut(StoredListing) -> Result<bool>,
+) -> Result<()> {
+    let compare = |id: &u64, row: &Row<'_>| Ok(id.cmp(&row.get(0)?));
+    db.each_wanted(SELECT_FROM_ID, ids, compare, |index, row| visit(StoredListing::read(ids[index], row)?))
+}
+
+/// Something that refers to listings.
+pub trait RefersToListings {
+    /// Appends the id of each listing, once for each time that it is referred to.
+    fn listing_ids(&self, ids: &mut Vec<u64>);
+}
+
+/// Listings that were loaded together.
+pub struct LoadedListings<'a> {
+    names: &'a SourceNames,
+    ids: Vec<u64>,
+    /// How many references to each listing are left. The last one takes the listing, so that most are never copied.
+    uses: Vec<usize>,
+    listings: Vec<StoredListing>,
+}
+
+impl<'a> LoadedListings<'a> {
+    /// Returns `None` if the listings of several items are too large to hold at once.
+    fn load(db: Db<'_>, names: &'a SourceNames, items: &[impl RefersToListings]) -> Result<Option<Self>> {
+        let mut wanted = Vec::with_capacity(items.len());
+        for item in items {
+            item.listing_ids(&mut wanted);
+        }
+        wanted.sort();
+        let uses = wanted.chunk_by(|first, second| first == second).map(<[u64]>::len).collect();
+        wanted.dedup();
+
+        let mut listings = Vec::with_capacity(wanted.len());
+        let mut bytes = 0;
+        let fits = |bytes| bytes <= MOST_BYTES_LOADED || items.len() == 1;
+        each_with_id(db, &wanted, |listing| {
+            bytes += listing.columns.size();
+            listings.push(listing);
+            Ok(fits(bytes))
+        })?;
+        if !fits(bytes) {
+            return Ok(None);
+        }
+        anyhow::ensure!(
+            listings.len() == wanted.len(),
+            "the store refers to a listing that it does not have"
+        );
+        Ok(Some(Self { names, ids: wanted, uses, listings }))
+    }
+
+    fn take(&mut self, id: u64) -> Result<StoredListing> {
+        let position = self.ids.binary_search(&id).ok().filter(|position| self.uses[*position] > 0);
+        let position = position.context("a listing was used more often than it is referred to")?;
+        self.uses[position] -= 1;
+        let listing = &mut self.listings[position];
+        Ok(if self.uses[position] == 0 { std::mem::take(listing) } else { listing.clone() })
+    }
+
+    /// Replaces a state's references with the listings.
+    pub fn resolve(&mut self, state: &StateRef) -> Result<Resolved> {
+        let mut key = Key::default();
+        let mut listings = Listings::default();
+        let mut bytes = 0;
+        for reference in &state.listings {
+            let stored = self.take(reference.id)?;
+            key = stored.key;
+            bytes += stored.columns.size();
+            listings.insert(self.names.name(reference.source)?, stored.columns.unpack()?);
+        }
+        let state =
+            IndicatorState { standing: state.standing.0, listings, protected: state.protected.clone() };
+        Ok(Resolved { key, state, bytes })
+    }
+}
+
+pub struct Resolved {
+    pub key: Key,
+    pub state: IndicatorState,
+    /// An estimate of how much memory the listings take.
+    pub bytes: usize,
+}
+
+/// Visits each item with the listings that it refers to, which are loaded many at a time.
+pub fn with_listings<T: RefersToListings>(
+    db: Db<'_>,
+    names: &SourceNames,
+    items: Vec<T>,
+    mut visit: impl FnMut(T, &mut LoadedListings<'_>) -> Result<ControlFlow<()>>,
+) -> Result<ControlFlow<()>> {
+    let mut group_size = items.len();
+    let mut items = items.into_iter();
+    while items.len() > 0 {
+        group_size = group_size.min(items.len());
+        let Some(mut loaded) = LoadedListings::load(db, names, &items.as_slice()[..group_size])? else {
+            group_size /= 2;
+            continue;
+        };
+        for item in items.by_ref().take(group_size) {
+            if visit(item, &mut loaded)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        group_size *= 2;
+    }
+    Ok(ControlFlow::Continue(()))
+}

@@ -1,0 +1,108 @@
+//! Events that a receiver refused. They are set aside, so that the rest can go on.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::column::{Columns, Json};
+use super::sinks::{SinkReader, SinkWriter};
+use crate::model::{Action, Cause, Entry, Event, Previous, Time};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RefusedEvent {
+    pub time: Time,
+    pub reason: String,
+    pub event: Event,
+}
+
+/// Every field of an [`Event`], whose own serialization is the one that users see.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Event")]
+struct EventFields {
+    id: Uuid,
+    seq: u64,
+    time: Time,
+    action: Action,
+    key: String,
+    entry: Entry,
+    previous: Previous,
+    cause: Option<Cause>,
+    backfill: bool,
+    addressed: bool,
+    created: Time,
+    version: Time,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredEvent(#[serde(with = "EventFields")] pub Event);
+
+impl SinkReader<'_> {
+    pub fn refused_count(&self) -> Result<u64> {
+        Ok(self.db.value("SELECT count(*) FROM refused WHERE sink = ?", [self.name])?.unwrap_or(0))
+    }
+
+    /// Returns why the event with this seq was set aside, if it was.
+    pub fn refusal_reason(&self, seq: u64) -> Result<Option<String>> {
+        self.db.value("SELECT reason FROM refused WHERE sink = ? AND seq = ?", (self.name, seq))
+    }
+
+    pub fn refused_events(&self, limit: usize) -> Result<Vec<RefusedEvent>> {
+        let sql = "SELECT time, reason, event FROM refused WHERE sink = ? ORDER BY seq LIMIT ?";
+        self.db.all(sql, (self.name, limit), |row| {
+            Ok(RefusedEvent { time: row.get(0)?, reason: row.get(1)?, event: row.json::<StoredEvent>(2)?.0 })
+        })
+    }
+
+    pub(super) fn events_to_retry(&self, limit: usize) -> Result<Vec<Event>> {
+        let sql = "SELECT event FROM refused WHERE sink = ? AND retry ORDER BY seq LIMIT ?";
+        self.db.all(sql, (self.name, limit), |row| Ok(row.json::<StoredEvent>(0)?.0))
+    }
+}
+
+impl SinkWriter<'_> {
+    /// Sets aside the `refused` ones among the events that were `sent`, and forgets any earlier refusal of the others.
+    /// Each is given by its index, with the reason.
+    pub(super) fn set_aside(&self, sent: &[Event], refused: &[(usize, String)]) -> Result<()> {
+        if self.reader().refused_count()? > 0 {
+            for event in sent {
+                self.forget_refusal(event.seq)?;
+            }
+        }
+        for (index, reason) in refused {
+            let Some(event) = sent.get(*index) else { continue };
+            self.tx.db.run(
+                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0, ?, ?)",
+                (self.name, event.seq, reason, self.now, &event.key, Json(StoredEvent(event.clone()))),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Forgets the refused events that these newer ones replace, for a sink that holds only each record's latest state.
+    pub fn supersede_refused(&self, newer: &[Event]) -> Result<()> {
+        let newest: BTreeMap<&str, u64> = newer.iter().map(|event| (&*event.key, event.seq)).collect();
+        let sql = "SELECT key, seq FROM refused WHERE sink = ?";
+        for (key, seq) in self.tx.db.all(sql, [self.name], |row| <(String, u64)>::try_from(row))? {
+            if newest.get(&*key).is_some_and(|newest| *newest > seq) {
+                self.forget_refusal(seq)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn forget_refusal(&self, seq: u64) -> Result<()> {
+        self.tx.db.run("DELETE FROM refused WHERE sink = ? AND seq = ?", (self.name, seq))
+    }
+
+    /// Queues the refused events to be sent again, and returns how many there are.
+    pub fn retry_refused(&self) -> Result<u64> {
+        self.tx.db.count_changed("UPDATE refused SET retry = 1 WHERE sink = ?", [self.name])
+    }
+
+    /// Returns how many refused events there were.
+    pub fn discard_refused(&self) -> Result<u64> {
+        self.tx.db.count_changed("DELETE FROM refused WHERE sink = ?", [self.name])
+    }
+}

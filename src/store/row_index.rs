@@ -1,0 +1,175 @@
+//! The index of one source's live listings, with the hash of the feed row that each came from.
+//!
+//! A poll normalises only the rows whose hash is new, and the listings whose hash it does not meet are the ones that
+//! may have left the feed. A listing has a hash only if one row gives exactly that listing and no other. So a row that
+//! shares its value with another, or that leaves out a field which it gave before, is normalised in every poll.
+
+use std::num::NonZeroU64;
+
+use anyhow::Result;
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+
+use super::column::{Columns, Packed};
+use super::db::Db;
+use super::listings::SourceId;
+
+const ENTRIES_PER_PART: usize = 4096;
+
+pub type RowHash = NonZeroU64;
+
+#[derive(Serialize, Deserialize)]
+struct PackedEntry {
+    /// The listing's id, less that of the entry before it.
+    id_step: u64,
+    /// This is zero if the listing has no hash.
+    #[serde(with = "postcard::fixint::le")]
+    hash: u64,
+}
+
+/// What the present poll has found out about a listing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mark {
+    /// The feed has no row for the value, as far as is known.
+    Absent,
+    /// The feed still has the row that the listing came from.
+    Unchanged,
+    /// The feed has a new row for the value.
+    Named,
+    /// The listing is no longer live.
+    Removed,
+}
+
+/// The three vectors are parallel, and in the order of the listings' ids.
+#[derive(Default)]
+pub struct RowIndex {
+    ids: Vec<u64>,
+    hashes: Vec<Option<RowHash>>,
+    marks: Vec<Mark>,
+    /// The source's `index_revision` when the index was loaded.
+    revision: u64,
+    is_edited: bool,
+}
+
+impl RowIndex {
+    pub(super) fn load(db: Db<'_>, source: &str) -> Result<Self> {
+        let mut index = Self { revision: stored_revision(db, source)?, ..Self::default() };
+        let mut statement = db.prepare(
+            "SELECT entries FROM row_index WHERE source = (SELECT id FROM source_names WHERE name = ?) ORDER BY part",
+        )?;
+        let mut rows = statement.query([source])?;
+        let mut id = 0;
+        while let Some(row) = rows.next()? {
+            for entry in row.packed::<Vec<PackedEntry>>(0)? {
+                id += entry.id_step;
+                index.ids.push(id);
+                index.hashes.push(RowHash::new(entry.hash));
+            }
+        }
+        index.marks = vec![Mark::Absent; index.ids.len()];
+        Ok(index)
+    }
+
+    /// Whether the stored index has been written since this one was loaded.
+    pub(super) fn is_outdated(&self, db: Db<'_>, source: &str) -> Result<bool> {
+        Ok(stored_revision(db, source)? != self.revision)
+    }
+
+    pub(super) fn save(&self, db: Db<'_>, source: SourceId) -> Result<()> {
+        if !self.is_edited {
+            return Ok(());
+        }
+        db.run("UPDATE source_names SET index_revision = index_revision + 1 WHERE id = ?", [source.0])?;
+        db.run("DELETE FROM row_index WHERE source = ?", [source.0])?;
+        let mut last_id = 0;
+        let live = (0..self.ids.len()).filter(|position| self.marks[*position] != Mark::Removed);
+        let mut entries = live.map(|position| {
+            let id_step = self.ids[position] - last_id;
+            last_id = self.ids[position];
+            PackedEntry { id_step, hash: self.hashes[position].map_or(0, RowHash::get) }
+        });
+        for part in 0_u32.. {
+            let entries: Vec<_> = entries.by_ref().take(ENTRIES_PER_PART).collect();
+            if entries.is_empty() {
+                break;
+            }
+            db.run("INSERT INTO row_index VALUES (?, ?, ?)", (source.0, part, Packed(entries)))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub(super) fn ids_marked(&self, mark: Mark) -> impl Iterator<Item = u64> {
+        self.ids.iter().zip(&self.marks).filter(move |(_, found)| **found == mark).map(|(id, _)| *id)
+    }
+
+    /// Notes that the feed has a new row for a listing. Returns whether it also still has the old one.
+    pub(super) fn mark_named(&mut self, id: u64) -> bool {
+        let Ok(position) = self.ids.binary_search(&id) else { return false };
+        std::mem::replace(&mut self.marks[position], Mark::Named) == Mark::Unchanged
+    }
+
+    pub(super) fn set_hash(&mut self, id: u64, hash: Option<RowHash>) {
+        if let Ok(position) = self.ids.binary_search(&id) {
+            self.is_edited |= self.hashes[position] != hash;
+            self.hashes[position] = hash;
+        }
+    }
+
+    /// `id` must be higher than any that the index has.
+    pub(super) fn add(&mut self, id: u64, hash: Option<RowHash>) {
+        self.ids.push(id);
+        self.hashes.push(hash);
+        self.marks.push(Mark::Named);
+        self.is_edited = true;
+    }
+
+    pub(super) fn remove(&mut self, id: u64) {
+        if let Ok(position) = self.ids.binary_search(&id) {
+            self.marks[position] = Mark::Removed;
+            self.is_edited = true;
+        }
+    }
+}
+
+fn stored_revision(db: Db<'_>, source: &str) -> Result<u64> {
+    Ok(db.value("SELECT index_revision FROM source_names WHERE name = ?", [source])?.unwrap_or(0))
+}
+
+/// A [`RowIndex`] that can be searched by hash while a feed is read.
+pub struct KnownRows {
+    index: RowIndex,
+    positions: HashTable<u32>,
+}
+
+impl KnownRows {
+    pub fn new(index: RowIndex) -> Self {
+        let hash_at = |position: &u32| index.hashes[*position as usize].map_or(0, RowHash::get);
+        let mut positions = HashTable::with_capacity(index.len());
+        for (position, hash) in (0..).zip(&index.hashes) {
+            if let Some(hash) = hash {
+                positions.insert_unique(hash.get(), position, hash_at);
+            }
+        }
+        Self { index, positions }
+    }
+
+    /// Returns whether a listing came from a row with this hash, and if so marks it as unchanged.
+    pub fn recognise(&mut self, hash: RowHash) -> bool {
+        let hashes = &self.index.hashes;
+        let Some(position) =
+            self.positions.find(hash.get(), |position| hashes[*position as usize] == Some(hash))
+        else {
+            return false;
+        };
+        self.index.marks[*position as usize] = Mark::Unchanged;
+        true
+    }
+
+    pub fn into_index(self) -> RowIndex {
+        self.index
+    }
+}

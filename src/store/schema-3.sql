@@ -1,0 +1,107 @@
+-- Listings become typed rows, and the journal refers to them instead of copying them. `migrate.rs` moves the data, and
+-- then drops the tables that are renamed here.
+--
+-- A BLOB `key` is a packed `Key`. Other BLOBs hold the Rust type that is named, encoded with postcard. An INTEGER that
+-- names a Rust enum is its `Code`.
+
+ALTER TABLE indicators RENAME TO old_indicators;
+ALTER TABLE journal RENAME TO old_journal;
+
+-- Every source that has ever listed an indicator. A row is never deleted, since the journal may refer to it.
+CREATE TABLE source_names (
+    id             INTEGER PRIMARY KEY,
+    name           TEXT NOT NULL UNIQUE,
+    index_revision INTEGER NOT NULL         -- rises whenever the source's `row_index` is written
+);
+
+-- What one source says about one value. Only `last_seen` changes in place. Any other change makes a new row, and the
+-- old one stays for as long as the journal refers to it.
+CREATE TABLE listings (
+    id           INTEGER PRIMARY KEY,
+    source       INTEGER,                   -- in source_names
+    key          BLOB,
+    confidence   INTEGER,                   -- Confidence
+    reason       TEXT,
+    first_seen   INTEGER,
+    last_seen    INTEGER,
+    tags         BLOB,                      -- Vec<String>
+    publishers   BLOB,                      -- Vec<String>
+    source_count INTEGER,
+    extra        TEXT                       -- JSON Extra
+);
+
+-- The ids of each source's live listings, with the hashes of the feed rows that they came from. A poll reads all of
+-- its own source's, so thousands share a row.
+CREATE TABLE row_index (
+    source  INTEGER NOT NULL,               -- in source_names
+    part    INTEGER NOT NULL,
+    entries BLOB NOT NULL,                  -- Vec<PackedEntry>
+    UNIQUE (source, part)
+);
+
+-- One narrow row for each value, with all that most lists need to know.
+CREATE TABLE indicators (
+    key          BLOB PRIMARY KEY,
+    standing     INTEGER,                   -- Standing
+    protected    TEXT,
+    listings     BLOB,                      -- Vec<ListingRef>; once removed, the last that it had
+    confidence   INTEGER,                   -- this and the next two are the Summary of its listings
+    tags         BLOB,
+    source_count INTEGER,
+    created      INTEGER,
+    last_seq     INTEGER                    -- its latest row in indicator_changes
+) WITHOUT ROWID;
+
+-- How often the indicators of each type have changed, so that a list can tell that it need not be rebuilt.
+CREATE TABLE revisions (
+    type    INTEGER PRIMARY KEY,            -- IndicatorType
+    members INTEGER NOT NULL,
+    sources INTEGER NOT NULL,
+    details INTEGER NOT NULL
+);
+
+-- The journal. Each segment is a run of seqs that one transaction gave out.
+CREATE TABLE segments (
+    first_seq INTEGER PRIMARY KEY,
+    last_seq  INTEGER NOT NULL,
+    id        BLOB NOT NULL,                -- random; the ids of its events are derived from it
+    time      INTEGER NOT NULL,
+    version   INTEGER NOT NULL,
+    added     INTEGER NOT NULL UNIQUE,      -- TAXII's date_added for first_seq; each later seq is a microsecond later
+    backfill  INTEGER NOT NULL,
+    audience  TEXT,                         -- the one sink that it is for, if it is not for all
+    content   TEXT NOT NULL                 -- JSON Content
+);
+
+-- An indicator's latest change is kept for as long as the indicator is.
+CREATE TABLE indicator_changes (
+    seq       INTEGER PRIMARY KEY,
+    action    INTEGER,                      -- Action
+    cause     INTEGER,                      -- Cause
+    prior     INTEGER,                      -- the same indicator's previous change
+    created   INTEGER,                      -- NULL if it is the segment's version
+    last_seen INTEGER,                      -- as it was then, since the listings' may have moved
+    after     BLOB,                         -- StateRef
+    before    BLOB,                         -- StateRef
+    id        BLOB                          -- set only if an earlier format gave the event its id
+);
+
+-- Changes that hold a copy of their record: those of reports, and those that an earlier format wrote for one sink.
+CREATE TABLE copied_changes (
+    seq     INTEGER PRIMARY KEY,
+    id      BLOB NOT NULL,
+    action  INTEGER NOT NULL,               -- Action
+    cause   INTEGER,                        -- Cause
+    prior   INTEGER,                        -- the same report's previous change
+    created INTEGER NOT NULL,
+    key     TEXT NOT NULL,
+    entry   TEXT NOT NULL,                  -- JSON Entry
+    before  TEXT                            -- JSON Entry
+);
+
+ALTER TABLE sinks ADD COLUMN bookmark TEXT;     -- JSON Bookmark: how far it has got in a load
+ALTER TABLE sinks ADD COLUMN collection TEXT;   -- JSON CollectionStart, for a TAXII collection
+
+-- A refused event is now copied, so it no longer keeps rows in the journal.
+ALTER TABLE refused ADD COLUMN key TEXT;
+ALTER TABLE refused ADD COLUMN event TEXT;      -- JSON StoredEvent
