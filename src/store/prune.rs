@@ -72,7 +72,10 @@ fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u
     let last_old = delivered.min(last_change_before(db, old, local_now, db.meta(Meta::Pruned)?)?);
     if last_old > db.meta(Meta::Pruned)? {
         db.set_meta(Meta::Pruned, &last_old)?;
-        db.run("DELETE FROM copied_changes WHERE seq <= ?", [last_old])?;
+        db.run(
+            "DELETE FROM copied_changes WHERE seq <= ? AND seq NOT IN (SELECT seq FROM refused)",
+            [last_old],
+        )?;
     }
 
     prune_reports(db, server_now)?;
@@ -149,7 +152,8 @@ fn collect_step(db: Db<'_>, up_to: u64) -> Result<Collected> {
     if collected == up_to {
         db.run(
             "DELETE FROM segments WHERE first_seq <= ?1 AND last_seq <= ?1
-             AND NOT EXISTS (SELECT 1 FROM indicator_changes WHERE seq BETWEEN first_seq AND last_seq)",
+             AND NOT EXISTS (SELECT 1 FROM indicator_changes WHERE seq BETWEEN first_seq AND last_seq)
+             AND NOT EXISTS (SELECT 1 FROM copied_changes WHERE seq BETWEEN first_seq AND last_seq)",
             [up_to],
         )?;
     }

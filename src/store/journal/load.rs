@@ -163,13 +163,23 @@ fn indicator_as_of(db: Db<'_>, row: IndicatorRow, as_of: u64) -> Result<Option<I
         return Ok(Some(row));
     }
     let mut next = Some(row.last_seq);
+    // A listing can be reworded without a change. The change after `as_of` shows the listings as they were by then.
+    let mut later_listings = None;
     while let Some(seq) = next
         && let Some(change) = IndicatorChange::find(db, seq)?
     {
         if change.seq <= as_of {
-            return Ok(Some(IndicatorRow { state: change.after, last_seq: change.seq, ..row }));
+            let mut state = change.after;
+            if let Some(listings) = later_listings {
+                state.listings = listings;
+            }
+            return Ok(Some(IndicatorRow { state, last_seq: change.seq, ..row }));
         }
         next = change.prior;
+        later_listings = match change.action {
+            Action::Removed => Some(change.after.listings),
+            _ => change.before.map(|before| before.listings),
+        };
     }
     Ok(None)
 }

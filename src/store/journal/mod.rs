@@ -58,8 +58,20 @@ impl Journal<'_> {
             Some(value) => IndicatorRow::find(self.0, &Key::of(&value))?.map(|row| row.last_seq),
             None => self.0.value("SELECT last_seq FROM reports WHERE key = ?", [key])?,
         };
-        let changes = self.chain(last_seq, self.pruned()?)?;
-        Ok(changes.into_iter().filter_map(|(_, change)| change.seen_through(&Filter::default())).collect())
+        let pruned = self.pruned()?;
+        let mut events = Vec::new();
+        for (segment, change) in self.chain(last_seq, 0)? {
+            // `explain` must find a refused event however old it is.
+            if change.event.seq > pruned || self.has_refused_event(&segment)? {
+                events.extend(change.seen_through(&Filter::default()));
+            }
+        }
+        Ok(events)
+    }
+
+    fn has_refused_event(&self, segment: &Segment) -> Result<bool> {
+        let sql = "SELECT 1 FROM refused WHERE seq BETWEEN ? AND ?";
+        Ok(self.0.value(sql, [segment.first_seq, segment.last_seq])?.unwrap_or(false))
     }
 
     /// Returns a record's changes from `last_seq` back to just after `floor`, oldest first, each with its segment.

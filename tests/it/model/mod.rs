@@ -160,7 +160,13 @@ impl Run {
             Filter::Active,
         ];
         let filter = self.random.choice(filters).unwrap();
+        let earlier_events = self.model.sinks.get(sink).map_or(0, |sink| sink.events.len());
         self.model.set_filter(sink, filter);
+        if sink == BLOCKABLE_SINK && self.blocked_after.is_some() {
+            for event in &mut self.model.sinks.get_mut(sink).unwrap().events[earlier_events..] {
+                remove_silent_fields(event);
+            }
+        }
         self.write_config();
         format!("give {sink} the filter {filter:?}")
     }
@@ -323,9 +329,20 @@ impl Run {
 #[track_caller]
 fn assert_same_events(output: &str, actual: &[Value], expected: &[Value]) {
     for index in 0..actual.len().max(expected.len()) {
-        let actual = actual.get(index).map(comparable).unwrap_or_default();
+        let mut actual = actual.get(index).map(comparable).unwrap_or_default();
         let expected = expected.get(index).unwrap_or(&Value::Null);
+        if actual.is_object() && expected.get("reason").is_none() {
+            remove_silent_fields(&mut actual);
+        }
         assert!(actual == *expected, "event {index} of {output}\n  actual: {actual}\nexpected: {expected}");
+    }
+}
+
+/// These fields change without an event. A load reads the records when it is delivered, so a load that has had to wait
+/// may have later values in them.
+fn remove_silent_fields(event: &mut Value) {
+    for field in ["reason", "last_seen"] {
+        event.as_object_mut().unwrap().remove(field);
     }
 }
 

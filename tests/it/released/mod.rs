@@ -8,7 +8,7 @@ mod recipe;
 use crate::support::*;
 
 /// A small store. Each format's was made by the same steps, with the config `1.toml`.
-struct SmallStore {
+pub struct SmallStore {
     dump: &'static str,
     /// The id that the store's own release gave its second event.
     second_id: &'static str,
@@ -16,7 +16,7 @@ struct SmallStore {
 
 const FORMAT_1: SmallStore =
     SmallStore { dump: include_str!("1.sql"), second_id: "89d67a71-fcb3-4183-8717-b5e5caa4b54f" };
-const FORMAT_2: SmallStore =
+pub const FORMAT_2: SmallStore =
     SmallStore { dump: include_str!("2.sql"), second_id: "18bf9eff-d180-4320-8cc4-c0c83294951a" };
 
 #[test]
@@ -30,7 +30,7 @@ fn format_2_opens_whole() {
 }
 
 impl SmallStore {
-    fn restore(&self) -> Site {
+    pub fn restore(&self) -> Site {
         let site = Site::new(&[]);
         site.write(
             "iocsync.toml",
@@ -40,7 +40,7 @@ impl SmallStore {
         site
     }
 
-    fn assert_whole(&self, site: &Site) {
+    pub fn assert_whole(&self, site: &Site) {
         let status = site.json(&["status"]);
         assert_eq!(status["sources"]["own"]["hold"]["removals"], 1, "{status}");
         assert_eq!(status["sinks"]["late"]["lag"], 15, "{status}");
