@@ -1,79 +1,190 @@
 """Polls of a large feed, beside the shell script that people use instead, and the daemon between polls."""
 
 import collections
-import contextlib
+import datetime
 import json
+import os
 import random
 import shutil
-import sqlite3
 import statistics
 import time
 
-from rig import Usage, figure, iocsync, measure, row
+from rig import explain, figure, iocsync, measure, row
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+ROWS = int(os.environ.get("ROWS", 1_000_000))
+
+# Each target is how many times less CPU the case should take than the baseline.
+TARGETS = {
+    "First sync": 2,
+    "The same bytes again": 25,
+    "The same rows, reshuffled": 6,
+    "1% changed": 8,
+    "One row changes in a small source": 40,
+    "29 one-row sources are added": 20,
+    "`allow` of one address": 8,
+    "Only `last_seen` moves": 2,
+    "A second source with the same rows": 1.5,
+    "First sync with a bare `[server]`": 2,
+}
 
 BASELINE = """set -e; export LC_ALL=C; touch old
 curl -sf "$0" | jq -r '.iocs[] | [.type, .value, .confidence] | @tsv' | sort -u >new
 comm -13 old new >added; comm -23 old new >removed
 grep ^ipv4 new | cut -f2 | iprange >addresses; grep ^domain new | cut -f2 >domains; mv new old"""
 
-SINKS = """
-sinks.events = { type = "file", path = "events.jsonl" }
+EVENTS = 'sinks.events = { type = "file", path = "events.jsonl" }\n'
+
+TWO_LISTS = """
 sinks.addresses = { type = "blocklist", path = "addresses.txt", filter.types = ["ipv4", "ipv6"] }
 sinks.domains = { type = "blocklist", path = "domains.txt", filter.types = ["domain"] }
 """
 
+FIVE_LISTS = TWO_LISTS + """
+sinks.urls = { type = "blocklist", path = "urls.txt", filter.types = ["url"] }
+sinks.hashes = { type = "blocklist", path = "hashes.txt", filter.types = ["sha256"] }
+sinks.zone = { type = "blocklist", path = "zone.rpz", format = "rpz", filter.types = ["domain"] }
+"""
 
-def last_writes(site):
-    """When a record was last written, and how many events there have been."""
-    with contextlib.closing(sqlite3.connect(site / "state/iocsync.db")) as store:
-        return store.execute("SELECT max(version), (SELECT max(seq) FROM journal) FROM indicators").fetchone()
+
+def large_feed():
+    """Returns the rows, of which 2% are duplicates, and the generator that made them."""
+    chance = random.Random(ROWS)
+    rows = [row(chance) for _ in range(ROWS * 98 // 100)]
+    rows += chance.choices(rows, k=ROWS - len(rows))
+    chance.shuffle(rows)
+    return rows, chance
 
 
-def polls(feed, site, count):
-    """Yields each case with what it cost iocsync and the baseline."""
-    chance = random.Random(count)
-    rows = [row(chance) for _ in range(count * 98 // 100)]
-    rows += chance.choices(rows, k=count - len(rows))
-    written = None
-    for case in ["first sync", "identical bytes", "reshuffled", "1% changed"]:
-        if case == "1% changed":
-            rows[: count // 100] = [row(chance) for _ in range(count // 100)]
-        if case != "identical bytes":
-            chance.shuffle(rows)
-            feed.publish(rows)
-        ours, before, written = iocsync(site, "once"), written, last_writes(site)
-        assert (written != before) == (case in ["first sync", "1% changed"])
-        yield case, ours, measure(site, "sh", "-c", BASELINE, f"{feed.url}/iocs/feed")
-    assert sum(1 for _ in open(site / "events.jsonl")) == written[1]
-    assert (site / "domains.txt").read_bytes() == (site / "domains").read_bytes()
+def count_events(site):
+    with open(site / "events.jsonl", "rb") as events:
+        return sum(1 for _ in events)
+
+
+def lines(file):
+    return set(file.read_text().splitlines())
+
+
+def one_source(feed, rows, chance, results):
+    """The cases with events and two lists. The server sends no validators, so every poll downloads the feed."""
+    site = feed.site("one-source", EVENTS + TWO_LISTS)
+
+    def run_baseline():
+        results.baseline.append(measure(site, "sh", "-c", BASELINE, f"{feed.url}/iocs/feed"))
+        assert (site / "domains.txt").read_bytes() == (site / "domains").read_bytes()
+
+    feed.publish(rows)
+    results.add("First sync", iocsync(site, "once"))
+    results.store_bytes.append((site / "state/iocsync.db").stat().st_size)
+    run_baseline()
+    first_events = count_events(site)
+
+    results.add("The same bytes again", iocsync(site, "once"))
+    feed.publish(chance.sample(rows, len(rows)))
+    results.add("The same rows, reshuffled", iocsync(site, "once"))
+    assert count_events(site) == first_events
+
+    changed = [row(chance) for _ in range(ROWS // 100)] + rows[ROWS // 100 :]
+    chance.shuffle(changed)
+    feed.publish(changed)
+    results.add("1% changed", iocsync(site, "once"))
+    run_baseline()
+    assert count_events(site) > first_events + ROWS // 100
+
+    value = json.loads(changed[0])["value"]
+    results.commands["status"].append(iocsync(site, "status").wall)
+    results.commands["explain"].append(iocsync(site, "explain", value).wall)
+    shutil.rmtree(site)
+
+
+def with_server(feed, rows, results):
+    site = feed.site("with-server", EVENTS + TWO_LISTS + "[server]\n")
+    feed.publish(rows)
+    results.add("First sync with a bare `[server]`", iocsync(site, "once"))
+    shutil.rmtree(site)
+
+
+def seen(rows, hours_ago):
+    when = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(hours=hours_ago)
+    ending = f', "last_seen": "{when:%Y-%m-%dT%H:%M:%SZ}"}}'
+    return [text[:-1] + ending for text in rows]
+
+
+def many_sources(feed, rows, results):
+    """The cases with five lists. The server sends validators, so an unchanged feed is not downloaded again."""
+    config = FIVE_LISTS + 'sources.small = { type = "list", path = "small.txt", confidence = "high" }\n'
+    site = feed.site("many-sources", config, feed.validating_url)
+    (site / "small.txt").write_text("first.example\n198.20.0.1\n")
+    feed.publish(seen(rows, hours_ago=2))
+    iocsync(site, "once")
+
+    (site / "small.txt").write_text("first.example\n198.20.0.3\n")
+    results.add("One row changes in a small source", iocsync(site, "once"))
+    assert lines(site / "addresses.txt") & {"198.20.0.1", "198.20.0.3"} == {"198.20.0.3"}
+
+    added = {f"198.20.{number}.1" for number in range(1, 30)}
+    for number, value in enumerate(sorted(added)):
+        (site / f"small-{number}.txt").write_text(f"{value}\n")
+        config += f'sources.small-{number} = {{ type = "list", path = "small-{number}.txt", confidence = "high" }}\n'
+    feed.site("many-sources", config, feed.validating_url)
+    results.add("29 one-row sources are added", iocsync(site, "once"))
+    assert added <= lines(site / "addresses.txt")
+
+    results.add("`allow` of one address", iocsync(site, "allow", "198.20.0.3"))
+    assert "198.20.0.3" not in lines(site / "addresses.txt")
+
+    feed.publish(seen(rows, hours_ago=1))
+    results.add("Only `last_seen` moves", iocsync(site, "once"))
+    value = json.loads(rows[0])["value"]
+
+    config += f'sources.second = {{ type = "list", url = "{feed.validating_url}/iocs/feed" }}\n'
+    feed.site("many-sources", config, feed.validating_url)
+    results.add("A second source with the same rows", iocsync(site, "once"))
+    assert explain(site, value)["records"][0]["sources"] == ["iocs", "second"]
+    shutil.rmtree(site)
+
+
+class Results:
+    def __init__(self):
+        self.cases = collections.defaultdict(list)
+        self.commands = collections.defaultdict(list)
+        self.baseline = []
+        self.store_bytes = []
+
+    def add(self, case, usage):
+        self.cases[case].append(usage)
+
+    def print(self):
+        baseline = statistics.median(usage.cpu for usage in self.baseline)
+        baseline_peak = max(usage.megabytes for usage in self.baseline)
+        print(f"\n{ROWS:,} rows. The baseline takes {baseline:.2f} s of CPU, and {baseline_peak:.0f} MB.")
+        print(f"{'Case':36}{'CPU s':>7}{'in the kernel':>15}{'times less':>12}{'target':>8}{'peak MB':>9}")
+        for case, target in TARGETS.items():
+            usages = self.cases[case]
+            cpu = statistics.median(usage.cpu for usage in usages)
+            kernel = statistics.median(usage.kernel for usage in usages)
+            peak = max(usage.megabytes for usage in usages)
+            verdict = "" if baseline / cpu >= target else "  missed"
+            print(f"{case:36}{cpu:7.2f}{kernel:15.2f}{baseline / cpu:12.1f}{target:8}{peak:9.0f}{verdict}")
+        print(f"The store after the first sync: {max(self.store_bytes) / 1e6:.0f} MB")
+        for command, seconds in self.commands.items():
+            print(f"{command}: {statistics.median(seconds) * 1000:.0f} ms")
 
 
 def syncs(feed):
-    for count in [100_000, 1_000_000]:
-        costs = collections.defaultdict(list)
-        for _ in range(ROUNDS):
-            shutil.rmtree(feed.site("syncs", ""))
-            site = feed.site("syncs", SINKS)
-            for case, *usages in polls(feed, site, count):
-                costs[case].append(usages)
-        print(f"\n{count:<9,} rows    CPU s  in the kernel  baseline  times less  peak MB  baseline")
-        for case, rounds in costs.items():
-            ours, theirs = (Usage(*map(statistics.median, zip(*side))) for side in zip(*rounds))
-            peak = max(usage.megabytes for usage, _ in rounds)
-            print(f"  {case:16}{ours.cpu:6.3f}{ours.kernel:14.2f}{theirs.cpu:10.2f}{theirs.cpu / ours.cpu:12.1f}{peak:9.0f}{theirs.megabytes:10.0f}")
-        value = json.loads(open(site / "events.jsonl").readline())["record"]["value"]
-        for command in [["status"], ["explain", value]]:
-            print(f"  {command[0]}: {statistics.median(iocsync(site, *command).wall for _ in range(5)) * 1000:.0f} ms")
-        print(f"  store: {(site / 'state/iocsync.db').stat().st_size / 1e6:.0f} MB, events: {(site / 'events.jsonl').stat().st_size / 1e6:.0f} MB")
-    shutil.rmtree(site)
+    rows, chance = large_feed()
+    results = Results()
+    for _ in range(ROUNDS):
+        one_source(feed, rows, chance, results)
+        many_sources(feed, rows, results)
+        with_server(feed, rows, results)
+    results.print()
 
 
 def idle(feed):
     chance = random.Random(2)
     feed.publish([row(chance) for _ in range(2000)])
-    with feed.daemon("idle", SINKS) as (site, daemon, _):
+    with feed.daemon("idle", EVENTS + TWO_LISTS) as (site, daemon, _):
         time.sleep(20)
         assert (site / "domains.txt").exists()
         changes = lambda: {file: file.stat().st_mtime_ns for file in site.rglob("*")}

@@ -49,6 +49,10 @@ def iocsync(site, *arguments):
     return measure(site, BINARY, "-c", "iocsync.toml", *arguments)
 
 
+def explain(site, value):
+    return json.loads(subprocess.check_output([BINARY, "-c", "iocsync.toml", "--json", "explain", value], cwd=site))
+
+
 def figure(process, file, name):
     """A number from the process's folder in /proc."""
     return next(int(line.split()[1]) for line in open(f"/proc/{process.pid}/{file}") if line.startswith(f"{name}:"))
@@ -67,16 +71,22 @@ def running(command, port):
 
 
 class Feed:
-    def __init__(self, folder, port):
-        self.folder, self.url = folder, f"http://127.0.0.1:{port}"
+    """One file on two ports. Only `validating_url` answers conditional requests."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.validating_port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.validating_url = f"http://127.0.0.1:{self.validating_port}"
 
     def publish(self, rows):
         (self.folder / "www/iocs/feed").write_text(f'{{"iocs":[{",".join(rows)}],"count":{len(rows)}}}')
 
-    def site(self, name, config):
+    def site(self, name, config, url=None):
         site = self.folder / name
         site.mkdir(exist_ok=True)
-        api = f'api = {{ base_url = "{self.url}", key_file = "key" }}'
+        api = f'api = {{ base_url = "{url or self.url}", key_file = "key" }}'
         (site / "iocsync.toml").write_text(f'state_dir = "state"\n{api}\nsources.iocs.type = "iocs"\n{config}')
         (site / "key").write_text("key")
         return site
@@ -93,11 +103,12 @@ class Feed:
 @contextlib.contextmanager
 def served_feed():
     with tempfile.TemporaryDirectory() as name:
-        folder, port = pathlib.Path(name), free_port()
+        folder = pathlib.Path(name)
+        feed = Feed(folder)
         folder.chmod(0o755)
         (folder / "www/iocs").mkdir(parents=True)
-        # Without validators, "identical bytes" is really downloaded.
-        server = f"server {{ listen 127.0.0.1:{port}; root {folder}/www; etag off; if_modified_since off; }}"
+        server = f"server {{ listen 127.0.0.1:{feed.port}; root {folder}/www; etag off; if_modified_since off; }}"
+        server += f"server {{ listen 127.0.0.1:{feed.validating_port}; root {folder}/www; }}"
         (folder / "nginx.conf").write_text(f"daemon off; worker_processes 2; pid {folder}/pid; events {{}} http {{ access_log off; sendfile on; {server} }}")
-        with running(["nginx", "-e", "stderr", "-c", folder / "nginx.conf"], port):
-            yield Feed(folder, port)
+        with running(["nginx", "-e", "stderr", "-c", folder / "nginx.conf"], feed.port):
+            yield feed
