@@ -16,8 +16,8 @@ use crate::sys::text::printable;
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_QUOTED_BODY_CHARS: usize = 300;
-/// Only the most recently used secrets are remembered, so that rotated secrets do not pile up.
-const MAX_REDACTED_SECRETS: usize = 8;
+/// Only this many secrets are remembered from earlier requests, so that rotated secrets do not pile up.
+const MAX_REMEMBERED_SECRETS: usize = 8;
 pub const PLAIN_HTTP_ERROR: &str =
     "plain http would expose the credentials; use https, or set `allow_http = true`";
 
@@ -59,7 +59,6 @@ impl Client {
     pub fn add_redaction(&mut self, text: &str) {
         self.secrets.retain(|known| known.expose_secret() != text);
         self.secrets.insert(0, text.into());
-        self.secrets.truncate(MAX_REDACTED_SECRETS);
     }
 
     pub async fn request(&mut self, method: Method, url: Url) -> Result<RequestBuilder, Failure> {
@@ -88,6 +87,8 @@ impl Client {
         let (client, request) = request.build_split();
         let request = request
             .map_err(|error| anyhow!("cannot make the request: {}", net::describe(error, self.timeout)))?;
+        let secrets = self.secrets.clone();
+        self.secrets.truncate(MAX_REMEMBERED_SECRETS);
         let origin = request.url().origin().ascii_serialization();
         let mut response = match execute(&client, request, &origin).await {
             Ok(response) => response,
@@ -98,7 +99,7 @@ impl Client {
             }
         };
         if !response.status.is_success() {
-            for secret in &self.secrets {
+            for secret in &secrets {
                 response.body = response.body.replace(secret.expose_secret(), "[redacted]");
             }
         }

@@ -302,6 +302,21 @@ fn both_framings_keep_awkward_and_overlong_events_whole() {
 }
 
 #[test]
+fn an_echoed_secret_is_redacted_however_many_secrets_the_request_has() {
+    let receiver = Receiver::start(Protocol::Webhook);
+    receiver.set_behaviour(Behaviour::Denying);
+    let mut keys = format!("[sinks.hook]\ntype = 'webhook'\nurl = 'http://{}/'\n", receiver.address);
+    keys += "headers.authorization = 's3cret-token'\n";
+    for number in 0..12 {
+        keys += &format!("headers.x-extra-{number} = 'another-secret-{number}'\n");
+    }
+    let site = Site::new(&[IOCS, &keys]);
+    site.feed_names(0..1);
+    let ran = site.run(&["once"]).exits(1).says("[redacted]");
+    assert!(!ran.all().contains("s3cret"), "{}", ran.all());
+}
+
+#[test]
 fn a_webhook_is_signed_and_its_secrets_stay_out_of_messages() {
     let receiver = Receiver::start(Protocol::Webhook);
     let keys = "[sinks.hook]\ntype = 'webhook'\nurl = { env = 'HOOK' }\nhmac_secret = { file = 'hmac' }\nheaders.authorization = { credential = 'auth' }";

@@ -138,8 +138,8 @@ fn serve(protocol: Protocol, mut stream: &TcpStream, inbox: &Mutex<Inbox>) -> Op
                     headers.get("content-length").map_or(0, |length| length.parse().unwrap()),
                 )?;
                 let mut inbox = inbox.lock().unwrap();
+                inbox.requests.push((headers, body.clone()));
                 let (status, reply) = answer(protocol, &head[0], &body, &mut inbox);
-                inbox.requests.push((headers, body));
                 let reply = if head[0].starts_with("HEAD") { String::new() } else { reply.to_string() };
                 stream
                     .write_all(
@@ -156,7 +156,10 @@ fn answer(protocol: Protocol, request: &str, body: &str, inbox: &mut Inbox) -> (
     let lenient = inbox.behaviour == Behaviour::Lenient;
     let refuses = |text: &str| text.contains(POISON) && !lenient;
     match protocol {
-        _ if inbox.behaviour == Behaviour::Denying => (403, json!({"text": "Invalid token", "code": 4})),
+        _ if inbox.behaviour == Behaviour::Denying => {
+            let token = inbox.requests.last().and_then(|(headers, _)| headers.get("authorization"));
+            (403, json!({"text": "Invalid token", "code": 4, "token": token}))
+        }
         Protocol::Webhook if refuses(body) => (422, json!({"error": "not this one"})),
         Protocol::Webhook => {
             let events = serde_json::from_str::<Vec<Value>>(body)
