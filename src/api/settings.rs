@@ -15,24 +15,47 @@ const KEY_VARIABLE: &str = "IOCSYNC_API_KEY";
 const KEY_CREDENTIAL: &str = "api-key";
 
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// This is the API's root URL.
     pub base_url: HttpUrl,
+    /// The keyless feeds are below this URL.
+    #[cfg_attr(test, schemars(extend("x-default" = "the origin of `base_url`")))]
     site_url: Option<HttpUrl>,
+    /// Tokens are minted below this URL.
+    #[cfg_attr(test, schemars(extend("x-default" = "the origin of `base_url`")))]
     auth_url: Option<HttpUrl>,
+    /// This allows plain http to hosts other than loopback.
     #[serde(default)]
     allow_http: bool,
+    /// This file holds the API key, and is read for each call. `$IOCSYNC_API_KEY` comes first, then the systemd
+    /// credential `api-key`, then this file.
     pub key_file: Option<FilePath>,
+    /// Calls carry the key itself, or with `bearer` a token that is minted with only the scopes that the sources need.
     #[serde(default)]
     pub auth: Auth,
+    /// This secret holds a proxy's URL.
+    #[cfg_attr(test, schemars(extend("x-default" = "the proxy variables")))]
     pub proxy: Option<Secret>,
+    /// This [table](#tls) sets a private CA or a client certificate.
     #[serde(default)]
     pub tls: Tls,
+    /// A connection may be silent for this long.
+    #[cfg_attr(test, schemars(extend("default" = Period(ReplyLimits::default().idle_timeout))))]
     timeout: Option<Period>,
+    /// A response body may take this long to arrive.
+    #[cfg_attr(test, schemars(extend("default" = Period(ReplyLimits::default().max_time))))]
     max_time: Option<Period>,
+    /// A feed may be this large after decompression.
+    #[cfg_attr(test, schemars(extend("default" = format!("{}MiB", ReplyLimits::default().max_bytes >> 20))))]
     max_body: Option<Size>,
+    /// The sources use this fraction of the key's daily credits.
+    #[cfg_attr(test, schemars(range(max = 1), extend("exclusiveMinimum" = 0, "default" = 1.0)))]
     credit_share: Option<f64>,
+    /// The sources spend at most this many credits in a day. This also sets the plan for a server that states no budget.
     daily_credits: Option<u32>,
+    /// The sources may spend this many credits of a purchased pack in a day.
     #[serde(default)]
     pack_credits_per_day: u32,
     /// The key, if it was read before the process gave up root.
@@ -42,6 +65,7 @@ pub struct Settings {
 
 /// How calls authenticate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 pub enum Auth {
     /// Every call carries the key.
@@ -50,6 +74,9 @@ pub enum Auth {
     /// Every call carries a short-lived token that is minted from the key.
     Bearer,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Auth);
 
 impl Check for Settings {
     fn check(&self) -> Result<(), InvalidKey> {

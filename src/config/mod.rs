@@ -3,6 +3,8 @@
 
 mod load;
 mod resolve;
+#[cfg(test)]
+mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;

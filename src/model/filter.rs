@@ -13,39 +13,80 @@ use super::{
 #[serde(transparent)]
 pub struct Filter(Vec<Conditions>);
 
+/// The config's deserializer reads a single table as an array of one table.
+#[cfg(test)]
+impl schemars::JsonSchema for Filter {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Filter".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let table = generator.subschema_for::<Conditions>();
+        schemars::json_schema!({"anyOf": [table, {"type": "array", "items": table}]})
+    }
+}
+
 /// Every condition that is set must hold. A record that lacks a field fails the conditions on it.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct Conditions {
+    /// A record must be of one of these kinds.
     kinds: Option<Vec<Kind>>,
+    /// An event must have one of these actions, as this sink would see it. A list cannot test this.
     actions: Option<Vec<Action>>,
+    /// An event must, or must not, come from a backfill. A list cannot test this.
     backfill: Option<bool>,
+    /// A record must come from one of these sources, by their names in the config.
     sources: Option<Vec<String>>,
+    /// A record must belong to one of these managed customers, by id.
     customers: Option<Vec<u64>>,
+    /// A record must have one of these texts in its value or name, tags, vendors, products or description. An
+    /// indicator's `reason` is not searched.
     keywords: Option<Vec<String>>,
 
+    /// An indicator must, or must not, be active: live, not protected and not historical.
     active: Option<bool>,
+    /// An indicator must have one of these types.
     types: Option<Vec<IndicatorType>>,
+    /// An indicator must have at least this confidence.
     min_confidence: Option<Confidence>,
+    /// An indicator must have one of these tags. `emotet` matches `malware:Emotet`.
     tags: Option<Vec<String>>,
 
+    /// A vulnerability must have at least this CVSS score. The score is v3, or v4 if there is no other.
     #[serde(default, deserialize_with = "cvss")]
+    #[cfg_attr(test, schemars(range(min = 0, max = 10)))]
     min_cvss: Option<f64>,
+    /// A vulnerability must have at least this severity.
     min_severity: Option<Severity>,
+    /// A vulnerability must have at least this EPSS score, which is a whole tenth such as `0.3`.
     #[serde(default, deserialize_with = "epss")]
+    #[cfg_attr(test, schemars(range(min = 0, max = 1)))]
     min_epss: Option<f64>,
+    /// A vulnerability must, or must not, be in the KEV catalogue.
     kev: Option<bool>,
+    /// A vulnerability must, or must not, have a public exploit.
     exploit: Option<bool>,
+    /// A vulnerability must, or must not, be known to be used by ransomware.
     ransomware: Option<bool>,
+    /// A vulnerability must affect one of these vendors. `Palo Alto` matches `palo_alto`.
     vendors: Option<Vec<String>>,
+    /// A vulnerability must affect one of these products, which match as vendors do.
     products: Option<Vec<String>>,
 
+    /// A victim must be claimed by one of these ransomware groups.
     groups: Option<Vec<String>>,
+    /// A victim must be in one of these countries, given as codes or English names. Rows are read both ways too.
+    #[cfg_attr(test, schemars(with = "Option<Vec<String>>"))]
     countries: Option<Vec<Country>>,
+    /// A victim must be in one of these sectors, as the service spells them.
     sectors: Option<Vec<String>>,
 
+    /// A threat must have at least this score, which is a multiple of 10.
     #[serde(default, deserialize_with = "tens")]
+    #[cfg_attr(test, schemars(range(max = 100), extend("multipleOf" = 10)))]
     min_threat_score: Option<u8>,
 }
 

@@ -19,12 +19,19 @@ const MAX_REASON_CHARS: usize = 200;
 
 /// The `[protect]` table of the config.
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// These addresses, ranges, names, URLs and hashes are protected.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
     pub entries: Vec<Entry>,
+    /// These files hold more entries, as plain lists, CSV or MISP warninglists.
     pub files: Vec<FilePath>,
+    /// These built-in [groups](blocklists.md#protection) are switched off.
     pub disable: Vec<Group>,
+    /// An IPv4 range that is wider than this prefix is protected.
     pub widest_ipv4_prefix: u8,
+    /// An IPv6 range that is wider than this prefix is protected.
     pub widest_ipv6_prefix: u8,
 }
 
@@ -61,6 +68,9 @@ pub enum Group {
     WidePrefixes,
     OwnHosts,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Group);
 
 const BUILT_IN: [(Group, &str); 7] = [
     (Group::Special, include_str!("builtin/special.txt")),

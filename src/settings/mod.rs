@@ -2,6 +2,8 @@
 
 mod de;
 mod error;
+#[cfg(test)]
+pub mod schema;
 mod secret;
 mod tree;
 mod values;
@@ -12,6 +14,14 @@ pub use tree::{Check, InvalidKey, Node, require};
 pub use values::{Group, HttpUrl, Mode, Size, access};
 
 pub use crate::sys::path::FilePath;
+
+/// The keys of a source or sink type. Test builds also require a schema, so that no type can be left out of the manual.
+#[cfg(test)]
+pub trait Keys: serde::de::DeserializeOwned + schemars::JsonSchema {}
+#[cfg(test)]
+impl<T: serde::de::DeserializeOwned + schemars::JsonSchema> Keys for T {}
+#[cfg(not(test))]
+pub use serde::de::DeserializeOwned as Keys;
 
 /// Takes `type` out of a source's or sink's table.
 pub fn take_type<T: serde::de::DeserializeOwned>(node: &mut Node) -> Result<T, Error> {

@@ -32,26 +32,45 @@ const MAX_REASON_CHARS: usize = 300;
 
 /// The settings of an `elasticsearch` sink.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Elasticsearch {
+    /// This is the URL of Elasticsearch or OpenSearch.
     url: HttpUrl,
+    /// Documents go in this index. Give each sink its own.
+    #[cfg_attr(test, schemars(extend("x-default" = "`logs-ti_iocsync.state` or `iocsync-events`")))]
     index: Option<String>,
+    /// The index holds a document for each live record, or with `events` for each event.
     #[serde(default)]
     mode: Mode,
+    /// Documents have this format. Any format but `ecs` needs `mode = "events"`.
+    #[cfg_attr(test, schemars(extend("default" = "ecs", "enum" = ["ecs", "ocsf", "jsonl", "json"])))]
     format: Option<Format>,
+    /// The sink installs an index template.
+    #[cfg_attr(test, schemars(extend("default" = true)))]
     template: Option<bool>,
+    /// The sink logs in as this user, with `password`.
     username: Option<String>,
+    /// This secret is the password of `username`.
     password: Option<Secret>,
+    /// This secret is an API key, used in place of `username` and `password`.
     api_key: Option<Secret>,
+    /// A batch holds at most this many events.
+    #[cfg_attr(test, schemars(extend("default" = DEFAULT_BATCH_EVENTS)))]
     batch: Option<NonZeroUsize>,
+    /// This allows plain http to hosts other than loopback.
     #[serde(default)]
     allow_http: bool,
+    /// Each exchange with the receiver may take this long.
+    #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
+    /// This [table](#tls) sets a private CA or a client certificate.
     #[serde(default)]
     tls: Tls,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 enum Mode {
     /// The index holds one document for each live record.
@@ -60,6 +79,9 @@ enum Mode {
     /// The index holds one document for each event.
     Events,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Mode);
 
 impl Check for Elasticsearch {
     fn check(&self) -> Result<(), InvalidKey> {

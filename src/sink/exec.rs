@@ -19,12 +19,19 @@ const EX_DATAERR: i32 = 65;
 const EX_NOPERM: i32 = 77;
 
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Exec {
+    /// This command runs for each batch, and reads the batch on its stdin.
     command: Command,
+    /// Events are written in this format.
     #[serde(default)]
     format: Format,
+    /// A batch holds at most this many events.
+    #[cfg_attr(test, schemars(extend("default" = DEFAULT_BATCH_EVENTS)))]
     batch: Option<NonZeroUsize>,
+    /// Each run of the command may take this long.
+    #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
 }
 

@@ -1,4 +1,5 @@
-//! Sinks deliver changes to their destinations. A new sink is a file that implements [`Plugin`], and a line in [`Settings::parse`].
+//! Sinks deliver changes to their destinations. A new sink is a file that implements [`Plugin`], and a line in
+//! [`Type::registration`].
 //!
 //! A stream sink supplies a [`Transport`], and `stream` feeds it from the journal. A list sink renders the live records.
 //! `worker` runs both kinds the same way.
@@ -49,6 +50,61 @@ pub enum Type {
     /// A collection is configured under `[server.collections]`.
     #[serde(skip)]
     Taxii,
+}
+
+impl Type {
+    pub fn registration(self) -> Registration {
+        match self {
+            Self::File => Registration::of::<file::File>(),
+            Self::Syslog => Registration::of::<syslog::Syslog>(),
+            Self::Blocklist => Registration::blocklist(),
+            Self::Stix => Registration::of::<stix::Stix>(),
+            Self::Elasticsearch => Registration::of::<elasticsearch::Elasticsearch>(),
+            Self::Splunk => Registration::of::<splunk::Splunk>(),
+            Self::Webhook => Registration::of::<webhook::Webhook>(),
+            Self::Taxii => Registration::of::<taxii::Collection>(),
+            Self::Exec => Registration::of::<exec::Exec>(),
+        }
+    }
+}
+
+/// What a plugin is parsed from.
+struct PluginInput<'a> {
+    name: &'a str,
+    /// The sink's table, without the keys that all sinks share.
+    keys: Node,
+    filter: &'a Filter,
+    /// The sink's whole table.
+    table: &'a Node,
+}
+
+type ParsePlugin = fn(PluginInput<'_>) -> Result<Arc<dyn Plugin>, settings::Error>;
+
+/// The functions that handle the keys of one type of sink.
+pub struct Registration {
+    parse: ParsePlugin,
+    #[cfg(test)]
+    pub describe: fn(&mut schemars::SchemaGenerator) -> settings::schema::Table,
+}
+
+impl Registration {
+    fn of<P: Plugin + settings::Check + settings::Keys + 'static>() -> Self {
+        Self {
+            parse: |input| Ok(Arc::new(input.keys.parse_checked::<P>()?)),
+            #[cfg(test)]
+            describe: settings::schema::Table::of::<P>,
+        }
+    }
+
+    fn blocklist() -> Self {
+        Self {
+            parse: |input| {
+                Ok(Arc::new(blocklist::Blocklist::parse(input.name, input.keys, input.filter, input.table)?))
+            },
+            #[cfg(test)]
+            describe: settings::schema::Table::of::<blocklist::Keys>,
+        }
+    }
 }
 
 /// The settings that are particular to one type of sink.
@@ -143,19 +199,8 @@ impl Settings {
         let is_stream = type_name != Type::Blocklist;
         let refresh =
             if is_stream { node.take_as::<Period>("refresh")?.map(|period| period.0) } else { None };
-        let plugin = match type_name {
-            Type::File => plugin::<file::File>(node),
-            Type::Syslog => plugin::<syslog::Syslog>(node),
-            Type::Blocklist => {
-                blocklist::Blocklist::parse(name, node, &filter, &table).map(|list| Arc::new(list) as _)
-            }
-            Type::Stix => plugin::<stix::Stix>(node),
-            Type::Elasticsearch => plugin::<elasticsearch::Elasticsearch>(node),
-            Type::Splunk => plugin::<splunk::Splunk>(node),
-            Type::Webhook => plugin::<webhook::Webhook>(node),
-            Type::Taxii => plugin::<taxii::Collection>(node),
-            Type::Exec => plugin::<exec::Exec>(node),
-        };
+        let input = PluginInput { name, keys: node, filter: &filter, table: &table };
+        let plugin = (type_name.registration().parse)(input);
         let shared: &[&str] = if is_stream { &["filter", "refresh"] } else { &["filter"] };
         let plugin = plugin.map_err(|error| error.also_valid(&table.place, shared))?;
         let refresh = refresh.or(plugin.refresh()).filter(|every| !every.is_zero());
@@ -182,12 +227,6 @@ impl Settings {
             _ => SinkKind::Stream(&self.filter),
         }
     }
-}
-
-fn plugin<P: Plugin + settings::Check + serde::de::DeserializeOwned + 'static>(
-    node: Node,
-) -> Result<Arc<dyn Plugin>, settings::Error> {
-    Ok(Arc::new(node.parse_checked::<P>()?))
 }
 
 /// Returns the value of a `timeout` key, or its default.

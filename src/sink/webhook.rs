@@ -22,19 +22,31 @@ const MAX_UNREDACTED_PATH_BYTES: usize = 8;
 
 /// The settings of a `webhook` sink.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
-    /// The URL is a secret because a chat service uses the URL as the credential.
+    /// Events are posted to this URL. It is a secret, because a chat service uses the URL as the credential.
     url: Secret,
+    /// Events are written in this format.
+    #[cfg_attr(test, schemars(extend("default" = Format::default())))]
     format: Option<Format>,
+    /// The sink posts a sentence for each event to this chat service, and skips backfills and initial loads.
     chat: Option<Chat>,
+    /// This secret signs the body, as `X-Iocsync-Signature: sha256=HEX`.
     hmac_secret: Option<Secret>,
+    /// This maps the names of extra headers to secrets.
     #[serde(default)]
     headers: BTreeMap<String, Secret>,
+    /// A batch holds at most this many events.
+    #[cfg_attr(test, schemars(extend("default" = DEFAULT_BATCH_EVENTS)))]
     batch: Option<NonZeroUsize>,
+    /// This allows plain http to hosts other than loopback.
     #[serde(default)]
     allow_http: bool,
+    /// Each exchange with the receiver may take this long.
+    #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
+    /// This [table](#tls) sets a private CA or a client certificate.
     #[serde(default)]
     tls: Tls,
 }
@@ -47,6 +59,9 @@ enum Chat {
     Discord,
     Teams,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Chat);
 
 impl Chat {
     fn body(self, event: &Event) -> String {

@@ -17,11 +17,17 @@ const DEFAULT_INITIAL: Duration = Duration::from_hours(7 * 24);
 const OVERLAP: Duration = DAY;
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Alerts {
+    /// The first poll reaches this far back.
+    #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
+    /// This is sent as the endpoint's filter on the alert's state.
     state: Option<String>,
+    /// This is sent as the endpoint's filter on the alert's source.
     alert_source: Option<String>,
+    /// The source reads this managed customer's records. The id becomes part of each record's key.
     mssp_customer_id: Option<u64>,
 }
 

@@ -12,6 +12,7 @@ const THREATS: Endpoint = Endpoint { path: "/monitoring/company/threats", cost: 
 const ROW_FIELDS: &[&str] = &["threats", "victims", "postings", "items", ""];
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Company {}
 

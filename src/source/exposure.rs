@@ -15,9 +15,13 @@ const ROW_FIELDS: &[&str] = &["threats", "rows", "items", ""];
 const LIMIT: u64 = 500;
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Exposure {
+    /// The source takes only matches of this strength.
+    #[cfg_attr(test, schemars(extend("x-default" = "both")))]
     strength: Option<Strength>,
+    /// The source reads this managed customer's records. The id becomes part of each record's key.
     mssp_customer_id: Option<u64>,
 }
 
@@ -28,6 +32,9 @@ enum Strength {
     Direct,
     Related,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Strength);
 
 impl Check for Exposure {}
 

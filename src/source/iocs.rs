@@ -20,24 +20,38 @@ const FEED: Endpoint = Endpoint { path: "/iocs/feed", cost: 3 };
 const EXPORT: Endpoint = Endpoint { path: "/iocs/export", cost: 3 };
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Iocs {
+    /// The source takes indicators of these types. `ip` and `hash` each stand for several.
     #[serde(default)]
+    #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     types: Types,
+    /// This selects the rows to take. A grade takes that grade and better.
     #[serde(default)]
     confidence: Grades,
+    /// The feed reaches this far back, which must be at least an hour.
+    #[cfg_attr(test, schemars(extend("default" = "30d")))]
     window: Option<Period>,
+    /// The source takes only these categories. This works only where the server offers `category`.
     #[serde(default)]
     categories: Vec<String>,
+    /// This adds `cluster:ID` tags.
     #[serde(default)]
     enrich: bool,
+    /// This adds tags from `threat_score:50+` to `threat_score:90+`.
     #[serde(default)]
     threat_score: bool,
+    /// This adds tags such as `malware:NAME`.
     #[serde(default)]
     related_entities: bool,
+    /// An indicator is kept for this long after it ages out of the window.
     #[serde(default)]
     retain: Period,
+    /// A held change is applied once it has lasted this long, over three polls.
+    #[cfg_attr(test, schemars(extend("default" = Period(super::feed::DEFAULT_HOLD))))]
     hold: Option<Period>,
+    /// If a poll other than the first adds more indicators than this, its additions are held.
     max_added: Option<u64>,
 }
 
@@ -45,6 +59,9 @@ pub struct Iocs {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct Types(pub Vec<IndicatorType>);
+
+#[cfg(test)]
+crate::settings::schema::value_schema!(Types, crate::settings::schema::types_and_families());
 
 impl TryFrom<Vec<String>> for Types {
     type Error = crate::settings::Error;
@@ -71,6 +88,7 @@ impl TryFrom<Vec<String>> for Types {
 
 /// Which rows to take. A grade means that grade or better.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 enum Grades {
     #[default]
@@ -80,6 +98,9 @@ enum Grades {
     Medium,
     Low,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Grades);
 
 impl Grades {
     /// Nobody knows whether the service takes `medium` to include `high`, so a wider set is asked for and narrowed here.

@@ -23,8 +23,11 @@ const BARE_ARRAY: &[&str] = &[""];
 const MAX_TRIGGER_ID_LENGTH: usize = 100;
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct KeywordHits {
+    /// The source searches for these keywords. **A free key's first call starts the account's trial.**
+    #[cfg_attr(test, schemars(length(min = 1)))]
     keywords: Vec<String>,
 }
 

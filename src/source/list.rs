@@ -17,19 +17,30 @@ use crate::sys::{blocking, sha256};
 use crate::{api, fetch, parse};
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct List {
+    /// The feed is fetched from this URL, without the API key. Redirects are followed, but never from https to http.
     url: Option<HttpUrl>,
+    /// The feed is read from this local file instead, and is read again within seconds of an edit.
     path: Option<FilePath>,
-    /// The grade of a row that gives none.
+    /// A row that gives no grade gets this grade.
+    #[cfg_attr(test, schemars(extend("default" = "medium")))]
     confidence: Option<Confidence>,
+    /// These tags are added to every row.
     #[serde(default)]
     tags: Vec<String>,
+    /// The source takes indicators of these types. `ip` and `hash` each stand for several.
     #[serde(default)]
+    #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     types: Types,
+    /// This allows plain http to hosts other than loopback.
     #[serde(default)]
     allow_http: bool,
+    /// A held change is applied once it has lasted this long, over three polls.
+    #[cfg_attr(test, schemars(extend("default" = Period(super::feed::DEFAULT_HOLD))))]
     hold: Option<Period>,
+    /// If a poll other than the first adds more indicators than this, its additions are held.
     max_added: Option<u64>,
 }
 

@@ -25,11 +25,17 @@ const DEFAULT_WINDOW: Duration = Duration::from_hours(30 * 24);
 const MANIFEST: &str = "manifest.json";
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Misp {
-    /// The folder that holds `manifest.json`. The default is the service's own feed.
+    /// This is the URL of the folder that holds `manifest.json`.
+    #[cfg_attr(test, schemars(extend("x-default" = "the service's feed")))]
     url: Option<HttpUrl>,
+    /// The feed's indicators get this grade.
+    #[cfg_attr(test, schemars(extend("default" = "medium")))]
     confidence: Option<Confidence>,
+    /// MISP events older than this are dropped.
+    #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_WINDOW))))]
     window: Option<Period>,
 }
 

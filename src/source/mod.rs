@@ -1,6 +1,6 @@
 //! Defines the [`Source`] trait and the source types. A source fetches records and commits them to the store.
 //!
-//! To add a source type, add a file, a variant of [`Type`] and a line in [`Settings::parse`].
+//! To add a source type, add a file, a variant of [`Type`] and a line in [`Type::registration`].
 
 mod alerts;
 pub mod backfill;
@@ -62,6 +62,46 @@ pub enum Type {
     Misp,
     Rss,
     List,
+}
+
+impl Type {
+    pub fn registration(self) -> Registration {
+        match self {
+            Self::Iocs => Registration::of::<iocs::Iocs>(),
+            Self::Vulnerabilities => Registration::of::<vulnerabilities::Vulnerabilities>(),
+            Self::Victims => Registration::of::<victims::Victims>(),
+            Self::Threats => Registration::of::<threats::Threats>(),
+            Self::Feed => Registration::of::<threats::AccountFeed>(),
+            Self::Alerts => Registration::of::<alerts::Alerts>(),
+            Self::Company => Registration::of::<company::Company>(),
+            Self::KeywordHits => Registration::of::<keyword_hits::KeywordHits>(),
+            Self::Exposure => Registration::of::<exposure::Exposure>(),
+            Self::PublicIocs => Registration::of::<public::PublicIocs>(),
+            Self::PublicVictims => Registration::of::<public::PublicVictims>(),
+            Self::Misp => Registration::of::<misp::Misp>(),
+            Self::Rss => Registration::of::<rss::Rss>(),
+            Self::List => Registration::of::<list::List>(),
+        }
+    }
+}
+
+type ParsePlugin = fn(Node) -> Result<Arc<dyn Source>, settings::Error>;
+
+/// The functions that handle the keys of one type of source.
+pub struct Registration {
+    parse: ParsePlugin,
+    #[cfg(test)]
+    pub describe: fn(&mut schemars::SchemaGenerator) -> settings::schema::Table,
+}
+
+impl Registration {
+    fn of<S: Source + settings::Check + settings::Keys + 'static>() -> Self {
+        Self {
+            parse: |node| Ok(Arc::new(node.parse_checked::<S>()?)),
+            #[cfg(test)]
+            describe: settings::schema::Table::of::<S>,
+        }
+    }
 }
 
 /// What the rest of the program needs to know about a source without polling it.
@@ -143,27 +183,12 @@ impl Settings {
         let digest = node.digest();
         let table_place = node.place.clone();
         let interval_place = node.place_of("interval");
-        let type_name = settings::take_type(&mut node)?;
+        let type_name: Type = settings::take_type(&mut node)?;
         let interval = node.take_as::<Period>("interval")?.map(|period| period.0);
         if interval.is_some_and(|interval| interval < MIN_INTERVAL) {
             return Err(interval_place.error("cannot be under 100ms; leave it out to have it planned"));
         }
-        let plugin = match type_name {
-            Type::Iocs => parse_plugin::<iocs::Iocs>(node),
-            Type::Vulnerabilities => parse_plugin::<vulnerabilities::Vulnerabilities>(node),
-            Type::Victims => parse_plugin::<victims::Victims>(node),
-            Type::Threats => parse_plugin::<threats::Threats>(node),
-            Type::Feed => parse_plugin::<threats::AccountFeed>(node),
-            Type::Alerts => parse_plugin::<alerts::Alerts>(node),
-            Type::Company => parse_plugin::<company::Company>(node),
-            Type::KeywordHits => parse_plugin::<keyword_hits::KeywordHits>(node),
-            Type::Exposure => parse_plugin::<exposure::Exposure>(node),
-            Type::PublicIocs => parse_plugin::<public::PublicIocs>(node),
-            Type::PublicVictims => parse_plugin::<public::PublicVictims>(node),
-            Type::Misp => parse_plugin::<misp::Misp>(node),
-            Type::Rss => parse_plugin::<rss::Rss>(node),
-            Type::List => parse_plugin::<list::List>(node),
-        };
+        let plugin = (type_name.registration().parse)(node);
         let plugin = plugin.map_err(|error| error.also_valid(&table_place, &["interval"]))?;
         Ok(Self { type_name, plugin, interval, digest })
     }
@@ -173,10 +198,4 @@ impl Settings {
         let Profile { calls, weight, .. } = self.plugin.profile();
         Demand { calls, weight, interval: self.interval }
     }
-}
-
-fn parse_plugin<S: Source + settings::Check + serde::de::DeserializeOwned + 'static>(
-    node: Node,
-) -> Result<Arc<dyn Source>, settings::Error> {
-    Ok(Arc::new(node.parse_checked::<S>()?))
 }

@@ -21,17 +21,24 @@ const DAYS: u32 = 30;
 const CSV_HEADER_START: &[u8] = b"type,value,";
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PublicIocs {
+    /// The source reads this keyless feed.
     #[serde(default)]
     feed: PublicFeed,
+    /// An indicator is kept for this long after it ages out of the window.
     #[serde(default)]
     retain: Period,
+    /// A held change is applied once it has lasted this long, over three polls.
+    #[cfg_attr(test, schemars(extend("default" = Period(super::feed::DEFAULT_HOLD))))]
     hold: Option<Period>,
+    /// If a poll other than the first adds more indicators than this, its additions are held.
     max_added: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 enum PublicFeed {
     /// Domains and addresses.
@@ -40,6 +47,9 @@ enum PublicFeed {
     Hashes,
     Crypto,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(PublicFeed);
 
 impl Check for PublicIocs {}
 
@@ -85,6 +95,7 @@ fn csv_parser(now: Time) -> Parser {
 }
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PublicVictims {}
 

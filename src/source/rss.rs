@@ -17,6 +17,7 @@ const PATH: &str = "/feed.xml";
 const MAX_ITEMS: usize = 10;
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Rss {}
 

@@ -32,24 +32,38 @@ const DETAILS_PER_POLL: usize = 20;
 
 /// The `threats` source reads all clusters.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
+#[cfg_attr(test, schemars(transform = crate::settings::schema::without(&["feed_id", "mssp_customer_id"])))]
 pub struct Threats(ClusterSettings);
 
 /// The `feed` source reads the clusters of one of the account's feeds.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct AccountFeed(ClusterSettings);
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, schemars(inline))]
 struct ClusterSettings {
+    /// The first poll reaches this far back.
+    #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
+    /// This is sent as the endpoint's filter on a keyword.
     keyword: Option<String>,
+    /// The source reads this custom feed.
+    #[cfg_attr(test, schemars(extend("x-default" = "the personal feed")))]
     feed_id: Option<String>,
+    /// The source reads this managed customer's feed.
     mssp_customer_id: Option<u64>,
+    /// The source also fetches these details of each cluster. `iocs` costs 1 credit a cluster, and `stix` costs 3.
     #[serde(default)]
     fetch: Vec<Detail>,
+    /// This [filter](#filters) selects the clusters that `fetch` applies to.
     #[serde(default)]
+    #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     fetch_filter: Filter,
 }
 
@@ -59,6 +73,9 @@ enum Detail {
     Iocs,
     Stix,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Detail);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Cursor {

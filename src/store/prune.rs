@@ -32,11 +32,12 @@ const fn days(count: u64) -> Duration {
 
 /// The `[journal]` table.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Retention {
-    /// How long delivered events stay, for `explain` and `replay`.
+    /// Delivered events stay for this long, for `explain` and `replay`. An event that a sink still needs always stays.
     pub keep: Period,
-    /// How long a sink that left the config keeps its position.
+    /// A sink that left the config keeps its position for this long.
     pub keep_removed_sinks: Period,
 }
 

@@ -19,13 +19,14 @@ const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The `tls` table of a client.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    /// A private CA, which is trusted in addition to the system's CAs.
+    /// This file holds a private CA, which is trusted in addition to the system's CAs.
     pub ca_file: Option<FilePath>,
-    /// A client certificate.
+    /// This file holds a client certificate.
     pub cert_file: Option<FilePath>,
-    /// The client certificate's key, unless the key is in `cert_file`.
+    /// This file holds the client certificate's key, unless the key is in `cert_file`.
     pub key_file: Option<FilePath>,
 }
 

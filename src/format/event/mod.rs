@@ -23,6 +23,7 @@ use crate::model::{Action, Event, Family, Indicator};
 const TYPICAL_JSON_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::EnumString, strum::VariantNames)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Format {
@@ -36,6 +37,9 @@ pub enum Format {
     Ocsf,
     Csv,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Format);
 
 impl Format {
     /// Renders the event as one line, without a line ending.

@@ -107,6 +107,12 @@ impl Format {
     }
 }
 
+#[cfg(test)]
+crate::settings::schema::value_schema!(
+    Format,
+    crate::settings::schema::choices(&FORMATS.map(|format| format.name))
+);
+
 impl<'de> Deserialize<'de> for &'static Format {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         static NAMES: LazyLock<[&str; FORMATS.len()]> = LazyLock::new(|| FORMATS.map(|format| format.name));

@@ -23,6 +23,9 @@ pub enum Tlp {
     Red,
 }
 
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Tlp);
+
 impl Tlp {
     /// Returns the id that the STIX specification assigns to the marking.
     fn id(self) -> String {

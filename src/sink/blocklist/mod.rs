@@ -22,25 +22,54 @@ use crate::store::Reader;
 use crate::sys::child::Command;
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-struct Keys {
+pub(super) struct Keys {
+    /// The list is written in this [format](blocklists.md).
+    #[cfg_attr(test, schemars(with = "Option<Format>"))]
+    #[cfg_attr(test, schemars(extend("default" = FORMATS[0].name)))]
     format: Option<&'static Format>,
+    /// The list is written to this file. The key may be left out if `[server]` serves the list.
     path: Option<FilePath>,
+    /// These protection files apply to this list alone.
     #[serde(default)]
     protect: Vec<FilePath>,
+    /// An indicator needs this many independent reports, where a feed gives a number.
     min_reports: Option<u32>,
+    /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
+    #[cfg_attr(test, schemars(extend("x-default" = "the device's")))]
     max_entries: Option<NonZeroUsize>,
+    /// New files get these permissions, in octal.
     mode: Option<Mode>,
+    /// New files belong to this group, given by name or number.
     group: Option<Group>,
+    /// This command must accept the new file, `{path}`, before that file replaces the old one.
     validate: Option<Command>,
+    /// This command runs after each change, at a daemon's start, and in `once` after a reboot. It is retried until it
+    /// succeeds.
     apply: Option<Command>,
+    /// Each command may take this long.
+    #[cfg_attr(test, schemars(extend("default" = "1m")))]
     timeout: Option<Period>,
 
+    /// The consumer matches subdomains, so parents of protected names are left out. This is for `plain`, `panos` and
+    /// `fortigate`.
+    #[cfg_attr(test, schemars(extend("default" = false)))]
     subdomains: Option<bool>,
+    /// This names the set, for `nftables`, `ipset`, `mikrotik` and `suricata`.
+    #[cfg_attr(test, schemars(extend("x-default" = "the sink's name")))]
     set: Option<String>,
+    /// This names the table, for `nftables`.
+    #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     table: Option<String>,
+    /// This names the zone, for `rpz`. Names that are too long for the zone are skipped.
+    #[cfg_attr(test, schemars(extend("default" = "rpz.iocsync")))]
     zone: Option<String>,
+    /// Rule ids start at this number, for `suricata`.
+    #[cfg_attr(test, schemars(extend("default" = 1_900_000)))]
     first_sid: Option<u32>,
+    /// Each entry times out after this long, for `mikrotik`.
+    #[cfg_attr(test, schemars(extend("default" = "7d")))]
     expire_after: Option<Period>,
 }
 

@@ -27,16 +27,25 @@ const BATCH_EVENTS: usize = 4000;
 
 /// The settings of a `file` sink.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct File {
+    /// Events are appended to this file. `"-"` is stdout.
     path: FilePath,
+    /// Events are written in this format.
     #[serde(default)]
     format: Format,
+    /// The file is rotated to `NAME.000001-DATE` at this size.
     rotate_size: Option<Size>,
+    /// The file is rotated with the first event of each UTC day.
     #[serde(default)]
     rotate_daily: bool,
+    /// This many rotated files are kept.
+    #[cfg_attr(test, schemars(extend("default" = 10)))]
     keep: Option<usize>,
+    /// New files get these permissions, in octal.
     mode: Option<Mode>,
+    /// New files belong to this group, given by name or number.
     group: Option<Group>,
 }
 

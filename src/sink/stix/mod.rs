@@ -24,27 +24,43 @@ const BUNDLES_BATCH_EVENTS: usize = 1000;
 
 /// The settings of a `stix` sink.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Stix {
+    /// The files are written in this folder.
     path: FilePath,
+    /// The sink writes a file for each object, or with `bundles` a file for each batch.
     #[serde(default)]
     layout: Layout,
+    /// Objects carry this TLP marking.
     #[serde(default)]
     tlp: Tlp,
+    /// This is the name of the identity that publishes the objects.
+    #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
+    /// This many versions of each object are kept.
+    #[cfg_attr(test, schemars(extend("default" = DEFAULT_KEEP_VERSIONS)))]
     keep_versions: Option<NonZeroUsize>,
+    /// Bundles, and objects other than active indicators, are removed once they are unchanged for this long.
+    #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_KEEP))))]
     keep: Option<Period>,
+    /// New files get these permissions, in octal.
     mode: Option<Mode>,
+    /// New files belong to this group, given by name or number.
     group: Option<Group>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 enum Layout {
     #[default]
     Objects,
     Bundles,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Layout);
 
 impl Check for Stix {}
 

@@ -13,6 +13,7 @@ const MAX_KEY_LENGTH: usize = 255;
 const SEVERITIES_PER_FACILITY: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     #[default]
@@ -20,7 +21,11 @@ pub enum Protocol {
     Rfc3164,
 }
 
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Protocol);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "kebab-case")]
 pub enum Framing {
     #[default]
@@ -28,6 +33,9 @@ pub enum Framing {
     #[serde(alias = "lf")]
     Newline,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Framing);
 
 impl Framing {
     pub fn frame(self, message: &str) -> String {
@@ -39,6 +47,7 @@ impl Framing {
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "lowercase")]
 pub enum Facility {
     User = 1,
@@ -57,6 +66,9 @@ pub enum Facility {
     Local7,
 }
 
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Facility);
+
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -69,6 +81,9 @@ pub enum Severity {
     Info,
     Debug,
 }
+
+#[cfg(test)]
+crate::settings::schema::enum_schema!(Severity);
 
 pub fn render(event: &Event, settings: &Syslog, hostname: &str) -> String {
     let level = Level::of(event);

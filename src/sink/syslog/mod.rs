@@ -40,27 +40,52 @@ const BATCHES_PER_SECOND: usize = 4;
 
 /// The settings of a `syslog` sink.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Syslog {
+    /// The receiver's address is `udp://`, `tcp://`, `tls://` or `relp://` with a host and port, or `unix:///path`.
+    #[cfg_attr(test, schemars(with = "String"))]
     address: Address,
+    /// Events are written in this format.
     #[serde(default)]
     format: Format,
+    /// Messages have the header of this RFC. The times of `rfc3164` are UTC.
     #[serde(default)]
     protocol: Protocol,
+    /// Messages on a stream are separated in this way.
     #[serde(default)]
     framing: Framing,
+    /// Messages carry this facility.
     #[serde(default)]
     facility: Facility,
+    /// This maps an event's level to a severity, as in `{ high = "error" }`. Unless mapped, `info` and `low` are info,
+    /// `medium` is notice, `high` is warning and `critical` is critical.
     #[serde(default)]
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, Severity>"))]
+    #[cfg_attr(test, schemars(extend("propertyNames" = crate::settings::schema::variants::<Level>())))]
     severity: BTreeMap<Level, Severity>,
+    /// The header carries this host name.
+    #[cfg_attr(test, schemars(extend("x-default" = "the machine's")))]
     hostname: Option<String>,
+    /// The header carries this application name.
+    #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     app_name: Option<String>,
+    /// This names the structured data element that holds id, seq, action, kind and key.
+    #[cfg_attr(test, schemars(extend("default" = "iocsync@32473")))]
     structured_data_id: Option<String>,
+    /// A message may be this large. A longer event loses `extra`, then list items, then free text.
+    #[cfg_attr(test, schemars(extend("x-default" = format!("{DEFAULT_MESSAGE_BYTES}; UDP {DEFAULT_UDP_MESSAGE_BYTES}"))))]
     max_message: Option<Size>,
-    /// The most events to send in a second.
+    /// The sink sends at most this many events a second.
     rate: Option<NonZeroU32>,
+    /// The sink closes each batch's connection and waits for the receiver's close. Turn this off only for a receiver
+    /// that never closes.
+    #[cfg_attr(test, schemars(extend("default" = true)))]
     confirm: Option<bool>,
+    /// Each exchange with the receiver may take this long.
+    #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
+    /// This [table](#tls) sets a private CA or a client certificate.
     #[serde(default)]
     tls: Tls,
 }

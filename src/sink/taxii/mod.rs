@@ -28,10 +28,14 @@ pub fn sink_name(collection: &str) -> String {
 }
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Collection {
+    /// Objects carry this TLP marking.
     #[serde(default)]
     tlp: Tlp,
+    /// This is the name of the identity that publishes the objects.
+    #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
 }
 

@@ -24,13 +24,20 @@ const DEFAULT_INITIAL: Duration = Duration::from_hours(7 * 24);
 const CREDIT_WEIGHT: f64 = 1.25;
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Victims {
+    /// The first poll reaches this far back.
+    #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
+    /// This is sent as the endpoint's filter on the ransomware group.
     group: Option<String>,
+    /// This is sent as the endpoint's filter on the sector.
     sector: Option<String>,
+    /// This is sent as the endpoint's filter on the country.
     country: Option<String>,
-    /// Selects the victims whose detail is fetched, at 10 credits each.
+    /// This [filter](#filters) selects the victims whose detail is fetched, at 10 credits each.
+    #[cfg_attr(test, schemars(extend("x-default" = "none")))]
     detail_filter: Option<Filter>,
 }
 

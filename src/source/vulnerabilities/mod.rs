@@ -28,17 +28,27 @@ const DEFAULT_INITIAL: Duration = Duration::from_hours(7 * 24);
 const TYPICAL_CVES_PER_DAY: f64 = 250.0;
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Vulnerabilities {
+    /// The first poll reaches this far back.
+    #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
+    /// The source fetches the detail of KEV and unscored CVEs, as credits allow.
+    #[cfg_attr(test, schemars(extend("default" = true)))]
     details: Option<bool>,
+    /// This is sent as the endpoint's filter on severity.
     #[serde(default)]
     severity: Vec<Severity>,
+    /// This asks the endpoint for only the CVEs in the KEV catalogue.
     #[serde(default)]
     kev_only: bool,
+    /// This asks the endpoint for only the CVEs that have an exploit.
     #[serde(default)]
     has_exploit: bool,
+    /// This is sent as the endpoint's filter on the vendor.
     vendor: Option<String>,
+    /// This is sent as the endpoint's filter on the product.
     product: Option<String>,
 }
 
