@@ -83,7 +83,7 @@ fn read_as_files(bytes: &[u8], text: &str, accepted: &mut Accepted) {
     accepted.insert("protection file", protect::load_files(&[FilePath(file.path().into())]).is_ok().into());
     // An `include` pattern could search the whole disk.
     if !text.contains("include") {
-        accepted.insert("config", Config::load(&Location::alone(file.path().into())).is_ok().into());
+        accepted.insert("config", Config::load(&Location::file_only(file.path().into())).is_ok().into());
     }
 }
 
@@ -113,7 +113,7 @@ fn render_reports(records: Vec<Record>) -> usize {
 
 fn indicator_entry(ioc: Ioc) -> Option<Entry> {
     let value = ioc.value?;
-    let RowStatus::Listed(listing) = ioc.verdict else { return None };
+    let RowStatus::Listed(listing) = ioc.status else { return None };
     assert_eq!(Observable::parse(value.kind.family(), &value.value).as_ref(), Ok(&value), "not idempotent");
     assert!(!value.value.contains(char::is_control), "{value:?} would break a line");
     Indicator::entry(value, Listings::of("feed", listing), None, false)
@@ -126,7 +126,7 @@ fn render(entry: Entry) {
     for format in <Format as strum::VariantNames>::VARIANTS.iter().flat_map(|name| name.parse::<Format>()) {
         assert!(!format.render(&event).contains(['\n', '\r']), "{format:?} breaks its line");
     }
-    event::fit(&event, SMALLEST_MESSAGE, |event| Format::Jsonl.render(event));
+    event::render_within(&event, SMALLEST_MESSAGE, |event| Format::Jsonl.render(event));
     event::chat::message(&event);
     Publisher::new(None, Tlp::default()).objects(&[event]);
 }

@@ -107,7 +107,7 @@ impl Api {
     }
 
     /// Fetches JSON from the service's web site, such as `/api/status` or `/api/iocs/lookup`. This costs no credits.
-    pub async fn ask_site(&self, url: Url, with_key: bool) -> anyhow::Result<serde_json::Value> {
+    pub async fn fetch_site_json(&self, url: Url, with_key: bool) -> anyhow::Result<serde_json::Value> {
         let path = url.path().to_owned();
         let mut builder = self.shared.http.get(url);
         if with_key && let Ok(key) = Key::read(self.settings()).await {

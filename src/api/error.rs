@@ -20,7 +20,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Nothing is wrong, but the call cannot be afforded before `until`.
-    #[error("waiting for credits until {}", .until.with_seconds())]
+    #[error("waiting for credits until {}", .until.to_rfc3339_seconds())]
     Waiting { until: Time },
     /// The server denies the key access, and will do so until the operator acts. The message names the fix.
     #[error("{0}")]

@@ -17,6 +17,6 @@ pub use client::Api;
 pub use error::{Error, Result};
 pub use key::Key;
 pub use meter::Needs;
-pub use prices::priced;
+pub use prices::endpoint_for_path;
 pub use request::Request;
 pub use settings::{Settings, http_client};

@@ -24,7 +24,7 @@ const PRICES: [(&str, u32); 14] = [
 ];
 
 /// Returns the endpoint that `path` belongs to.
-pub fn priced(path: &str) -> Endpoint {
+pub fn endpoint_for_path(path: &str) -> Endpoint {
     let path = path.trim_end_matches('/');
     match PRICES.into_iter().find(|(pattern, _)| matches_pattern(path, pattern)) {
         Some((pattern, cost)) => Endpoint { path: pattern, cost },

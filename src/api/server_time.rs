@@ -8,7 +8,7 @@ impl Api {
     /// Returns the server's time. That is `estimate`, which comes from the local clock, unless the latest reply's
     /// `Date` is far from it. In that case the local clock has jumped during the poll, and trusting the estimate
     /// would record false gaps and expire rows early.
-    pub fn steadied(&self, estimate: Time) -> Time {
+    pub fn checked_server_time(&self, estimate: Time) -> Time {
         match *self.last_reply_date.borrow() {
             Some(date) if is_far_from(date, estimate) => date,
             _ => estimate,

@@ -102,7 +102,7 @@ impl Check for Settings {
 impl Settings {
     fn check_url(&self, config_key: &'static str, url: &HttpUrl) -> Result<(), InvalidKey> {
         require(
-            self.allow_http || !url.is_exposed(),
+            self.allow_http || !url.is_unencrypted_remote(),
             config_key,
             "plain http would expose the key; use https, or set `allow_http = true`",
         )?;

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::answer::{StatusProblems, print_answer};
-use super::{Exit, Invocation, Usage, table};
+use super::{Exit, Invocation, UsageError, table};
 use crate::config::Config;
 use crate::daemon::control::{Answer, Request};
 use crate::inspect::Status;
-use crate::model::{Allowance, Observable, Period, Time, human};
+use crate::model::{Allowance, Observable, Period, Time, format_duration};
 use crate::store::Store;
 use crate::sys::text::printable;
 
@@ -40,7 +40,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         return list_allowances(&config, invocation, now).await;
     };
     let value = Observable::detect(&text).ok_or_else(|| {
-        Usage(format!("`{}` is not an address, range, name, URL or hash", printable(&text, MAX_QUOTED_CHARS)))
+        UsageError(format!(
+            "`{}` is not an address, range, name, URL or hash",
+            printable(&text, MAX_QUOTED_CHARS)
+        ))
     })?;
 
     let store = Store::create(&config.state_dir).await?;
@@ -54,7 +57,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         let allowance = Allowance { key, reason: args.reason, created: now, until };
         store.write(move |tx| tx.allowance_writer().add(&allowance)).await?;
         match args.period {
-            Some(period) => format!("{value} is allowed for {}", human(period.0)),
+            Some(period) => format!("{value} is allowed for {}", format_duration(period.0)),
             None => format!("{value} is allowed"),
         }
     };
@@ -80,7 +83,7 @@ async fn list_allowances(config: &Config, invocation: &Invocation, now: Time) ->
 
 fn allowance_row(allowance: &Allowance) -> [String; 3] {
     let until = match allowance.until {
-        Some(until) => format!("until {}", until.with_seconds()),
+        Some(until) => format!("until {}", until.to_rfc3339_seconds()),
         None => "until removed".into(),
     };
     [allowance.key.clone(), until, allowance.reason.clone().unwrap_or_default()]

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
 
-use super::{Exit, Invocation, Usage};
+use super::{Exit, Invocation, UsageError};
 use crate::api::{self, Api, Request};
 use crate::config::Config;
 use crate::fetch::Reply;
@@ -90,20 +90,20 @@ async fn print_pages(api: &Api, mut request: Request, args: &Args, cost: &mut u3
 
 async fn build_request(args: &Args) -> Result<Request> {
     let (path, query) = args.path.split_once('?').unwrap_or((&args.path, ""));
-    ensure!(is_below_base_url(path), Usage("PATH is a path below `base_url`, such as /threats".into()));
+    ensure!(is_below_base_url(path), UsageError("PATH is a path below `base_url`, such as /threats".into()));
     let path = format!("/{}", path.trim_start_matches('/'));
     let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
 
     let default_method = if args.data.is_some() { "POST" } else { "GET" };
     let method = args.method.as_deref().unwrap_or(default_method).to_uppercase();
-    let method =
-        Method::from_bytes(method.as_bytes()).map_err(|_| Usage("-X takes a method, such as POST".into()))?;
+    let method = Method::from_bytes(method.as_bytes())
+        .map_err(|_| UsageError("-X takes a method, such as POST".into()))?;
 
     let json = match args.data.clone() {
         Some(data) => Some(blocking(move || read_json_body(data)).await?),
         None => None,
     };
-    let defaults = Request::new(api::priced(&path), Priority::Due);
+    let defaults = Request::new(api::endpoint_for_path(&path), Priority::Due);
     Ok(Request { query, method, json, is_feed: true, ..defaults }.at(path))
 }
 
@@ -121,7 +121,7 @@ fn read_json_body(data: String) -> Result<String> {
         None => data,
     };
     if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&json) {
-        bail!(Usage(format!("--data is not JSON: {error}")));
+        bail!(UsageError(format!("--data is not JSON: {error}")));
     }
     Ok(json)
 }

@@ -68,7 +68,7 @@ pub async fn run(Args { source, dry_run }: Args, invocation: &Invocation) -> Res
     let pending = store.read(move |store| Pending::read(store, &name, max_changes)).await?;
     // A source that has left the config can still have removals held.
     if pending.held == 0 {
-        Config::named(&config.sources, "source", &source)?;
+        Config::find_by_name(&config.sources, "source", &source)?;
     }
 
     let mut lines = pending.describe();

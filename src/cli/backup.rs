@@ -121,6 +121,6 @@ fn replace_database(database: &Path, replacement: &Path, kept_as: &Path) -> std:
     }
     File::open(replacement)?.sync_all()?;
     fs::rename(replacement, database)?;
-    user::hand_over(database);
+    user::chown_to_folder_owner(database);
     atomic::sync_folder_of(database)
 }

@@ -11,7 +11,7 @@ use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
 use crate::config::Config;
 use crate::daemon::{Engine, load_protection};
-use crate::model::{DAY, human};
+use crate::model::{DAY, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit, Plan, Priority};
 use crate::settings::{self, Secret};
 use crate::sink::RunMode;
@@ -145,7 +145,7 @@ async fn check_online(config: &Arc<Config>, invocation: &Invocation, findings: &
 }
 
 async fn check_service_status(api: &Api, findings: &mut Findings) {
-    match api.ask_site(api.settings().site_url("/api/status"), false).await {
+    match api.fetch_site_json(api.settings().site_url("/api/status"), false).await {
         Ok(status) => {
             findings.lines.push(format!("The service's status: {status}"));
             findings.service_status = Some(status);
@@ -166,7 +166,7 @@ async fn check_key(config: &Config, api: &Api, findings: &mut Findings) -> Resul
             add_plan(&budget.plan, findings);
         }
         Err(api::Error::Waiting { until }) => {
-            findings.warnings.push(format!("the key cannot be used until {}", until.with_seconds()))
+            findings.warnings.push(format!("the key cannot be used until {}", until.to_rfc3339_seconds()))
         }
         Err(error) => findings.problems.push(error.to_string()),
     }
@@ -249,7 +249,7 @@ fn add_plan(plan: &Plan, findings: &mut Findings) {
         findings.plan.insert(name.clone(), source_plan);
         rows.push([
             format!("  {name}"),
-            format!("every {}", human(slot.interval)),
+            format!("every {}", format_duration(slot.interval)),
             format!("{:.0} credits a day", slot.daily_credits()),
         ]);
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::answer::answer_table;
-use super::{Exit, Invocation, Usage, table};
+use super::{Exit, Invocation, UsageError, table};
 use crate::config::{Config, Location};
 use crate::daemon::control::{self, Request};
 use crate::inspect::Status;
@@ -44,10 +44,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 async fn serve(address: SocketAddr) -> Result<Exit> {
     ensure!(
         address.ip().is_loopback(),
-        Usage("--serve takes a loopback address, such as 127.0.0.1:8080".into())
+        UsageError("--serve takes a loopback address, such as 127.0.0.1:8080".into())
     );
     let simulator = start_simulator(address, 0).await?;
-    let mut signals = signals::listen(false)?;
+    let mut signals = signals::listen_for_stop()?;
     print_line(&format!("Simulating {} with the key {}", simulator.base_url(), sim::KEY))?;
     signals.recv().await;
     Ok(Exit::Success)
@@ -129,7 +129,7 @@ fn set_up_folder(folder: &Path, base_url: &str) -> Result<Config> {
     std::fs::write(folder.join("api.key"), sim::KEY)?;
     std::fs::write(&config_path, CONFIG.replace(BASE_URL_PLACEHOLDER, base_url))?;
 
-    let mut config = Config::load(&Location::alone(config_path))?;
+    let mut config = Config::load(&Location::file_only(config_path))?;
     if let Some(api) = &mut config.api {
         // The demo must not pick up a real key from the environment.
         api.pinned_key = Some(Secret::Inline(sim::KEY.into()));

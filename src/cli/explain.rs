@@ -63,5 +63,5 @@ fn describe(explanation: &Explanation) -> Vec<String> {
 async fn look_up_online(api: &Api, value: &str) -> Result<serde_json::Value> {
     let mut url = api.settings().auth_url("/api/iocs/lookup");
     url.query_pairs_mut().append_pair("value", value);
-    api.ask_site(url, true).await
+    api.fetch_site_json(url, true).await
 }

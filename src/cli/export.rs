@@ -7,7 +7,7 @@ use anyhow::Result;
 use strum::VariantNames;
 use uuid::Uuid;
 
-use super::{Exit, Invocation, Usage};
+use super::{Exit, Invocation, UsageError};
 use crate::config::Config;
 use crate::daemon::Engine;
 use crate::format::stix::{Publisher, Tlp};
@@ -40,7 +40,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
     let now = invocation.clock.now();
     let base_sink = match &args.sink {
-        Some(name) => Some(Config::named(&config.sinks, "sink", name)?),
+        Some(name) => Some(Config::find_by_name(&config.sinks, "sink", name)?),
         None => None,
     };
     let base_list = base_sink.filter(|sink| sink.plugin.as_list().is_some());
@@ -73,7 +73,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 }
 
 /// Builds the config table of a blocklist sink: the keys of `base_list`, overridden by the flags.
-fn blocklist_table(args: &Args, base_list: Option<&sink::Settings>) -> Result<Node, Usage> {
+fn blocklist_table(args: &Args, base_list: Option<&sink::Settings>) -> Result<Node, UsageError> {
     let mut table = match base_list {
         Some(sink) => sink.table.clone(),
         None => Node::empty(Origin::Flag("export")),
@@ -88,7 +88,7 @@ fn blocklist_table(args: &Args, base_list: Option<&sink::Settings>) -> Result<No
         set("--filter", "filter", filter)?;
     }
     for pair in &args.keys {
-        let (key, value) = pair.split_once('=').ok_or_else(|| Usage("--with takes KEY=VALUE".into()))?;
+        let (key, value) = pair.split_once('=').ok_or_else(|| UsageError("--with takes KEY=VALUE".into()))?;
         set("--with", key, value)?;
     }
     Ok(table)
@@ -99,14 +99,14 @@ fn is_list_format(format: &str, filter: &Filter) -> bool {
     if format == "csv" { filter.can_admit(Kind::Indicator) } else { list::Format::named(format).is_some() }
 }
 
-fn usage_error(error: settings::Error) -> Usage {
-    Usage(error.to_string())
+fn usage_error(error: settings::Error) -> UsageError {
+    UsageError(error.to_string())
 }
 
-fn unknown_format_error() -> Usage {
+fn unknown_format_error() -> UsageError {
     let mut names: Vec<_> = list::FORMATS.iter().map(|format| format.name).collect();
     names.extend(event::Format::VARIANTS.iter().copied().filter(|name| *name != "csv"));
-    Usage(format!("unknown format; expected one of {}, stix", names.join(", ")))
+    UsageError(format!("unknown format; expected one of {}, stix", names.join(", ")))
 }
 
 fn print_list(list: &Blocklist, store: &Reader<'_>, protection: &Protection, now: Time) -> Result<()> {
@@ -169,7 +169,7 @@ fn print_bundle(store: &Reader<'_>, filter: &Filter, now: Time) -> Result<()> {
     let mut shared_ids = HashSet::new();
     each_event(store, filter, now, |event| {
         for object in publisher.objects(&[event]) {
-            let is_repeat = object.is_timeless() && !shared_ids.insert(object.id.clone());
+            let is_repeat = object.is_shared() && !shared_ids.insert(object.id.clone());
             if !is_repeat {
                 write!(out, ",\n{}", event::json(&object))?;
             }

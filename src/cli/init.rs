@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Exit, Invocation, Usage};
+use super::{Exit, Invocation, UsageError};
 use crate::settings::HttpUrl;
 use crate::sys::atomic;
 
@@ -64,11 +64,14 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 
 fn parse_base_url(text: &str) -> Result<HttpUrl> {
     let url =
-        HttpUrl::try_from(text.to_owned()).map_err(|message| Usage(format!("--base-url: {message}")))?;
-    ensure!(!url.is_exposed(), Usage("--base-url: plain http would expose the key; use https".into()));
+        HttpUrl::try_from(text.to_owned()).map_err(|message| UsageError(format!("--base-url: {message}")))?;
+    ensure!(
+        !url.is_unencrypted_remote(),
+        UsageError("--base-url: plain http would expose the key; use https".into())
+    );
     ensure!(
         url.0.username().is_empty() && url.0.query().is_none(),
-        Usage("--base-url takes no user name or query".into())
+        UsageError("--base-url takes no user name or query".into())
     );
     Ok(url)
 }

@@ -34,7 +34,7 @@ use clap::{Parser, Subcommand};
 use self::invocation::{Invocation, OpenStore, require_key};
 use self::table::table;
 use self::time_arg::TimeArg;
-use crate::settings::{self, Usage};
+use crate::settings::{self, UsageError};
 use crate::sys::{blocking, clock, memory};
 
 const WORKER_THREADS: usize = 2;
@@ -154,7 +154,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 fn exit_code_for(error: &anyhow::Error) -> ExitCode {
     if error.is::<settings::Error>() {
         ExitCode::from(EXIT_INVALID_CONFIG)
-    } else if error.is::<Usage>() {
+    } else if error.is::<UsageError>() {
         ExitCode::from(EXIT_USAGE)
     } else {
         ExitCode::FAILURE

@@ -32,7 +32,7 @@ pub struct Args {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
     let sink = args.sink;
-    Config::named(&config.sinks, "sink", &sink)?;
+    Config::find_by_name(&config.sinks, "sink", &sink)?;
     let store = invocation.store(&config).await?;
     if args.list {
         return list_refused(&store, sink, invocation).await;

@@ -44,7 +44,7 @@ impl Location {
     }
 
     /// Uses the file at `path` and ignores environment variables.
-    pub fn alone(path: PathBuf) -> Self {
+    pub fn file_only(path: PathBuf) -> Self {
         Self { path: Some(path), variables: BTreeMap::new() }
     }
 

@@ -14,7 +14,7 @@ pub use load::{Location, user_path};
 
 use crate::inspect::Setup;
 use crate::model::Kind;
-use crate::settings::{Error, Usage};
+use crate::settings::{Error, UsageError};
 use crate::store::Retention;
 use crate::{api, protect, server, sink, source};
 
@@ -46,7 +46,7 @@ impl Config {
         };
         let mut names = Vec::new();
         for (name, source) in &self.sources {
-            if source.plugin.profile().yields.iter().any(accepts_kind) && sink.filter.can_admit_from(name) {
+            if source.plugin.profile().kinds.iter().any(accepts_kind) && sink.filter.can_admit_from(name) {
                 names.push(name.clone());
             }
         }
@@ -130,10 +130,14 @@ impl Config {
     }
 
     /// Returns the source or sink called `name`, or an error that gives the configured names.
-    pub fn named<'a, T>(items: &'a BTreeMap<String, T>, noun: &str, name: &str) -> anyhow::Result<&'a T> {
+    pub fn find_by_name<'a, T>(
+        items: &'a BTreeMap<String, T>,
+        noun: &str,
+        name: &str,
+    ) -> anyhow::Result<&'a T> {
         items.get(name).ok_or_else(|| {
             let names: Vec<_> = items.keys().map(String::as_str).collect();
-            Usage(format!("there is no {noun} `{name}`; the config has: {}", names.join(", "))).into()
+            UsageError(format!("there is no {noun} `{name}`; the config has: {}", names.join(", "))).into()
         })
     }
 }

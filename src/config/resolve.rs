@@ -86,7 +86,7 @@ fn take_collections(server: &mut Node) -> Result<Vec<NamedTable>, Error> {
 }
 
 fn parse_server(table: &Node) -> Result<server::Settings, Error> {
-    table.clone().parse_checked().map_err(|error| error.also_valid(&table.place, &["collections"]))
+    table.clone().parse_checked().map_err(|error| error.with_extra_keys(&table.place, &["collections"]))
 }
 
 /// Returns the tables inside `parent`, such as each `[sinks.NAME]`.

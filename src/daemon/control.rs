@@ -195,7 +195,7 @@ async fn approve(engine: &Engine, name: String) -> Result<Outcome> {
 
 /// Queues a replay, and returns a sentence that says what was queued.
 async fn replay(engine: &Engine, name: String, what: Replay) -> Result<String> {
-    if Config::named(&engine.config.sinks, "sink", &name)?.stream_filter().is_none() {
+    if Config::find_by_name(&engine.config.sinks, "sink", &name)?.stream_filter().is_none() {
         bail!("`{name}` is a list, which has no events; delete its file to have it written again");
     }
     let now = engine.clock.now();
@@ -207,7 +207,7 @@ async fn replay(engine: &Engine, name: String, what: Replay) -> Result<String> {
             Replay::Since(since) => match sink.rewind(since)? {
                 Some(first) => format!(
                     "replaying from {}, the journal's first change in that range",
-                    first.with_seconds()
+                    first.to_rfc3339_seconds()
                 ),
                 None => "the journal holds no change in that range".into(),
             },

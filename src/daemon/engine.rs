@@ -116,7 +116,7 @@ impl Engine {
     }
 
     pub fn worker(&self, name: &str, mode: RunMode) -> Result<Worker> {
-        let settings = Config::named(&self.config.sinks, "sink", name)?;
+        let settings = Config::find_by_name(&self.config.sinks, "sink", name)?;
         let context = sink::Context {
             name: name.into(),
             store: SinkHandle::new(&self.store, name),
@@ -139,7 +139,7 @@ impl Engine {
 fn reconcile_sources(tx: &Tx<'_>, config: &Config, now: Time) -> Result<()> {
     let mut account = tx.ledger().account()?;
     // Without a keyed source no reply will confirm the time again, and pruning must not wait for one.
-    if !config.needs_key() && account.dated.take().is_some() {
+    if !config.needs_key() && account.last_reply_date.take().is_some() {
         tx.ledger_writer().set_account(&account)?;
     }
     let server_now = account.server_time(now);
@@ -150,7 +150,7 @@ fn reconcile_sources(tx: &Tx<'_>, config: &Config, now: Time) -> Result<()> {
             continue;
         };
         // A source that has been edited to give no indicators would never withdraw those that it gave.
-        let gives_indicators = source.plugin.profile().yields.contains(&Kind::Indicator);
+        let gives_indicators = source.plugin.profile().kinds.contains(&Kind::Indicator);
         if !gives_indicators && (stored.hold.is_some() || stored.status.settings != source.digest) {
             writer.withdraw_listings(server_now)?;
         }

@@ -20,7 +20,7 @@ use crate::sys::signals::{self, Signal};
 const START_EXTENSION_INTERVAL: Duration = Duration::from_secs(5);
 
 pub async fn run(config: Arc<Config>, clock: Clock) -> Result<()> {
-    let mut signals = signals::listen(true)?;
+    let mut signals = signals::listen_as_daemon()?;
     // Signals other than a stop wait here until the service has time for them.
     let (forwarder, mut forwarded) = mpsc::unbounded_channel();
     let mut stop_requested = pin!(async move {

@@ -104,7 +104,7 @@ impl Simulation {
             simulator.base_url()
         );
         std::fs::write(&path, toml).unwrap();
-        let mut config = Config::load(&Location::alone(path)).unwrap();
+        let mut config = Config::load(&Location::file_only(path)).unwrap();
         config.api.as_mut().unwrap().pinned_key = Some(Secret::Inline(sim::KEY.into()));
 
         let clock = Arc::new(SkewedClock {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Engine;
 use crate::config::Config;
 use crate::model::Time;
-use crate::schedule::{Priority, Slot};
+use crate::schedule::{Priority, SourcePlan};
 use crate::source::{self, NextPoll, Outcome, Settings};
 use crate::store::SourceStatus;
 use crate::sys::atomic::FileStamp;
@@ -47,7 +47,7 @@ struct Schedule {
 impl Poller {
     pub fn new(engine: &Engine, name: &str) -> Result<Self> {
         Ok(Self {
-            settings: Config::named(&engine.config.sources, "source", name)?.clone(),
+            settings: Config::find_by_name(&engine.config.sources, "source", name)?.clone(),
             engine: engine.clone(),
             name: name.into(),
             last_key: KeyState::NotTried,
@@ -109,7 +109,7 @@ impl Poller {
     async fn log_plan_warning(&mut self) -> Result<()> {
         let Some(api) = &self.engine.api else { return Ok(()) };
         let (_, credits) = api.account_and_credits().await?;
-        let warning = credits.plan.slots.get(&self.name).and_then(Slot::warning);
+        let warning = credits.plan.slots.get(&self.name).and_then(SourcePlan::warning);
         if warning != self.last_warning
             && let Some(warning) = &warning
         {

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::ReplyLimits;
-use crate::model::human;
+use crate::model::format_duration;
 use crate::sys::{blocking, net};
 
 /// A body stays in memory up to this size. A larger body goes to an unnamed temporary file.
@@ -35,7 +35,7 @@ impl Body {
     pub async fn receive(response: reqwest::Response, limits: ReplyLimits, folder: &Path) -> Result<Self> {
         match tokio::time::timeout(limits.max_time, Self::receive_chunks(response, limits, folder)).await {
             Ok(body) => body,
-            Err(_) => bail!("timed out: the reply had not ended after {}", human(limits.max_time)),
+            Err(_) => bail!("timed out: the reply had not ended after {}", format_duration(limits.max_time)),
         }
     }
 
@@ -85,12 +85,12 @@ impl Body {
     }
 
     /// Wraps text that is already in memory. The digest and the size are left unset.
-    pub fn of_text(text: &str) -> Self {
+    pub fn from_text(text: &str) -> Self {
         Self { buffer: text.into(), ..Self::default() }
     }
 
     /// Opens and hashes a local file. This blocks.
-    pub fn of_file(path: &Path) -> io::Result<Self> {
+    pub fn from_file(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
         let mut hasher = Xxh3Default::new();
         let mut chunk = vec![0; FILE_CHUNK_BYTES];

@@ -26,7 +26,7 @@ pub fn read_file(path: &Path, validators: &Validators, now: Time) -> io::Result<
     if tag.is_some() && tag.as_deref() == validators.etag() {
         return Ok(Reply { status: StatusCode::NOT_MODIFIED, headers, body: Body::default(), cost: 0 });
     }
-    Ok(Reply { status: StatusCode::OK, headers, body: Body::of_file(path)?, cost: 0 })
+    Ok(Reply { status: StatusCode::OK, headers, body: Body::from_file(path)?, cost: 0 })
 }
 
 /// The tag uses the time of the last status change, because programs can set the time of the last modification.

@@ -19,7 +19,7 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
 }
 
 /// Truncates the text to at most `max_chars` characters.
-pub fn shorten(text: &str, max_chars: usize) -> &str {
+pub fn truncate_chars(text: &str, max_chars: usize) -> &str {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => &text[..end],
         None => text,
@@ -27,7 +27,7 @@ pub fn shorten(text: &str, max_chars: usize) -> &str {
 }
 
 /// Puts a backslash before each backslash, and before each character that is in `specials`.
-pub fn backslashed(text: &str, specials: &str) -> String {
+pub fn escape_with_backslashes(text: &str, specials: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character == '\\' || specials.contains(character) {
@@ -71,7 +71,7 @@ mod tests {
 
         #[test]
         fn backslashed_text_reads_back_and_cannot_end_its_quotes(text in r#"[\\"'\]aé]{0,12}"#, specials in r#"'|"\]"#) {
-            let escaped = backslashed(&text, &specials);
+            let escaped = escape_with_backslashes(&text, &specials);
             let mut read = String::new();
             let mut chars = escaped.chars();
             while let Some(c) = chars.next() {

@@ -33,7 +33,7 @@ fn describe_record(matched: &MatchedRecord) -> Vec<String> {
         }
     }
     for event in &matched.history {
-        lines.push(format!("  {}  {}", event.time.with_seconds(), event.describe()));
+        lines.push(format!("  {}  {}", event.time.to_rfc3339_seconds(), event.describe()));
     }
     lines
 }
@@ -47,7 +47,7 @@ fn describe_listing(listing: &Listing) -> String {
         parts.push(format!("\"{reason}\""));
     }
     if let Some(time) = listing.last_seen {
-        parts.push(format!("last seen {}", time.with_seconds()));
+        parts.push(format!("last seen {}", time.to_rfc3339_seconds()));
     }
     if let Some(publishers) = listing.publishers.as_ref().filter(|names| !names.is_empty()) {
         parts.push(format!("reported by {}", publishers.join(", ")));

@@ -216,7 +216,7 @@ fn covers_subdomains(policy: &Policy<'_>, name: &str) -> bool {
     match policy.subdomains {
         Subdomains::NotMatched => false,
         // This format leaves out the subdomains of a name if one of them is protected.
-        Subdomains::OrExactly => policy.protected_below(name).next().is_none(),
+        Subdomains::WithExactFallback => policy.protected_below(name).next().is_none(),
         _ => true,
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::relative_time;
-use crate::model::{Backlog, HOUR, Range, Reject, Time};
+use crate::model::{Backlog, HOUR, Range, RejectedRow, Time};
 use crate::policy::guard::Hold;
 use crate::schedule::CreditBudget;
 use crate::source;
@@ -33,7 +33,7 @@ pub struct SourceHealth {
     pub gaps: Vec<RecordedGap>,
     pub backlog: Vec<Backlog>,
     pub rejected_rows: u64,
-    pub rejected_samples: Vec<Reject>,
+    pub rejected_samples: Vec<RejectedRow>,
     #[serde(skip)]
     stale_after: Duration,
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Setup, SinkHealth, SourceHealth};
-use crate::model::{MINUTE, Time, human};
+use crate::model::{MINUTE, Time, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
 use crate::store::{Reader, Store, UpgradePending};
@@ -168,7 +168,7 @@ impl Credits {
         let tier = self.tier.as_ref().map(|tier| format!("{tier} key, ")).unwrap_or_default();
         match (self.available, self.daily_limit) {
             (Some(available), Some(limit)) => {
-                format!("{tier}{available} of {limit} left until {}", self.resets_at.with_seconds())
+                format!("{tier}{available} of {limit} left until {}", self.resets_at.to_rfc3339_seconds())
             }
             _ => format!("{tier}{} spent today, no daily limit known", self.spent_today),
         }
@@ -180,8 +180,8 @@ pub fn relative_time(time: Option<Time>, now: Time) -> String {
     let Some(time) = time else { return "never".into() };
     let seconds_ahead = time.since(now).as_secs();
     if seconds_ahead > CLOCK_TOLERANCE_SECONDS {
-        return format!("in {}", human(Duration::from_secs(seconds_ahead)));
+        return format!("in {}", format_duration(Duration::from_secs(seconds_ahead)));
     }
     let seconds_ago = now.since(time).as_secs();
-    format!("{} ago", human(Duration::from_secs(seconds_ago)))
+    format!("{} ago", format_duration(Duration::from_secs(seconds_ago)))
 }

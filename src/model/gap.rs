@@ -26,7 +26,7 @@ impl GapReason {
     }
 
     /// Returns whether the gap needs the operator's attention. Rows from before the first poll are only mentioned.
-    pub fn needs_a_person(self) -> bool {
+    pub fn needs_attention(self) -> bool {
         self != Self::History
     }
 }
@@ -61,7 +61,7 @@ pub struct Backlog {
 
 /// An example of a rejected row, with the reason why it could not be read.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Reject {
+pub struct RejectedRow {
     pub reason: String,
     pub sample: String,
 }

@@ -147,13 +147,13 @@ impl Record {
     }
 
     /// Fills the fields that this record lacks from its stored version.
-    pub fn keep_known(&mut self, known: &Self) {
+    pub fn fill_missing_from(&mut self, known: &Self) {
         match (self, known) {
-            (Self::Vulnerability(cve), Self::Vulnerability(known)) => cve.keep_known(known),
-            (Self::Victim(victim), Self::Victim(known)) => victim.keep_known(known),
-            (Self::Threat(threat), Self::Threat(known)) => threat.keep_known(known),
-            (Self::Alert(alert), Self::Alert(known)) => alert.keep_known(known),
-            (Self::Exposure(exposure), Self::Exposure(known)) => exposure.keep_known(known),
+            (Self::Vulnerability(cve), Self::Vulnerability(known)) => cve.fill_missing_from(known),
+            (Self::Victim(victim), Self::Victim(known)) => victim.fill_missing_from(known),
+            (Self::Threat(threat), Self::Threat(known)) => threat.fill_missing_from(known),
+            (Self::Alert(alert), Self::Alert(known)) => alert.fill_missing_from(known),
+            (Self::Exposure(exposure), Self::Exposure(known)) => exposure.fill_missing_from(known),
             _ => {}
         }
     }

@@ -60,12 +60,12 @@ impl Time {
     }
 
     /// Formats the time as RFC 3339 with exactly three fractional digits.
-    pub fn with_millis(self) -> String {
+    pub fn to_rfc3339_millis(self) -> String {
         format!("{:.3}", self.timestamp())
     }
 
     /// Formats the time as RFC 3339 without a fraction.
-    pub fn with_seconds(self) -> String {
+    pub fn to_rfc3339_seconds(self) -> String {
         format!("{:.0}", self.timestamp())
     }
 
@@ -176,7 +176,7 @@ impl Range {
 
 impl fmt::Display for Range {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} to {}", self.from.with_seconds(), self.to.with_seconds())
+        write!(f, "{} to {}", self.from.to_rfc3339_seconds(), self.to.to_rfc3339_seconds())
     }
 }
 
@@ -217,7 +217,7 @@ impl From<Period> for String {
 }
 
 /// Formats a duration in its two largest units, such as `1h 30m`.
-pub fn human(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     let total_seconds = duration.as_secs();
     if total_seconds == 0 && !duration.is_zero() {
         return format!("{}ms", duration.as_millis());
@@ -283,7 +283,7 @@ mod tests {
             (86_460_000, "1d"),
             (90_000_000, "1d 1h"),
         ] {
-            assert_eq!(human(Duration::from_millis(millis)), text);
+            assert_eq!(format_duration(Duration::from_millis(millis)), text);
         }
     }
 }

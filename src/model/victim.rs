@@ -47,7 +47,7 @@ impl Victim {
     }
 
     /// Fills the fields that this reply left out from the stored record.
-    pub fn keep_known(&mut self, known: &Self) {
+    pub fn fill_missing_from(&mut self, known: &Self) {
         fill!(self, known: id, name, group, discovered, country, sector, status, website, description, enriched);
     }
 
@@ -64,7 +64,7 @@ impl Victim {
 }
 
 /// Returns the trimmed text, or `None` if it is a placeholder such as `n/a`.
-pub fn stated(text: &str) -> Option<String> {
+pub fn unless_placeholder(text: &str) -> Option<String> {
     let text = text.trim();
     let is_placeholder = PLACEHOLDERS.iter().any(|placeholder| text.eq_ignore_ascii_case(placeholder));
     if is_placeholder { None } else { Some(text.to_owned()) }

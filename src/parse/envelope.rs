@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Row;
 use super::scanner::Scanner;
-use crate::model::Reject;
+use crate::model::RejectedRow;
 use crate::sys::text::{count, printable};
 
 /// How many rejected rows of one reply are kept as samples.
@@ -29,7 +29,7 @@ pub struct RowStats {
     pub received: u64,
     invalid: u64,
     unknown_type: u64,
-    pub samples: Vec<Reject>,
+    pub samples: Vec<RejectedRow>,
 }
 
 impl RowStats {
@@ -54,7 +54,7 @@ impl RowStats {
         };
         if self.samples.len() < MAX_SAMPLES {
             let sample = printable(&row_text(), MAX_SAMPLE_CHARS);
-            self.samples.push(Reject { reason: reason.into(), sample });
+            self.samples.push(RejectedRow { reason: reason.into(), sample });
         }
     }
 
@@ -68,7 +68,7 @@ impl RowStats {
         let most_are_invalid = self.invalid * 2 > self.received;
         let example =
             self.samples.iter().find(|sample| sample.reason != UNKNOWN_TYPE).or(self.samples.first());
-        if most_are_invalid && let Some(Reject { reason, sample }) = example {
+        if most_are_invalid && let Some(RejectedRow { reason, sample }) = example {
             let subject = match self.received {
                 1 => "its only row is".into(),
                 rows => format!("{} of its {rows} rows are", self.invalid),

@@ -16,9 +16,9 @@ const MAX_COPIED_LISTING_BYTES: usize = 4 << 20;
 pub struct Ioc {
     /// A rejected row has a value too, if the value is recognisable.
     pub value: Option<Observable>,
-    pub verdict: RowStatus,
+    pub status: RowStatus,
     /// Why the row was rejected.
-    pub flaw: Option<RowError>,
+    pub error: Option<RowError>,
 }
 
 impl Ioc {
@@ -30,13 +30,13 @@ impl Ioc {
         };
         let confidence = confidence.unwrap_or_default().trim();
         listing.confidence = confidence.parse().ok();
-        let verdict =
+        let status =
             if is_false_positive(confidence) { RowStatus::FalsePositive } else { RowStatus::Listed(listing) };
-        Self { value: Some(value), verdict, flaw: None }
+        Self { value: Some(value), status, error: None }
     }
 
     pub(super) fn rejected(value: Option<Observable>, error: RowError) -> Self {
-        Self { value, verdict: RowStatus::Unreadable, flaw: Some(error) }
+        Self { value, status: RowStatus::Unreadable, error: Some(error) }
     }
 }
 
@@ -88,7 +88,7 @@ impl RowVisitor for ApiRows<'_> {
 
     fn visit(&mut self, row: Row<'_>, json: &str) -> Result<Option<RowError>> {
         let ioc = ioc(row);
-        let error = ioc.flaw;
+        let error = ioc.error;
         self.0.visit(ioc, Some(json.as_bytes()))?;
         Ok(error)
     }

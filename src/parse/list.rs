@@ -97,7 +97,7 @@ fn visit_all(
     raw_row: Option<&[u8]>,
     visitor: &mut dyn IocVisitor,
 ) -> Result<Option<RowError>> {
-    let first_error = iocs.iter().find_map(|ioc| ioc.flaw);
+    let first_error = iocs.iter().find_map(|ioc| ioc.error);
     let raw_row = raw_row.filter(|_| iocs.len() == 1);
     for ioc in iocs {
         visitor.visit(ioc, raw_row)?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DAY, Time, human};
+use crate::model::{DAY, Time, format_duration};
 
 /// The limits of the free tier, which apply if the service names that tier but not its limits.
 pub(super) const FREE_DAILY_CREDITS: u32 = 100;
@@ -82,7 +82,8 @@ pub struct Account {
     /// The server's clock minus the local clock.
     pub skew_micros: i64,
     /// The `Date` of the latest reply.
-    pub dated: Option<Time>,
+    #[serde(rename = "dated")]
+    pub last_reply_date: Option<Time>,
     /// When `/me` last answered.
     pub refreshed_at: Option<Time>,
     /// The query parameters that `/openapi.json` shows but the specification does not, by path.
@@ -95,7 +96,12 @@ pub struct Account {
 impl Account {
     /// Returns a blank account for another key. Only what is known about the server's clock carries over.
     pub fn for_new_key(&self, key_digest: String) -> Self {
-        Self { key_digest, skew_micros: self.skew_micros, dated: self.dated, ..Self::default() }
+        Self {
+            key_digest,
+            skew_micros: self.skew_micros,
+            last_reply_date: self.last_reply_date,
+            ..Self::default()
+        }
     }
 
     /// Converts a time on the local clock to the server's clock.
@@ -109,14 +115,14 @@ impl Account {
         if error > DATE_PRECISION {
             self.skew_micros = date.micros() - local.micros();
         }
-        self.dated = Some(date);
+        self.last_reply_date = Some(date);
         error
     }
 
     /// Caps `time` at two days after the latest reply. Expiry uses the result, so that a clock that has jumped ahead
     /// does not delete recent data.
-    pub fn confirmed(&self, time: Time) -> Time {
-        self.dated.map_or(time, |last_reply| time.min(last_reply + DAY * 2))
+    pub fn capped_by_last_reply(&self, time: Time) -> Time {
+        self.last_reply_date.map_or(time, |last_reply| time.min(last_reply + DAY * 2))
     }
 
     /// Returns a warning if the local clock is far from the server's.
@@ -128,7 +134,7 @@ impl Account {
         let direction = if self.skew_micros < 0 { "ahead of" } else { "behind" };
         Some(format!(
             "this machine's clock is {} {direction} the service's; polls go by the service's, but events bear this one's time",
-            human(skew)
+            format_duration(skew)
         ))
     }
 
@@ -183,15 +189,15 @@ impl Account {
     }
 
     /// Returns whether `/openapi.json` shows an extra query parameter for the endpoint.
-    pub fn offers(&self, endpoint: Endpoint, parameter: &str) -> bool {
+    pub fn supports_parameter(&self, endpoint: Endpoint, parameter: &str) -> bool {
         let names = self.extra_parameters.get(endpoint.path);
         names.is_some_and(|names| names.iter().any(|name| name == parameter))
     }
 
     /// Returns when the next day's credits can be used. Without a plausible stated reset, this assumes midnight UTC.
     pub fn next_reset(&self, now: Time) -> Time {
-        if let Some(stated) = self.resets_at {
-            let reset = stated + RESET_MARGIN;
+        if let Some(unless_placeholder) = self.resets_at {
+            let reset = unless_placeholder + RESET_MARGIN;
             if reset > now && reset <= now + DAY * 2 {
                 return reset;
             }

@@ -8,4 +8,4 @@ mod plan;
 pub use account::{Account, DailyLimit, Endpoint, Limits, RESET_MARGIN, TOLERATED_SKEW};
 pub use backoff::Backoff;
 pub use budget::{CreditBudget, Priority};
-pub use plan::{Demand, Plan, Slot};
+pub use plan::{Demand, Plan, SourcePlan};

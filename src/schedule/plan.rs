@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::account::FREE_DAILY_CREDITS;
 use super::{Account, DailyLimit, Endpoint, Limits};
-use crate::model::{DAY, HOUR, MINUTE, human};
+use crate::model::{DAY, HOUR, MINUTE, format_duration};
 
 /// The service caches its feed for this long, so polling more often gains nothing.
 const FEED_CACHE_TIME: Duration = Duration::from_secs(15 * 60);
@@ -35,14 +35,14 @@ pub struct Demand {
 
 /// The plan for one source.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slot {
+pub struct SourcePlan {
     pub interval: Duration,
     pub credits_per_poll: u32,
     /// The interval in the config, if the credits do not cover it.
     pub stretched_from: Option<Duration>,
 }
 
-impl Slot {
+impl SourcePlan {
     /// Returns the slot that a source would get with unlimited credits.
     fn unconstrained(demand: &Demand, account: &Account) -> Self {
         let credits_per_poll = demand.calls.iter().map(|endpoint| account.cost(*endpoint)).sum();
@@ -52,8 +52,8 @@ impl Slot {
 
     /// Returns a warning if the configured interval had to be lengthened.
     pub fn warning(&self) -> Option<String> {
-        let configured = human(self.stretched_from?);
-        let planned = human(self.interval);
+        let configured = format_duration(self.stretched_from?);
+        let planned = format_duration(self.interval);
         Some(format!(
             "the credits do not cover a poll every {configured}, so the interval is stretched to {planned}"
         ))
@@ -76,7 +76,7 @@ impl Slot {
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// The slot of each source, by name.
-    pub slots: BTreeMap<String, Slot>,
+    pub slots: BTreeMap<String, SourcePlan>,
     /// The most that may be spent in a day.
     pub allowance: DailyLimit,
 }
@@ -86,7 +86,7 @@ impl Plan {
         let spending_limit = account.spending_limit(limits);
         let mut slots = BTreeMap::new();
         for (name, demand) in demands {
-            slots.insert(name.clone(), Slot::unconstrained(demand, account));
+            slots.insert(name.clone(), SourcePlan::unconstrained(demand, account));
         }
 
         let paid_sources = slots
@@ -108,14 +108,14 @@ impl Plan {
 
     /// Returns what the regular polls cost in a day.
     pub fn daily_credits(&self) -> f64 {
-        self.slots.values().map(Slot::daily_credits).sum()
+        self.slots.values().map(SourcePlan::daily_credits).sum()
     }
 }
 
 /// A source whose polls cost credits.
 struct PaidSource<'a> {
     demand: &'a Demand,
-    slot: &'a mut Slot,
+    slot: &'a mut SourcePlan,
 }
 
 impl PaidSource<'_> {

@@ -99,7 +99,7 @@ fn problems_section(status: &Status) -> Html {
     let mut parts = vec![element("h2", heading)];
     parts.extend(status.problems.iter().map(|problem| element("p", problem)));
     parts.extend(status.notes().iter().map(|note| quiet_paragraph(defang(note))));
-    parts.push(quiet_paragraph(format!("As of {}", status.time.with_seconds())));
+    parts.push(quiet_paragraph(format!("As of {}", status.time.to_rfc3339_seconds())));
     container("section class=wide", parts)
 }
 
@@ -176,7 +176,7 @@ fn chart_bar(first_day: Time, day: Time, counts: &ChangeCounts, busiest: u64) ->
     let day_index = day.since(first_day).as_secs() / DAY.as_secs();
     let left = day_index * DAY_WIDTH + BAR_MARGIN;
     // The first ten characters of a timestamp are its date.
-    let tooltip = format!("{:.10}: {counts}", day.with_seconds());
+    let tooltip = format!("{:.10}: {counts}", day.to_rfc3339_seconds());
     let mut top = CHART_HEIGHT;
     let mut rectangles = Vec::new();
     for Segment { name, count } in SEGMENTS {

@@ -285,11 +285,11 @@ fn render(view: View, object: StoredObject) -> String {
         View::Manifest => json!({
             "id": object.id,
             "date_added": date_added(&object),
-            "version": object.version.with_millis(),
+            "version": object.version.to_rfc3339_millis(),
             "media_type": STIX_MEDIA_TYPE,
         })
         .to_string(),
-        View::Versions => json(&object.version.with_millis()),
+        View::Versions => json(&object.version.to_rfc3339_millis()),
     }
 }
 

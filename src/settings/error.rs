@@ -72,7 +72,7 @@ impl Error {
 
     /// Adds `keys` to the suggestions of an unknown-key error in `table`. serde does not know of the keys that the
     /// caller took out of the table before parsing.
-    pub fn also_valid(mut self, table: &Place, keys: &[&'static str]) -> Self {
+    pub fn with_extra_keys(mut self, table: &Place, keys: &[&'static str]) -> Self {
         if let Problem::Unknown { noun: "key", given, valid } = &mut self.problem
             && let Some(place) = &self.place
             && place.key.strip_suffix(given.as_str()).map(|key| key.trim_end_matches('.')) == Some(&table.key)
@@ -170,4 +170,4 @@ fn describe_expected(expected: &dyn Expected) -> String {
 /// An invalid command-line argument that can be detected only after the config is loaded.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(pub String);
+pub struct UsageError(pub String);

@@ -8,7 +8,7 @@ mod secret;
 mod tree;
 mod values;
 
-pub use error::{Error, Origin, Usage, nearest};
+pub use error::{Error, Origin, UsageError, nearest};
 pub use secret::{Secret, credential_path};
 pub use tree::{Check, InvalidKey, Node, require};
 pub use values::{Group, HttpUrl, Mode, Size, access};

@@ -134,7 +134,7 @@ impl HttpUrl {
     }
 
     /// Returns whether credentials sent to this URL would cross a network unencrypted.
-    pub fn is_exposed(&self) -> bool {
+    pub fn is_unencrypted_remote(&self) -> bool {
         self.0.scheme() == "http" && !crate::sys::net::is_loopback(&self.0)
     }
 

@@ -94,7 +94,7 @@ impl Check for Elasticsearch {
             "expected lower-case letters, digits, `-`, `_` and `.`",
         )?;
         require(
-            self.allow_http || self.secrets().is_empty() || !self.url.is_exposed(),
+            self.allow_http || self.secrets().is_empty() || !self.url.is_unencrypted_remote(),
             "url",
             PLAIN_HTTP_ERROR,
         )?;

@@ -202,7 +202,7 @@ impl Settings {
         let input = PluginInput { name, keys: node, filter: &filter, table: &table };
         let plugin = (type_name.registration().parse)(input);
         let shared: &[&str] = if is_stream { &["filter", "refresh"] } else { &["filter"] };
-        let plugin = plugin.map_err(|error| error.also_valid(&table.place, shared))?;
+        let plugin = plugin.map_err(|error| error.with_extra_keys(&table.place, shared))?;
         let refresh = refresh.or(plugin.refresh()).filter(|every| !every.is_zero());
         Ok(Self { type_name, plugin, filter, refresh, table })
     }

@@ -59,7 +59,7 @@ pub struct Splunk {
 
 impl Check for Splunk {
     fn check(&self) -> Result<(), InvalidKey> {
-        require(self.allow_http || !self.url.is_exposed(), "url", PLAIN_HTTP_ERROR)
+        require(self.allow_http || !self.url.is_unencrypted_remote(), "url", PLAIN_HTTP_ERROR)
     }
 }
 

@@ -104,7 +104,11 @@ impl Webhook {
     fn parse_url(&self, text: &str) -> Result<HttpUrl, &'static str> {
         let url = HttpUrl::try_from(text.to_owned())?;
         let has_credentials = self.chat.is_some() || !self.headers.is_empty() || url.0.password().is_some();
-        if url.is_exposed() && has_credentials && !self.allow_http { Err(PLAIN_HTTP_ERROR) } else { Ok(url) }
+        if url.is_unencrypted_remote() && has_credentials && !self.allow_http {
+            Err(PLAIN_HTTP_ERROR)
+        } else {
+            Ok(url)
+        }
     }
 }
 

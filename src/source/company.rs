@@ -29,6 +29,6 @@ impl Source for Company {
         let page = run.page(&request, ROW_FIELDS, wire::victim).await?;
         // The endpoint has no known limit.
         let is_truncated = false;
-        Ok(run.store_whole_list(page.records, is_truncated).await?)
+        Ok(run.store_unpaged(page.records, is_truncated).await?)
     }
 }

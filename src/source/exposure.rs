@@ -52,6 +52,6 @@ impl Source for Exposure {
             .with_some("mssp_customer_id", self.mssp_customer_id);
         let page = run.page(&request, ROW_FIELDS, wire::exposure).await?;
         let is_truncated = page.envelope.rows.received >= LIMIT;
-        Ok(run.store_whole_list(page.records, is_truncated).await?)
+        Ok(run.store_unpaged(page.records, is_truncated).await?)
     }
 }

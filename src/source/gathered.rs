@@ -30,7 +30,7 @@ impl Part {
     pub fn new(date: Time, iocs: impl IntoIterator<Item = Ioc>) -> Self {
         let mut rows = Vec::new();
         for ioc in iocs {
-            if let (Some(value), RowStatus::Listed(listing)) = (ioc.value, ioc.verdict) {
+            if let (Some(value), RowStatus::Listed(listing)) = (ioc.value, ioc.status) {
                 rows.push((value.key(), Listing { last_seen: Some(date), ..listing }));
             }
         }

@@ -171,7 +171,7 @@ impl Source for Iocs {
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         // A server without the parameter would ignore it, and send everything.
-        if !self.categories.is_empty() && !run.account().await?.0.offers(FEED, "category") {
+        if !self.categories.is_empty() && !run.account().await?.0.supports_parameter(FEED, "category") {
             return Err(api::Error::Denied(
                 "this server's feed has no `category` filter: remove `categories`".into(),
             ));

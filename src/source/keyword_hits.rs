@@ -55,7 +55,7 @@ struct Hits {
 impl Source for KeywordHits {
     fn profile(&self) -> Profile {
         Profile {
-            yields: vec![Kind::Victim, Kind::Alert],
+            kinds: vec![Kind::Victim, Kind::Alert],
             ..Profile::keyed(Kind::Victim, HITS, &["darkweb:read"])
         }
     }
@@ -72,13 +72,13 @@ impl Source for KeywordHits {
         let is_truncated =
             victims.envelope.rows.received >= BUCKET_LIMIT || groups.envelope.rows.received >= BUCKET_LIMIT;
         let records = [victims.records, groups.records].concat();
-        Ok(run.store_whole_list(records, is_truncated).await?)
+        Ok(run.store_unpaged(records, is_truncated).await?)
     }
 }
 
 /// Wraps a bucket so that it can be parsed like a reply of its own. An absent bucket has no rows.
 fn bucket_body(bucket: Option<Box<RawValue>>) -> Body {
-    Body::of_text(bucket.as_deref().map_or("[]", RawValue::get))
+    Body::from_text(bucket.as_deref().map_or("[]", RawValue::get))
 }
 
 /// Parses a ransomware group whose name matches a keyword. A group is not a victim, so it becomes an alert.

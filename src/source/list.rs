@@ -47,7 +47,7 @@ pub struct List {
 impl Check for List {
     fn check(&self) -> Result<(), InvalidKey> {
         require(self.url.is_some() != self.path.is_some(), "url", "a list needs either `url` or `path`")?;
-        let exposed = self.url.as_ref().is_some_and(HttpUrl::is_exposed);
+        let exposed = self.url.as_ref().is_some_and(HttpUrl::is_unencrypted_remote);
         require(
             self.allow_http || !exposed,
             "url",

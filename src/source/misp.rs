@@ -42,7 +42,7 @@ pub struct Misp {
 impl Check for Misp {
     fn check(&self) -> Result<(), InvalidKey> {
         require(
-            !self.url.as_ref().is_some_and(HttpUrl::is_exposed),
+            !self.url.as_ref().is_some_and(HttpUrl::is_unencrypted_remote),
             "url",
             "over plain http anyone on the way could change the feed; use https",
         )
@@ -138,7 +138,7 @@ impl Source for Misp {
         run.backlog = Some(backlog_of(&deferred));
         for ManifestEntry { id, date } in to_fetch {
             let iocs = self.fetch_event(run, &id).await?;
-            run.rejected += iocs.iter().filter(|ioc| ioc.flaw.is_some()).count() as u64;
+            run.rejected += iocs.iter().filter(|ioc| ioc.error.is_some()).count() as u64;
             events.0.insert(id, Part::new(date, iocs));
         }
         run.newest = events.0.values().map(|event| event.date).max();

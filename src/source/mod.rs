@@ -107,7 +107,7 @@ impl Registration {
 /// What the rest of the program needs to know about a source without polling it.
 pub struct Profile {
     /// The kinds of record that the source stores.
-    pub yields: Vec<Kind>,
+    pub kinds: Vec<Kind>,
     /// The calls that every poll makes. This is empty if the source needs no key.
     pub calls: Vec<Endpoint>,
     /// The source's share of the credits, relative to the weights of the other sources.
@@ -119,11 +119,11 @@ pub struct Profile {
 impl Profile {
     /// Describes a source that makes one call in each poll. `scopes` is empty if the API's specification names none.
     fn keyed(kind: Kind, call: Endpoint, scopes: &[&'static str]) -> Self {
-        Self { yields: vec![kind], calls: vec![call], weight: 1.0, scopes: scopes.into() }
+        Self { kinds: vec![kind], calls: vec![call], weight: 1.0, scopes: scopes.into() }
     }
 
     fn keyless(kind: Kind) -> Self {
-        Self { yields: vec![kind], calls: Vec::new(), weight: 0.0, scopes: Vec::new() }
+        Self { kinds: vec![kind], calls: Vec::new(), weight: 0.0, scopes: Vec::new() }
     }
 }
 
@@ -189,7 +189,7 @@ impl Settings {
             return Err(interval_place.error("cannot be under 100ms; leave it out to have it planned"));
         }
         let plugin = (type_name.registration().parse)(node);
-        let plugin = plugin.map_err(|error| error.also_valid(&table_place, &["interval"]))?;
+        let plugin = plugin.map_err(|error| error.with_extra_keys(&table_place, &["interval"]))?;
         Ok(Self { type_name, plugin, interval, digest })
     }
 

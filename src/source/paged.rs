@@ -86,10 +86,10 @@ impl Pages {
         if self.takes_time_filter {
             request = request.with("time_filter", if now.since(since) > DAY * 7 { "30d" } else { "7d" });
         }
-        if !is_first_scan && account.offers(request.endpoint, "ingested_since") {
-            request.with("ingested_since", (from - INGESTED_SINCE_OVERLAP).with_seconds())
+        if !is_first_scan && account.supports_parameter(request.endpoint, "ingested_since") {
+            request.with("ingested_since", (from - INGESTED_SINCE_OVERLAP).to_rfc3339_seconds())
         } else {
-            request.with("since", since.with_seconds())
+            request.with("since", since.to_rfc3339_seconds())
         }
     }
 }

@@ -25,9 +25,9 @@ pub enum Outcome {
 impl std::fmt::Display for Outcome {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Polled(tally) if tally.is_empty() => f.write_str("no change"),
-            Self::Polled(tally) => write!(f, "{tally}"),
-            Self::Waiting { until } => write!(f, "waiting for credits until {}", until.with_seconds()),
+            Self::Polled(counts) if counts.is_empty() => f.write_str("no change"),
+            Self::Polled(counts) => write!(f, "{counts}"),
+            Self::Waiting { until } => write!(f, "waiting for credits until {}", until.to_rfc3339_seconds()),
             Self::Failed { error } => write!(f, "failed: {error}"),
         }
     }
@@ -63,7 +63,7 @@ pub async fn poll(settings: &Settings, context: &Context, priority: Priority) ->
     let mut run = Run::new(context, priority);
     let result = fetch(settings, &mut run).await;
     let outcome = match &result {
-        Ok(()) => Outcome::Polled(run.tally),
+        Ok(()) => Outcome::Polled(run.counts),
         Err(api::Error::Waiting { until }) => Outcome::Waiting { until: *until },
         Err(error) => Outcome::Failed { error: error.to_string() },
     };
@@ -142,8 +142,10 @@ impl FinishedPoll {
 /// Logs at the usual level only what has changed since the last poll.
 fn log(source: &str, before: &SourceStatus, outcome: &Outcome) {
     match outcome {
-        Outcome::Polled(tally) if before.error.is_some() => tracing::info!(source, "working again: {tally}"),
-        Outcome::Polled(tally) if !tally.is_empty() => tracing::info!(source, "{tally}"),
+        Outcome::Polled(counts) if before.error.is_some() => {
+            tracing::info!(source, "working again: {counts}")
+        }
+        Outcome::Polled(counts) if !counts.is_empty() => tracing::info!(source, "{counts}"),
         Outcome::Waiting { .. } if before.waiting_until.is_none() => tracing::info!(source, "{outcome}"),
         Outcome::Failed { error } if before.error.as_ref() != Some(error) => {
             tracing::error!(source, "{error}")

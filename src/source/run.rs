@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::Context;
 use super::backfill::Progress;
 use crate::api::{self, Api, Request};
-use crate::model::{Backlog, ChangeCounts, Gap, GapReason, Range, Record, Reject, Time};
+use crate::model::{Backlog, ChangeCounts, Gap, GapReason, Range, Record, RejectedRow, Time};
 use crate::parse::{self, Envelope, Row, RowError};
 use crate::protect::SharedProtection;
 use crate::schedule::{Account, Priority};
@@ -27,7 +27,7 @@ pub struct Run {
     pub priority: Priority,
     /// The managed customer whose records these are.
     pub customer: Option<u64>,
-    pub tally: ChangeCounts,
+    pub counts: ChangeCounts,
     pub rejected: u64,
     pub newest: Option<Time>,
     /// This is set once the source has worked out what it has left to fetch.
@@ -37,7 +37,7 @@ pub struct Run {
     /// This is told what fraction of a backfill is done, and how many events there have been.
     pub(super) on_progress: Arc<dyn Fn(f64, ChangeCounts) + Send + Sync>,
     /// The next commit stores these samples of rejected rows, and these gaps.
-    samples: Vec<Reject>,
+    samples: Vec<RejectedRow>,
     gaps: Vec<Gap>,
 }
 
@@ -56,7 +56,7 @@ impl Run {
             api: context.api.as_ref().map(Api::for_one_poll),
             priority,
             customer: None,
-            tally: ChangeCounts::default(),
+            counts: ChangeCounts::default(),
             rejected: 0,
             newest: None,
             backlog: None,
@@ -76,7 +76,7 @@ impl Run {
         match &self.api {
             Some(api) => {
                 let (account, credits) = api.account_and_credits().await?;
-                Ok((account, api.steadied(credits.now)))
+                Ok((account, api.checked_server_time(credits.now)))
             }
             None => Ok((Account::default(), self.clock.now())),
         }
@@ -146,7 +146,7 @@ impl Run {
     }
 
     pub fn report_progress(&self, fraction: f64) {
-        (self.on_progress)(fraction, self.tally);
+        (self.on_progress)(fraction, self.counts);
     }
 
     /// Stores records together with the state that covers them.
@@ -168,7 +168,7 @@ impl Run {
 
     /// Stores the reply of an endpoint that has no pages. If it was `cut` at the endpoint's limit, that is one gap, however
     /// many polls it lasts.
-    pub async fn store_whole_list(&mut self, records: Vec<Record>, cut: bool) -> anyhow::Result<()> {
+    pub async fn store_unpaged(&mut self, records: Vec<Record>, cut: bool) -> anyhow::Result<()> {
         let (_, now) = self.account().await?;
         if cut && self.state::<bool>().await? != Some(true) {
             self.gap(Gap { range: Range::new(now, now), reason: GapReason::Capped, rows: None });
@@ -200,8 +200,8 @@ impl Run {
             }
             Ok((source.change_counts(), backfill))
         });
-        let (tally, backfill) = committed.await?;
-        self.tally += tally;
+        let (counts, backfill) = committed.await?;
+        self.counts += counts;
         self.backfill = backfill;
         Ok(())
     }

@@ -78,8 +78,8 @@ impl IocVisitor for Collector {
 
     fn visit(&mut self, ioc: Ioc, raw_row: Option<&[u8]>) -> Result<()> {
         let Some(value) = ioc.value else { return Ok(()) };
-        let RowStatus::Listed(mut listing) = ioc.verdict else {
-            return self.builder.push(&value, ioc.verdict, None);
+        let RowStatus::Listed(mut listing) = ioc.status else {
+            return self.builder.push(&value, ioc.status, None);
         };
         if let Some(defaults) = &self.defaults {
             defaults.apply(&mut listing);

@@ -140,7 +140,7 @@ impl ClusterSettings {
     fn profile(&self, endpoint: Endpoint, scope: &'static str) -> Profile {
         let mut profile = Profile::keyed(Kind::Threat, endpoint, &[scope]);
         if self.fetches(Detail::Iocs) {
-            profile.yields.push(Kind::Indicator);
+            profile.kinds.push(Kind::Indicator);
             profile.scopes.push("iocs:read");
         }
         if self.fetches(Detail::Stix) {
@@ -229,9 +229,9 @@ fn parse_iocs(text: &str) -> anyhow::Result<Vec<Ioc>> {
     let mut iocs = Vec::new();
     parse::read_rows(text.as_bytes(), &["iocs"], |row| {
         let ioc = parse::ioc(row);
-        let flaw = ioc.flaw;
+        let error = ioc.error;
         iocs.push(ioc);
-        Ok(flaw)
+        Ok(error)
     })?;
     Ok(iocs)
 }

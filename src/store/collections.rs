@@ -47,7 +47,7 @@ pub struct NewObject<'a> {
     pub id: &'a str,
     pub version: Time,
     /// Whether the object stays however long it goes unchanged.
-    pub is_lasting: bool,
+    pub is_exempt_from_pruning: bool,
     pub json: &'a str,
 }
 
@@ -171,10 +171,10 @@ impl SinkWriter<'_> {
     }
 
     fn insert_object(&self, object: &NewObject<'_>, added: Time) -> Result<()> {
-        let NewObject { kind, id, version, is_lasting, json } = object;
+        let NewObject { kind, id, version, is_exempt_from_pruning, json } = object;
         self.tx.db.run(
             "INSERT OR REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (self.name, added, kind, id, version, is_lasting, json),
+            (self.name, added, kind, id, version, is_exempt_from_pruning, json),
         )?;
         self.tx.db.run(
             "DELETE FROM objects WHERE sink = ?1 AND id = ?2 AND version <= (

@@ -11,7 +11,7 @@ use super::column::Json;
 /// A statement has a fixed cost, which this many rows share.
 const ROWS_PER_INSERT: usize = 64;
 /// Stepping over more rows than this costs more than a new seek.
-const MOST_ROWS_SKIPPED: usize = 3;
+const MAX_ROWS_SKIPPED: usize = 3;
 
 /// The names in the table `meta`, which holds single values.
 #[derive(Clone, Copy, strum::IntoStaticStr)]
@@ -111,7 +111,7 @@ impl<'a> Db<'a> {
         while let Some(first) = wanted.get(next) {
             let mut rows = statement.query([first])?;
             let mut skipped = 0;
-            while next < wanted.len() && skipped <= MOST_ROWS_SKIPPED {
+            while next < wanted.len() && skipped <= MAX_ROWS_SKIPPED {
                 let Some(row) = rows.next()? else { return Ok(()) };
                 skipped += 1;
                 while let Some(key) = wanted.get(next) {

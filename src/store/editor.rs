@@ -23,7 +23,7 @@ use crate::policy::merge::{self, Edit, Edited};
 use crate::protect::Protection;
 
 /// Pending listings are written once they take this much memory.
-const MOST_PENDING_BYTES: usize = 2 << 20;
+const MAX_PENDING_BYTES: usize = 2 << 20;
 
 /// An indicator as it is stored before an edit.
 pub struct Known {
@@ -195,7 +195,7 @@ impl<'a> Editor<'a> {
         };
         let row = IndicatorRow { key, state: after, created, last_seq };
         self.pending.indicators.push(NewIndicatorRow { row, summary });
-        if self.pending.listing_bytes >= MOST_PENDING_BYTES { self.flush() } else { Ok(()) }
+        if self.pending.listing_bytes >= MAX_PENDING_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Writes what is pending, the source's index and the revisions.

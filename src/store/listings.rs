@@ -13,7 +13,7 @@ use super::key::Key;
 use crate::model::{Confidence, IndicatorState, Listing, Listings, Standing, Time};
 
 /// Listings are loaded in groups of at most this size, unless those of one indicator are larger.
-const MOST_BYTES_LOADED: usize = 2 << 20;
+const MAX_BYTES_LOADED: usize = 2 << 20;
 const SELECT_FROM_ID: &str =
     "SELECT id, key, confidence, reason, first_seen, last_seen, tags, publishers, source_count, extra
                               FROM listings WHERE id >= ? ORDER BY id";
@@ -218,7 +218,7 @@ impl<'a> LoadedListings<'a> {
 
         let mut listings = Vec::with_capacity(wanted.len());
         let mut bytes = 0;
-        let fits = |bytes| bytes <= MOST_BYTES_LOADED || items.len() == 1;
+        let fits = |bytes| bytes <= MAX_BYTES_LOADED || items.len() == 1;
         each_with_id(db, &wanted, |listing| {
             bytes += listing.columns.size();
             listings.push(listing);

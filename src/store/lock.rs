@@ -96,7 +96,7 @@ pub(super) fn try_acquire(folder: &Path, command: &str) -> Result<Attempt> {
             .create(true)
             .custom_flags(nix::libc::O_NOFOLLOW)
             .open(&path)?;
-        user::hand_over(&path);
+        user::chown_to_folder_owner(&path);
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(Attempt::HeldBy(read_holder(&file))),

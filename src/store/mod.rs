@@ -134,7 +134,7 @@ impl Store {
             create_folder(&folder)?;
             let writer = open::writer(&folder.join(FILE_NAME), lock)?;
             for suffix in ["", "-wal", "-shm"] {
-                user::hand_over(&folder.join(format!("{FILE_NAME}{suffix}")));
+                user::chown_to_folder_owner(&folder.join(format!("{FILE_NAME}{suffix}")));
             }
             Ok(Self(Arc::new(Shared { folder, readers: Mutex::default(), writer: Mutex::new(writer) })))
         })
@@ -180,12 +180,12 @@ impl Store {
         .await
     }
 
-    /// Reads every page, and fails if the database is damaged. A database of over `most_bytes` is not checked, but
+    /// Reads every page, and fails if the database is damaged. A database of over `max_bytes` is not checked, but
     /// SQLite still refuses any damaged page that it comes to.
-    pub async fn verify(&self, most_bytes: u64) -> Result<()> {
+    pub async fn verify(&self, max_bytes: u64) -> Result<()> {
         let path = self.0.folder.join(FILE_NAME);
         self.read(move |reader| {
-            if std::fs::metadata(&path)?.len() > most_bytes {
+            if std::fs::metadata(&path)?.len() > max_bytes {
                 return Ok(());
             }
             let verdict: Option<String> = reader.db.value("PRAGMA quick_check(1)", [])?;

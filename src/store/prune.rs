@@ -63,7 +63,7 @@ fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u
     let db = tx.db;
     // The server's clock dates the ledger and the reports, and our own dates the rest.
     let account = tx.ledger().account()?;
-    let now = account.confirmed(local_now);
+    let now = account.capped_by_last_reply(local_now);
     let server_now = account.server_time(local_now).min(now);
     let old = now - retention.keep.0;
 

@@ -168,7 +168,7 @@ impl SourceWriter<'_> {
         if let Err(position) = sources.binary_search_by(|name| name.as_str().cmp(self.name)) {
             sources.insert(position, self.name.into());
         }
-        record.keep_known(&known.entry.record);
+        record.fill_missing_from(&known.entry.record);
         self.update_report(known, Entry { sources, customer, record }, arrival)
     }
 

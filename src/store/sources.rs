@@ -13,7 +13,9 @@ use super::editor::Editor;
 use super::merge::{self, MergeRules, Merged};
 use super::row_index::RowIndex;
 use super::{Snapshot, SnapshotBuilder, Tx, holds};
-use crate::model::{Backlog, Cause, ChangeCounts, Gap, Listing, Range, Reject, RowStatus, Standing, Time};
+use crate::model::{
+    Backlog, Cause, ChangeCounts, Gap, Listing, Range, RejectedRow, RowStatus, Standing, Time,
+};
 use crate::policy::absence::Absence;
 use crate::policy::guard::{Guard, Hold};
 use crate::policy::merge::Edit;
@@ -105,9 +107,9 @@ impl SourceReader<'_> {
     }
 
     /// Returns samples of the rows that could not be read, newest first.
-    pub fn rejects(&self) -> Result<Vec<Reject>> {
+    pub fn rejects(&self) -> Result<Vec<RejectedRow>> {
         let sql = "SELECT reason, sample FROM rejects WHERE source = ? ORDER BY rowid DESC";
-        self.db.all(sql, [self.name], |row| Ok(Reject { reason: row.get(0)?, sample: row.get(1)? }))
+        self.db.all(sql, [self.name], |row| Ok(RejectedRow { reason: row.get(0)?, sample: row.get(1)? }))
     }
 
     pub fn backfill_progress<T: DeserializeOwned>(&self, request: &str) -> Result<Option<T>> {
@@ -247,7 +249,7 @@ impl<'a> SourceWriter<'a> {
         if extended == 0 {
             self.tx.db.run(
                 "INSERT INTO gaps (source, start, end, reason, rows, acknowledged) VALUES (?, ?, ?, ?, ?, ?)",
-                (self.name, range.from, range.to, Word(reason), rows, !reason.needs_a_person()),
+                (self.name, range.from, range.to, Word(reason), rows, !reason.needs_attention()),
             )?;
             tracing::warn!(source = self.name, "gap from {gap}");
         }
@@ -259,8 +261,8 @@ impl<'a> SourceWriter<'a> {
     }
 
     /// Keeps the newest samples of rejected rows, and logs those that are new.
-    pub fn keep_rejects(&self, rejects: &[Reject]) -> Result<()> {
-        for Reject { reason, sample } in rejects {
+    pub fn keep_rejects(&self, rejects: &[RejectedRow]) -> Result<()> {
+        for RejectedRow { reason, sample } in rejects {
             let sql = "INSERT OR IGNORE INTO rejects VALUES (?, ?, ?, ?)";
             if self.tx.db.count_changed(sql, (self.name, sample, reason, self.now))? == 0 {
                 continue;

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin};
 
 use super::text::printable;
-use crate::model::human;
+use crate::model::format_duration;
 
 /// A child sees only these environment variables, because any other variable might hold a secret.
 const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
@@ -51,14 +51,14 @@ impl Command {
             tracing::warn!("{}: {}", self.program, printable(line, MAX_LOGGED_LINE_CHARS));
         }
         let Ok(status) = exited else {
-            bail!("`{}` did not finish within {}, and was killed", self.program, human(time_limit))
+            bail!("`{}` did not finish within {}, and was killed", self.program, format_duration(time_limit))
         };
         guard.disarm();
         Ok(Output { status: status?, stderr })
     }
 
     /// Runs the command on `path`, and fails unless the exit status is 0.
-    pub async fn succeed(&self, path: &Path, time_limit: Duration) -> Result<()> {
+    pub async fn run_checked(&self, path: &Path, time_limit: Duration) -> Result<()> {
         let output = self.run(Some(path), &[], time_limit).await?;
         if output.status.success() { Ok(()) } else { Err(self.exit_error(&output)) }
     }

@@ -117,7 +117,7 @@ pub fn is_loopback(url: &Url) -> bool {
 /// Describes the root cause of a failed request. The URL is left out because it may hold a secret.
 pub fn describe(error: reqwest::Error, idle_timeout: Duration) -> String {
     if error.is_timeout() {
-        return format!("timed out: nothing arrived for {}", crate::model::human(idle_timeout));
+        return format!("timed out: nothing arrived for {}", crate::model::format_duration(idle_timeout));
     }
     let error = anyhow::Error::from(error.without_url());
     with_trust_advice(error.root_cause().to_string())

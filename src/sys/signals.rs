@@ -11,11 +11,16 @@ pub enum Signal {
     PollNow,
 }
 
-/// Listens for the signals that stop the process. A daemon also listens for SIGHUP and SIGUSR1.
-///
+pub fn listen_for_stop() -> Result<mpsc::UnboundedReceiver<Signal>> {
+    listen(&[SIGTERM, SIGINT])
+}
+
+pub fn listen_as_daemon() -> Result<mpsc::UnboundedReceiver<Signal>> {
+    listen(&[SIGTERM, SIGINT, SIGHUP, SIGUSR1])
+}
+
 /// A second stop signal exits at once. That is safe, because the state is designed to survive a crash.
-pub fn listen(is_daemon: bool) -> Result<mpsc::UnboundedReceiver<Signal>> {
-    let wanted: &[i32] = if is_daemon { &[SIGTERM, SIGINT, SIGHUP, SIGUSR1] } else { &[SIGTERM, SIGINT] };
+fn listen(wanted: &[i32]) -> Result<mpsc::UnboundedReceiver<Signal>> {
     let mut signals = signal_hook::iterator::Signals::new(wanted).context("cannot listen for signals")?;
     let (sender, receiver) = mpsc::unbounded_channel();
     std::thread::spawn(move || {

@@ -18,7 +18,7 @@ pub fn other_owner(folder: &Path) -> Option<(Uid, Gid)> {
 }
 
 /// Makes the owner of a file's folder the owner of the file, if this process runs as root.
-pub fn hand_over(file: &Path) {
+pub fn chown_to_folder_owner(file: &Path) {
     if let Some((user, group)) = other_owner(super::atomic::folder_of(file)) {
         let _ = lchown(file, Some(user.as_raw()), Some(group.as_raw()));
     }

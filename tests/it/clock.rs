@@ -183,7 +183,7 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
 
     let database = site.database();
     let now = site.world().now();
-    for (oldest, most_days) in [
+    for (oldest, max_days) in [
         ("min(time) FROM segments JOIN copied_changes ON seq BETWEEN first_seq AND last_seq", keep),
         // An indicator keeps its last change, unless that change is an old removal.
         (
@@ -198,7 +198,7 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
         ("min(created) FROM reports WHERE kind = 'victim'", 120),
     ] {
         let oldest: i64 = database.query_row(&format!("SELECT {oldest}"), [], |row| row.get(0)).unwrap();
-        assert!((now.as_microsecond() - oldest) / 86_400_000_000 <= most_days + 1, "{most_days}: {oldest}");
+        assert!((now.as_microsecond() - oldest) / 86_400_000_000 <= max_days + 1, "{max_days}: {oldest}");
     }
     let ended =
         stix_objects(&site).into_iter().filter_map(|object| object["valid_until"].as_str()?.parse().ok());

@@ -3,13 +3,13 @@
 mod bundle;
 mod cve;
 mod me;
-mod notice;
 mod openapi;
+mod report;
 mod victim;
 
 pub use bundle::bundle;
 pub use cve::cve;
 pub use me::Me;
-pub use notice::{alert, exposure, threat};
 pub use openapi::extra_parameters;
+pub use report::{alert, exposure, threat};
 pub use victim::{Facet, Facets, victim};

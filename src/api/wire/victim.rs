@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Record, Victim, VictimStatus, country_code, stated};
+use crate::model::{Record, Victim, VictimStatus, country_code, unless_placeholder};
 use crate::parse::{Row, RowError};
 
 /// Parses a row from either the keyed or the keyless endpoint, which name some fields differently.
 pub fn victim(mut row: Row<'_>) -> Result<Record, RowError> {
     let name = row.first_of(&["name", "victim", "victim_name"]);
     let group = row.first_of(&["group", "group_name"]);
-    let mut unless_placeholder = |field| stated(&row.text(field)?);
+    let mut unless_placeholder = |field| unless_placeholder(&row.text(field)?);
     let country = unless_placeholder("country");
     let sector = unless_placeholder("sector");
     let website = unless_placeholder("website");

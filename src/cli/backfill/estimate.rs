@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::summary::{SourceSummary, Summary};
 use crate::api::Api;
 use crate::config::Config;
-use crate::model::{DAY, MINUTE, Range, human};
+use crate::model::{DAY, MINUTE, Range, format_duration};
 use crate::schedule::{Account, CreditBudget, Priority};
 use crate::source::backfill::reach;
 use crate::sys::text::count;
@@ -29,7 +29,7 @@ pub async fn estimate_source(config: &Config, api: &Api, name: &str, range: Rang
     {
         reachable.from = oldest;
         let unreachable = Range::new(range.from, oldest.min(range.to));
-        let lookback = human(budget.now.since(oldest));
+        let lookback = format_duration(budget.now.since(oldest));
         summary.out_of_reach.push(format!("{unreachable}: {limited_by} sees only {lookback} back"));
     }
     summary.estimated_credits = history.estimate(reachable, &account);
@@ -59,8 +59,8 @@ fn describe_duration(credits: u32, account: &Account, budget: &CreditBudget) -> 
         && shortfall > 0
     {
         let days = (f64::from(shortfall) / spare_per_day.max(1.0)).ceil() as u32;
-        return format!("{}, since live polling keeps its share (use --wait)", human(DAY * days));
+        return format!("{}, since live polling keeps its share (use --wait)", format_duration(DAY * days));
     }
     let calls_per_minute = account.rate().unwrap_or(DEFAULT_CALLS_PER_MINUTE).max(1);
-    human(MINUTE * credits.div_ceil(calls_per_minute))
+    format_duration(MINUTE * credits.div_ceil(calls_per_minute))
 }

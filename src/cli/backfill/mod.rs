@@ -16,7 +16,7 @@ use self::estimate::{describe_estimate, estimate_source};
 use self::output::OutputFile;
 use self::progress::ProgressDisplay;
 use self::summary::Summary;
-use super::{Exit, Invocation, OpenStore, TimeArg, Usage, require_key};
+use super::{Exit, Invocation, OpenStore, TimeArg, UsageError, require_key};
 use crate::api::{self, Api};
 use crate::config::Config;
 use crate::daemon::control::Request;
@@ -59,7 +59,7 @@ impl Args {
     fn range(&self, now: Time) -> Result<Range> {
         let until = self.until.as_ref().map_or(now, |until| until.resolve(now).min(now));
         let range = Range::new(self.since.resolve(now), until);
-        ensure!(!range.is_empty(), Usage("--since must be in the past, and before --until".into()));
+        ensure!(!range.is_empty(), UsageError("--since must be in the past, and before --until".into()));
         Ok(range)
     }
 
@@ -122,8 +122,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 /// Returns the names given with `--source`, or else the names of all sources that have a history.
 fn select_sources(args: &Args, config: &Config) -> Result<Vec<String>> {
     for name in &args.sources {
-        let has_history = Config::named(&config.sources, "source", name)?.plugin.history().is_some();
-        ensure!(has_history, Usage(format!("the source `{name}` has no history to fetch")));
+        let has_history = Config::find_by_name(&config.sources, "source", name)?.plugin.history().is_some();
+        ensure!(has_history, UsageError(format!("the source `{name}` has no history to fetch")));
     }
     let mut names = Vec::new();
     for (name, source) in &config.sources {
@@ -202,7 +202,7 @@ impl Job<'_> {
 
     /// Fetches each source that `summary` names, and records there how far the source got.
     async fn fetch_sources(&self, engine: &Engine, summary: &mut Summary) -> Result<FetchOutcome> {
-        let mut signals = signals::listen(false)?;
+        let mut signals = signals::listen_for_stop()?;
         let mut outcome = FetchOutcome::Succeeded;
         for (name, source) in &mut summary.sources {
             let context = source::Context { api: Some(self.api.clone()), ..engine.source_context(name) };
@@ -251,7 +251,8 @@ impl Job<'_> {
                 .await;
             match result {
                 Err(api::Error::Waiting { until }) if self.wait_for_credits => {
-                    display.show_message(&format!("waiting for credits until {}", until.with_seconds()));
+                    display
+                        .show_message(&format!("waiting for credits until {}", until.to_rfc3339_seconds()));
                     let (_, budget) = self.api.account_and_credits().await?;
                     backfill.context.clock.sleep(until.since(budget.now).max(MIN_WAIT_FOR_CREDITS)).await;
                 }

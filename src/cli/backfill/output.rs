@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::summary::Summary;
-use crate::cli::Usage;
+use crate::cli::UsageError;
 use crate::config::Config;
 use crate::daemon::Engine;
 use crate::daemon::control::SINK_STALL_TIMEOUT;
@@ -49,7 +49,7 @@ impl OutputFile {
             path != Path::new(STDOUT) && tokio::fs::metadata(&path).await.is_ok_and(|file| file.len() > 0);
         ensure!(
             is_resuming || !has_content,
-            Usage(format!(
+            UsageError(format!(
                 "{} exists, and is not this backfill's; remove it, or name another file",
                 path.display()
             ))
@@ -97,7 +97,7 @@ fn file_sink_settings(path: &Path, format: &str) -> Result<sink::Settings> {
     table.set(&["type".into()], Origin::Flag("--output"), "file")?;
     table.set(&["path".into()], Origin::Flag("--output"), &path.to_string_lossy())?;
     table.set(&["format".into()], Origin::Flag("--format"), format)?;
-    Ok(sink::Settings::parse(SINK_NAME, table).map_err(|error| Usage(error.to_string()))?)
+    Ok(sink::Settings::parse(SINK_NAME, table).map_err(|error| UsageError(error.to_string()))?)
 }
 
 /// Names a hidden folder beside the file. The name depends on the arguments, so that only the same command resumes.

@@ -85,7 +85,7 @@ fn assert_parser_agrees(config: &str, table: &Table) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("iocsync.toml");
     fs::write(&path, format!("state_dir = 'state'\n{config}\nqqqq = 1")).unwrap();
-    let error = Config::load(&Location::alone(path)).unwrap_err().to_string();
+    let error = Config::load(&Location::file_only(path)).unwrap_err().to_string();
     let (_, offered) = error.split_once("expected one of ").unwrap_or_else(|| panic!("{config}: {error}"));
     let offered: BTreeSet<&str> = offered.trim().split(", ").collect();
     let described: BTreeSet<&str> =

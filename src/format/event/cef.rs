@@ -2,7 +2,7 @@
 
 use super::flat::{Field, FlatEvent};
 use super::{Level, class, matchable_indicator};
-use crate::format::{VERSION, backslashed, one_line, shorten};
+use crate::format::{VERSION, escape_with_backslashes, one_line, truncate_chars};
 use crate::model::{Event, Family, Indicator, IndicatorType, Kind};
 
 /// The length limit of a key that [`max_chars`] does not name.
@@ -90,7 +90,7 @@ fn kind_specific_fields(kind: Kind) -> &'static [Field] {
 }
 
 fn pair(key: &str, value: &str) -> String {
-    format!("{key}={}", escape(shorten(value, max_chars(key))))
+    format!("{key}={}", escape(truncate_chars(value, max_chars(key))))
 }
 
 /// Returns the length to which the key's value is truncated.
@@ -108,7 +108,7 @@ fn max_chars(key: &str) -> usize {
 }
 
 fn escape(value: &str) -> String {
-    let escaped = backslashed(value.trim(), "=").replace('\n', r"\n").replace('\r', r"\r");
+    let escaped = escape_with_backslashes(value.trim(), "=").replace('\n', r"\n").replace('\r', r"\r");
     one_line(&escaped).into_owned()
 }
 

@@ -121,7 +121,7 @@ impl<'a> Document<'a> {
         let record = event.record();
         let mut document = Self {
             event: EventFields::new(event),
-            timestamp: event.time.with_millis(),
+            timestamp: event.time.to_rfc3339_millis(),
             ecs: Version { version: ECS_VERSION },
             message: format!("{}: {}", class(event).replace('-', " "), record.title()),
             tags: record.indicator().map(|indicator| &indicator.tags[..]).filter(|tags| !tags.is_empty()),

@@ -53,7 +53,7 @@ impl FlatEvent {
         let mut flat = Self::from_entry(&event.entry);
         flat.set(Field::Id, event.id);
         flat.set(Field::Seq, event.seq);
-        flat.set(Field::Time, event.time.with_millis());
+        flat.set(Field::Time, event.time.to_rfc3339_millis());
         flat.set(Field::Action, event.action);
         flat.set(Field::Key, &event.key);
         flat.set_optional(Field::Cause, event.cause);

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use self::flat::{Field, FlatEvent};
 pub use self::level::Level;
 pub use self::summary::facts;
-pub use self::truncate::fit;
+pub use self::truncate::render_within;
 use super::csv_row;
 use crate::model::{Action, Event, Family, Indicator};
 
@@ -122,18 +122,18 @@ mod tests {
     #[test]
     fn a_long_event_loses_free_text_and_stays_valid() {
         let long = active_indicator(&"é\"\n".repeat(3000));
-        let line = fit(&long, 4096, |event| Format::Jsonl.render(event)).unwrap();
+        let line = render_within(&long, 4096, |event| Format::Jsonl.render(event)).unwrap();
         assert!((4085..=4096).contains(&line.len()), "{}", line.len());
         let read: Value = serde_json::from_str(&line).unwrap();
         assert_eq!(read["record"]["value"], "192.0.2.1");
         assert!(read["record"]["reason"].as_str().unwrap().ends_with('…'));
-        assert_eq!(fit(&long, 100, |event| Format::Jsonl.render(event)), None);
+        assert_eq!(render_within(&long, 100, |event| Format::Jsonl.render(event)), None);
 
         let products: Vec<_> = (0..2000).map(|n| format!("product_{n}")).collect();
         let wide = event(
             json!({"vulnerability": {"cve_id": "CVE-2026-1", "affected_products": products, "description": "kept"}}),
         );
-        assert!(fit(&wide, 2048, |event| Format::Jsonl.render(event)).unwrap().contains("kept"));
+        assert!(render_within(&wide, 2048, |event| Format::Jsonl.render(event)).unwrap().contains("kept"));
     }
 
     #[test]

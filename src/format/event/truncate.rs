@@ -2,7 +2,7 @@
 //!
 //! The record is shortened before it is rendered, so the line stays valid in its format.
 
-use crate::format::shorten;
+use crate::format::truncate_chars;
 use crate::model::Event;
 
 /// The record's arrays are cut to each of these lengths in turn, until the event fits.
@@ -12,7 +12,7 @@ const ARRAY_LENGTHS: [usize; 3] = [20, 3, 0];
 ///
 /// A long event loses its unmodelled fields, and its arrays are cut if it would not fit even without free text. It
 /// then keeps as much of its free text as there is room for.
-pub fn fit(event: &Event, max_bytes: usize, render: impl Fn(&Event) -> String) -> Option<String> {
+pub fn render_within(event: &Event, max_bytes: usize, render: impl Fn(&Event) -> String) -> Option<String> {
     let render_if_fits = |event: &Event| Some(render(event)).filter(|line| line.len() <= max_bytes);
     if let Some(line) = render_if_fits(event) {
         return Some(line);
@@ -41,7 +41,7 @@ pub fn fit(event: &Event, max_bytes: usize, render: impl Fn(&Event) -> String) -
 /// Returns a copy of an event that has no free text, with up to `max_chars` of `text` put back.
 fn with_free_text(stripped: &Event, text: &str, max_chars: usize) -> Event {
     let mut event = stripped.clone();
-    let kept = shorten(text, max_chars);
+    let kept = truncate_chars(text, max_chars);
     if !kept.is_empty() {
         let ellipsis = if kept.len() < text.len() { "…" } else { "" };
         let (free_text, _) = event.entry.record.expendable();

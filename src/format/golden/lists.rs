@@ -16,7 +16,7 @@ const SHARED_HOST: &str = "hosting.example";
 fn every_list_format_matches_its_golden_files() {
     let mut files = BTreeMap::new();
     for format in FORMATS {
-        if format.one_type {
+        if format.single_type {
             for kind in format.types {
                 render_full_and_empty(format, &[*kind], &format!("{}-{kind}", format.name), &mut files);
             }
@@ -66,7 +66,7 @@ fn full_list(format: &Format, types: &[IndicatorType], options: &Options) -> Lis
     let mut list = List { types: types.into(), ..List::default() };
     let mut networks = Vec::new();
     for (index, value) in sample_values().into_iter().enumerate() {
-        if !types.contains(&value.kind) || (format.cost)(&value, options) == 0 {
+        if !types.contains(&value.kind) || (format.entry_count)(&value, options) == 0 {
             continue;
         }
         if format.detailed {
@@ -77,7 +77,7 @@ fn full_list(format: &Format, types: &[IndicatorType], options: &Options) -> Lis
         } else if value.kind == IndicatorType::Domain {
             let covers_subdomains = match format.subdomains {
                 Subdomains::WithExceptions => true,
-                Subdomains::OrExactly => value.value != SHARED_HOST,
+                Subdomains::WithExactFallback => value.value != SHARED_HOST,
                 Subdomains::NotMatched | Subdomains::Always => false,
             };
             list.names.push((value.value.into(), covers_subdomains));

@@ -3,7 +3,7 @@
 //! One empty field stops the whole file from loading, so every field has a default.
 
 use super::{DEFAULTS, Format, List, Options, Output};
-use crate::format::{csv_row, is_formula, one_line, shorten};
+use crate::format::{csv_row, is_formula, one_line, truncate_chars};
 use crate::model::IndicatorType::{Domain, Ipv4, Md5, Sha1, Sha256, Url};
 use crate::model::{Entry, Observable};
 use crate::sys::sha256;
@@ -19,9 +19,9 @@ pub static FORMAT: Format = Format {
     name: "checkpoint",
     types: &[Ipv4, Domain, Url, Md5, Sha1, Sha256],
     detailed: true,
-    most_entries: Some(2_000_000),
+    max_entries: Some(2_000_000),
     // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
-    cost: |value, _| usize::from(!is_formula(&value.value)),
+    entry_count: |value, _| usize::from(!is_formula(&value.value)),
     render,
     ..DEFAULTS
 };
@@ -53,7 +53,7 @@ fn row(value: &Observable, entry: &Entry) -> String {
 
     let description =
         one_line(entry.record.description().unwrap_or_default()).replace([',', ';', '"', '#'], " ");
-    let comment = match shorten(description.trim(), MAX_COMMENT_CHARS) {
+    let comment = match truncate_chars(description.trim(), MAX_COMMENT_CHARS) {
         "" => "iocsync",
         comment => comment,
     };

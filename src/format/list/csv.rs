@@ -8,7 +8,7 @@ pub static FORMAT: Format = Format {
     name: "csv",
     detailed: true,
     // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
-    cost: |value, _| usize::from(!is_formula(&value.value)),
+    entry_count: |value, _| usize::from(!is_formula(&value.value)),
     render,
     ..DEFAULTS
 };
@@ -21,8 +21,8 @@ fn render(list: &List, _: &Options, output: &mut Output) {
             value.value.as_str(),
             value.kind.into(),
             indicator.confidence.map_or("", Into::into),
-            &indicator.first_seen.map(Time::with_seconds).unwrap_or_default(),
-            &indicator.last_seen.map(Time::with_seconds).unwrap_or_default(),
+            &indicator.first_seen.map(Time::to_rfc3339_seconds).unwrap_or_default(),
+            &indicator.last_seen.map(Time::to_rfc3339_seconds).unwrap_or_default(),
             &entry.sources.join("|"),
             &indicator.tags.join("|"),
             indicator.reason.as_deref().unwrap_or_default(),

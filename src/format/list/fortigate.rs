@@ -9,12 +9,12 @@ const MAX_URL_BYTES: usize = 4095;
 pub static FORMAT: Format = Format {
     name: "fortigate",
     types: &[Ipv4, Ipv6, Domain, Url, Md5, Sha1, Sha256],
-    usual_types: Some(ADDRESS_TYPES),
-    one_type: true,
-    most_entries: Some(131_072),
-    most_bytes: Some(10_000_000),
+    default_types: Some(ADDRESS_TYPES),
+    single_type: true,
+    max_entries: Some(131_072),
+    max_bytes: Some(10_000_000),
     keys: &["subdomains"],
-    cost: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
+    entry_count: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
     render,
     ..DEFAULTS
 };

@@ -12,7 +12,7 @@ const MAXELEM: usize = 1 << 22;
 pub static FORMAT: Format = Format {
     name: "ipset",
     types: ADDRESS_TYPES,
-    most_entries: Some(MAXELEM),
+    max_entries: Some(MAXELEM),
     keys: &["set"],
     render,
     ..DEFAULTS

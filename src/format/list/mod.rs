@@ -66,22 +66,22 @@ pub struct Format {
     /// The indicator types that the format can hold.
     pub types: &'static [IndicatorType],
     /// The types that a list holds when its filter names none. `None` means all of `types`.
-    pub usual_types: Option<&'static [IndicatorType]>,
+    pub default_types: Option<&'static [IndicatorType]>,
     /// Whether the device requires each list to hold only addresses, or only one other type.
-    pub one_type: bool,
+    pub single_type: bool,
     pub subdomains: Subdomains,
     /// Whether the format writes each indicator with its details, from [`List::items`], instead of merged values.
     pub detailed: bool,
     /// Whether the output contains [`Options::generation`].
     pub has_serial: bool,
     /// The device's limit on entries. The `max_entries` key overrides it.
-    pub most_entries: Option<usize>,
+    pub max_entries: Option<usize>,
     /// The device's limit on size. The `max_entries` key lifts it.
-    pub most_bytes: Option<usize>,
+    pub max_bytes: Option<usize>,
     /// The format-specific config keys that the format accepts.
     pub keys: &'static [&'static str],
     /// Returns how many entries a value needs, or 0 if the format cannot hold the value.
-    pub cost: fn(&Observable, &Options) -> usize,
+    pub entry_count: fn(&Observable, &Options) -> usize,
     pub render: fn(&List, &Options, &mut Output),
 }
 
@@ -89,15 +89,15 @@ pub struct Format {
 const DEFAULTS: Format = Format {
     name: "",
     types: ALL_TYPES,
-    usual_types: None,
-    one_type: false,
+    default_types: None,
+    single_type: false,
     subdomains: Subdomains::NotMatched,
     detailed: false,
     has_serial: false,
-    most_entries: None,
-    most_bytes: None,
+    max_entries: None,
+    max_bytes: None,
     keys: &[],
-    cost: |_, _| 1,
+    entry_count: |_, _| 1,
     render: |_, _, _| {},
 };
 
@@ -129,7 +129,7 @@ pub enum Subdomains {
     /// Subdomains are blocked, and a protected subdomain is written as an exception.
     WithExceptions,
     /// Subdomains are blocked, but a name with a protected subdomain is written to match only itself.
-    OrExactly,
+    WithExactFallback,
     /// Subdomains are always blocked, so a name with a protected subdomain is left out of the list.
     Always,
 }

@@ -10,11 +10,11 @@ const MAX_URL_BYTES: usize = 254;
 pub static FORMAT: Format = Format {
     name: "panos",
     types: &[Ipv4, Ipv6, Domain, Url],
-    usual_types: Some(ADDRESS_TYPES),
-    one_type: true,
-    most_entries: Some(50_000),
+    default_types: Some(ADDRESS_TYPES),
+    single_type: true,
+    max_entries: Some(50_000),
     keys: &["subdomains"],
-    cost: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
+    entry_count: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
     render,
     ..DEFAULTS
 };

@@ -6,7 +6,7 @@ use crate::model::Observable;
 
 pub static FORMAT: Format = Format {
     name: "plain",
-    usual_types: Some(&[Ipv4, Ipv6, Domain]),
+    default_types: Some(&[Ipv4, Ipv6, Domain]),
     keys: &["subdomains"],
     render,
     ..DEFAULTS

@@ -19,7 +19,7 @@ pub static FORMAT: Format = Format {
     types: &[Ipv4, Ipv6, Domain],
     subdomains: Subdomains::WithExceptions,
     keys: &["zone"],
-    cost: |value, options| usize::from(can_hold(value, options)),
+    entry_count: |value, options| usize::from(can_hold(value, options)),
     has_serial: true,
     render,
     ..DEFAULTS

@@ -7,9 +7,9 @@ use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Subdomains, pla
 pub static FORMAT: Format = Format {
     name: "squid",
     types: NAME_TYPES,
-    subdomains: Subdomains::OrExactly,
+    subdomains: Subdomains::WithExactFallback,
     // Squid reads a word that begins with a hyphen as a flag.
-    cost: |value, _| usize::from(!value.value.starts_with('-')),
+    entry_count: |value, _| usize::from(!value.value.starts_with('-')),
     render,
     ..DEFAULTS
 };

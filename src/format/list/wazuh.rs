@@ -13,8 +13,13 @@ use crate::model::Observable;
 /// A range is skipped if it would expand into more than 2^8 = 256 keys.
 const MAX_EXPANDED_BITS: u8 = 8;
 
-pub static FORMAT: Format =
-    Format { name: "wazuh", detailed: true, cost: |value, _| lookup_keys(value).len(), render, ..DEFAULTS };
+pub static FORMAT: Format = Format {
+    name: "wazuh",
+    detailed: true,
+    entry_count: |value, _| lookup_keys(value).len(),
+    render,
+    ..DEFAULTS
+};
 
 /// Returns the keys that match the value. There are none if the format cannot hold the value.
 fn lookup_keys(value: &Observable) -> Vec<String> {

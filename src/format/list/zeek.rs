@@ -9,7 +9,7 @@ pub static FORMAT: Format = Format {
     types: &[Ipv4, Ipv6, Domain, Url, Email, Md5, Sha1, Sha256],
     detailed: true,
     // Zeek does not read a line that begins with `#` as data.
-    cost: |value, _| usize::from(!value.without_scheme().starts_with('#')),
+    entry_count: |value, _| usize::from(!value.without_scheme().starts_with('#')),
     render,
     ..DEFAULTS
 };

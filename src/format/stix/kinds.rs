@@ -1,7 +1,7 @@
 //! Builds the STIX objects for each kind of record.
 
 use super::{Object, Reference, Timestamp};
-use crate::format::backslashed;
+use crate::format::escape_with_backslashes;
 use crate::model::{
     Confidence, Event, Indicator, IndicatorType, Related, RelatedKind, Relationship, Threat, Victim,
     Vulnerability,
@@ -68,7 +68,7 @@ fn pattern(indicator: &Indicator) -> String {
         IndicatorType::Sha512 => "hashes.'SHA-512'",
         _ => "value",
     };
-    let value = backslashed(&indicator.value, "'");
+    let value = escape_with_backslashes(&indicator.value, "'");
     format!("[{}:{property} = '{value}']", observable_type(indicator.kind))
 }
 
@@ -155,7 +155,7 @@ pub fn threat(event: &Event, threat: &Threat, publisher_id: &str) -> Vec<Object>
     }
     let mut report = record_object("report", event);
     let published = threat.date_range_latest.unwrap_or(report.created.0);
-    report.set_property("published", published.with_millis());
+    report.set_property("published", published.to_rfc3339_millis());
     report.set_property("report_types", ["threat-report"]);
     report.set_property("object_refs", object_refs);
     report.add_named_label("threat_score", threat.threat_score);

@@ -33,7 +33,7 @@ impl Timestamp {
 
 impl Serialize for Timestamp {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0.with_millis())
+        serializer.serialize_str(&self.0.to_rfc3339_millis())
     }
 }
 
@@ -109,13 +109,13 @@ impl Object {
     }
 
     /// Returns whether many records share this object, as they do a marking or a ransomware group. It never changes.
-    pub fn is_timeless(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         self.modified.is_none_or(|modified| modified.0.seconds() == SHARED_OBJECT_DATE)
     }
 
     /// Returns whether the object is kept however long ago it last changed.
-    pub fn is_lasting(&self) -> bool {
-        self.is_timeless() || self.is_active_indicator()
+    pub fn is_exempt_from_pruning(&self) -> bool {
+        self.is_shared() || self.is_active_indicator()
     }
 
     pub fn is_active_indicator(&self) -> bool {
@@ -123,7 +123,7 @@ impl Object {
     }
 
     /// Turns this object into the version that follows `earlier`. Returns `None` if nothing has changed.
-    pub fn succeeding(mut self, earlier: Option<&Self>) -> Option<Self> {
+    pub fn into_next_version(mut self, earlier: Option<&Self>) -> Option<Self> {
         let Some(earlier) = earlier else { return Some(self) };
         self.created = earlier.created;
         self.valid_from = self.valid_from.min(earlier.valid_from);

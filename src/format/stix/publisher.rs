@@ -105,7 +105,7 @@ impl Publisher {
         // An indicator shows its removal in `valid_until`. Other objects have no such property, so they get a label.
         let is_removed_report = event.action == Action::Removed && event.record().indicator().is_none();
         for object in &mut objects {
-            if is_removed_report && !object.is_timeless() {
+            if is_removed_report && !object.is_shared() {
                 object.add_label("removed");
             }
             object.created_by_ref = Some(publisher_id.clone());

@@ -13,7 +13,7 @@ use crate::protect::Protection;
 use crate::sys::text::count;
 
 /// Reasons for protection come partly from users' files, so only this many are counted apart.
-const MOST_REASONS: usize = 50;
+const MAX_REASONS: usize = 50;
 
 /// The settings of one list that decide what goes in it.
 pub struct Policy<'a> {
@@ -80,7 +80,7 @@ pub struct Counts {
 
 impl Counts {
     fn count_protected(&mut self, mut reason: String) {
-        if self.protected.len() >= MOST_REASONS && !self.protected.contains_key(&reason) {
+        if self.protected.len() >= MAX_REASONS && !self.protected.contains_key(&reason) {
             reason = "other reasons".into();
         }
         *self.protected.entry(reason).or_default() += 1;
@@ -134,16 +134,16 @@ struct Claim {
 
 impl Policy<'_> {
     pub fn select(&self, records: Records<'_>) -> Result<(List, Counts)> {
-        let most_entries = self.max_entries.or(self.format.most_entries).unwrap_or(usize::MAX);
+        let max_entries = self.max_entries.or(self.format.max_entries).unwrap_or(usize::MAX);
         // `max_entries` replaces all of the format's limits.
-        let most_bytes = self.format.most_bytes.filter(|_| self.max_entries.is_none()).unwrap_or(usize::MAX);
+        let max_bytes = self.format.max_bytes.filter(|_| self.max_entries.is_none()).unwrap_or(usize::MAX);
         let whole = self.gather(records, None)?;
-        if whole.counts.entries <= most_entries as u64 && whole.bytes <= most_bytes {
+        if whole.counts.entries <= max_entries as u64 && whole.bytes <= max_bytes {
             return Ok((whole.list, whole.counts));
         }
         drop(whole);
 
-        let cut_from = self.first_rank_beyond(records, most_entries, most_bytes)?;
+        let cut_from = self.first_rank_beyond(records, max_entries, max_bytes)?;
         let capped = self.gather(records, cut_from.as_ref())?;
         Ok((capped.list, Counts { cut_from, ..capped.counts }))
     }
@@ -185,7 +185,7 @@ impl Policy<'_> {
         let values = pieces.as_deref().unwrap_or(std::slice::from_ref(value));
         if values.is_empty() {
             Decision::Protected("every address in it is protected".into())
-        } else if values.iter().any(|value| (self.format.cost)(value, self.options) == 0) {
+        } else if values.iter().any(|value| (self.format.entry_count)(value, self.options) == 0) {
             Decision::Unsupported
         } else if cut_from.is_some_and(|cut_from| rank(indicator, entry) <= *cut_from) {
             Decision::Cut
@@ -261,13 +261,13 @@ impl Policy<'_> {
     fn first_rank_beyond(
         &self,
         records: Records<'_>,
-        most_entries: usize,
-        most_bytes: usize,
+        max_entries: usize,
+        max_bytes: usize,
     ) -> Result<Option<Rank>> {
         let mut claims = Vec::new();
         self.each_decision(records, Detail::Whole, None, |entry, decision, values| {
             if let Some(indicator) = entry.record.indicator().filter(|_| decision.is_listed()) {
-                let entries = values.iter().map(|value| (self.format.cost)(value, self.options)).sum();
+                let entries = values.iter().map(|value| (self.format.entry_count)(value, self.options)).sum();
                 claims.push(Claim { rank: rank(indicator, entry), entries, bytes: size(values) });
             }
         })?;
@@ -277,7 +277,7 @@ impl Policy<'_> {
         for claim in claims {
             entries += claim.entries;
             bytes += claim.bytes;
-            if entries > most_entries || bytes > most_bytes {
+            if entries > max_entries || bytes > max_bytes {
                 return Ok(Some(claim.rank));
             }
         }
@@ -306,7 +306,8 @@ impl Policy<'_> {
         self.arrange_names(list);
         list.items.sort_by(|first, second| first.0.cmp(&second.0));
         list.items.dedup_by(|first, second| first.0 == second.0);
-        let items: usize = list.items.iter().map(|(value, _)| (self.format.cost)(value, self.options)).sum();
+        let items: usize =
+            list.items.iter().map(|(value, _)| (self.format.entry_count)(value, self.options)).sum();
         let entries = list.all_networks().count() + list.names.len() + list.others.len() + items;
         gathered.counts.entries = entries as u64;
         Ok(gathered)
@@ -331,7 +332,7 @@ impl Policy<'_> {
         }
         let mut exceptions = BTreeSet::new();
         for (name, covers_subdomains) in &mut list.names {
-            if self.subdomains == Subdomains::OrExactly {
+            if self.subdomains == Subdomains::WithExactFallback {
                 *covers_subdomains = self.protected_below(name).next().is_none();
             } else {
                 *covers_subdomains = true;
@@ -355,8 +356,8 @@ impl Policy<'_> {
 /// Returns how many independent parties have named the value, if a feed tells. This is what `min_reports` tests.
 fn reports(indicator: &Indicator, entry: &Entry) -> Option<u32> {
     let publishers = Some(indicator.publishers.len() as u32).filter(|count| *count > 0);
-    let stated = indicator.source_count.max(publishers)?;
-    Some(stated.max(entry.sources.len() as u32))
+    let unless_placeholder = indicator.source_count.max(publishers)?;
+    Some(unless_placeholder.max(entry.sources.len() as u32))
 }
 
 fn rank(indicator: &Indicator, entry: &Entry) -> Rank {

@@ -42,7 +42,7 @@ impl Case {
         Policy {
             format,
             options: &self.options,
-            types: format.usual_types.unwrap_or(format.types),
+            types: format.default_types.unwrap_or(format.types),
             filter: &self.filter,
             subdomains: format.subdomains,
             min_reports: self.min_reports,

@@ -14,7 +14,7 @@ use crate::store::{Reader, Revisions};
 use crate::sys::atomic::FileStamp;
 
 /// With more changes than this, rendering the list costs little more than looking at each.
-const MOST_CHANGES_EXAMINED: u64 = 2000;
+const MAX_CHANGES_EXAMINED: u64 = 2000;
 
 /// A file and how it looked, or `None` if it did not exist.
 ///
@@ -116,7 +116,7 @@ impl Rendering {
             return Ok(true);
         }
         let affects_list = |change: &Change| affects(&policy, counts, change);
-        Ok(store.journal().any_indicator_change(then.head, MOST_CHANGES_EXAMINED, affects_list)?
+        Ok(store.journal().any_indicator_change(then.head, MAX_CHANGES_EXAMINED, affects_list)?
             == Some(false))
     }
 }

@@ -90,7 +90,7 @@ impl Blocklist {
     pub fn parse(name: &str, node: Node, filter: &Filter, table: &Node) -> Result<Self, settings::Error> {
         let keys: Keys = node.parse()?;
         let format = keys.format.unwrap_or(FORMATS[0]);
-        let mut types = filter.types().unwrap_or_else(|| format.usual_types.unwrap_or(format.types).into());
+        let mut types = filter.types().unwrap_or_else(|| format.default_types.unwrap_or(format.types).into());
         types.sort();
         types.dedup();
         let stem = keys
@@ -191,7 +191,7 @@ impl Blocklist {
         )?;
         let uniform = types.len() == 1 || types.iter().all(|kind| kind.family() == Family::Ip);
         require(
-            uniform || !format.one_type,
+            uniform || !format.single_type,
             "filter",
             format!("a `{}` list holds addresses or one other type; make a sink for each", format.name),
         )

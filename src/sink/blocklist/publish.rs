@@ -67,7 +67,7 @@ enum Outlook {
     Unchanged,
     /// Some indicators have changed, but none of the list's own.
     Unaffected(Rendering),
-    Drafted(Inputs, Draft),
+    Drafted(Inputs, Box<Draft>),
 }
 
 #[async_trait::async_trait]
@@ -112,11 +112,11 @@ impl Publisher {
                 self.remember(rendering).await?;
                 return Ok(false);
             }
-            Outlook::Drafted(inputs, draft) => (inputs, draft),
+            Outlook::Drafted(inputs, draft) => (inputs, *draft),
         };
         let replaces_files = !draft.staged.is_empty();
         if let (Some(validate), Some(main_file)) = (&self.list.keys.validate, draft.staged.last()) {
-            let accepted = validate.succeed(main_file.path(), self.time_limit()).await;
+            let accepted = validate.run_checked(main_file.path(), self.time_limit()).await;
             accepted.context("the new list was not published, since `validate` refused it")?;
         }
         // The generation is stored first, so that no crash can give two different lists the same one.
@@ -183,7 +183,7 @@ impl Publisher {
         let published: Option<Published> = self.context.checkpoint().await?;
         let is_recorded = published.as_ref().is_some_and(|published| published.applied_in == applied_in);
         if exists && (self.apply == Apply::Always || !is_recorded) {
-            let applied = command.succeed(&self.path, self.time_limit()).await;
+            let applied = command.run_checked(&self.path, self.time_limit()).await;
             applied.context("the list is published but not applied")?;
             if let Some(published) = published {
                 self.context.set_checkpoint(Published { applied_in, ..published }).await?;
@@ -218,7 +218,7 @@ fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader
             Outlook::Unchanged
         });
     }
-    Ok(Outlook::Drafted(inputs, drafter.draft(store, &protection)?))
+    Ok(Outlook::Drafted(inputs, Box::new(drafter.draft(store, &protection)?)))
 }
 
 /// Renames the staged files, and returns how all of the list's files look. This blocks.

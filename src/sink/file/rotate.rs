@@ -20,8 +20,10 @@ pub fn rotate(path: &Path, day: Time, keep: usize) -> io::Result<()> {
     let prefix = format!("{}.", path.file_name().unwrap_or_default().display());
     let mut rotated = rotated_files(atomic::folder_of(path), &prefix)?;
     let number = rotated.last().map_or(1, |newest| newest.number.saturating_add(1));
-    let target =
-        path.with_file_name(format!("{prefix}{number:0NUMBER_DIGITS$}-{:.DATE_CHARS$}", day.with_seconds()));
+    let target = path.with_file_name(format!(
+        "{prefix}{number:0NUMBER_DIGITS$}-{:.DATE_CHARS$}",
+        day.to_rfc3339_seconds()
+    ));
     fs::rename(path, &target)?;
     rotated.push(RotatedFile { number, path: target });
     for old in rotated.iter().rev().skip(keep) {

@@ -34,7 +34,7 @@ impl Folder {
     pub fn write_objects(&self, objects: Vec<Object>) -> Result<()> {
         for object in objects {
             let versions = version_files(&self.object_folder(&object));
-            let Some(object) = object.succeeding(read_latest(&versions).as_ref()) else { continue };
+            let Some(object) = object.into_next_version(read_latest(&versions).as_ref()) else { continue };
             let file = self.version_path(&object);
             self.write_json(&file, &object)?;
             let folder_is_new = versions.is_empty();
@@ -86,7 +86,8 @@ impl Folder {
             }
         }
         self.each_latest(None, producer_id, |object| {
-            if object.modified.is_some_and(|modified| modified.0 < cutoff) && !object.is_lasting() {
+            if object.modified.is_some_and(|modified| modified.0 < cutoff) && !object.is_exempt_from_pruning()
+            {
                 fs::remove_dir_all(self.object_folder(&object))?;
             }
             Ok(())
@@ -102,7 +103,7 @@ impl Folder {
         let folder = self.object_folder(object);
         match object.modified {
             Some(modified) => {
-                let digits = modified.0.with_millis().replace(|c: char| !c.is_ascii_digit(), "");
+                let digits = modified.0.to_rfc3339_millis().replace(|c: char| !c.is_ascii_digit(), "");
                 folder.join(digits + ".json")
             }
             None => folder.with_extension("json"),

@@ -178,8 +178,11 @@ impl StixTransport {
 
     /// Removes the files that are older than `keep`.
     async fn prune(&self, now: Time) -> anyhow::Result<()> {
-        let confirmed =
-            self.context.store.read(move |store| Ok(store.ledger().account()?.confirmed(now))).await?;
+        let confirmed = self
+            .context
+            .store
+            .read(move |store| Ok(store.ledger().account()?.capped_by_last_reply(now)))
+            .await?;
         let cutoff = confirmed - self.settings.keep.map_or(DEFAULT_KEEP, |keep| keep.0);
         let producer_id = self.publisher.identity().id;
         self.with_folder(move |folder| folder.prune(cutoff, &producer_id)).await

@@ -18,7 +18,7 @@ use tokio_rustls::client::TlsStream;
 use super::Syslog;
 use super::address::{Address, Endpoint};
 use super::relp::Session;
-use crate::model::human;
+use crate::model::format_duration;
 use crate::sink::time_limit;
 use crate::sys::blocking;
 use crate::sys::net::{self, Tls};
@@ -143,7 +143,7 @@ pub async fn with_timeout<T, E: Into<anyhow::Error>>(
 ) -> Result<T> {
     match tokio::time::timeout(timeout, work).await {
         Ok(result) => result.map_err(Into::into),
-        Err(_) => Err(anyhow!("timed out after {}", human(timeout))),
+        Err(_) => Err(anyhow!("timed out after {}", format_duration(timeout))),
     }
 }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::Syslog;
 use crate::format::event::{Level, class};
-use crate::format::{backslashed, shorten};
+use crate::format::{escape_with_backslashes, truncate_chars};
 use crate::model::Event;
 
 /// 32473 is the enterprise number that IANA reserves for examples.
@@ -97,7 +97,7 @@ pub fn render(event: &Event, settings: &Syslog, hostname: &str) -> String {
             format!("<{priority}>{time} {hostname} {app_name}: {body}")
         }
         Protocol::Rfc5424 => {
-            let time = event.time.with_millis();
+            let time = event.time.to_rfc3339_millis();
             let message_id = class(event);
             let data = structured_data(event, settings);
             format!("<{priority}>1 {time} {hostname} {app_name} - {message_id} {data} {body}")
@@ -118,6 +118,6 @@ fn structured_data(event: &Event, settings: &Syslog) -> String {
     let element = settings.structured_data_id.as_deref().unwrap_or(DEFAULT_STRUCTURED_DATA_ID);
     let Event { id, seq, action, .. } = event;
     let kind = event.record().kind();
-    let key = backslashed(shorten(&event.key, MAX_KEY_LENGTH), "\"]");
+    let key = escape_with_backslashes(truncate_chars(&event.key, MAX_KEY_LENGTH), "\"]");
     format!("[{element} id=\"{id}\" seq=\"{seq}\" action=\"{action}\" kind=\"{kind}\" key=\"{key}\"]")
 }

@@ -205,7 +205,7 @@ impl Transport for SyslogTransport {
         let mut receipt = Receipt::default();
         for (index, event) in events.iter().enumerate() {
             let render = |event: &Event| message::render(event, &self.settings, &self.hostname);
-            match event::fit(event, self.settings.max_message_bytes(), render) {
+            match event::render_within(event, self.settings.max_message_bytes(), render) {
                 Some(message) => messages.push(message),
                 None => {
                     let reason = "it is longer than `max_message` even without its free text";

@@ -133,7 +133,7 @@ fn store_objects(sink: &SinkWriter<'_>, marking: &Marking, events: Vec<Event>) -
 }
 
 fn store_if_changed(sink: &SinkWriter<'_>, object: Object, latest: Option<&Object>) -> Result<()> {
-    match object.succeeding(latest) {
+    match object.into_next_version(latest) {
         Some(object) => sink.add_object(&new_object(&object, &json(&object))),
         None => Ok(()),
     }
@@ -146,7 +146,7 @@ fn new_object<'a>(object: &'a Object, json: &'a str) -> NewObject<'a> {
         version: versions::version_of(object),
         // If an indicator's stored version were pruned, an older one in the journal would become its latest again.
         // So it is deleted only together with the indicator.
-        is_lasting: object.is_lasting() || object.kind == versions::INDICATOR,
+        is_exempt_from_pruning: object.is_exempt_from_pruning() || object.kind == versions::INDICATOR,
         json,
     }
 }

@@ -160,8 +160,9 @@ impl Search<'_> {
             return versions::stored(&self.collection, id);
         };
         let versions = versions::of_indicator(&self.collection, markings, value)?;
-        let ended_long_ago =
-            |last: &Version| !last.object.is_lasting() && last.added < self.now - ENDED_OBJECTS_KEPT;
+        let ended_long_ago = |last: &Version| {
+            !last.object.is_exempt_from_pruning() && last.added < self.now - ENDED_OBJECTS_KEPT
+        };
         Ok(if versions.last().is_some_and(ended_long_ago) { Vec::new() } else { versions })
     }
 

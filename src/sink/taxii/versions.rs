@@ -84,7 +84,7 @@ pub fn of_indicator(
             versions.push(earlier);
         }
         for object in markings.at(event.seq).publisher().objects(&[event]) {
-            if let Some(object) = object.succeeding(versions.last().map(|last| &last.object)) {
+            if let Some(object) = object.into_next_version(versions.last().map(|last| &last.object)) {
                 versions.push(Version { added, object });
             }
         }

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{Context, Failure, Settings, Sink, Step};
-use crate::model::{HOUR, human};
+use crate::model::{HOUR, format_duration};
 use crate::schedule::Backoff;
 use crate::store::SinkStatus;
 
@@ -147,7 +147,8 @@ impl Worker {
                 Ok(Err(failure)) => break failure,
                 Err(_) => {
                     self.failures = self.failures.max(COMMAND_ATTEMPTS);
-                    break anyhow::anyhow!("timed out: no progress for {}", human(stall_timeout)).into();
+                    break anyhow::anyhow!("timed out: no progress for {}", format_duration(stall_timeout))
+                        .into();
                 }
             };
             self.failures = 0;

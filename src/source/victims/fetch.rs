@@ -43,7 +43,7 @@ impl Query {
     /// Builds the request for the matching victims that were discovered at or after `since`.
     pub fn request(&self, since: Time, now: Time, priority: Priority) -> Request {
         Request::new(VICTIMS, priority)
-            .with("since", (since - Duration::from_secs(1)).with_seconds())
+            .with("since", (since - Duration::from_secs(1)).to_rfc3339_seconds())
             .with("days", (days_since(since, now) + 1).min(HORIZON_DAYS))
             .with("limit", LIMIT)
             .with_some("group", self.group.as_ref())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Kind, Record, Time, Victim, country_code, stated};
+use crate::model::{Kind, Record, Time, Victim, country_code, unless_placeholder};
 use crate::source::Run;
 use crate::store::KeyedEntry;
 
@@ -35,7 +35,7 @@ impl Dimension {
             Self::Group | Self::Sector => value,
             Self::Country => country_code(value).unwrap_or(value),
         };
-        stated(value).map(|value| value.to_lowercase())
+        unless_placeholder(value).map(|value| value.to_lowercase())
     }
 
     pub fn is_same(self, left: &str, right: &str) -> bool {

@@ -276,7 +276,7 @@ impl Poll<'_> {
             let Some(id) = &victim.id else { continue };
             if let Some(detail) = fetch_detail(self.run, id).await? {
                 // The detail only fills empty fields. Otherwise the two endpoints would undo each other's spelling.
-                victim.keep_known(&detail);
+                victim.fill_missing_from(&detail);
                 victim.enriched = Some(true);
             }
             self.run.store_records(&self.cursor, vec![(Record::Victim(victim), Arrival::Detailed)]).await?;
@@ -294,7 +294,7 @@ impl Poll<'_> {
         let interval =
             if self.account.budget() == DailyLimit::Unlimited { MINUTE } else { INGESTED_QUERY_INTERVAL };
         let is_due = self.now.since(self.cursor.last_ingested_query) >= interval;
-        if !is_due || !self.account.offers(VICTIMS, "ingested_since") {
+        if !is_due || !self.account.supports_parameter(VICTIMS, "ingested_since") {
             return Ok(());
         }
         let ingested_since = self.cursor.last_ingested_query - INGESTED_SINCE_OVERLAP;
@@ -302,7 +302,7 @@ impl Poll<'_> {
             .cursor
             .query
             .request(self.oldest_wanted(), self.now, Priority::Spare)
-            .with("ingested_since", ingested_since.with_seconds());
+            .with("ingested_since", ingested_since.to_rfc3339_seconds());
         let reply = fetch_victims(self.run, &request, &mut self.cursor.longest_reply).await?;
         self.cursor.last_ingested_query = self.now;
         self.store(reply.records).await

@@ -69,6 +69,6 @@ pub async fn fetch_detail(run: &Run, cve: &Record, priority: Priority) -> api::R
         Some(detail) if detail.title() == cve.title() => detail,
         _ => cve.clone(),
     };
-    detail.keep_known(cve);
+    detail.fill_missing_from(cve);
     Ok(detail)
 }

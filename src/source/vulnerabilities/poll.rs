@@ -83,7 +83,7 @@ impl Poll<'_> {
         }
         self.read_pages(WalkId::Backlog, Priority::Spare, BACKLOG_PAGES_PER_POLL).await?;
         self.reconcile_audit_counts().await?;
-        if has_old_rows && self.account.offers(CVES, "ingested_since") {
+        if has_old_rows && self.account.supports_parameter(CVES, "ingested_since") {
             self.sweep(SweepKind::Ingested, Priority::Spare, ALL_PAGES).await?;
         }
         if has_old_rows {
@@ -320,7 +320,7 @@ impl Poll<'_> {
             WalkId::Sweep(SweepKind::Ingested) => {
                 let sweep = self.cursor.sweeps.get(&SweepKind::Ingested)?;
                 let since = sweep.last_complete_began.unwrap_or(self.cursor.first_poll);
-                ingested_since = Some((since - INGESTED_SINCE_OVERLAP).with_seconds());
+                ingested_since = Some((since - INGESTED_SINCE_OVERLAP).to_rfc3339_seconds());
             }
             WalkId::Sweep(SweepKind::Recent | SweepKind::Archive) | WalkId::Backlog => {}
         }

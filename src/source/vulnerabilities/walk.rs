@@ -185,8 +185,8 @@ impl Walk {
     pub fn next_request(&self, request: Request) -> Request {
         let Range { from, to } = self.request_range();
         request
-            .with("published_after", from.with_seconds())
-            .with("published_before", to.with_seconds())
+            .with("published_after", from.to_rfc3339_seconds())
+            .with("published_before", to.to_rfc3339_seconds())
             .with("page", self.page_number())
             .with("limit", PAGE_SIZE)
     }

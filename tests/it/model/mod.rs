@@ -19,7 +19,7 @@ use feed::{Feed, TAGS, random_key};
 const BLOCKABLE_SINK: &str = "blockable";
 const BLOCKABLE_KEYS: &str = "type = 'exec'\nbatch = 25\n\
     command = ['sh', '-c', 'if [ -e blocked ]; then exit 77; fi; mkdir -p out; cat >> out/blockable.jsonl']";
-const MOST_SINKS: usize = 5;
+const MAX_SINKS: usize = 5;
 const LISTS: [(&str, Confidence); 2] = [("medium", Confidence::Medium), ("high", Confidence::High)];
 const COLLECTION_FILTER: Filter = Filter::MinConfidence(Confidence::Medium);
 
@@ -113,7 +113,7 @@ impl Run {
     fn take_step(&mut self) -> String {
         match self.random.u8(..24) {
             0..=2 => self.edit_filter(),
-            3 if self.model.sinks.len() < MOST_SINKS => self.add_sink(),
+            3 if self.model.sinks.len() < MAX_SINKS => self.add_sink(),
             4 | 5 => self.add_or_remove_source(),
             6 | 7 => self.edit_protect_entries(),
             8 | 9 => self.edit_allowances(),

@@ -75,7 +75,7 @@ impl Threat {
     }
 
     /// Fills the fields that this reply left out from the stored record.
-    pub fn keep_known(&mut self, known: &Self) {
+    pub fn fill_missing_from(&mut self, known: &Self) {
         fill!(self, known: title, summary, threat_score, urgency_level, article_count, keywords, publishers,
             date_range_latest, related, relationships);
     }
@@ -108,7 +108,7 @@ pub struct Alert {
 
 impl Alert {
     /// Fills the fields that this reply left out from the stored record.
-    pub fn keep_known(&mut self, known: &Self) {
+    pub fn fill_missing_from(&mut self, known: &Self) {
         fill!(self, known: triggered_at, state, title, description);
     }
 }
@@ -128,7 +128,7 @@ pub struct Exposure {
 
 impl Exposure {
     /// Fills the fields that this reply left out from the stored record.
-    pub fn keep_known(&mut self, known: &Self) {
+    pub fn fill_missing_from(&mut self, known: &Self) {
         fill!(self, known: strength, title, description);
     }
 }
