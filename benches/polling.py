@@ -98,7 +98,7 @@ def one_source(feed, rows, chance, results):
 
 
 def with_server(feed, rows, results):
-    site = feed.site("with-server", EVENTS + TWO_LISTS + "[server]\n")
+    site = feed.site("with-server", EVENTS + TWO_LISTS + '[server]\nlisten = "127.0.0.1:8080"\n')
     feed.publish(rows)
     results.add("First sync with a bare `[server]`", iocsync(site, "once"))
     shutil.rmtree(site)

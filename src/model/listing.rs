@@ -185,11 +185,11 @@ impl Listings {
             each.reduce(|all, next| union(&all, &next)).flatten().unwrap_or_default()
         };
         let publishers = joined(|listing| &listing.publishers).len() as u32;
-        let unless_placeholder = listings().filter_map(|listing| listing.source_count).max();
+        let stated = listings().filter_map(|listing| listing.source_count).max();
         Summary {
             confidence: listings().filter_map(|listing| listing.confidence).max(),
             tags: joined(|listing| &listing.tags),
-            source_count: unless_placeholder.max((publishers > 0).then_some(publishers)),
+            source_count: stated.max((publishers > 0).then_some(publishers)),
         }
     }
 }

@@ -196,8 +196,8 @@ impl Account {
 
     /// Returns when the next day's credits can be used. Without a plausible stated reset, this assumes midnight UTC.
     pub fn next_reset(&self, now: Time) -> Time {
-        if let Some(unless_placeholder) = self.resets_at {
-            let reset = unless_placeholder + RESET_MARGIN;
+        if let Some(stated) = self.resets_at {
+            let reset = stated + RESET_MARGIN;
             if reset > now && reset <= now + DAY * 2 {
                 return reset;
             }

@@ -9,11 +9,11 @@ use crate::parse::{Row, RowError};
 pub fn victim(mut row: Row<'_>) -> Result<Record, RowError> {
     let name = row.first_of(&["name", "victim", "victim_name"]);
     let group = row.first_of(&["group", "group_name"]);
-    let mut unless_placeholder = |field| unless_placeholder(&row.text(field)?);
-    let country = unless_placeholder("country");
-    let sector = unless_placeholder("sector");
-    let website = unless_placeholder("website");
-    let description = unless_placeholder("description");
+    let mut stated = |field| unless_placeholder(&row.text(field)?);
+    let country = stated("country");
+    let sector = stated("sector");
+    let website = stated("website");
+    let description = stated("description");
     let delisted =
         row.take("delisted").or_else(|| Some(row.text("status")?.eq_ignore_ascii_case("delisted")));
     let victim = Victim {

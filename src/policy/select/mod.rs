@@ -356,8 +356,8 @@ impl Policy<'_> {
 /// Returns how many independent parties have named the value, if a feed tells. This is what `min_reports` tests.
 fn reports(indicator: &Indicator, entry: &Entry) -> Option<u32> {
     let publishers = Some(indicator.publishers.len() as u32).filter(|count| *count > 0);
-    let unless_placeholder = indicator.source_count.max(publishers)?;
-    Some(unless_placeholder.max(entry.sources.len() as u32))
+    let stated = indicator.source_count.max(publishers)?;
+    Some(stated.max(entry.sources.len() as u32))
 }
 
 fn rank(indicator: &Indicator, entry: &Entry) -> Rank {
