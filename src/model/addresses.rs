@@ -14,10 +14,7 @@ impl From<Vec<IpNet>> for AddressSet {
         for network in &mut networks {
             *network = network.trunc();
         }
-        networks.sort_unstable_by(|first, second| match (first, second) {
-            (IpNet::V4(first), IpNet::V4(second)) => sort_key(first).cmp(&sort_key(second)),
-            _ => first.cmp(second),
-        });
+        sort_networks(&mut networks);
         // The first `kept` ranges are the merged result so far.
         let mut kept: usize = 0;
         for index in 0..networks.len() {
@@ -39,9 +36,24 @@ impl From<Vec<IpNet>> for AddressSet {
     }
 }
 
-/// Orders IPv4 ranges by address and then by prefix length, in one comparison.
-fn sort_key(network: &Ipv4Net) -> u64 {
-    u64::from(network.addr().to_bits()) << 8 | u64::from(network.prefix_len())
+/// Sorts by address, and then from wide to narrow. IPv4 networks come first, and are sorted as integers, which is
+/// several times faster.
+fn sort_networks(networks: &mut Vec<IpNet>) {
+    let mut ipv4: Vec<u64> = Vec::new();
+    let mut ipv6 = Vec::new();
+    for network in networks.drain(..) {
+        match network {
+            IpNet::V4(v4) => ipv4.push(u64::from(v4.addr().to_bits()) << 8 | u64::from(v4.prefix_len())),
+            IpNet::V6(_) => ipv6.push(network),
+        }
+    }
+    ipv4.sort_unstable();
+    ipv6.sort_unstable();
+    for packed in ipv4 {
+        let address = Ipv4Addr::from_bits((packed >> 8) as u32);
+        networks.push(Ipv4Net::new_assert(address, packed as u8).into());
+    }
+    networks.extend(ipv6);
 }
 
 impl FromIterator<IpNet> for AddressSet {

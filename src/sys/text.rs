@@ -59,6 +59,9 @@ impl<R: Read> Read for NormalisingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         loop {
             let length = self.decoded.read(buffer)?;
+            if !self.previous_was_cr && memchr::memchr2(b'\r', CTRL_Z, &buffer[..length]).is_none() {
+                return Ok(length);
+            }
             let mut kept = 0;
             for index in 0..length {
                 let byte = buffer[index];

@@ -19,7 +19,11 @@ fn render(list: &List, _: &Options, output: &mut Output) {
 /// Writes the addresses, then the names, then the other values. `text_of` gives the text of each of those others.
 pub(super) fn write_values(list: &List, output: &mut Output, text_of: fn(&Observable) -> &str) {
     for network in list.all_networks() {
-        output.line(Observable::from(network));
+        if network.prefix_len() == network.max_prefix_len() {
+            output.line(network.addr());
+        } else {
+            output.line(network);
+        }
     }
     for (name, _) in &list.names {
         output.line(name);
