@@ -92,7 +92,7 @@ pub async fn execute(
     }
 }
 
-/// Becomes the owner of the state folder, if we are root and it is the service's. The key may be root's alone, so it
+/// Switches from root to the user who owns the state folder. The API key may be readable only by root, so it
 /// is read first.
 pub async fn as_owner(config: &Arc<Config>) -> Result<Arc<Config>> {
     let folder = config.state_dir.clone();

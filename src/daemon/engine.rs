@@ -97,6 +97,7 @@ impl Engine {
 
     /// Brings the store into line with the config and the allowances, in one transaction.
     pub async fn reconcile(&self) -> Result<()> {
+        let earlier_protection = self.protection.current();
         let protection = self.activate_protection().await?;
         let config = self.config.clone();
         let now = self.clock.now();
@@ -108,7 +109,8 @@ impl Engine {
             }
             tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>(), now)
         });
-        reconciled.await
+        // The protection in force must stay the one that the store's indicators were judged by.
+        reconciled.await.inspect_err(|_| self.protection.replace(earlier_protection))
     }
 
     pub async fn prune(&self) -> Result<()> {

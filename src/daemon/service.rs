@@ -63,6 +63,8 @@ pub struct Service {
     config_error: Option<String>,
     /// The allowances that the store was last reconciled with.
     allowances: Vec<Allowance>,
+    /// The attempt is repeated on every tick, so only its first failure is logged.
+    allowances_are_failing: bool,
     last_request: i64,
     progress: StoreProgress,
     housekeeping: Housekeeping,
@@ -88,6 +90,7 @@ impl Service {
             watcher,
             loaded_digest,
             config_error: None,
+            allowances_are_failing: false,
             last_request: 0,
             progress: StoreProgress::default(),
             status_line: String::new(),
@@ -169,12 +172,18 @@ impl Service {
             self.reload_if_edited().await;
         }
         let reconciled = self.reconcile_if_allowances_changed().await;
+        if let Err(error) = &reconciled
+            && !self.allowances_are_failing
+        {
+            tracing::error!("cannot apply the allowances: {error:#}");
+        }
+        self.allowances_are_failing = reconciled.is_err();
         if let Some(posted) = posted {
             self.last_request = posted.id;
             self.spawn_answer(posted.id, reconciled.and_then(|()| Ok(posted.request?)));
         }
         if self.housekeeping.is_due(self.engine.clock.now()) {
-            // No poll releases the hold on a source that has left the config, so this must.
+            // A source that has left the config is never polled, so this hourly reconcile releases its hold.
             if let Err(error) = self.engine.reconcile().await {
                 tracing::error!("{error:#}");
             }

@@ -63,7 +63,7 @@ struct Task {
     digest: String,
     stop: CancellationToken,
     join: JoinHandle<()>,
-    /// Only a source has one. A sink's steps are limited where they run.
+    /// Only a source has a heartbeat, because each step of a sink has its own timeout.
     heartbeat: Option<Heartbeat>,
 }
 

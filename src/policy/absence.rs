@@ -24,7 +24,8 @@ pub struct Scope {
     pub types: Vec<IndicatorType>,
     pub min_confidence: Option<Confidence>,
     pub window_hours: Option<u32>,
-    /// This stands for the other settings that select rows, which cannot be tested on a row.
+    /// This identifies the other settings that select rows. They cannot be tested on a row, so any edit counts as
+    /// narrowing the scope.
     pub selector: String,
 }
 

@@ -43,7 +43,7 @@ pub fn may_overwrite(replacement: Replacement) -> bool {
     replacement.was_published || replacement.new_entries > 0 || !replacement.file_has_other_contents
 }
 
-/// Starting from the time keeps a zone's serial ahead of the one that secondaries had from a lost store.
+/// Returns the next generation. It is at least the Unix time, so a zone's serial still rises after the store is lost.
 pub fn next_generation(last: u32, now: Time) -> u32 {
     last.wrapping_add(1).max(now.seconds() as u32)
 }

@@ -154,8 +154,8 @@ const SEGMENTS: [Segment; 3] = [
 
 fn chart_section(first_day: Time, days: &[(Time, ChangeCounts)]) -> Html {
     let totals = days.iter().map(|(_, counts)| counts.added + counts.updated + counts.removed);
-    let busiest = totals.max().unwrap_or(0).max(1);
-    let bars = days.iter().map(|(day, counts)| chart_bar(first_day, *day, counts, busiest));
+    let busiest = totals.max().unwrap_or(0);
+    let bars = days.iter().map(|(day, counts)| chart_bar(first_day, *day, counts, busiest.max(1)));
     let width = u64::from(CHART_DAYS) * DAY_WIDTH;
     let svg_tag = format!(
         "svg viewBox=\"0 0 {width} {CHART_HEIGHT}\" preserveAspectRatio=none role=img aria-label=\"Changes per day\""

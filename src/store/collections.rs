@@ -23,7 +23,8 @@ use crate::model::{Action, Change, Event, Kind, Observable, Previous, Time};
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct CollectionStart {
     pub after_seq: u64,
-    /// Whether it begins with the indicators that were live then. If it does not, `objects` has them.
+    /// Whether the indicators that were live at `after_seq` are read from the journal. Otherwise the table `objects`
+    /// has them.
     pub includes_earlier: bool,
 }
 

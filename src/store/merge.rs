@@ -31,7 +31,7 @@ pub struct MergeRules<'a> {
 
 #[derive(Debug)]
 pub struct Merged {
-    /// Whether merging the same snapshot again could change nothing, however much later.
+    /// This is true if nothing is held or retained, so merging the same snapshot again would change nothing.
     pub settled: bool,
 }
 

@@ -61,7 +61,7 @@ impl Store {
 /// Deletes what is old, apart from the changes of indicators. Returns the seq up to which those may be collected.
 fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u64> {
     let db = tx.db;
-    // The server's clock dates the ledger and the reports, and our own dates the rest.
+    // The ledger and the reports use the API server's clock. All other times use the local clock.
     let account = tx.ledger().account()?;
     let now = account.capped_by_last_reply(local_now);
     let server_now = account.server_time(local_now).min(now);
@@ -110,7 +110,7 @@ fn prune_reports(db: Db<'_>, now: Time) -> Result<()> {
                          WHERE sources.type IN ('company', 'keyword-hits'))",
         [now - REPORTS_KEPT],
     )?;
-    // A sweep of the KEV catalogue reaches back for ever.
+    // CVEs in the KEV catalogue are kept, because a poll of that catalogue returns them however old they are.
     db.run(
         "DELETE FROM reports WHERE kind = 'vulnerability' AND date < ?1 AND created < ?1
          AND entry ->> '$.record.vulnerability.in_kev' IS NOT TRUE",
@@ -118,8 +118,8 @@ fn prune_reports(db: Db<'_>, now: Time) -> Result<()> {
     )
 }
 
-/// Returns the last seq from before `old`, looking only after the seq `floor`. After a jump of the clock, a change that
-/// is dated in the future counts as old as those after it, and one that is dated in the past as young as any before it.
+/// Returns the last seq from before `old`, looking only after the seq `floor`. The clock may have jumped. A change that
+/// is dated over a day ahead does not stop pruning, and a change with an old date is kept if a recent change precedes it.
 fn last_change_before(db: Db<'_>, old: Time, local_now: Time, floor: u64) -> Result<u64> {
     let sql = "SELECT first_seq FROM segments WHERE first_seq > ? AND time BETWEEN ? AND ? ORDER BY first_seq LIMIT 1";
     let first_recent: i64 = db.value(sql, (floor, old, local_now + DAY))?.unwrap_or(i64::MAX);

@@ -175,7 +175,7 @@ impl SourceWriter<'_> {
     fn add_report(&self, key: String, entry: Entry, arrival: Arrival) -> Result<()> {
         let is_history = matches!(arrival, Arrival::Backfilled | Arrival::Old);
         let mut report = StoredReport {
-            // The detail of history is not worth credits, so it counts as fetched.
+            // An old or backfilled report is marked as fetched, so that no credits are spent on its details.
             detail_as_of: (is_history || arrival == Arrival::Detailed).then(|| modified(&entry)),
             created: self.tx.version(self.now)?,
             last_seq: 0,

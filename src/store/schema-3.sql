@@ -102,6 +102,6 @@ CREATE TABLE copied_changes (
 ALTER TABLE sinks ADD COLUMN bookmark TEXT;     -- JSON Bookmark: how far it has got in a load
 ALTER TABLE sinks ADD COLUMN collection TEXT;   -- JSON CollectionStart, for a TAXII collection
 
--- A refused event is now copied, so it no longer keeps rows in the journal.
+-- A refused event is copied, so that it can be listed and sent again whatever is pruned from the journal.
 ALTER TABLE refused ADD COLUMN key TEXT;
 ALTER TABLE refused ADD COLUMN event TEXT;      -- JSON StoredEvent

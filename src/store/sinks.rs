@@ -43,7 +43,7 @@ pub enum SinkKind<'a> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Filters {
     current: Filter,
-    /// Each earlier filter, after the last seq that it applies to.
+    /// Each pair holds the last seq that an earlier filter applies to, and that filter.
     earlier: Vec<(u64, Filter)>,
 }
 

@@ -61,7 +61,7 @@ impl SnapshotBuilder {
         is_known
     }
 
-    /// `hash` is given only if the row names no other value, and the same bytes would always say the same.
+    /// Adds a row. The caller passes `hash` only if the row has one value and its bytes always parse to the same listing.
     pub fn push(&mut self, value: &Observable, status: RowStatus, hash: Option<RowHash>) -> Result<()> {
         self.lists_nothing &= !matches!(status, RowStatus::Listed(_));
         let row =

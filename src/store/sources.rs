@@ -205,7 +205,7 @@ impl<'a> SourceWriter<'a> {
                 max_added: None,
             },
             judge: &|_, _| Absence::Dropped(Cause::Unconfigured),
-            // Nothing is added, so nothing is judged.
+            // Protection is checked only for additions, and a withdrawal makes none.
             protection: &Protection::default(),
         };
         Ok(self.merge(SnapshotBuilder::new(self.tx.folder).finish()?, &rules)?.settled)

@@ -97,7 +97,8 @@ impl Drafter<'_> {
         Ok(Draft { staged: self.stage(&rendered.output)?, files: rendered.files, published: Some(published) })
     }
 
-    /// Records that the list has new contents. A list that holds its generation is rendered again.
+    /// Records that the list has new contents. If the format includes a serial, the list is rendered again with the new
+    /// generation.
     fn start_generation(
         &self,
         published: &mut Published,

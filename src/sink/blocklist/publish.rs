@@ -47,7 +47,7 @@ pub struct Published {
 enum Apply {
     /// A daemon applies the list when it starts, whatever the store says.
     Always,
-    /// It has to run unless the store says that it has in this boot.
+    /// The command runs unless the checkpoint shows that it has succeeded since the last boot.
     IfNotRecorded,
     Done,
 }
@@ -61,8 +61,8 @@ pub struct Publisher {
     turn: Option<MutexGuard<'static, ()>>,
 }
 
-/// What a look at the store found.
-enum Outlook {
+/// The result of checking whether the list must be rendered again.
+enum ListCheck {
     /// Nothing that the list is rendered from has changed.
     Unchanged,
     /// Some indicators have changed, but none of the list's own.
@@ -107,12 +107,12 @@ impl Publisher {
     /// Returns whether the files were replaced.
     async fn publish(&mut self) -> Result<bool> {
         let (mut inputs, draft) = match self.look().await? {
-            Outlook::Unchanged => return Ok(false),
-            Outlook::Unaffected(rendering) => {
+            ListCheck::Unchanged => return Ok(false),
+            ListCheck::Unaffected(rendering) => {
                 self.remember(rendering).await?;
                 return Ok(false);
             }
-            Outlook::Drafted(inputs, draft) => (inputs, *draft),
+            ListCheck::Drafted(inputs, draft) => (inputs, *draft),
         };
         let replaces_files = !draft.staged.is_empty();
         if let (Some(validate), Some(main_file)) = (&self.list.keys.validate, draft.staged.last()) {
@@ -137,7 +137,7 @@ impl Publisher {
     }
 
     /// Drafts the list, unless the last rendering is still right.
-    async fn look(&mut self) -> Result<Outlook> {
+    async fn look(&mut self) -> Result<ListCheck> {
         let list = self.list.clone();
         let context = self.context.clone();
         let path = self.path.clone();
@@ -199,11 +199,12 @@ impl Publisher {
 }
 
 /// This blocks.
-fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader<'_>) -> Result<Outlook> {
+fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader<'_>) -> Result<ListCheck> {
     let Drafter { list, context, stored, .. } = drafter;
     let protection = context.protection.current();
     let inputs = Inputs::read(list, context, &protection, store, stored.is_some())?;
-    // A daemon always renders when it starts, and so has read the list's own protection before any bad edit of it.
+    // A daemon always renders at startup. That caches the list's protection files, in case a later edit makes them
+    // invalid.
     let stored_rendering = match (context.mode, stored) {
         (RunMode::Command, Some(stored)) => stored.rendering.clone(),
         _ => None,
@@ -213,12 +214,12 @@ fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader
         && last.is_current(&inputs, list, &counts, &protection, store)?
     {
         return Ok(if inputs.has_other_revisions_than(&last.inputs) {
-            Outlook::Unaffected(Rendering { inputs, ..last })
+            ListCheck::Unaffected(Rendering { inputs, ..last })
         } else {
-            Outlook::Unchanged
+            ListCheck::Unchanged
         });
     }
-    Ok(Outlook::Drafted(inputs, Box::new(drafter.draft(store, &protection)?)))
+    Ok(ListCheck::Drafted(inputs, Box::new(drafter.draft(store, &protection)?)))
 }
 
 /// Renames the staged files, and returns how all of the list's files look. This blocks.

@@ -112,8 +112,8 @@ impl Transport for FileTransport {
         let progress = blocking(move || append::append(&settings, stored, &lines, today))
             .await
             .with_context(|| format!("cannot write {}", self.settings.path.display()))?;
-        let checkpoint =
-            serde_json::value::to_raw_value(&progress.checkpoint).context("cannot store the file's mark")?;
+        let checkpoint = serde_json::value::to_raw_value(&progress.checkpoint)
+            .context("cannot encode the file's checkpoint")?;
         Ok(Receipt {
             taken: Some(progress.lines_written),
             checkpoint: Some(checkpoint),

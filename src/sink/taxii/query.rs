@@ -196,7 +196,7 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    /// Takes the one of an object's `versions` that was added at this time, if it matches. Says whether there is room.
+    /// Adds the version whose `date_added` is `added`, if it matches the query. Returns `Break` when the page is full.
     fn offer(&mut self, added: Time, versions: Vec<Version>) -> ControlFlow<()> {
         self.objects.extend(self.query.matching(versions).find(|object| object.added == added));
         if self.objects.len() < self.query.limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }

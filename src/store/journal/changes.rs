@@ -14,7 +14,7 @@ use crate::store::db::{Binder, Db, InsertRow};
 use crate::store::indicators::{KeyedEntry, PAGE_ROWS};
 use crate::store::listings::{LoadedListings, RefersToListings, SourceNames, StateRef, with_listings};
 
-/// Derives an event's id from a random one. It is as unlikely to be repeated, and is the same on every retry.
+/// Hashes a random UUID and `seed` into an event id, so that every retry sends the same id.
 pub fn event_id(random: Uuid, seed: u64) -> Uuid {
     uuid::Builder::from_random_bytes(xxh3_128_with_seed(random.as_bytes(), seed).to_be_bytes()).into_uuid()
 }

@@ -163,7 +163,7 @@ fn indicator_as_of(db: Db<'_>, row: IndicatorRow, as_of: u64) -> Result<Option<I
         return Ok(Some(row));
     }
     let mut next = Some(row.last_seq);
-    // A listing can be reworded without a change. The change after `as_of` shows the listings as they were by then.
+    // Rewording a listing adds nothing to the journal, so the listings are taken from the first change after `as_of`.
     let mut later_listings = None;
     while let Some(seq) = next
         && let Some(change) = IndicatorChange::find(db, seq)?

@@ -61,7 +61,7 @@ impl Journal<'_> {
         let pruned = self.pruned()?;
         let mut events = Vec::new();
         for (segment, change) in self.chain(last_seq, 0)? {
-            // `explain` must find a refused event however old it is.
+            // `explain` must show that a record's last event was refused, however old that event is.
             if change.event.seq > pruned || self.has_refused_event(&segment)? {
                 events.extend(change.seen_through(&Filter::default()));
             }

@@ -29,7 +29,7 @@ pub enum Content {
     Load(Load),
 }
 
-/// What a caller says about the seqs that it takes.
+/// The properties of a segment that is about to be appended.
 #[derive(Clone, PartialEq)]
 pub struct NewSegment {
     pub content: Content,
@@ -67,7 +67,8 @@ impl Segment {
         })
     }
 
-    /// Appends a segment to the journal. Its `date_added` is its version, unless that has been given out.
+    /// Appends a segment to the journal. Its `date_added` is `version`, or one microsecond after the last `date_added`
+    /// if that is later.
     pub fn append(
         db: Db<'_>,
         new: NewSegment,
