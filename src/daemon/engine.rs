@@ -102,10 +102,13 @@ impl Engine {
         let config = self.config.clone();
         let now = self.clock.now();
         let reconciled = self.store.write(move |tx| {
+            let head_before = tx.journal().head()?;
             reconcile_sources(tx, &config, now)?;
             tx.apply_protection(&protection, now)?;
             for (name, sink) in &config.sinks {
-                tx.sink_writer(name, now).register(sink.type_name.into(), sink.kind())?;
+                let writer = tx.sink_writer(name, now);
+                writer.register(sink.type_name.into(), sink.kind())?;
+                sink.plugin.store_settings(&writer, head_before)?;
             }
             tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>(), now)
         });

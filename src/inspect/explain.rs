@@ -138,13 +138,18 @@ fn find_indicators(store: &Reader<'_>, value: &Observable) -> Result<Vec<Matched
         let Some(state) = store.indicators().get(&candidate)? else { continue };
         let key = candidate.key();
         let standing = state.standing;
+        let history = store.journal().history(&key)?;
+        // The store keeps a removed indicator beyond `journal.keep` only for TAXII clients.
+        if standing == Standing::Removed && history.is_empty() {
+            continue;
+        }
         let listings = state.listings.clone();
         let mut entry = state.into_entry(candidate).context("the indicator has no listing")?;
         if let Record::Indicator(indicator) = &mut entry.record {
             indicator.active &= standing == Standing::Live;
         }
         matches.push(MatchedRecord {
-            history: store.journal().history(&key)?,
+            history,
             key,
             kind: Kind::Indicator,
             standing,

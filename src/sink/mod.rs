@@ -32,7 +32,7 @@ pub use worker::{DeliveryOutcome, Handle, Notifier, Worker};
 
 use crate::model::{Filter, MINUTE, Period};
 use crate::settings::{self, FilePath, Node, Secret};
-use crate::store::SinkKind;
+use crate::store::{SinkKind, SinkWriter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -133,6 +133,11 @@ pub trait Plugin: std::fmt::Debug + Send + Sync {
 
     fn as_list(&self) -> Option<&blocklist::Blocklist> {
         None
+    }
+
+    /// Stores any settings that apply to the changes after `after_seq`, in the transaction that applies the config.
+    fn store_settings(&self, _sink: &SinkWriter<'_>, _after_seq: u64) -> anyhow::Result<()> {
+        Ok(())
     }
 }
 

@@ -116,3 +116,21 @@ fn an_edit_to_an_allowlist_applies_and_leaves_other_sinks_connected() {
     eventually("all is well again", || site.run(&["status"]).code == Some(0));
     assert_eq!(receiver.inbox().connections, 1);
 }
+
+#[test]
+fn an_edit_that_cannot_be_stored_leaves_the_old_protection_in_force() {
+    let site = Site::new(&[IOCS, LIST]);
+    site.feed(["domain:first.example"]);
+    let daemon = site.daemon();
+    eventually("the list is published", || site.list() == ["first.example"]);
+
+    let fail_like_a_full_disk = "CREATE TRIGGER fail BEFORE INSERT ON meta
+        WHEN NEW.name = 'protection_fingerprints' BEGIN SELECT RAISE(ABORT, 'no room'); END";
+    site.database().execute(fail_like_a_full_disk, []).unwrap();
+    site.configure(&[IOCS, LIST, "[protect]\nentries = ['second.example']"]);
+    daemon.says("the old settings keep running");
+
+    site.feed(["domain:first.example", "domain:second.example"]);
+    daemon.signal(Signal::SIGUSR1);
+    eventually("the old settings apply", || site.list() == ["first.example", "second.example"]);
+}

@@ -201,3 +201,26 @@ fn idle_and_oversized_requests_are_bounded_and_delay_no_sync() {
     assert_eq!(served.get("/healthz", &[]).status, 200);
     served.site.run(&["health"]).exits(0);
 }
+
+#[test]
+fn an_edited_tlp_marks_every_later_version_and_no_earlier_one() {
+    let served = Served::new("[server.collections.names]\ntlp = 'green'");
+    served.site.feed(["domain:before.example"]);
+    served.site.sync();
+    served.configure("[server.collections.names]\ntlp = 'red'");
+    served.site.feed(["domain:after.example"]);
+    served.site.sync();
+
+    let _daemon = served.site.daemon();
+    let page = http::taxii(&served.address, "names", "objects/").json();
+    let objects = page["objects"].as_array().unwrap();
+    let position_of = |field: &str, value: &serde_json::Value| {
+        objects.iter().position(|object| object[field] == *value).unwrap()
+    };
+    for (name, tlp) in [("before.example", "TLP:GREEN"), ("after.example", "TLP:RED")] {
+        let indicator = position_of("name", &name.into());
+        let marking = position_of("id", &objects[indicator]["object_marking_refs"][0]);
+        assert_eq!(objects[marking]["name"], tlp);
+        assert!(marking < indicator, "a client must get {tlp} before the objects that refer to it");
+    }
+}

@@ -49,9 +49,9 @@ pub fn append(
         return Ok(Progress { lines_written: 0, checkpoint: Checkpoint { inode, offset: 0, day: today } });
     }
 
-    let mut text = String::new();
+    let mut text = String::with_capacity(lines.iter().map(|line| line.text.len()).sum());
     if length == 0 {
-        text = header;
+        text += &header;
         checkpoint.day = today;
     }
     let mut lines_written = 0;

@@ -39,32 +39,32 @@ pub struct Collection {
     producer: Option<String>,
 }
 
+impl Collection {
+    fn marking(&self) -> Marking {
+        Marking { tlp: self.tlp, producer: self.producer.clone() }
+    }
+}
+
 impl Check for Collection {}
 
 impl Plugin for Collection {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
-        let marking = Marking { tlp: self.tlp, producer: self.producer.clone() };
-        Stream::open(ObjectWriter { marking, context: context.clone(), is_prepared: false }, context)
+        Stream::open(ObjectWriter { marking: self.marking(), context: context.clone() }, context)
+    }
+
+    /// Clients see a change before this sink has run, so an edited marking must be stored before the next poll.
+    fn store_settings(&self, sink: &SinkWriter<'_>, after_seq: u64) -> Result<()> {
+        store_marking(sink, self.marking(), after_seq)
     }
 }
 
 struct ObjectWriter {
     marking: Marking,
     context: Context,
-    is_prepared: bool,
 }
 
 #[async_trait::async_trait]
 impl Transport for ObjectWriter {
-    async fn prepare(&mut self) -> Result<(), Failure> {
-        if !self.is_prepared {
-            let marking = self.marking.clone();
-            self.context.write(move |sink| store_marking(sink, marking)).await?;
-            self.is_prepared = true;
-        }
-        Ok(())
-    }
-
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
         let is_in_journal = |event: &&Event| event.record().indicator().is_some() && !event.addressed;
         let events: Vec<Event> = events.iter().filter(|event| !is_in_journal(event)).cloned().collect();
@@ -81,7 +81,7 @@ impl Transport for ObjectWriter {
 }
 
 /// Notes the marking that later changes get, and stores the producer's identity and the marking's own object.
-fn store_marking(sink: &SinkWriter<'_>, marking: Marking) -> Result<()> {
+fn store_marking(sink: &SinkWriter<'_>, marking: Marking, after_seq: u64) -> Result<()> {
     let stored: Option<Markings> = sink.reader().checkpoint()?;
     if stored.as_ref().is_some_and(|stored| stored.current == marking) {
         return Ok(());
@@ -103,7 +103,7 @@ fn store_marking(sink: &SinkWriter<'_>, marking: Marking) -> Result<()> {
             sink.add_object(&new_object(object, &json(object)))?;
         }
     }
-    sink.set_checkpoint(&Markings::after(stored, marking, sink.head()?))
+    sink.set_checkpoint(&Markings::after(stored, marking, after_seq))
 }
 
 fn store_objects(sink: &SinkWriter<'_>, marking: &Marking, events: Vec<Event>) -> Result<()> {

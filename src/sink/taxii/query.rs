@@ -116,7 +116,7 @@ impl IndexedChanges {
 /// A collection, as one request reads it.
 struct Search<'a> {
     collection: Collection<'a>,
-    /// This is `None` until the collection's sink has run. Until then the collection shows only what it has stored.
+    /// This is `None` until the config has been applied to an upgraded store. Until then the collection shows only what it has stored.
     markings: Option<Markings>,
     now: Time,
 }
