@@ -13,7 +13,6 @@ use crate::model::{
 };
 use crate::parse::{self, Ioc};
 use crate::schedule::Account;
-use crate::settings::FilePath;
 use crate::{protect, server, sink, sys};
 
 /// The size to which events are shortened: the least that RFC 5424 lets a syslog receiver accept.
@@ -40,7 +39,7 @@ fn parse_all(bytes: &[u8]) -> Accepted {
 fn read_indicators(bytes: &[u8], text: &str, accepted: &mut Accepted) {
     // Rows that come before an error are rendered too, so the errors are ignored.
     let mut list = Vec::new();
-    let _ = parse::read_list(bytes, Time::EPOCH, &mut list);
+    let _ = parse::read_list(bytes, Time::EPOCH, parse::OpenLine::Withhold, &mut list);
     accepted.insert("list", render_indicators(list));
 
     let mut feed = Vec::new();
@@ -80,7 +79,10 @@ fn read_other_replies(text: &str, accepted: &mut Accepted) {
 fn read_as_files(bytes: &[u8], text: &str, accepted: &mut Accepted) {
     let file = tempfile::NamedTempFile::new().expect("a scratch file");
     std::fs::write(&file, bytes).expect("a scratch file");
-    accepted.insert("protection file", protect::load_files(&[FilePath(file.path().into())]).is_ok().into());
+    accepted.insert(
+        "protection file",
+        protect::parse_file(file.path(), &sys::text::decode(bytes)).is_ok().into(),
+    );
     // An `include` pattern could search the whole disk.
     if !text.contains("include") {
         accepted.insert("config", Config::load(&Location::file_only(file.path().into())).is_ok().into());
@@ -116,7 +118,7 @@ fn indicator_entry(ioc: Ioc) -> Option<Entry> {
     let RowStatus::Listed(listing) = ioc.status else { return None };
     assert_eq!(Observable::parse(value.kind.family(), &value.value).as_ref(), Ok(&value), "not idempotent");
     assert!(!value.value.contains(char::is_control), "{value:?} would break a line");
-    Indicator::entry(value, Listings::of("feed", listing), None, false)
+    Indicator::entry(value, Listings::of("feed", listing), Default::default(), false)
 }
 
 fn render(entry: Entry) {

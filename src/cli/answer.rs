@@ -9,6 +9,7 @@ use super::{Exit, Invocation, table};
 use crate::config::Config;
 use crate::daemon::control::Answer;
 use crate::inspect::{SinkHealth, SourceHealth, Status};
+use crate::model::ProblemKind;
 use crate::sink::DeliveryOutcome;
 use crate::source::Outcome;
 use crate::sys::text::count;
@@ -21,10 +22,12 @@ pub enum StatusProblems {
 }
 
 #[derive(Serialize)]
-struct Summary<'a> {
+struct Summary<'a, T> {
     #[serde(flatten)]
     answer: &'a Answer,
-    problems: &'a [String],
+    problems: Vec<String>,
+    #[serde(flatten)]
+    more: T,
 }
 
 pub async fn print_answer(
@@ -32,6 +35,17 @@ pub async fn print_answer(
     invocation: &Invocation,
     answer: &Answer,
     status_problems: StatusProblems,
+) -> Result<Exit> {
+    print_answer_with(config, invocation, answer, status_problems, ()).await
+}
+
+/// Like [`print_answer`]. The fields of `more` are added to the JSON.
+pub async fn print_answer_with(
+    config: &Arc<Config>,
+    invocation: &Invocation,
+    answer: &Answer,
+    status_problems: StatusProblems,
+    more: impl Serialize,
 ) -> Result<Exit> {
     let store = invocation.store(config).await?;
     let status = Status::read(&config.setup(), &store, invocation.clock.now()).await?;
@@ -42,20 +56,15 @@ pub async fn print_answer(
 
     let mut lines = answer.notes.clone();
     lines.extend(answer_table(answer, &status));
-    for problem in problems {
-        if !is_shown_in_table(problem, answer, &status) {
-            lines.push(format!("attention: {problem}"));
-        }
+    // The error of a source or a sink already appears in its row.
+    for problem in problems.iter().filter(|problem| problem.kind != ProblemKind::Failing) {
+        lines.push(format!("{}: {problem}", if problem.fails_a_run() { "attention" } else { "note" }));
     }
-    invocation.print_after_delivery(config, &Summary { answer, problems }, lines)?;
-    Ok(Exit::success_if(answer.succeeded() && problems.is_empty()))
-}
-
-/// The error of a source or a sink already appears in that source's or sink's row.
-fn is_shown_in_table(problem: &str, answer: &Answer, status: &Status) -> bool {
-    let source_errors = status.sources.values().filter_map(|source| source.error.as_ref());
-    let sink_errors = answer.sinks.values().filter_map(|sink| sink.error.as_ref());
-    source_errors.chain(sink_errors).any(|error| problem.ends_with(error))
+    let problems: Vec<String> =
+        problems.iter().filter(|problem| problem.fails_a_run()).map(ToString::to_string).collect();
+    let succeeded = answer.succeeded() && problems.is_empty();
+    invocation.print_after_delivery(config, &Summary { answer, problems, more }, lines)?;
+    Ok(Exit::success_if(succeeded))
 }
 
 /// Returns one line for each source and each sink in the answer.
@@ -73,6 +82,9 @@ pub fn answer_table(answer: &Answer, status: &Status) -> Vec<String> {
 fn describe_poll(outcome: &Outcome, health: Option<&SourceHealth>) -> String {
     let mut text = outcome.to_string();
     let Some(health) = health else { return text };
+    if let Some(hold) = &health.hold {
+        text += &format!("; holding {}", hold.summary);
+    }
     if health.rejected_rows > 0 {
         text += &format!("; {} skipped", count(health.rejected_rows, "bad row"));
     }
@@ -87,6 +99,9 @@ fn describe_delivery(outcome: &DeliveryOutcome, health: Option<&SinkHealth>) -> 
         return format!("failed: {error}");
     }
     match health {
+        Some(health) if matches!(health.state(), "paused" | "holding" | "waiting") => {
+            format!("{}; {}", health.state(), health.summary())
+        }
         Some(health) if health.is_blocklist() => health.summary(),
         _ if outcome.delivered == 0 => "up to date".into(),
         _ => format!("{} delivered", count(outcome.delivered, "event")),

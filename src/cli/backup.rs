@@ -29,7 +29,7 @@ pub struct RestoreArgs {
 }
 
 pub async fn backup(BackupArgs { file }: BackupArgs, invocation: &Invocation) -> Result<Exit> {
-    let config = invocation.config().await?;
+    let config = invocation.config_in_force().await?;
     let store = invocation.store(&config).await?;
     let database = config.state_dir.join(store::FILE_NAME);
     let temporary_path = atomic::temporary_name(&file);

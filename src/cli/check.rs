@@ -10,12 +10,13 @@ use serde::Serialize;
 use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
 use crate::config::Config;
-use crate::daemon::{Engine, load_protection};
+use crate::daemon::{Engine, evident_renames, protection};
 use crate::model::{DAY, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit, Plan, Priority};
 use crate::settings::{self, Secret};
 use crate::sink::RunMode;
 use crate::source;
+use crate::store::Store;
 use crate::sys::blocking;
 use crate::sys::text::count;
 
@@ -62,7 +63,7 @@ struct SourcePlan {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
-    load_protection(&config).await?;
+    protection::check_files(&config).await?;
     require_key(&config).await?;
     let mut findings = Findings::default();
     check_secrets(&config, &mut findings).await?;
@@ -72,6 +73,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     if config.sinks.is_empty() {
         findings.warnings.push("no sink is configured, so records only go into the store".into());
     }
+    check_renames(&config, &mut findings).await;
     findings.lines.push(describe_valid_config(&config));
     if args.online {
         check_online(&config, invocation, &mut findings).await?;
@@ -82,6 +84,15 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     lines.extend(findings.problems.iter().map(|problem| format!("problem: {problem}")));
     invocation.print(&findings, lines)?;
     Ok(Exit::success_if(findings.problems.is_empty()))
+}
+
+/// The store may be missing, or closed to this user, and the config is no less valid for that.
+async fn check_renames(config: &Arc<Config>, findings: &mut Findings) {
+    let Ok(Some(store)) = Store::existing_if_current(&config.state_dir).await else { return };
+    let config = config.clone();
+    for rename in store.read(move |store| evident_renames(&config, store)).await.unwrap_or_default() {
+        findings.warnings.push(rename.to_string());
+    }
 }
 
 async fn check_secrets(config: &Config, findings: &mut Findings) -> Result<(), settings::Error> {

@@ -1,7 +1,7 @@
 //! `iocsync once --dry-run` polls into a scratch copy of the store, and shows what would change in each sink.
 //! In the real store, only the credit ledger changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,8 +10,9 @@ use serde::Serialize;
 use super::{Exit, Invocation};
 use crate::config::Config;
 use crate::daemon::{Engine, control};
-use crate::model::ChangeCounts;
-use crate::sink::blocklist::{Blocklist, Published};
+use crate::inspect::Problem;
+use crate::model::{ChangeCounts, ProblemKind};
+use crate::sink::blocklist::{Blocklist, Choice, Difference};
 use crate::source::Outcome;
 use crate::store::{self, Reader, Store};
 use crate::sys::blocking;
@@ -22,15 +23,21 @@ const MAX_EXAMPLES: usize = 20;
 struct Preview {
     sources: BTreeMap<String, Outcome>,
     sinks: BTreeMap<String, SinkChanges>,
+    /// One sentence for each hold and each evident rename that the store would have after the polls.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    holds: Vec<String>,
 }
 
-/// What would change in one sink. A list's changes are lines, and a stream sink's changes are events.
+/// What would change in one sink. A list's changes are entries, and a stream sink's changes are events.
 #[derive(Default, Serialize)]
 struct SinkChanges {
     #[serde(flatten)]
     counts: ChangeCounts,
     #[serde(rename = "first")]
     examples: Vec<String>,
+    /// Why the guard would hold a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held: Option<String>,
 }
 
 pub async fn run(config: Arc<Config>, invocation: &Invocation) -> Result<Exit> {
@@ -43,8 +50,11 @@ pub async fn run(config: Arc<Config>, invocation: &Invocation) -> Result<Exit> {
     engine.reconcile().await?;
 
     let sources = control::poll_all(&engine, None).await?;
+    let problems = engine.status().await?.problems;
+    let is_hold = |problem: &&Problem| matches!(problem.kind, ProblemKind::Held | ProblemKind::Renamed);
+    let holds = problems.iter().filter(is_hold).map(Problem::title).collect();
     let sinks = scratch_store.read(move |store| preview_sinks(&engine, store)).await?;
-    let preview = Preview { sources, sinks };
+    let preview = Preview { sources, sinks, holds };
     invocation.print(&preview, preview.describe())?;
     let any_failed = preview.sources.values().any(|outcome| matches!(outcome, Outcome::Failed { .. }));
     Ok(Exit::success_if(!any_failed))
@@ -56,7 +66,9 @@ impl Preview {
         for (name, outcome) in &self.sources {
             lines.push(format!("source {name}: {outcome}"));
         }
-        for (name, SinkChanges { counts, examples }) in &self.sinks {
+        lines.extend_from_slice(&self.holds);
+        for (name, SinkChanges { counts, examples, held }) in &self.sinks {
+            lines.extend(held.iter().map(|reason| format!("sink {name}: would be held, because {reason}")));
             if counts.is_empty() {
                 lines.push(format!("sink {name}: would not change"));
             } else {
@@ -78,7 +90,7 @@ fn preview_sinks(engine: &Engine, store: &Reader<'_>) -> Result<BTreeMap<String,
     let mut sinks = BTreeMap::new();
     for (name, sink) in &engine.config.sinks {
         let changes = match sink.plugin.as_list() {
-            Some(list) => preview_list(engine, store, name, list)?,
+            Some(list) => preview_list(engine, store, list)?,
             None => preview_stream(store, name)?,
         };
         sinks.insert(name.clone(), changes);
@@ -97,39 +109,20 @@ fn preview_stream(store: &Reader<'_>, name: &str) -> Result<SinkChanges> {
     Ok(changes)
 }
 
-/// Renders the list, and compares each of its files with the file on disk.
-fn preview_list(engine: &Engine, store: &Reader<'_>, name: &str, list: &Blocklist) -> Result<SinkChanges> {
-    let generation = store.sink(name).checkpoint::<Published>()?.map_or(0, |published| published.generation);
-    let (selected, _) = list.select(store, &engine.protection.current())?;
-    let output = list.render(&selected, generation);
-    drop(selected);
-
-    let mut changes = SinkChanges::default();
-    let main_path = list.path(name, &engine.config.state_dir);
-    for (path, new_bytes) in output.files(&main_path) {
-        let old_bytes = std::fs::read(path).unwrap_or_default();
-        changes.add_line_diff(&String::from_utf8_lossy(&old_bytes), &String::from_utf8_lossy(new_bytes));
-    }
-    Ok(changes)
-}
-
-impl SinkChanges {
-    fn add_line_diff(&mut self, old_text: &str, new_text: &str) {
-        let old_lines: BTreeSet<_> = old_text.lines().collect();
-        let new_lines: BTreeSet<_> = new_text.lines().collect();
-        for line in old_lines.difference(&new_lines) {
-            self.counts.removed += 1;
-            self.add_example_line('-', line);
-        }
-        for line in new_lines.difference(&old_lines) {
-            self.counts.added += 1;
-            self.add_example_line('+', line);
-        }
-    }
-
-    fn add_example_line(&mut self, sign: char, line: &str) {
-        if self.examples.len() < MAX_EXAMPLES {
-            self.examples.push(format!("{sign} {}", line.trim()));
-        }
-    }
+/// Compares what the list would hold with the entries of its files.
+fn preview_list(engine: &Engine, store: &Reader<'_>, list: &Blocklist) -> Result<SinkChanges> {
+    let situation = list.situation(store, engine.clock.now())?;
+    let Choice { selected, hold, .. } =
+        list.choose(store, &engine.protection.current(), &engine.config.guard, &situation)?;
+    let difference = match selected {
+        Some((selected, _)) => list.difference(&engine.config.state_dir, &selected)?,
+        None => Difference::default(),
+    };
+    let counts = ChangeCounts {
+        added: difference.added.len() as u64,
+        updated: 0,
+        removed: difference.removed.len() as u64,
+    };
+    let examples = difference.lines().take(MAX_EXAMPLES).collect();
+    Ok(SinkChanges { counts, examples, held: hold.map(|hold| hold.reason.to_string()) })
 }

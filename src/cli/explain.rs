@@ -1,11 +1,11 @@
 //! `iocsync explain` tells which sources list a value, and why each sink does or does not have it.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Exit, Invocation, table};
 use crate::api::Api;
-use crate::daemon::Engine;
-use crate::inspect::Explanation;
+use crate::daemon::{Engine, protection};
+use crate::inspect::{Explanation, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,16 +25,18 @@ struct JsonOutput {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
-    let config = invocation.config().await?;
+    let config = invocation.config_in_force().await?;
     let opened = invocation.store_or_scratch(&config).await?;
     let store = &opened.store;
-    let engine = Engine::assemble(config.clone(), store, store, &invocation.clock).await?;
-    let protection = engine.activate_protection().await?;
-    let explanation = Explanation::read(&config.setup(), store, protection, &args.value).await?;
+    let now = invocation.clock.now();
+    let protection = protection::in_force(&config, store, now).await?;
+    let explanation = Explanation::read(&config.setup(), store, protection, &args.value, now).await?;
 
     let mut lines = describe(&explanation);
     let mut lookup = None;
     if args.online {
+        ensure!(config.error_in_files.is_none(), "--online needs a valid config");
+        let engine = Engine::assemble(config.clone(), store, store, &invocation.clock).await?;
         let api = engine.api.context("--online needs an `[api]` table")?;
         let reply = look_up_online(&api, &explanation.value).await?;
         lines.push(String::new());
@@ -47,9 +49,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 }
 
 fn describe(explanation: &Explanation) -> Vec<String> {
-    let heading = explanation.key.as_ref().unwrap_or(&explanation.value);
-    let mut lines = vec![heading.clone()];
-    lines.extend(explanation.describe().iter().map(|line| format!("  {line}")));
+    let mut lines = vec![explanation.headline()];
+    if explanation.verdict == Verdict::Unreadable {
+        return lines;
+    }
     lines.push(String::new());
     lines.push("Sinks".into());
     let rows = explanation.sinks.iter().map(|(name, presence)| {
@@ -57,6 +60,9 @@ fn describe(explanation: &Explanation) -> Vec<String> {
         [format!("  {name}"), present.into(), presence.detail.clone()]
     });
     lines.extend(table(rows));
+    lines.push(String::new());
+    lines.push(explanation.key.as_ref().unwrap_or(&explanation.value).clone());
+    lines.extend(explanation.describe().iter().map(|line| format!("  {line}")));
     lines
 }
 

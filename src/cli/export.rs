@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{BufWriter, Write};
+use std::sync::Arc;
 
 use anyhow::Result;
 use strum::VariantNames;
@@ -9,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Exit, Invocation, UsageError};
 use crate::config::Config;
-use crate::daemon::Engine;
+use crate::daemon::protection;
 use crate::format::stix::{Publisher, Tlp};
 use crate::format::{event, list};
 use crate::model::{Event, Filter, Kind, Time};
@@ -54,10 +55,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     if is_list_format(format, &filter) {
         let name = args.sink.as_deref().unwrap_or("iocsync");
         let settings = sink::Settings::parse(name, table).map_err(usage_error)?;
-        let protection = Engine::assemble(config.clone(), &store, &store, &invocation.clock)
-            .await?
-            .activate_protection()
-            .await?;
+        // The flags may name protection files that the config does not.
+        let mut config = Config::clone(&config);
+        config.sinks.insert(name.into(), settings.clone());
+        let protection = protection::in_force(&Arc::new(config), &store, now).await?;
         let printed = store.read(move |store| match settings.plugin.as_list() {
             Some(list) => print_list(list, store, &protection, now),
             None => Ok(()),
@@ -110,7 +111,7 @@ fn unknown_format_error() -> UsageError {
 }
 
 fn print_list(list: &Blocklist, store: &Reader<'_>, protection: &Protection, now: Time) -> Result<()> {
-    let (selected, counts) = list.select(store, protection)?;
+    let (selected, counts) = list.select(store, protection, &list.situation(store, now)?)?;
     let output = list.render(&selected, now.seconds() as u32);
     let mut out = std::io::stdout().lock();
     // When a list has several files, each gets a heading in the style of `head`.

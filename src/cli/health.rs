@@ -10,7 +10,7 @@ use crate::sys::blocking;
 
 /// Unlike `status`, this check passes during an outage of the service or of a sink, since a restart would not help.
 pub async fn run(invocation: &Invocation) -> Result<Exit> {
-    let config = invocation.config().await?;
+    let config = invocation.config_in_force().await?;
     let folder = config.state_dir.clone();
     let daemon = blocking(move || lock::holder(&folder))
         .await

@@ -11,10 +11,11 @@ use tempfile::TempDir;
 use crate::api::Key;
 use crate::config::{Config, Location};
 use crate::daemon::control::{self, Answer, Request};
+use crate::model::Operator;
 use crate::settings;
 use crate::store::{Store, lock};
 use crate::sys::clock::Clock;
-use crate::sys::{blocking, text};
+use crate::sys::{blocking, text, user};
 
 const MAX_LINE_CHARS: usize = 2000;
 
@@ -43,10 +44,27 @@ impl Invocation {
         Ok(Arc::new(config))
     }
 
+    /// Loads the config. If it has a typo while a daemon runs on an earlier version, this warns and returns that version.
+    pub async fn config_in_force(&self) -> Result<Arc<Config>> {
+        let path = self.config_path.clone();
+        let config = blocking(move || Config::load_or_running(&Location::find(path)?)).await?;
+        if let Some(error) = &config.error_in_files {
+            tracing::warn!(
+                "the config is invalid, so this uses the old settings that the daemon runs on: {error}"
+            );
+        }
+        Ok(Arc::new(config))
+    }
+
+    /// Returns who runs this command, for the audit trail.
+    pub async fn operator(&self, reason: Option<String>) -> Operator {
+        blocking(move || user::operator(reason)).await
+    }
+
     /// Loads the config, and checks that the key and the protection files are readable.
     pub async fn runnable_config(&self) -> Result<Arc<Config>> {
         let config = self.config().await?;
-        crate::daemon::load_protection(&config).await?;
+        crate::daemon::protection::check_files(&config).await?;
         let folder = config.state_dir.clone();
         let lock_holder = blocking(move || lock::holder(&folder)).await;
         // A running daemon has the key, perhaps from a credential that this process cannot see.

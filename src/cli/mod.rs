@@ -4,9 +4,13 @@
 mod allow;
 mod answer;
 mod api;
+mod apply;
 mod approve;
+mod audit;
 mod backfill;
 mod backup;
+mod block;
+mod by_hand;
 mod check;
 mod demo;
 mod dry_run;
@@ -18,9 +22,12 @@ mod invocation;
 mod log;
 mod manual;
 mod once;
+mod pause;
 mod replay;
+mod rollback;
 mod status;
 mod table;
+mod target;
 mod time_arg;
 
 use std::io::ErrorKind;
@@ -81,12 +88,24 @@ enum Command {
     Status,
     /// Exit 0 if the daemon is running, for a container's health check
     Health,
-    /// Tell who reported a value, and why each output does or does not have it
+    /// Tell whether a value is blocked, where, who reported it, and why
     Explain(explain::Args),
     /// Unblock a value now
-    Allow(allow::Args),
-    /// Release a source's held changes, and acknowledge its gaps
+    Allow(by_hand::Args),
+    /// Block a value by hand
+    Block(block::Args),
+    /// Release what a guard holds for a source, a sink or the protection files
     Approve(approve::Args),
+    /// Freeze a source or a sink as it is
+    Pause(pause::Args),
+    /// End a pause
+    Resume(pause::Args),
+    /// Undo a source's last change, and pause it
+    Rollback(rollback::Args),
+    /// Run a list's `apply` command again now
+    Apply(apply::Args),
+    /// Show who allowed, blocked, approved, paused or rolled back what, and the edits of the config
+    Audit(audit::Args),
     /// Deliver to a stream sink again
     Replay(replay::Args),
     /// Print the live records in any format
@@ -178,6 +197,12 @@ async fn dispatch(command: Command, invocation: Invocation) -> Result<Exit> {
         Command::Explain(args) => explain::run(args, &invocation).await,
         Command::Allow(args) => allow::run(args, &invocation).await,
         Command::Approve(args) => approve::run(args, &invocation).await,
+        Command::Block(args) => block::run(args, &invocation).await,
+        Command::Pause(args) => pause::pause(args, &invocation).await,
+        Command::Resume(args) => pause::resume(args, &invocation).await,
+        Command::Rollback(args) => rollback::run(args, &invocation).await,
+        Command::Apply(args) => apply::run(args, &invocation).await,
+        Command::Audit(args) => audit::run(args, &invocation).await,
         Command::Replay(args) => replay::run(args, &invocation).await,
         Command::Export(args) => export::run(args, &invocation).await,
         Command::Api(args) => api::run(args, &invocation).await,

@@ -5,9 +5,10 @@ use anyhow::Result;
 use super::{Exit, Invocation, table};
 use crate::inspect::{Status, relative_time};
 use crate::store::{Store, UpgradePending};
+use crate::sys::text::count;
 
 pub async fn run(invocation: &Invocation) -> Result<Exit> {
-    let config = invocation.config().await?;
+    let config = invocation.config_in_force().await?;
     let setup = config.setup();
     let now = invocation.clock.now();
     let status = match Store::existing_without_waiting(&config.state_dir).await {
@@ -23,9 +24,11 @@ pub async fn run(invocation: &Invocation) -> Result<Exit> {
 }
 
 fn describe(status: &Status) -> Vec<String> {
-    let heading = if status.problems.is_empty() { "All is well." } else { "Needs attention:" };
-    let mut lines = vec![heading.to_owned()];
-    lines.extend(status.problems.iter().map(|problem| format!("  {problem}")));
+    let mut lines = vec![status.headline() + if status.problems.is_empty() { "." } else { ":" }];
+    for problem in &status.problems {
+        lines.push(format!("  {problem}"));
+        lines.push(format!("    {}", problem.advice(status.time)));
+    }
 
     lines.push(String::new());
     lines.push(match &status.daemon {
@@ -34,6 +37,10 @@ fn describe(status: &Status) -> Vec<String> {
     });
     if let Some(credits) = &status.credits {
         lines.push(format!("Credits: {}", credits.summary()));
+    }
+    if status.allowances + status.blocks > 0 {
+        let (allowances, blocks) = (count(status.allowances, "allowance"), count(status.blocks, "block"));
+        lines.push(format!("By hand: {allowances}, {blocks}"));
     }
 
     if !status.sources.is_empty() {
@@ -55,7 +62,9 @@ fn describe(status: &Status) -> Vec<String> {
 
 fn source_table(status: &Status) -> Vec<String> {
     let now = status.server_time;
-    let mut rows = vec![["SOURCE", "STATE", "LAST SUCCESS", "NEWEST RECORD", "NEXT POLL"].map(String::from)];
+    let headings =
+        ["SOURCE", "STATE", "ENTRIES", "LAST CHANGE", "LAST SUCCESS", "NEWEST RECORD", "NEXT POLL"];
+    let mut rows = vec![headings.map(String::from)];
     for (name, source) in &status.sources {
         let last_success = relative_time(source.last_success, now);
         let newest_record = match source.newest_record {
@@ -67,7 +76,18 @@ fn source_table(status: &Status) -> Vec<String> {
             Some(time) => relative_time(Some(time), now),
             None => "-".into(),
         };
-        rows.push([name.clone(), source.state().into(), last_success, newest_record, next_poll]);
+        let entries = source.entries.map_or("-".into(), |entries| entries.to_string());
+        let last_change =
+            source.last_change.map_or("-".into(), |time| relative_time(Some(time), status.time));
+        rows.push([
+            name.clone(),
+            source.state().into(),
+            entries,
+            last_change,
+            last_success,
+            newest_record,
+            next_poll,
+        ]);
     }
     table(rows)
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::settings::{Error, Node, Origin};
-use crate::sys::atomic;
+use crate::sys::{atomic, text};
 
 const SYSTEM_PATH: &str = "/etc/iocsync/iocsync.toml";
 const VARIABLE_PREFIX: &str = "IOCSYNC_";
@@ -17,7 +19,7 @@ pub struct Location {
     /// The main file. This is `None` if the whole config comes from environment variables.
     pub path: Option<PathBuf>,
     /// The environment variables that set keys, by name.
-    variables: BTreeMap<String, String>,
+    pub(super) variables: BTreeMap<String, String>,
 }
 
 /// A config that has been read but not yet checked.
@@ -25,6 +27,31 @@ pub(super) struct RawConfig {
     pub root: Node,
     /// The files that were read, followed by the `include` patterns.
     pub inputs: Vec<PathBuf>,
+    pub texts: Vec<ConfigText>,
+}
+
+/// A config file as it was read.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ConfigText {
+    pub(super) path: PathBuf,
+    text: String,
+}
+
+impl ConfigText {
+    fn read(path: &Path) -> Result<Self, Error> {
+        Ok(Self { path: path.into(), text: text::read(path).map_err(Error::new)? })
+    }
+
+    fn parse(&self) -> Result<Node, Error> {
+        Node::parse_file(&self.path, &self.text)
+    }
+}
+
+/// The text may hold secrets.
+impl std::fmt::Debug for ConfigText {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(f)
+    }
 }
 
 impl Location {
@@ -50,12 +77,29 @@ impl Location {
 
     /// Reads the files, and then applies the environment variables.
     pub(super) fn read(&self) -> Result<RawConfig, Error> {
-        let mut config = match &self.path {
+        let config = match &self.path {
             Some(path) => read_with_includes(path)?,
-            None => {
-                RawConfig { root: Node::empty(Origin::Variable("IOCSYNC_…".into())), inputs: Vec::new() }
-            }
+            None => RawConfig {
+                root: Node::empty(Origin::Variable("IOCSYNC_…".into())),
+                inputs: Vec::new(),
+                texts: Vec::new(),
+            },
         };
+        self.apply_variables(config)
+    }
+
+    /// Does the same with files that were read earlier. The main file comes first.
+    pub(super) fn read_saved(&self, texts: Vec<ConfigText>) -> Result<RawConfig, Error> {
+        let mut files = texts.iter().map(ConfigText::parse);
+        let mut root = files.next().ok_or_else(|| Error::new("no config file was saved"))??;
+        root.take("include");
+        for included in files {
+            root.merge(included?)?;
+        }
+        self.apply_variables(RawConfig { root, inputs: Vec::new(), texts })
+    }
+
+    fn apply_variables(&self, mut config: RawConfig) -> Result<RawConfig, Error> {
         for (name, text) in &self.variables {
             let key: Vec<String> =
                 name[VARIABLE_PREFIX.len()..].split(KEY_SEPARATOR).map(str::to_lowercase).collect();
@@ -81,7 +125,8 @@ fn existing_default_path() -> Option<PathBuf> {
 
 fn read_with_includes(main_file: &Path) -> Result<RawConfig, Error> {
     let folder = atomic::folder_of(main_file);
-    let mut root = Node::read(main_file)?;
+    let mut texts = vec![ConfigText::read(main_file)?];
+    let mut root = texts[0].parse()?;
     let mut inputs = vec![main_file.to_owned()];
     let include_place = root.place_of("include");
     for pattern in root.take_as::<Vec<String>>("include")?.unwrap_or_default() {
@@ -89,7 +134,9 @@ fn read_with_includes(main_file: &Path) -> Result<RawConfig, Error> {
             if inputs.contains(&file) {
                 continue;
             }
-            let mut included = Node::read(&file)?;
+            let text = ConfigText::read(&file)?;
+            let mut included = text.parse()?;
+            texts.push(text);
             if let Some(nested) = included.take("include") {
                 return Err(nested.place.error("only the main file can include others"));
             }
@@ -99,7 +146,7 @@ fn read_with_includes(main_file: &Path) -> Result<RawConfig, Error> {
         }
         inputs.push(folder.join(&pattern));
     }
-    Ok(RawConfig { root, inputs })
+    Ok(RawConfig { root, inputs, texts })
 }
 
 /// Returns the files that match `pattern`, in order. A glob may match nothing, but a plain name is always returned, so

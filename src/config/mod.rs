@@ -3,6 +3,7 @@
 
 mod load;
 mod resolve;
+mod running;
 #[cfg(test)]
 mod schema;
 
@@ -12,8 +13,9 @@ use std::sync::Arc;
 
 pub use load::{Location, user_path};
 
-use crate::inspect::Setup;
+use crate::inspect::{HealthSettings, Setup};
 use crate::model::Kind;
+use crate::policy::guard;
 use crate::settings::{Error, UsageError};
 use crate::store::Retention;
 use crate::{api, protect, server, sink, source};
@@ -31,7 +33,14 @@ pub struct Config {
     pub sinks: BTreeMap<String, sink::Settings>,
     pub protect: protect::Settings,
     pub journal: Retention,
+    pub guard: guard::Limits,
+    pub health: HealthSettings,
     pub server: Option<server::Settings>,
+    /// The digest of each table, by a name such as `sinks.firewall`.
+    pub table_digests: BTreeMap<String, String>,
+    /// If this is the config that a daemon runs on, and not the one in the files, this says what is wrong with those.
+    pub error_in_files: Option<String>,
+    pub texts: Vec<load::ConfigText>,
 }
 
 impl Config {
@@ -78,7 +87,26 @@ impl Config {
             api_needs: self.api_needs(),
             sources: self.sources.clone(),
             sinks: self.sinks.clone(),
+            sources_of: self.sinks.iter().map(|(name, sink)| (name.clone(), self.sources_of(sink))).collect(),
+            guard: self.guard.clone(),
+            config_error: self.error_in_files.clone(),
         })
+    }
+
+    pub fn guard_rules(&self) -> guard::Rules {
+        let mut rules = guard::Rules::new(self.guard.clone());
+        for (name, sink) in &self.sinks {
+            sink.add_to_guard(name, &mut rules);
+        }
+        rules
+    }
+
+    /// Returns the protection files of `[protect]` and of every list, each once.
+    pub fn protection_files(&self) -> Vec<PathBuf> {
+        let of_lists = self.sinks.values().flat_map(sink::Settings::protection_files);
+        let paths: BTreeSet<PathBuf> =
+            self.protect.files.iter().chain(of_lists).map(|file| file.0.clone()).collect();
+        paths.into_iter().collect()
     }
 
     pub fn needs_key(&self) -> bool {
@@ -96,10 +124,7 @@ impl Config {
         if let Some(server) = &self.server {
             files.extend(server.files());
         }
-        files.extend(self.protect.files.iter().map(|file| file.to_path_buf()));
-        for sink in self.sinks.values() {
-            files.extend(sink.protection_files().iter().map(|file| file.to_path_buf()));
-        }
+        files.extend(self.protection_files());
         if let Some(api) = &self.api
             && let Some(key_file) = &api.key_file
         {

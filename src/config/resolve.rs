@@ -1,17 +1,19 @@
 //! Turns the raw config tree into a [`Config`], and checks the tables against each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use super::Config;
 use super::load::{self, Location, RawConfig};
+use crate::model::MANUAL_SOURCE;
 use crate::settings::{Error, FilePath, InvalidKey, Node, nearest, require};
 use crate::{server, sink, source};
 
-const TOP_LEVEL_KEYS: [&str; 8] =
-    ["state_dir", "include", "api", "sources", "sinks", "protect", "journal", "server"];
+const TOP_LEVEL_KEYS: [&str; 10] =
+    ["state_dir", "include", "api", "sources", "sinks", "protect", "guard", "health", "journal", "server"];
 /// The files that iocsync keeps in the state folder.
-const STATE_FILES: [&str; 4] = ["iocsync.db", "iocsync.db-wal", "iocsync.db-shm", "iocsync.lock"];
+const STATE_FILES: [&str; 5] =
+    ["iocsync.db", "iocsync.db-wal", "iocsync.db-shm", "iocsync.lock", super::running::FILE_NAME];
 const MAX_NAME_BYTES: usize = 64;
 
 /// The table of one source, sink or TAXII collection.
@@ -20,8 +22,12 @@ struct NamedTable {
     table: Node,
 }
 
-pub fn resolve(location: &Location, RawConfig { mut root, inputs }: RawConfig) -> Result<Config, Error> {
+pub fn resolve(
+    location: &Location,
+    RawConfig { mut root, inputs, texts }: RawConfig,
+) -> Result<Config, Error> {
     check_top_level_keys(&root)?;
+    let table_digests = table_digests(&root)?;
     let api = root.take("api");
     let sources = root.take("sources");
     let mut server = root.take("server");
@@ -37,7 +43,12 @@ pub fn resolve(location: &Location, RawConfig { mut root, inputs }: RawConfig) -
         api: api.map(Node::parse_checked).transpose()?,
         sources: BTreeMap::new(),
         sinks: BTreeMap::new(),
-        protect: root.take_as("protect")?.unwrap_or_default(),
+        protect: root.take("protect").map(Node::parse_checked).transpose()?.unwrap_or_default(),
+        guard: root.take_as("guard")?.unwrap_or_default(),
+        health: root.take_as("health")?.unwrap_or_default(),
+        table_digests,
+        error_in_files: None,
+        texts,
         journal: root.take_as("journal")?.unwrap_or_default(),
         server: server.as_ref().map(parse_server).transpose()?,
     };
@@ -55,6 +66,8 @@ pub fn resolve(location: &Location, RawConfig { mut root, inputs }: RawConfig) -
     for NamedTable { name, table } in collections {
         add_sink(&mut config, sink::taxii::sink_name(&name), &table)?;
     }
+    check_renames("source", config.sources.iter().map(|(name, source)| (name, &source.renamed_from)))?;
+    check_renames("sink", config.sinks.iter().map(|(name, sink)| (name, &sink.renamed_from)))?;
     if let Some(server) = server {
         check_clients(&config).map_err(|invalid| server.locate_error(invalid))?;
     }
@@ -65,6 +78,38 @@ fn check_top_level_keys(root: &Node) -> Result<(), Error> {
     for (key, node) in root.clone().into_entries()? {
         if !TOP_LEVEL_KEYS.contains(&key.as_str()) {
             return Err(Error::unknown("key", &key, &TOP_LEVEL_KEYS).at(&node.place));
+        }
+    }
+    Ok(())
+}
+
+fn table_digests(root: &Node) -> Result<BTreeMap<String, String>, Error> {
+    let mut digests = BTreeMap::new();
+    for (key, node) in root.clone().into_entries()? {
+        if key == "sources" || key == "sinks" {
+            digests.extend(
+                node.into_entries()?
+                    .into_iter()
+                    .map(|(name, table)| (format!("{key}.{name}"), table.digest())),
+            );
+        } else {
+            digests.insert(key, node.digest());
+        }
+    }
+    Ok(digests)
+}
+
+/// Checks that each `renamed_from` gives a name that nothing else has or claims. Each item is a name and that key.
+fn check_renames<'a>(
+    noun: &str,
+    items: impl Iterator<Item = (&'a String, &'a Option<String>)> + Clone,
+) -> Result<(), Error> {
+    let mut taken: BTreeSet<&String> = items.clone().map(|(name, _)| name).collect();
+    for (name, old_name) in items {
+        if let Some(old_name) = old_name.as_ref().filter(|old_name| !taken.insert(*old_name)) {
+            return Err(Error::new(format!(
+                "{noun}s.{name}.renamed_from: `{old_name}` is the name, or the old name, of a configured {noun}"
+            )));
         }
     }
     Ok(())
@@ -134,10 +179,11 @@ fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error
 
 /// Checks that every source in the sink's filter is configured.
 fn check_filter_sources(config: &Config, sink: &sink::Settings) -> Result<(), InvalidKey> {
-    let Some(unknown) = sink.filter.named_sources().find(|name| !config.sources.contains_key(*name)) else {
-        return Ok(());
-    };
-    let hint = match nearest(unknown, config.sources.keys().map(String::as_str)) {
+    let is_known = |name: &String| config.sources.contains_key(name) || name == MANUAL_SOURCE;
+    let Some(unknown) = sink.filter.named_sources().find(|name| !is_known(name)) else { return Ok(()) };
+    let renamed = config.sources.iter().find(|(_, source)| source.renamed_from.as_ref() == Some(unknown));
+    let names = config.sources.keys().map(String::as_str);
+    let hint = match renamed.map(|(name, _)| name.as_str()).or_else(|| nearest(unknown, names)) {
         Some(name) => format!("; did you mean `{name}`?"),
         None => String::new(),
     };

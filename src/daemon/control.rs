@@ -15,12 +15,13 @@ use super::poller::Poller;
 use super::tasks::Handles;
 use crate::api::Key;
 use crate::config::Config;
-use crate::model::Time;
-use crate::settings::Secret;
+use crate::model::{Audit, Kind, Operation, Operator, Time};
+use crate::settings::{self, Secret};
 use crate::sink::{DeliveryOutcome, RunMode};
 use crate::source::Outcome;
+use crate::source::backfill::Progress;
 use crate::store::lock::{self, Attempt};
-use crate::store::{Mailbox, Store};
+use crate::store::{Approval, Mailbox, Pause, Store};
 use crate::sys::clock::Clock;
 use crate::sys::text::count;
 use crate::sys::{blocking, user};
@@ -34,7 +35,7 @@ const ANSWER_CHECK_INTERVAL: Duration = Duration::from_millis(40);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Bring the store into line with the config and the allowances, and no more.
+    /// Bring the store into line with the config and with what the operator has stored, and no more.
     Reconcile,
     /// Do the same, and then let every sink catch up.
     Deliver,
@@ -42,6 +43,14 @@ pub enum Request {
     Sync,
     Approve {
         source: String,
+        #[serde(default)]
+        by: Operator,
+    },
+    /// Return a source to how it was at a time, or else before its last change, and pause it.
+    Rollback {
+        source: String,
+        to: Option<Time>,
+        by: Operator,
     },
     Replay {
         sink: String,
@@ -81,8 +90,16 @@ pub async fn execute(
 ) -> Result<Answer> {
     loop {
         if let Attempt::Acquired(lock) = lock::acquire(&config.state_dir, command).await? {
+            // The daemon's copy of the config may be written by its user, so no other process may act on it.
+            if let Some(error) = &config.error_in_files {
+                bail!(settings::Error::new(error));
+            }
             let engine = Engine::start(as_owner(config).await?, clock.clone(), &lock).await?;
-            let answer = perform(&engine, None, request).await?;
+            let delivers = !matches!(request, Request::Reconcile);
+            let mut answer = perform(&engine, None, request).await?;
+            if delivers {
+                deliver_health_events(&engine, &mut answer).await?;
+            }
             engine.prune().await?;
             return Ok(answer);
         }
@@ -90,6 +107,25 @@ pub async fn execute(
             return Ok(answer);
         }
     }
+}
+
+/// Records the problems that a command has begun or ended, and sends their events.
+async fn deliver_health_events(engine: &Engine, answer: &mut Answer) -> Result<()> {
+    if !engine.report_health().await? {
+        return Ok(());
+    }
+    // Every other stream sink must move past the events too, or it would seem to be behind.
+    let streams = engine.config.sinks.iter().filter(|(_, sink)| sink.stream_filter().is_some());
+    if !streams.clone().any(|(_, sink)| sink.filter.can_admit(Kind::Health)) {
+        return Ok(());
+    }
+    for (name, _) in streams {
+        if let Some(outcome) = answer.sinks.get_mut(name).filter(|outcome| outcome.error.is_none()) {
+            let more = catch_up(engine, None, name).await?;
+            *outcome = DeliveryOutcome { delivered: outcome.delivered + more.delivered, error: more.error };
+        }
+    }
+    Ok(())
 }
 
 /// Switches from root to the user who owns the state folder. The API key may be readable only by root, so it
@@ -134,8 +170,12 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
         Request::Reconcile => return Ok(answer),
         Request::Deliver => {}
         Request::Sync => answer.sources = poll_all(engine, running).await?,
-        Request::Approve { source } => {
-            let outcome = approve(engine, source.clone()).await?;
+        Request::Approve { source, by } => {
+            let outcome = approve(engine, source.clone(), by).await?;
+            answer.sources.insert(source, outcome);
+        }
+        Request::Rollback { source, to, by } => {
+            let outcome = roll_back(engine, source.clone(), to, by).await?;
             answer.sources.insert(source, outcome);
         }
         Request::Replay { sink, what } => {
@@ -176,7 +216,8 @@ pub async fn poll_all(engine: &Engine, running: Option<&Handles>) -> Result<BTre
     Ok(outcomes)
 }
 
-async fn approve(engine: &Engine, name: String) -> Result<Outcome> {
+async fn approve(engine: &Engine, name: String, by: Operator) -> Result<Outcome> {
+    let config = engine.config.clone();
     let digest = engine.config.sources.get(&name).map(|settings| settings.digest.clone());
     let protection = engine.protection.clone();
     let now = engine.clock.now();
@@ -186,11 +227,49 @@ async fn approve(engine: &Engine, name: String) -> Result<Outcome> {
         if digest != Some(source.reader().status()?.settings) {
             source.forget_held_additions()?;
         }
-        source.release_held(&protection.current())?;
+        let hold = source.reader().hold()?;
+        // The lists must not hold the same flood again.
+        if hold.as_ref().and_then(|hold| hold.reason.as_ref()).is_some_and(|reason| !reason.ends_with_time())
+        {
+            for (list, _) in config.sinks.iter().filter(|(_, sink)| sink.plugin.as_list().is_some()) {
+                let sink = tx.sink_writer(list, now);
+                sink.update_control(|control| {
+                    control.approval = control.approval.or(Some(Approval::Coverage))
+                })?;
+            }
+        }
+        if hold.is_some() {
+            source.release_held(&protection.current())?;
+        }
         source.acknowledge_gaps()?;
+        for backfill in source.reader().backfills::<Progress>()?.iter().filter(|backfill| !backfill.done) {
+            source.forget_backfill(&backfill.request)?;
+        }
+        tx.audit(
+            Audit::new(Operation::Approve, &format!("source {name}"), by, now)
+                .with_detail(hold.map(|hold| hold.to_string())),
+        )?;
         Ok(Outcome::Polled(source.change_counts()))
     });
     approved.await
+}
+
+async fn roll_back(engine: &Engine, name: String, to: Option<Time>, by: Operator) -> Result<Outcome> {
+    let protection = engine.protection.clone();
+    let now = engine.clock.now();
+    let rolled_back = engine.store.write(move |tx| {
+        let source = tx.source_writer(&name, now);
+        source.roll_back(to, &protection.current()).with_context(|| format!("cannot roll back `{name}`"))?;
+        source.update_control(|control| control.pause = Some(Pause { since: now, by: by.clone() }))?;
+        let counts = source.change_counts();
+        let target = to.map_or("before its last change".into(), Time::to_rfc3339_seconds);
+        tx.audit(
+            Audit::new(Operation::Rollback, &format!("source {name}"), by, now)
+                .with_detail(format!("to {target}: {counts}")),
+        )?;
+        Ok(Outcome::Polled(counts))
+    });
+    rolled_back.await
 }
 
 /// Queues a replay, and returns a sentence that says what was queued.
@@ -203,7 +282,16 @@ async fn replay(engine: &Engine, name: String, what: Replay) -> Result<String> {
         let sink = tx.sink_writer(&name, now);
         Ok(match what {
             Replay::Live => format!("queued {} as added", count(sink.send_live_records()?, "live record")),
-            Replay::Refused => format!("queued {}", count(sink.retry_refused()?, "refused event")),
+            Replay::Refused => {
+                let overtaken = sink.discard_overtaken()?;
+                let mut note = format!("queued {}", count(sink.retry_refused()?, "refused event"));
+                if overtaken > 0 {
+                    note += &format!(
+                        ", and dropped {overtaken} that a later event of the same record has overtaken"
+                    );
+                }
+                note
+            }
             Replay::Since(since) => match sink.rewind(since)? {
                 Some(first) => format!(
                     "replaying from {}, the journal's first change in that range",

@@ -1,19 +1,24 @@
 //! The engine joins a config, a store and an API client. Only the holder of the lock may reconcile it or poll with it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::protection;
+use super::reconcile::Reconciler;
 use crate::api::Api;
 use crate::config::Config;
 use crate::inspect::{Setup, Status};
-use crate::model::{Allowance, Kind, Time};
-use crate::protect::{self, Protection, SharedProtection};
+use crate::model::{Allowance, Block};
+use crate::policy::guard::SharedRules;
+use crate::protect::{Protection, SharedProtection};
 use crate::sink::{self, Notifier, RunMode, Worker};
 use crate::store::lock::Lock;
-use crate::store::{LedgerHandle, SinkHandle, Store, Tx};
+use crate::store::{FileUpdate, LedgerHandle, SinkHandle, Store};
 use crate::sys::blocking;
 use crate::sys::clock::Clock;
+use crate::sys::shared::Shared;
 use crate::{settings, source};
 
 /// Checking a larger database at every start would take seconds.
@@ -28,21 +33,24 @@ pub struct Engine {
     pub api: Option<Api>,
     /// The protection in force, with the allowances. The running tasks share it across reloads.
     pub protection: SharedProtection,
+    /// The guards' rules in force, which are shared in the same way.
+    pub guard: SharedRules,
     pub notifier: Notifier,
+    /// Why a poll could not be recorded, while that lasts.
+    pub store_error: Shared<Option<String>>,
     /// The protection that the config and its files gave when the engine was assembled.
     configured_protection: Arc<Protection>,
+    /// What the next reconcile must store about the protection files.
+    file_updates: Shared<Vec<(PathBuf, FileUpdate)>>,
+    pub has_held_protection: bool,
+    pub has_unfinished_protection: bool,
 }
 
-/// Reads every protection file, the lists' own too, so that a bad one is a config error before anything is changed.
-pub async fn load_protection(config: &Arc<Config>) -> Result<Arc<Protection>, settings::Error> {
-    let config = config.clone();
-    let loaded = blocking(move || {
-        for sink in config.sinks.values() {
-            protect::load_files(sink.protection_files())?;
-        }
-        protect::load(&config.protect, &config.own_hosts())
-    });
-    loaded.await.map(Arc::new).map_err(settings::Error::new)
+/// What the operator has allowed and blocked by hand.
+#[derive(Default, PartialEq)]
+pub struct ByHand {
+    allowances: Vec<Allowance>,
+    blocks: Vec<Block>,
 }
 
 impl Engine {
@@ -59,9 +67,18 @@ impl Engine {
     pub async fn assemble(config: Arc<Config>, store: &Store, ledger: &Store, clock: &Clock) -> Result<Self> {
         let setup = config.setup();
         let api = Api::new(config.api.as_ref(), &setup.api_needs, LedgerHandle::new(ledger), clock).await;
+        let api = api.map_err(settings::Error::new)?;
+        let loaded = protection::load(&config, store, clock.now()).await?;
+        let file_updates = Shared::default();
+        file_updates.replace(Arc::new(loaded.updates));
         Ok(Self {
-            api: api.map_err(settings::Error::new)?,
-            configured_protection: load_protection(&config).await?,
+            api,
+            configured_protection: Arc::new(loaded.protection),
+            file_updates,
+            has_held_protection: loaded.has_held_file,
+            has_unfinished_protection: loaded.has_unfinished_file,
+            guard: SharedRules::default(),
+            store_error: Shared::default(),
             config,
             setup,
             store: store.clone(),
@@ -74,46 +91,64 @@ impl Engine {
     /// Assembles the engine that follows this one after a reload.
     pub async fn with_config(&self, config: Arc<Config>) -> Result<Self> {
         let next = Self::assemble(config, &self.store, &self.store, &self.clock).await?;
-        Ok(Self { protection: self.protection.clone(), notifier: self.notifier.clone(), ..next })
+        Ok(Self {
+            protection: self.protection.clone(),
+            guard: self.guard.clone(),
+            store_error: self.store_error.clone(),
+            notifier: self.notifier.clone(),
+            ..next
+        })
     }
 
-    /// Puts the configured protection and the allowances in force, without judging what is already stored.
+    /// Puts the configured protection, the allowances and the guards' rules in force, without judging what is already stored.
     pub async fn activate_protection(&self) -> Result<Arc<Protection>> {
         let configured = self.configured_protection.clone();
-        let allowances = self.allowances().await?;
-        let protection = blocking(move || configured.with_allowances(&allowances)).await;
+        let allowances = self.by_hand().await?.allowances;
+        let protection = Arc::new(blocking(move || configured.with_allowances(&allowances)).await);
+        self.guard.replace(Arc::new(self.config.guard_rules()));
         self.protection.replace(protection.clone());
         Ok(protection)
     }
 
-    pub async fn allowances(&self) -> Result<Vec<Allowance>> {
+    pub async fn by_hand(&self) -> Result<ByHand> {
         let now = self.clock.now();
-        self.store.read(move |store| store.allowances().in_force(now)).await
+        let read = self.store.read(move |store| {
+            Ok(ByHand {
+                allowances: store.allowances().in_force(now)?,
+                blocks: store.blocks().in_force(now)?,
+            })
+        });
+        read.await
     }
 
     pub async fn status(&self) -> Result<Status> {
         Status::read(&self.setup, &self.store, self.clock.now()).await
     }
 
-    /// Brings the store into line with the config and the allowances, in one transaction.
+    /// Brings the store into line with the config, the allowances and the blocks, in one transaction.
     pub async fn reconcile(&self) -> Result<()> {
         let earlier_protection = self.protection.current();
+        let earlier_rules = self.guard.current();
         let protection = self.activate_protection().await?;
+        let rules = self.guard.current();
         let config = self.config.clone();
+        let file_updates = self.file_updates.current();
         let now = self.clock.now();
         let reconciled = self.store.write(move |tx| {
-            let head_before = tx.journal().head()?;
-            reconcile_sources(tx, &config, now)?;
-            tx.apply_protection(&protection, now)?;
-            for (name, sink) in &config.sinks {
-                let writer = tx.sink_writer(name, now);
-                writer.register(sink.type_name.into(), sink.kind())?;
-                sink.plugin.store_settings(&writer, head_before)?;
+            Reconciler { tx, config: &config, protection: &protection, rules: &rules, now }.run()?;
+            for (path, update) in file_updates.iter() {
+                tx.update_protection_file(path, update, now)?;
             }
-            tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>(), now)
+            tx.keep_protection_files(&config.protection_files())
         });
-        // The protection in force must stay the one that the store's indicators were judged by.
-        reconciled.await.inspect_err(|_| self.protection.replace(earlier_protection))
+        if let Err(error) = reconciled.await {
+            // The protection in force must stay the one that the store's indicators were judged by.
+            self.protection.replace(earlier_protection);
+            self.guard.replace(earlier_rules);
+            return Err(error);
+        }
+        self.file_updates.replace(Arc::default());
+        Ok(())
     }
 
     pub async fn prune(&self) -> Result<()> {
@@ -127,6 +162,7 @@ impl Engine {
             store: SinkHandle::new(&self.store, name),
             clock: self.clock.clone(),
             protection: self.protection.clone(),
+            guard: self.guard.clone(),
             filter: settings.filter.clone(),
             refresh: settings.refresh,
             sources: self.config.sources_of(settings),
@@ -137,31 +173,6 @@ impl Engine {
     }
 
     pub fn source_context(&self, name: &str) -> source::Context {
-        source::Context::new(name, &self.store, &self.clock, &self.protection, self.api.as_ref())
+        source::Context::new(name, &self.store, &self.clock, &self.protection, &self.guard, self.api.as_ref())
     }
-}
-
-fn reconcile_sources(tx: &Tx<'_>, config: &Config, now: Time) -> Result<()> {
-    let mut account = tx.ledger().account()?;
-    // Without a keyed source no reply will confirm the time again, and pruning must not wait for one.
-    if !config.needs_key() && account.last_reply_date.take().is_some() {
-        tx.ledger_writer().set_account(&account)?;
-    }
-    let server_now = account.server_time(now);
-    for stored in tx.sources()? {
-        let writer = tx.source_writer(&stored.name, now);
-        let Some(source) = config.sources.get(&stored.name) else {
-            writer.retire(server_now)?;
-            continue;
-        };
-        // A source that has been edited to give no indicators would never withdraw those that it gave.
-        let gives_indicators = source.plugin.profile().kinds.contains(&Kind::Indicator);
-        if !gives_indicators && (stored.hold.is_some() || stored.status.settings != source.digest) {
-            writer.withdraw_listings(server_now)?;
-        }
-    }
-    for (name, source) in &config.sources {
-        tx.source_writer(name, now).register(source.type_name.into())?;
-    }
-    Ok(())
 }

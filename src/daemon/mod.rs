@@ -2,16 +2,22 @@
 
 pub mod control;
 mod engine;
+mod health_events;
 mod heartbeat;
 mod housekeeping;
 mod main_loop;
 #[cfg(test)]
 mod month;
 mod poller;
+pub mod protection;
+mod reconcile;
 mod service;
 mod systemd;
 mod tasks;
+#[cfg(test)]
+mod ten_feeds;
 mod watch;
 
-pub use engine::{Engine, load_protection};
+pub use engine::Engine;
 pub use main_loop::run;
+pub use reconcile::evident_renames;

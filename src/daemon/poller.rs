@@ -1,5 +1,6 @@
 //! Polls one source whenever the plan says so.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -34,6 +35,8 @@ pub struct Poller {
     polled_file: Option<FileStamp>,
     /// The same file, as it was at the last check.
     checked_file: Option<FileStamp>,
+    /// The source has been resumed, or its last poll could not be recorded, so it is polled without waiting for its time.
+    is_owed_a_poll: bool,
 }
 
 /// Where a source stands in the plan.
@@ -42,6 +45,7 @@ struct Schedule {
     /// The server's time.
     now: Time,
     next: NextPoll,
+    is_stopped: bool,
 }
 
 impl Poller {
@@ -54,12 +58,17 @@ impl Poller {
             last_warning: None,
             polled_file: None,
             checked_file: None,
+            is_owed_a_poll: false,
         })
     }
 
     /// Polls if it is time. Returns how long there is to wait, which is zero after a poll.
     pub async fn poll_if_due(&mut self) -> Result<Duration> {
-        let Schedule { status, now, next } = self.schedule().await?;
+        let Schedule { status, now, next, is_stopped } = self.schedule().await?;
+        if is_stopped {
+            self.is_owed_a_poll = true;
+            return Ok(Duration::MAX);
+        }
         let file = self.file_stamp().await;
         // A file that is the same at two checks is no longer being written.
         let was_edited = file == self.checked_file && file != self.polled_file;
@@ -68,6 +77,8 @@ impl Poller {
         let is_stalled = status.parked || status.waiting_until.is_some();
         if next.at <= now || was_edited {
             self.poll(next.priority).await?;
+        } else if self.is_owed_a_poll {
+            self.poll(Priority::Early).await?;
         } else if is_stalled && self.last_key != self.key().await {
             self.poll(if status.parked { Priority::Early } else { Priority::Due }).await?;
         } else {
@@ -79,7 +90,7 @@ impl Poller {
     /// Polls now, if the credits allow.
     pub async fn poll_now(&mut self) -> Outcome {
         let polled = async {
-            let Schedule { status, now, next } = self.schedule().await?;
+            let Schedule { status, now, next, .. } = self.schedule().await?;
             let priority = if next.at <= now {
                 next.priority
             } else if status.waiting_until.is_some() {
@@ -98,7 +109,14 @@ impl Poller {
     async fn poll(&mut self, priority: Priority) -> Result<Outcome> {
         self.polled_file = self.file_stamp().await;
         self.last_key = self.key().await;
-        let outcome = source::poll(&self.settings, &self.engine.source_context(&self.name), priority).await?;
+        let polled = source::poll(&self.settings, &self.engine.source_context(&self.name), priority).await;
+        if polled.is_err() || self.is_owed_a_poll {
+            self.engine
+                .store_error
+                .replace(Arc::new(polled.as_ref().err().map(|error| format!("{error:#}"))));
+        }
+        self.is_owed_a_poll = polled.is_err();
+        let outcome = polled?;
         if matches!(&outcome, Outcome::Polled(counts) if !counts.is_empty()) {
             self.engine.notifier.notify_sinks();
         }
@@ -140,7 +158,12 @@ impl Poller {
             let status = store.source(&name).status()?;
             let (_, credits) = needs.credits(&store.ledger(), local_now)?;
             let next = source::next_poll(&settings, &status, credits.interval(&name), credits.now);
-            Ok(Schedule { status, now: credits.now, next })
+            Ok(Schedule {
+                status,
+                now: credits.now,
+                next,
+                is_stopped: store.source(&name).control()?.is_stopped(),
+            })
         });
         read.await
     }

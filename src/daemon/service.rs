@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::control::{self, Request};
+use super::engine::ByHand;
 use super::heartbeat::Heartbeat;
 use super::housekeeping::Housekeeping;
 use super::tasks::{Handles, TaskSet};
 use super::watch::FileWatcher;
 use super::{Engine, systemd};
 use crate::config::Config;
-use crate::model::Allowance;
 use crate::server::{Backend, Server};
 use crate::store::Mailbox;
 use crate::store::lock::Lock;
@@ -52,6 +53,11 @@ struct StoreProgress {
 
 pub struct Service {
     engine: Engine,
+    lock: Lock,
+    /// The error of the store that the lock file shows.
+    store_error: Arc<Option<String>>,
+    /// This runs apart, because it may have to wait for a long merge.
+    health_report: Option<JoinHandle<()>>,
     tasks: TaskSet,
     server: Server,
     /// The handles of the tasks that are running now, for the server's webhooks.
@@ -61,10 +67,10 @@ pub struct Service {
     loaded_digest: String,
     /// Why the last edit of the config was not accepted.
     config_error: Option<String>,
-    /// The allowances that the store was last reconciled with.
-    allowances: Vec<Allowance>,
+    /// The allowances and blocks that the store was last reconciled with.
+    by_hand: ByHand,
     /// The attempt is repeated on every tick, so only its first failure is logged.
-    allowances_are_failing: bool,
+    reconcile_is_failing: bool,
     last_request: i64,
     progress: StoreProgress,
     housekeeping: Housekeeping,
@@ -81,7 +87,10 @@ impl Service {
         let engine = Engine::start(config, clock, lock).await?;
         engine.store.write(|tx| tx.set_config_error(None)).await?;
         let mut service = Self {
-            allowances: engine.allowances().await?,
+            by_hand: engine.by_hand().await?,
+            lock: lock.clone(),
+            store_error: Arc::default(),
+            health_report: None,
             housekeeping: Housekeeping::start(&engine),
             engine,
             tasks: TaskSet::default(),
@@ -90,7 +99,7 @@ impl Service {
             watcher,
             loaded_digest,
             config_error: None,
-            allowances_are_failing: false,
+            reconcile_is_failing: false,
             last_request: 0,
             progress: StoreProgress::default(),
             status_line: String::new(),
@@ -99,6 +108,7 @@ impl Service {
             has_stuck_task: watch::Sender::default(),
         };
         service.serve(&service.engine.clone()).await?;
+        service.save_config().await;
         service.start_tasks()?;
         service.update_status_line().await?;
         Ok(service)
@@ -108,7 +118,7 @@ impl Service {
         Liveness { last_round: self.last_round.clone(), has_stuck_task: self.has_stuck_task.subscribe() }
     }
 
-    /// Runs until a task crashes, and returns that error. It may be cancelled at any point, to stop the daemon.
+    /// Runs until a task crashes or the state is deleted, and returns that error. It may be cancelled at any point, to stop the daemon.
     pub async fn run(&mut self, signals: &mut mpsc::UnboundedReceiver<Signal>) -> anyhow::Error {
         let mut file_activity = self.watcher.activity();
         let mut ticks = tokio::time::interval(TICK_INTERVAL);
@@ -116,6 +126,10 @@ impl Service {
         loop {
             if let Some(name) = self.tasks.crashed_task() {
                 return anyhow!("the task for `{name}` crashed; this is a bug");
+            }
+            if let Err(error) = self.ensure_state_is_in_place().await {
+                return error
+                    .context("stopping, so that no list is written from state that nobody else can see");
             }
             self.last_round.beat();
             self.has_stuck_task.send_replace(self.tasks.is_stuck() || self.housekeeping.is_stuck());
@@ -137,9 +151,30 @@ impl Service {
 
     pub async fn stop(&mut self) {
         self.tasks.stop_outdated(None).await;
+        // Otherwise the folder may be another daemon's by now.
+        if self.ensure_state_is_in_place().await.is_ok() {
+            let config = self.engine.config.clone();
+            blocking(move || config.forget_running()).await;
+        }
+    }
+
+    async fn ensure_state_is_in_place(&self) -> Result<()> {
+        let lock = self.lock.clone();
+        blocking(move || lock.ensure_in_place()).await?;
+        self.engine.store.ensure_in_place().await
+    }
+
+    /// Leaves a copy of the config for the commands that run while its files have a typo.
+    async fn save_config(&self) {
+        let config = self.engine.config.clone();
+        if let Err(error) = blocking(move || config.save_as_running()).await {
+            tracing::warn!("{error:#}");
+        }
     }
 
     fn start_tasks(&mut self) -> Result<()> {
+        // A source that still fails says so again within seconds, and one that has been removed never would take it back.
+        self.engine.store_error.replace(Arc::default());
         self.tasks.start_missing(&self.engine)?;
         self.handles.send_replace(self.tasks.handles.clone());
         let config = &self.engine.config;
@@ -167,29 +202,37 @@ impl Service {
         // The request is read first, so that any allowance which was stored before it is seen too.
         let posted = Mailbox::new(&self.engine.store).next_request::<Request>(self.last_request).await?;
         self.notify_sinks_of_progress().await?;
-        if posted.is_some() {
+        self.show_store_error().await;
+        // These requests follow something that their command has stored, such as an approval.
+        let needs_reconcile = posted
+            .as_ref()
+            .is_some_and(|posted| matches!(posted.request, Ok(Request::Deliver | Request::Reconcile)));
+        if needs_reconcile && self.engine.has_held_protection {
+            self.reload().await;
+        } else if posted.is_some() {
             // A command acts on the config that its user has just saved.
             self.reload_if_edited().await;
         }
-        let reconciled = self.reconcile_if_allowances_changed().await;
+        let reconciled = self.reconcile_if_needed(needs_reconcile).await;
         if let Err(error) = &reconciled
-            && !self.allowances_are_failing
+            && !self.reconcile_is_failing
         {
-            tracing::error!("cannot apply the allowances: {error:#}");
+            tracing::error!("cannot apply the allowances and blocks: {error:#}");
         }
-        self.allowances_are_failing = reconciled.is_err();
+        self.reconcile_is_failing = reconciled.is_err();
         if let Some(posted) = posted {
             self.last_request = posted.id;
             self.spawn_answer(posted.id, reconciled.and_then(|()| Ok(posted.request?)));
         }
         if self.housekeeping.is_due(self.engine.clock.now()) {
-            // A source that has left the config is never polled, so this hourly reconcile releases its hold.
+            // This hourly reconcile ends the holds that no poll would, such as that of a source which has left the config.
             if let Err(error) = self.engine.reconcile().await {
                 tracing::error!("{error:#}");
             }
             self.housekeeping = Housekeeping::start(&self.engine);
         }
         if self.status_line_updated.elapsed() >= STATUS_LINE_INTERVAL {
+            self.report_health();
             self.server.record_fetches(&self.engine.store).await?;
             self.update_status_line().await?;
             self.engine.store.release_memory().await;
@@ -210,11 +253,33 @@ impl Service {
         Ok(())
     }
 
-    async fn reconcile_if_allowances_changed(&mut self) -> Result<()> {
-        let allowances = self.engine.allowances().await?;
-        if allowances != self.allowances {
+    /// Shows in the lock file why polls cannot be recorded, since `status` cannot learn that from the store.
+    async fn show_store_error(&mut self) {
+        let error = self.engine.store_error.current();
+        if error != self.store_error {
+            self.store_error = error.clone();
+            let lock = self.lock.clone();
+            blocking(move || lock.describe_holder(error.as_deref())).await;
+        }
+    }
+
+    fn report_health(&mut self) {
+        if self.health_report.as_ref().is_some_and(|task| !task.is_finished()) {
+            return;
+        }
+        let engine = self.engine.clone();
+        self.health_report = Some(tokio::spawn(async move {
+            if let Err(error) = engine.report_health().await {
+                tracing::debug!("cannot record the problems: {error:#}");
+            }
+        }));
+    }
+
+    async fn reconcile_if_needed(&mut self, is_requested: bool) -> Result<()> {
+        let by_hand = self.engine.by_hand().await?;
+        if is_requested || by_hand != self.by_hand {
             self.engine.reconcile().await?;
-            self.allowances = allowances;
+            self.by_hand = by_hand;
             self.engine.notifier.notify_sinks();
         }
         Ok(())
@@ -237,7 +302,8 @@ impl Service {
     async fn update_status_line(&mut self) -> Result<()> {
         self.status_line_updated = Instant::now();
         let status = self.engine.status().await?;
-        let line = status.problems.first().cloned().unwrap_or("all is well".into());
+        let line =
+            status.problems.first().map_or_else(|| status.headline().to_lowercase(), ToString::to_string);
         if line != self.status_line {
             systemd::status(&line);
             self.status_line = line;
@@ -248,7 +314,10 @@ impl Service {
     async fn reload_if_edited(&mut self) {
         let digest = self.watcher.watch_and_digest(self.engine.config.files()).await;
         // An invalid config may have named a file that has appeared since, and that is not watched.
-        if digest != self.loaded_digest || self.config_error.is_some() {
+        if digest != self.loaded_digest
+            || self.config_error.is_some()
+            || self.engine.has_unfinished_protection
+        {
             self.reload().await;
         }
     }
@@ -289,7 +358,8 @@ impl Service {
             return Err(error);
         }
         self.engine = next;
-        // A list's own protection files are no part of the store, but the list checks them when it is notified.
+        self.save_config().await;
+        // A list's own protection changes no record, but the list checks it when it is notified.
         self.engine.notifier.notify_sinks();
         self.start_tasks()
     }

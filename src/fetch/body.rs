@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
+use reqwest::Version;
+use reqwest::header::{TRANSFER_ENCODING, VARY};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::ReplyLimits;
@@ -28,6 +30,8 @@ pub struct Body {
     /// A hash of the body, used to skip an unchanged feed. It need not be cryptographic.
     pub digest: String,
     pub size: u64,
+    /// Only the closing of the connection marked the body's end, so a body that was cut short would look whole.
+    pub ends_by_closing: bool,
 }
 
 impl Body {
@@ -44,7 +48,7 @@ impl Body {
         limits: ReplyLimits,
         folder: &Path,
     ) -> Result<Self> {
-        let mut body = Self::default();
+        let mut body = Self { ends_by_closing: ends_by_closing(&response), ..Self::default() };
         // The hasher is large, and boxing it keeps the future small.
         let mut hasher = Box::new(Xxh3Default::new());
         loop {
@@ -102,7 +106,13 @@ impl Body {
             hasher.update(&chunk[..length]);
         }
         let size = file.stream_position()?;
-        Ok(Self { file: Some(file), buffer: Vec::new(), digest: hex_digest(&hasher), size })
+        Ok(Self {
+            file: Some(file),
+            buffer: Vec::new(),
+            digest: hex_digest(&hasher),
+            size,
+            ends_by_closing: false,
+        })
     }
 
     /// Returns a reader that starts at the beginning of the body. This may block.
@@ -126,6 +136,17 @@ impl Body {
     pub fn small_text(&self) -> String {
         if self.file.is_some() { String::new() } else { String::from_utf8_lossy(&self.buffer).into_owned() }
     }
+}
+
+fn ends_by_closing(response: &reqwest::Response) -> bool {
+    let headers = response.headers();
+    // The client drops the length of a compressed body, whose own format marks its end. `Vary` is all that is left.
+    let mut varies_by = headers.get_all(VARY).iter().filter_map(|value| value.to_str().ok());
+    let may_be_compressed = varies_by.any(|value| value.to_ascii_lowercase().contains("accept-encoding"));
+    response.version() <= Version::HTTP_11
+        && response.content_length().is_none()
+        && !headers.contains_key(TRANSFER_ENCODING)
+        && !may_be_compressed
 }
 
 fn hex_digest(hasher: &Xxh3Default) -> String {

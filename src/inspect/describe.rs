@@ -1,17 +1,59 @@
 //! Turns an [`Explanation`] into lines of text.
 
-use super::explain::{Explanation, MatchedRecord};
+use super::explain::{Explanation, MatchedRecord, Verdict};
+use super::presence::Presence;
 use crate::model::Listing;
 
 impl Explanation {
-    /// Describes everything but the sinks. The details of each record are indented.
+    /// Returns the verdict as a sentence.
+    pub fn headline(&self) -> String {
+        let value = &self.value;
+        let lists = self.blocked_in.join(", ");
+        let sinks_that = |test: fn(&Presence) -> bool| {
+            Vec::from_iter(
+                self.sinks.iter().filter(|(_, presence)| test(presence)).map(|(name, _)| name.as_str()),
+            )
+            .join(", ")
+        };
+        let mut headline = match self.verdict {
+            Verdict::Blocked => format!("Blocked: {value} is blocked by {lists}."),
+            Verdict::PartlyBlocked => format!("Partly blocked: some of {value} is blocked by {lists}."),
+            Verdict::NotBlocked => format!("Not blocked: no list has {value}."),
+            Verdict::Unknown => format!("Unknown: a list that might have {value} cannot be read."),
+            Verdict::Report => return self.key.clone().unwrap_or_default(),
+            Verdict::Unreadable => {
+                return format!(
+                    "Unreadable: `{value}` is not an address, range, name, URL, hash or CVE id, and no victim has that name."
+                );
+            }
+        };
+        let streams = sinks_that(|presence| presence.is_active_downstream);
+        if self.verdict == Verdict::NotBlocked && !streams.is_empty() {
+            headline += &format!(" But it was sent as active to {streams}, whose receivers may block it.");
+        }
+        let unapplied = sinks_that(|presence| presence.is_unapplied);
+        if !unapplied.is_empty() {
+            headline += &format!(" But `apply` fails for {unapplied}, so the device may have an older list.");
+        }
+        headline
+    }
+
+    /// Describes everything but the verdict and the sinks. The details of each record are indented.
     pub fn describe(&self) -> Vec<String> {
         let mut lines = Vec::new();
         if let Some(reason) = &self.protected {
             lines.push(format!("protected: {reason}"));
         }
         lines.extend_from_slice(&self.holds);
-        if self.records.is_empty() {
+        for block in &self.blocks {
+            let scope = block.sink.as_ref().map(|sink| format!(" in {sink}")).unwrap_or_default();
+            let until =
+                block.until.map(|until| format!(" until {}", until.to_rfc3339_seconds())).unwrap_or_default();
+            let reason = block.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let since = block.created.to_rfc3339_seconds();
+            lines.push(format!("{} is blocked by hand{scope} since {since}{until}{reason}", block.key));
+        }
+        if self.records.is_empty() && self.holds.is_empty() && self.verdict != Verdict::Unreadable {
             lines.push("no source has reported it".into());
         }
         lines.extend(self.records.iter().flat_map(describe_record));
@@ -21,7 +63,12 @@ impl Explanation {
 
 fn describe_record(matched: &MatchedRecord) -> Vec<String> {
     let record = &matched.entry.record;
-    let mut lines = vec![format!("{} ({}, {})", record.title(), matched.kind, matched.standing)];
+    let since =
+        matched.since.map(|since| format!(" since {}", since.to_rfc3339_seconds())).unwrap_or_default();
+    let mut lines = vec![format!("{} ({}, {}){since}", record.title(), matched.kind, matched.standing)];
+    if let Some(indicator) = record.indicator().filter(|indicator| !indicator.excluded.is_empty()) {
+        lines.push(format!("  without its protected parts: {}", indicator.excluded.join(", ")));
+    }
     for (source, listing) in matched.listings.iter() {
         lines.push(format!("  {source} says: {}", describe_listing(listing)));
     }

@@ -6,29 +6,65 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::Setup;
-use super::presence::{Presence, presence_in_sink};
+use super::presence::{Presence, Reason, presence_in_sink};
+use super::{Question, Setup};
 use crate::model::{
-    Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id, parents,
+    Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id, parents,
 };
 use crate::protect::Protection;
 use crate::store::{KeyedEntry, Reader, Store};
 
 const MAX_MATCHED_REPORTS: usize = 10;
+/// At most this many of the indicators inside a range, or of the URLs on a host, are shown.
+const MAX_RECORDS_INSIDE: usize = 10;
 /// A shorter search text would match too many victims.
 const MIN_SEARCH_BYTES: usize = 3;
+const URL_SCHEMES: [&str; 3] = ["http", "https", "ftp"];
+
+/// The short answer, which rests on the lists' files.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Blocked,
+    /// The value is a range, and only some of its addresses are blocked.
+    PartlyBlocked,
+    NotBlocked,
+    /// No list is known to have the value, but the file of one could not be read.
+    Unknown,
+    /// The text names a CVE or a victim, which cannot be blocked.
+    Report,
+    /// The text is no value, and names no report.
+    Unreadable,
+}
+
+/// How a record bears on the value.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    Same,
+    /// The record is a wider range, a parent name, or the host of a URL.
+    Around,
+    /// The record is a part of a range, or a URL on a host.
+    Inside,
+}
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
+    pub verdict: Verdict,
+    /// The lists that block the value, or a part of it.
+    pub blocked_in: Vec<String>,
     /// The value that the operator asked about, normalised.
     pub value: String,
     pub key: Option<String>,
     /// The reason why the value must never be blocked. It is set even if no source lists the value.
     pub protected: Option<String>,
-    /// The value's own record comes first, then the records of the ranges or parent names that contain the value.
+    /// The value's own record comes first, then the records of the ranges or parent names that contain the value,
+    /// and then some of those inside it.
     pub records: Vec<MatchedRecord>,
     /// One sentence for each held change to the value.
     pub holds: Vec<String>,
+    /// The blocks of the value, or of a range or parent name around it.
+    pub blocks: Vec<Block>,
     pub sinks: BTreeMap<String, Presence>,
 }
 
@@ -37,6 +73,10 @@ pub struct MatchedRecord {
     pub key: String,
     pub kind: Kind,
     pub standing: Standing,
+    pub relation: Relation,
+    /// When a live indicator became live.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
     pub sources: Vec<String>,
     #[serde(rename = "record", serialize_with = "serialize_record_fields")]
     pub entry: Entry,
@@ -56,58 +96,170 @@ impl Explanation {
         store: &Store,
         protection: Arc<Protection>,
         text: &str,
+        now: Time,
     ) -> Result<Self> {
         let setup = setup.clone();
         let text = text.trim().to_owned();
-        store.read(move |store| Self::gather(&setup, store, &protection, &text)).await
+        store.read(move |store| Self::gather(&setup, store, &protection, &text, now)).await
     }
 
-    fn gather(setup: &Setup, store: &Reader<'_>, protection: &Protection, text: &str) -> Result<Self> {
-        let observable = parse_observable(text);
-        let key = observable.as_ref().map(Observable::key).or_else(|| cve_id(text));
-        let value = match &observable {
-            Some(observable) => observable.to_string(),
+    fn gather(
+        setup: &Setup,
+        store: &Reader<'_>,
+        protection: &Protection,
+        text: &str,
+        now: Time,
+    ) -> Result<Self> {
+        let question = best_reading(store, text)?;
+        let key = match &question {
+            Some(question) => Some(question.value.key()).filter(|_| question.pieces.is_empty()),
+            None => cve_id(text),
+        };
+        let value = match &question {
+            Some(question) => question.text.clone(),
             None => key.as_deref().unwrap_or(text).to_owned(),
         };
-        let records = match &observable {
-            Some(observable) => find_indicators(store, observable)?,
-            None => find_reports(store, &value)?,
-        };
-        let holds = match &key {
-            Some(key) => describe_holds(store, key)?,
-            None => Vec::new(),
-        };
         let mut explanation = Self {
-            value,
-            key: key.or_else(|| records.first().map(|matched| matched.key.clone())),
-            protected: observable.as_ref().and_then(|observable| protection.reason(observable)),
-            records,
-            holds,
+            verdict: Verdict::Unreadable,
+            blocked_in: Vec::new(),
+            protected: None,
+            records: Vec::new(),
+            holds: Vec::new(),
+            blocks: Vec::new(),
             sinks: BTreeMap::new(),
+            key,
+            value,
         };
+        match &question {
+            Some(question) => explanation.add_indicators(store, protection, question, now)?,
+            None => {
+                explanation.records = find_reports(store, &explanation.value)?;
+                explanation.key =
+                    explanation.key.or(explanation.records.first().map(|found| found.key.clone()));
+            }
+        }
         for (name, sink) in &setup.sinks {
-            let presence =
-                presence_in_sink(&explanation, observable.as_ref(), store, protection, name, sink)?;
+            let place = super::presence::Place { setup, store, protection, name, sink, now };
+            let presence = presence_in_sink(&explanation, question.as_ref(), &place)?;
+            if sink.plugin.as_list().is_some() && (presence.present || presence.reason == Reason::Partly) {
+                explanation.blocked_in.push(name.clone());
+            }
             explanation.sinks.insert(name.clone(), presence);
         }
+        explanation.verdict = explanation.decide(question.is_some());
         Ok(explanation)
     }
+
+    fn add_indicators(
+        &mut self,
+        store: &Reader<'_>,
+        protection: &Protection,
+        question: &Question,
+        now: Time,
+    ) -> Result<()> {
+        let covering = covering_values(&question.value);
+        for (index, candidate) in covering.iter().enumerate() {
+            let relation =
+                if index == 0 && question.pieces.is_empty() { Relation::Same } else { Relation::Around };
+            self.records.extend(read_indicator(store, candidate, relation)?);
+            self.holds.extend(describe_holds(store, candidate, relation)?);
+        }
+        for inner in values_inside(store, question)? {
+            self.records.extend(read_indicator(store, &inner, Relation::Inside)?);
+        }
+        self.blocks = store.blocks().in_force(now)?;
+        self.blocks.retain(|block| covering.iter().any(|value| value.key() == block.key));
+        self.protected = protection.judge(&question.value, self.listing_sources()).into_reason();
+        self.protected.take_if(|_| !question.pieces.is_empty());
+        Ok(())
+    }
+
+    /// Returns the sources of the nearest live record, since they may have switched protection off for the value.
+    pub(super) fn listing_sources(&self) -> &[String] {
+        let is_nearest = |matched: &&MatchedRecord| {
+            matched.standing == Standing::Live && matched.relation != Relation::Inside
+        };
+        self.records.iter().find(is_nearest).map_or(&[], |matched| &matched.sources)
+    }
+
+    fn decide(&self, is_value: bool) -> Verdict {
+        let mut blocking = self.blocked_in.iter().filter_map(|name| self.sinks.get(name));
+        if !is_value {
+            if self.key.is_some() { Verdict::Report } else { Verdict::Unreadable }
+        } else if blocking.any(|presence| presence.is_whole) {
+            Verdict::Blocked
+        } else if !self.blocked_in.is_empty() {
+            Verdict::PartlyBlocked
+        } else if self.sinks.values().any(|presence| presence.reason == Reason::Unreadable) {
+            Verdict::Unknown
+        } else {
+            Verdict::NotBlocked
+        }
+    }
 }
 
-/// Accepts a record's key, such as `domain:a.example`, or a bare value.
-fn parse_observable(text: &str) -> Option<Observable> {
-    Observable::from_key(text)
-        .and_then(|key| Observable::parse(key.kind.family(), &key.value).ok())
-        .or_else(|| Observable::detect(text))
+/// Returns the reading of the text that the store has a record for, or else the most literal one.
+fn best_reading(store: &Reader<'_>, text: &str) -> Result<Option<Question>> {
+    let readings = Question::readings(text);
+    for reading in &readings {
+        let mut candidates = vec![reading.clone()];
+        if reading.lacks_scheme {
+            let urls = URL_SCHEMES.map(|scheme| format!("{scheme}://{}", reading.value.without_scheme()));
+            candidates.extend(urls.iter().filter_map(|url| Question::parse(url)));
+        }
+        for candidate in candidates {
+            if store.indicators().get(&candidate.value)?.is_some() {
+                return Ok(Some(candidate));
+            }
+        }
+    }
+    Ok(readings.into_iter().next())
 }
 
-fn describe_holds(store: &Reader<'_>, key: &str) -> Result<Vec<String>> {
+fn describe_holds(store: &Reader<'_>, value: &Observable, relation: Relation) -> Result<Vec<String>> {
     let mut holds = Vec::new();
-    for (source, change) in store.holds().on_key(key)? {
-        let action = if change.cause.is_some() { "removal" } else { "addition" };
-        holds.push(format!("its {action} by {source} is held; see `iocsync approve {source} --dry-run`"));
+    for (source, change) in store.holds().on_key(&value.key())? {
+        let subject = match relation {
+            Relation::Same => format!("its {}", change.noun()),
+            _ => format!("the {} of {value}", change.noun()),
+        };
+        holds.push(format!("{subject} by {source} is held; see `iocsync approve {source} --dry-run`"));
     }
     Ok(holds)
+}
+
+/// Returns some of the live indicators inside a range, or of the live URLs on a host.
+fn values_inside(store: &Reader<'_>, question: &Question) -> Result<Vec<Observable>> {
+    let value = &question.value;
+    let indicators = store.indicators();
+    if let Some(range) = value.range() {
+        let pieces = if question.pieces.is_empty() { vec![range] } else { question.pieces.clone() };
+        // Every IPv4 address in the range begins with the octets that the prefix fixes.
+        let fixed_octets =
+            if value.kind == IndicatorType::Ipv4 { usize::from(range.prefix_len() / 8) } else { 0 };
+        let prefix = Observable {
+            kind: value.kind,
+            value: value.value.split_inclusive('.').take(fixed_octets).collect(),
+        };
+        return indicators.beginning_with(&prefix, MAX_RECORDS_INSIDE, |found| {
+            let overlaps = |network: ipnet::IpNet| {
+                pieces.iter().any(|piece| piece.contains(&network) || network.contains(piece))
+            };
+            found.network().is_some_and(|network| overlaps(network) && !network.contains(&range))
+        });
+    }
+    let host = match value.kind {
+        IndicatorType::Ipv6 => format!("[{value}]"),
+        IndicatorType::Ipv4 | IndicatorType::Domain => value.value.clone(),
+        _ => return Ok(Vec::new()),
+    };
+    let mut urls = Vec::new();
+    for scheme in URL_SCHEMES {
+        let prefix = Observable { kind: IndicatorType::Url, value: format!("{scheme}://{host}") };
+        let is_on_host = |url: &Observable| url.inner_host().as_ref() == Some(value);
+        urls.extend(indicators.beginning_with(&prefix, MAX_RECORDS_INSIDE - urls.len(), is_on_host)?);
+    }
+    Ok(urls)
 }
 
 /// Returns the value itself, then a URL's host, then each wider range or parent name.
@@ -132,33 +284,35 @@ fn covering_values(value: &Observable) -> Vec<Observable> {
     values
 }
 
-fn find_indicators(store: &Reader<'_>, value: &Observable) -> Result<Vec<MatchedRecord>> {
-    let mut matches = Vec::new();
-    for candidate in covering_values(value) {
-        let Some(state) = store.indicators().get(&candidate)? else { continue };
-        let key = candidate.key();
-        let standing = state.standing;
-        let history = store.journal().history(&key)?;
-        // The store keeps a removed indicator beyond `journal.keep` only for TAXII clients.
-        if standing == Standing::Removed && history.is_empty() {
-            continue;
-        }
-        let listings = state.listings.clone();
-        let mut entry = state.into_entry(candidate).context("the indicator has no listing")?;
-        if let Record::Indicator(indicator) = &mut entry.record {
-            indicator.active &= standing == Standing::Live;
-        }
-        matches.push(MatchedRecord {
-            history,
-            key,
-            kind: Kind::Indicator,
-            standing,
-            sources: entry.sources.clone(),
-            entry,
-            listings,
-        });
+fn read_indicator(
+    store: &Reader<'_>,
+    value: &Observable,
+    relation: Relation,
+) -> Result<Option<MatchedRecord>> {
+    let Some(state) = store.indicators().get(value)? else { return Ok(None) };
+    let key = value.key();
+    let standing = state.standing;
+    let history = store.journal().history(&key)?;
+    // The store keeps a removed indicator beyond `journal.keep` only for TAXII clients.
+    if standing == Standing::Removed && history.is_empty() {
+        return Ok(None);
     }
-    Ok(matches)
+    let listings = state.listings.clone();
+    let mut entry = state.into_entry(value.clone()).context("the indicator has no listing")?;
+    if let Record::Indicator(indicator) = &mut entry.record {
+        indicator.active &= standing == Standing::Live;
+    }
+    Ok(Some(MatchedRecord {
+        history,
+        key,
+        kind: Kind::Indicator,
+        standing,
+        relation,
+        since: store.indicators().live_since(value)?,
+        sources: entry.sources.clone(),
+        entry,
+        listings,
+    }))
 }
 
 /// Finds the report whose key is `text`, or else the victims whose name contains `text`.
@@ -194,6 +348,8 @@ fn read_report(store: &Reader<'_>, key: String) -> Result<MatchedRecord> {
         key,
         kind: entry.record.kind(),
         standing: Standing::Live,
+        relation: Relation::Same,
+        since: None,
         sources: entry.sources.clone(),
         entry,
         listings: Listings::default(),

@@ -1,15 +1,17 @@
-//! Works out whether a sink has a value, and why.
+//! Works out whether a sink has a value, and why. For a list, its file says whether, and `policy` says why not.
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::explain::{Explanation, MatchedRecord};
+use super::explain::{Explanation, MatchedRecord, Relation};
+use super::{Question, Setup};
 use crate::format::list::Subdomains;
-use crate::model::{IndicatorType, Observable, Standing};
+use crate::model::{Entry, Family, Filter, IndicatorType, Observable, Standing, Time};
+use crate::policy::enforced::{Enforced, Search};
 use crate::policy::{Decision, Policy};
-use crate::protect::{self, Protection};
+use crate::protect::Protection;
 use crate::sink;
-use crate::sink::blocklist::Published;
+use crate::sink::blocklist::{Blocklist, Situation};
 use crate::store::Reader;
 
 #[derive(Debug, Serialize)]
@@ -19,6 +21,15 @@ pub struct Presence {
     pub reason: Reason,
     /// The reason in words, for the operator.
     pub detail: String,
+    /// This is false for a range that is listed without some of its addresses.
+    #[serde(skip)]
+    pub is_whole: bool,
+    /// The sink is a stream sink, and was told that the value is active.
+    #[serde(skip)]
+    pub is_active_downstream: bool,
+    /// The sink is a list whose `apply` has not succeeded since its file changed.
+    #[serde(skip)]
+    pub is_unapplied: bool,
 }
 
 /// Why a sink has a value or lacks it. Only `Listed` and `Delivered` mean that the sink has the value.
@@ -41,114 +52,222 @@ pub enum Reason {
     /// The sink has not caught up yet.
     Pending,
     Refused,
+    /// The value is a range, and the list has only some of its addresses.
+    Partly,
+    /// The text, or the list's file, could not be read.
+    Unreadable,
 }
 
 impl Presence {
     fn new(reason: Reason, detail: impl Into<String>) -> Self {
         let present = matches!(reason, Reason::Listed | Reason::Delivered);
-        Self { present, reason, detail: detail.into() }
+        let detail = detail.into();
+        Self { present, reason, detail, is_whole: present, is_active_downstream: false, is_unapplied: false }
     }
 
-    fn unknown() -> Self {
-        Self::new(Reason::Unknown, "no source has reported it")
+    /// Describes a value that has no record of its own, and none around it.
+    fn unknown(explanation: &Explanation) -> Self {
+        let detail = match explanation.records.first() {
+            Some(inner) => {
+                format!("only what lies in it is reported, such as {}", inner.entry.record.title())
+            }
+            None if explanation.holds.is_empty() => "no source has reported it".into(),
+            None => "its addition is held".into(),
+        };
+        Self::new(Reason::Unknown, detail)
     }
 }
 
-/// `value` is `None` when the operator asked about a report, such as a CVE.
+/// A sink, with what is needed to look into it.
+pub struct Place<'a> {
+    pub setup: &'a Setup,
+    pub store: &'a Reader<'a>,
+    pub protection: &'a Protection,
+    pub name: &'a str,
+    pub sink: &'a sink::Settings,
+    pub now: Time,
+}
+
+/// `question` is `None` when the operator asked about a report, such as a CVE.
 pub fn presence_in_sink(
     explanation: &Explanation,
-    value: Option<&Observable>,
-    store: &Reader<'_>,
-    protection: &Protection,
-    name: &str,
-    sink: &sink::Settings,
+    question: Option<&Question>,
+    place: &Place<'_>,
 ) -> Result<Presence> {
-    let Some(list) = sink.plugin.as_list() else {
-        return presence_in_stream(explanation, store, name, sink);
-    };
-    let Some(value) = value else {
-        return Ok(Presence::new(Reason::Format, "a list holds only indicators"));
-    };
-    let list_protection = protect::load_files(&list.protect)?;
-    let policy = list.policy(protection, &list_protection);
-    presence_in_list(&explanation.records, value, store, name, &policy)
+    match (place.sink.plugin.as_list(), question) {
+        (_, None) if explanation.key.is_none() => {
+            Ok(Presence::new(Reason::Unreadable, "the text cannot be read"))
+        }
+        (None, _) => presence_in_stream(explanation, place),
+        (Some(_), None) => Ok(Presence::new(Reason::Format, "a list holds only indicators")),
+        (Some(list), Some(question)) => presence_in_list(explanation, question, list, place),
+    }
 }
 
-fn presence_in_stream(
-    explanation: &Explanation,
-    store: &Reader<'_>,
-    name: &str,
-    sink: &sink::Settings,
-) -> Result<Presence> {
-    let Some(matched) = explanation.records.first() else { return Ok(Presence::unknown()) };
-    let is_own_record = explanation.key.as_ref() == Some(&matched.key);
-    let suffix =
-        if is_own_record { String::new() } else { format!(" (as {})", matched.entry.record.title()) };
-    let last_seq = matched.history.last().map(|event| event.seq);
-    let position = store.sink(name).get()?.and_then(|sink| sink.position);
+fn presence_in_stream(explanation: &Explanation, place: &Place<'_>) -> Result<Presence> {
+    let sink = place.store.sink(place.name);
+    let stored = sink.get()?;
+    let filter = stored.as_ref().map_or(&place.sink.filter, |stored| stored.filter());
+    let position = stored.as_ref().and_then(|stored| stored.position);
+    let mut closest = None;
+    for matched in explanation.records.iter().filter(|matched| matched.relation != Relation::Inside) {
+        let is_own_record = explanation.key.as_ref() == Some(&matched.key);
+        let suffix =
+            if is_own_record { String::new() } else { format!(" (as {})", matched.entry.record.title()) };
+        let last_seq = matched.history.last().map(|event| event.seq);
+        let refusal = last_seq.map(|seq| sink.refusal_reason(seq)).transpose()?.flatten();
+        let mut presence = if !filter.admits(&matched.entry) {
+            let conditions = failed_conditions(filter, &matched.entry);
+            Presence::new(Reason::Filter, format!("outside this sink's filter{suffix}{conditions}"))
+        } else if let Some(reason) = refusal {
+            Presence::new(Reason::Refused, format!("its last event was refused: {reason}"))
+        } else if position.is_none() || position < last_seq {
+            let cause = if sink.control()?.is_stopped() { "; the sink is paused" } else { "" };
+            Presence::new(Reason::Pending, format!("its last event is not delivered yet{suffix}{cause}"))
+        } else if matched.standing == Standing::Removed {
+            Presence::new(Reason::Removed, format!("its removal was delivered{suffix}"))
+        } else {
+            Presence::new(Reason::Delivered, format!("delivered{suffix}"))
+        };
+        if presence.present {
+            presence.is_active_downstream =
+                matched.entry.is_active_indicator() && explanation.protected.is_none();
+            return Ok(presence);
+        }
+        closest.get_or_insert(presence);
+    }
+    Ok(closest.unwrap_or_else(|| Presence::unknown(explanation)))
+}
 
-    if !sink.filter.admits(&matched.entry) {
-        return Ok(Presence::new(Reason::Filter, format!("outside this sink's filter{suffix}")));
+fn failed_conditions(filter: &Filter, entry: &Entry) -> String {
+    match filter.failed_conditions(entry) {
+        conditions if conditions.is_empty() => String::new(),
+        conditions => format!(": it fails {}", conditions.join(" and ")),
     }
-    if let Some(seq) = last_seq
-        && let Some(reason) = store.sink(name).refusal_reason(seq)?
-    {
-        return Ok(Presence::new(Reason::Refused, format!("its last event was refused: {reason}")));
-    }
-    Ok(if position.is_none() || position < last_seq {
-        Presence::new(Reason::Pending, format!("its last event is not delivered yet{suffix}"))
-    } else if matched.standing == Standing::Removed {
-        Presence::new(Reason::Removed, format!("its removal was delivered{suffix}"))
-    } else {
-        Presence::new(Reason::Delivered, format!("delivered{suffix}"))
-    })
+}
+
+/// Searches a list's files for a value. A list that has no file has no rules. This blocks.
+pub fn search_list(list: &Blocklist, setup: &Setup, question: &Question) -> Result<Search> {
+    let mut search = Search::new(&question.value, &question.pieces);
+    list.each_published_rule(&setup.state_dir, &mut |rule| search.see(rule))?;
+    Ok(search)
 }
 
 fn presence_in_list(
-    records: &[MatchedRecord],
-    value: &Observable,
-    store: &Reader<'_>,
-    name: &str,
-    policy: &Policy<'_>,
+    explanation: &Explanation,
+    question: &Question,
+    list: &Blocklist,
+    place: &Place<'_>,
 ) -> Result<Presence> {
-    let published: Option<Published> = store.sink(name).checkpoint()?;
-    let protected = policy.protections().iter().find_map(|protection| protection.reason(value));
-    let mut presence = match protected {
-        Some(reason) => Presence::new(Reason::Protection, format!("protected: {reason}")),
-        None => best_presence(records, value, policy, published.as_ref()),
+    let search = match search_list(list, place.setup, question) {
+        Ok(search) => search,
+        Err(error) => return Ok(Presence::new(Reason::Unreadable, format!("{error:#}"))),
     };
-    if presence.present && published.is_none() {
-        presence = Presence::new(Reason::Pending, "due to be listed");
-    }
+    let situation = list.situation(place.store, place.now)?;
+    let policy = list.policy(place.protection, &situation);
+    let expected = expected_presence(explanation, &question.value, &policy, &situation);
+    let error = place.store.sink(place.name).get()?.and_then(|sink| sink.status.error);
+    let cause = why_the_file_may_differ(&situation, error.as_deref());
 
-    if let Some(error) = store.sink(name).get()?.and_then(|sink| sink.status.error) {
-        presence.detail += &format!("; but the sink is failing, so an older list may be in force: {error}");
-    } else if published.is_none() {
-        presence.detail += "; but nothing is published yet, so any older list is in force";
+    let enforced = search.result();
+    let mut presence = match describe_entry(&enforced, &question.value) {
+        Some(entry) if expected.present || cause.is_none() && expected.reason != Reason::Protection => {
+            Presence::new(Reason::Listed, entry)
+        }
+        Some(entry) => Presence::new(Reason::Listed, format!("{entry}, although {}", as_clause(&expected))),
+        None if enforced == Enforced::Partly && !expected.present => Presence::new(
+            Reason::Partly,
+            format!("only parts of it are listed, such as {}", search.examples.join(", ")),
+        ),
+        None if enforced == Enforced::Partly => Presence {
+            is_whole: false,
+            ..Presence::new(Reason::Listed, "listed, without its protected addresses")
+        },
+        None if let Enforced::Exempted(name) = &enforced
+            && expected.reason != Reason::Protection =>
+        {
+            Presence::new(Reason::Protection, format!("let through by the exception for {name}"))
+        }
+        None if expected.present => Presence::new(Reason::Pending, "due to be listed"),
+        None => expected,
+    };
+    if let Some(cause) = cause {
+        presence.detail += &format!("; {cause}");
     }
+    let has_name = question.value.kind == IndicatorType::Domain
+        || question.value.kind == IndicatorType::Url
+            && question.value.inner_host().is_some_and(|host| host.network().is_none());
+    if list.format.name == "rpz" && search.list_has_addresses && has_name && enforced == Enforced::No {
+        presence.detail +=
+            "; this zone also lists addresses, so the name can be blocked by the address it resolves to";
+    }
+    presence.is_unapplied = list.has_apply_command()
+        && error.is_some()
+        && situation.published.is_some_and(|published| !published.was_applied());
     Ok(presence)
 }
 
-/// Uses the first record that puts the value in the list. If no record does, the closest record gives the reason.
-fn best_presence(
-    records: &[MatchedRecord],
+/// Says how a list blocks a value, if it does.
+fn describe_entry(enforced: &Enforced, value: &Observable) -> Option<String> {
+    let subject = if value.kind == IndicatorType::Url { "its host is " } else { "" };
+    Some(match enforced {
+        Enforced::No | Enforced::Exempted(_) | Enforced::Partly => return None,
+        Enforced::Itself => "listed".into(),
+        Enforced::InPieces => "listed, in several entries".into(),
+        Enforced::Host(host) => format!("its host {host} is listed"),
+        Enforced::Under(range) if range.contains('/') => format!("{subject}inside the listed range {range}"),
+        Enforced::Under(name) => format!("{subject}beneath the listed name {name}"),
+    })
+}
+
+fn as_clause(presence: &Presence) -> String {
+    match presence.detail.strip_prefix("protected: ") {
+        Some(reason) => format!("it is protected: {reason}"),
+        None => presence.detail.clone(),
+    }
+}
+
+fn why_the_file_may_differ(situation: &Situation, error: Option<&str>) -> Option<String> {
+    if situation.is_stopped {
+        Some("the list is paused".into())
+    } else if let Some(hold) = &situation.control.hold {
+        Some(format!("the list is held, because {}", hold.reason))
+    } else if let Some(error) = error {
+        Some(format!("the sink is failing: {error}"))
+    } else if situation.published.is_none() {
+        Some("nothing is published yet, so any older list is in force".into())
+    } else {
+        None
+    }
+}
+
+/// Says whether the list would have the value if it were rendered now. The first record that puts the value in the
+/// list decides. If none does, the closest gives the reason.
+fn expected_presence(
+    explanation: &Explanation,
     value: &Observable,
     policy: &Policy<'_>,
-    published: Option<&Published>,
+    situation: &Situation,
 ) -> Presence {
-    let cut_from = published.and_then(|published| published.counts.cut_from.as_ref());
+    if explanation.key.is_some()
+        && let Some(reason) = policy.protection.judge(value, explanation.listing_sources()).reason()
+    {
+        return Presence::new(Reason::Protection, format!("protected: {reason}"));
+    }
+    if policy.blocks.get(value).is_some_and(|block| policy.judge(block, None).is_listed()) {
+        return Presence::new(Reason::Listed, "blocked by hand");
+    }
+    let cut_from = situation.published.as_ref().and_then(|published| published.counts.cut_from.as_ref());
     let mut closest = None;
-    for matched in records {
-        let decision = policy.judge(&matched.entry, cut_from);
-        let presence = presence_through_record(matched, decision, policy, value);
+    for matched in explanation.records.iter().filter(|matched| matched.relation != Relation::Inside) {
+        let presence =
+            presence_through_record(matched, policy.judge(&matched.entry, cut_from), policy, value);
         if presence.present {
             return presence;
         }
-        if closest.is_none() {
-            closest = Some(presence);
-        }
+        closest.get_or_insert(presence);
     }
-    closest.unwrap_or_else(Presence::unknown)
+    closest.unwrap_or_else(|| Presence::unknown(explanation))
 }
 
 /// Says whether one record puts `value` in the list.
@@ -159,8 +278,7 @@ fn presence_through_record(
     value: &Observable,
 ) -> Presence {
     let title = matched.entry.record.title();
-    let is_own_record = title == value.value;
-    let subject = if is_own_record { "it" } else { title };
+    let subject = if matched.relation == Relation::Same { "it" } else { title };
     if matched.standing == Standing::Removed {
         return Presence::new(Reason::Removed, format!("{subject} is no longer listed by any source"));
     }
@@ -173,10 +291,10 @@ fn presence_through_record(
             Reason::Format,
             format!("the format `{}` cannot hold {subject}", policy.format.name),
         ),
-        Decision::Filtered => Presence::new(
-            Reason::Filter,
-            format!("{subject} is outside this list's filter (medium confidence and up, unless set)"),
-        ),
+        Decision::Filtered => {
+            let conditions = failed_conditions(&policy.selection.filter, &matched.entry);
+            Presence::new(Reason::Filter, format!("{subject} is outside this list's filter{conditions}"))
+        }
         Decision::TooFewReports => {
             Presence::new(Reason::Filter, format!("{subject} has fewer reports than `min_reports`"))
         }
@@ -184,39 +302,26 @@ fn presence_through_record(
             Presence::new(Reason::Protection, format!("{subject} is protected: {reason}"))
         }
         Decision::Cut => Presence::new(Reason::Cap, format!("{subject} ranks below the list's cap")),
-        Decision::ListedInPart(_) if is_own_record => {
-            Presence::new(Reason::Listed, "listed, without its protected addresses")
+        Decision::Listed | Decision::ListedInPart(_) if !reaches(matched, policy, value) => {
+            Presence::new(Reason::Format, format!("{title} is listed, but here it does not cover subdomains"))
         }
-        Decision::Listed if is_own_record => Presence::new(Reason::Listed, "listed"),
-        Decision::Listed | Decision::ListedInPart(_) => presence_under(title, policy, value),
+        Decision::Listed | Decision::ListedInPart(_) => Presence::new(Reason::Listed, "listed"),
     }
 }
 
-/// Says whether `value` is blocked because the list has `listed`, which is a wider range, a parent name or a host.
-fn presence_under(listed: &str, policy: &Policy<'_>, value: &Observable) -> Presence {
-    match value.kind {
-        IndicatorType::Ipv4 | IndicatorType::Ipv6 => {
-            Presence::new(Reason::Listed, format!("inside the listed range {listed}"))
-        }
-        IndicatorType::Domain if covers_subdomains(policy, listed) => {
-            Presence::new(Reason::Listed, format!("beneath the listed name {listed}"))
-        }
-        IndicatorType::Domain => Presence::new(
-            Reason::Format,
-            format!("{listed} is listed, but here it does not cover subdomains"),
-        ),
-        _ if value.inner_host().is_some_and(|host| host.value == listed) => {
-            Presence::new(Reason::Listed, format!("its host {listed} is listed"))
-        }
-        _ => Presence::new(Reason::Format, format!("only {listed} is listed")),
+/// Whether a listed record's entry reaches `value`. Only a parent name may not.
+fn reaches(matched: &MatchedRecord, policy: &Policy<'_>, value: &Observable) -> bool {
+    let Some(listed) = matched.entry.record.indicator() else { return false };
+    let is_host = value.inner_host().is_some_and(|host| host.value == listed.value);
+    if matched.relation == Relation::Same || is_host || listed.kind.family() != Family::Domain {
+        return true;
     }
-}
-
-fn covers_subdomains(policy: &Policy<'_>, name: &str) -> bool {
     match policy.subdomains {
         Subdomains::NotMatched => false,
         // This format leaves out the subdomains of a name if one of them is protected.
-        Subdomains::WithExactFallback => policy.protected_below(name).next().is_none(),
-        _ => true,
+        Subdomains::WithExactFallback => {
+            policy.protection.names_below(&listed.value, &matched.sources).is_empty()
+        }
+        Subdomains::WithExceptions | Subdomains::Always => true,
     }
 }

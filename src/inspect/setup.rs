@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use crate::policy::guard::Limits;
 use crate::{api, sink, source};
 
 #[derive(Debug)]
@@ -13,6 +14,11 @@ pub struct Setup {
     pub api_needs: api::Needs,
     pub sources: BTreeMap<String, source::Settings>,
     pub sinks: BTreeMap<String, sink::Settings>,
+    /// The sources whose records each sink can receive.
+    pub sources_of: BTreeMap<String, Vec<String>>,
+    pub guard: Limits,
+    /// What is wrong with the config files, if this is the older config that the daemon runs on.
+    pub config_error: Option<String>,
 }
 
 impl Setup {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::relative_time;
-use crate::model::{HOUR, Time};
+use super::status::describe_pause;
+use super::{Problem, Setup, relative_time};
+use crate::model::{HOUR, ProblemKind, Time};
 use crate::policy::Counts;
 use crate::sink;
 use crate::sink::blocklist::Published;
-use crate::store::{Fetch, Reader, SinkStatus};
+use crate::store::{Fetch, Pause, Reader, SinkStatus, SuspectedRename};
 use crate::sys::text::count;
 
 /// Lag is a problem once changes have waited this long without a successful delivery.
@@ -27,10 +28,30 @@ pub struct SinkHealth {
     pub refused: u64,
     #[serde(flatten)]
     pub status: SinkStatus,
+    pub pause: Option<Pause>,
+    pub hold: Option<SinkHoldSummary>,
+    /// The sources that a list waits for before it is first published.
+    pub waiting_for: Vec<String>,
     pub list: Option<ListSummary>,
     /// The clients that fetch this list from the server.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clients: Vec<Fetch>,
+    #[serde(skip)]
+    rename: Option<SuspectedRename>,
+    /// Whether it is a list that has sources, and has not been published.
+    #[serde(skip)]
+    is_waiting: bool,
+    /// How commands name the sink.
+    #[serde(skip)]
+    target: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SinkHoldSummary {
+    pub since: Time,
+    pub reason: String,
+    /// Whether only `approve`, or the end of the cause, ends the hold.
+    pub needs_approval: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -53,7 +74,12 @@ impl From<Published> for ListSummary {
 
 impl SinkHealth {
     /// Returns `None` for a sink that the store has not registered yet.
-    pub(super) fn read(store: &Reader<'_>, name: &str, settings: &sink::Settings) -> Result<Option<Self>> {
+    pub(super) fn read(
+        store: &Reader<'_>,
+        name: &str,
+        settings: &sink::Settings,
+        setup: &Setup,
+    ) -> Result<Option<Self>> {
         let Some(stored) = store.sink(name).get()? else { return Ok(None) };
         let lag = match stored.position {
             Some(position) => store.journal().lag(position)?,
@@ -61,7 +87,25 @@ impl SinkHealth {
         };
         let is_list = stored.position.is_none() && settings.stream_filter().is_none();
         let published: Option<Published> = if is_list { store.sink(name).checkpoint()? } else { None };
+        let control = store.sink(name).control()?;
+        let sources = setup.sources_of.get(name).filter(|_| is_list && published.is_none());
+        let mut waiting_for = Vec::new();
+        for source in sources.into_iter().flatten() {
+            if store.source(source).status()?.last_success.is_none() {
+                waiting_for.push(source.clone());
+            }
+        }
         Ok(Some(Self {
+            pause: control.pause,
+            hold: control.hold.map(|hold| SinkHoldSummary {
+                since: hold.since,
+                reason: hold.reason.to_string(),
+                needs_approval: !hold.reason.ends_with_time(),
+            }),
+            waiting_for,
+            rename: control.rename,
+            is_waiting: sources.is_some_and(|sources| !sources.is_empty()),
+            target: if setup.sources.contains_key(name) { format!("sink:{name}") } else { name.into() },
             kind: stored.type_name,
             lag: lag.changes,
             lag_since: lag.since,
@@ -79,8 +123,11 @@ impl SinkHealth {
     /// Returns the state in one word.
     pub fn state(&self) -> &'static str {
         match &self.status {
+            _ if self.pause.is_some() => "paused",
             SinkStatus { paused: true, .. } => "paused",
             SinkStatus { error: Some(_), .. } => "failing",
+            _ if self.hold.is_some() => "holding",
+            _ if self.is_waiting || self.rename.is_some() => "waiting",
             _ => "ok",
         }
     }
@@ -95,19 +142,77 @@ impl SinkHealth {
         }
     }
 
-    pub(super) fn problems(&self, name: &str, now: Time) -> Vec<String> {
-        let mut problems = Vec::new();
-        if let Some(error) = &self.status.error {
-            problems.push(error.clone());
-        } else if self.is_stalled(now) {
-            let oldest = relative_time(self.lag_since, now);
-            problems.push(format!("{} behind, the oldest from {oldest}", count(self.lag, "change")));
+    pub(super) fn problems(&self, name: &str, now: Time) -> Vec<Problem> {
+        let target = &self.target;
+        let mut problems = Vec::from_iter(self.delivery_problem(now));
+        if let Some(rename) = &self.rename {
+            problems.push(Problem::renamed(rename, target).since(rename.since));
+        }
+        if let Some(hold) = &self.hold {
+            let kept = if self.is_blocklist() {
+                "the list stays as it was"
+            } else {
+                "the sink keeps its old filter"
+            };
+            let end = if hold.needs_approval {
+                "remove the cause"
+            } else {
+                "undo the edit, or `guard.hold` has passed"
+            };
+            let problem = Problem::new(ProblemKind::Held, format!("held, because {}", hold.reason))
+                .since(hold.since)
+                .meanwhile(&format!("{kept}, until you approve or {end}"))
+                .action(format!("review with `iocsync approve {target} --dry-run`"));
+            problems.push(problem);
         }
         if self.refused > 0 {
             let refused = count(self.refused, "refused event");
-            problems.push(format!("{refused} set aside; see `iocsync replay {name} --refused --list`"));
+            let problem = Problem::new(ProblemKind::RefusedEvents, format!("{refused} set aside"))
+                .meanwhile("the other events are delivered")
+                .action(format!("see `iocsync replay {name} --refused --list`"));
+            problems.push(problem);
         }
         problems
+    }
+
+    fn delivery_problem(&self, now: Time) -> Option<Problem> {
+        const EVENTS_WAIT: &str = "its events wait in the journal, and none is lost";
+        const OLD_LIST_STAYS: &str = "the device keeps the last list that it was given";
+        if let Some(error) = &self.status.error {
+            let (meanwhile, action) = if self.is_blocklist() {
+                (OLD_LIST_STAYS, "check the list's path and its commands; iocsync keeps trying")
+            } else if self.status.paused {
+                (EVENTS_WAIT, "correct the sink's credentials")
+            } else {
+                (EVENTS_WAIT, "check the receiver with `iocsync check --online`; iocsync keeps trying")
+            };
+            let problem = Problem::new(ProblemKind::Failing, error).since(self.status.failing_since);
+            return Some(problem.meanwhile(meanwhile).action(action));
+        }
+        if self.pause.is_some() || self.rename.is_some() {
+            return None;
+        }
+        if self.is_stalled(now) {
+            let oldest = relative_time(self.lag_since, now);
+            let text = format!("{} behind, the oldest from {oldest}", count(self.lag, "change"));
+            let problem = Problem::new(ProblemKind::Stale, text).since(self.lag_since);
+            return Some(problem.meanwhile(EVENTS_WAIT).action("is the daemon or its timer running?"));
+        }
+        if !self.is_waiting || self.hold.is_some() {
+            return None;
+        }
+        let problem = if self.waiting_for.is_empty() {
+            Problem::new(ProblemKind::Waiting, "not published yet")
+                .action("run `iocsync once`; a new store that has nothing for a list leaves its old file until you delete that")
+        } else {
+            let sources = self.waiting_for.join(", ");
+            Problem::new(
+                ProblemKind::Waiting,
+                format!("not published yet, since it waits for a first sync of {sources}"),
+            )
+            .action("get that source to sync, or take it out of the config")
+        };
+        Some(problem.meanwhile("any older file stays in force"))
     }
 
     fn is_stalled(&self, now: Time) -> bool {
@@ -117,7 +222,7 @@ impl SinkHealth {
     }
 
     pub(super) fn notes(&self, now: Time) -> Vec<String> {
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(self.pause.as_ref().map(|pause| describe_pause(pause, now)));
         for fetch in &self.clients {
             let verb = if fetch.is_overdue(now) {
                 "has stopped asking: it last fetched it"

@@ -5,14 +5,17 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::relative_time;
-use crate::model::{Backlog, HOUR, Range, RejectedRow, Time};
+use super::status::describe_pause;
+use super::{Problem, Setup, relative_time};
+use crate::model::{Backlog, HOUR, Kind, ProblemKind, Range, RejectedRow, Time};
 use crate::policy::guard::Hold;
 use crate::schedule::CreditBudget;
 use crate::source;
-use crate::store::{Reader, RecordedGap, StoredSource};
+use crate::source::backfill::Progress;
+use crate::store::{Pause, Reader, RecordedGap, SourceControl, StoredSource};
 use crate::sys::text::count;
 
+const KEEPS_LISTINGS: &str = "the outputs keep what the source listed before";
 /// A source is stale once its poll is overdue by its own interval, or by this long if the interval is shorter.
 const MIN_STALE_AFTER: Duration = HOUR;
 
@@ -22,6 +25,13 @@ pub struct SourceHealth {
     pub kind: String,
     /// This is false for a source that has left the config and still has removals held.
     pub configured: bool,
+    /// How many indicators the source lists. A source of other records has no such number.
+    pub entries: Option<u64>,
+    /// When its indicators last changed, by this machine's clock.
+    pub last_change: Option<Time>,
+    /// Whether the feed has gone unchanged for longer than `guard.frozen_after`.
+    pub frozen: bool,
+    pub pause: Option<Pause>,
     pub last_success: Option<Time>,
     pub newest_record: Option<Time>,
     pub next_poll: Option<Time>,
@@ -36,6 +46,16 @@ pub struct SourceHealth {
     pub rejected_samples: Vec<RejectedRow>,
     #[serde(skip)]
     stale_after: Duration,
+    /// Whether its polls have been slowed a great deal, because the key has fewer credits than were planned for.
+    #[serde(skip)]
+    pub(super) is_short_of_credits: bool,
+    #[serde(skip)]
+    failing_since: Option<Time>,
+    #[serde(skip)]
+    control: SourceControl,
+    /// The ranges of its unfinished backfills, as the operator wrote them.
+    #[serde(skip)]
+    unfinished_backfills: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -43,7 +63,11 @@ pub struct HoldSummary {
     pub since: Time,
     pub removals: u64,
     pub additions: u64,
+    pub regrades: u64,
     pub summary: String,
+    pub reason: Option<String>,
+    /// Whether only `approve`, or the feed's recovery, ends the hold.
+    pub needs_approval: bool,
 }
 
 impl From<Hold> for HoldSummary {
@@ -52,41 +76,73 @@ impl From<Hold> for HoldSummary {
             since: hold.since,
             removals: hold.removals,
             additions: hold.additions,
+            regrades: hold.regrades,
             summary: hold.to_string(),
+            reason: hold.reason.as_ref().map(ToString::to_string),
+            needs_approval: hold.reason.is_some_and(|reason| !reason.ends_with_time()),
         }
     }
 }
 
 impl SourceHealth {
-    /// `settings` is `None` for a source that has left the config.
+    /// `now` is by this machine's clock.
     pub(super) fn read(
         store: &Reader<'_>,
         stored: StoredSource,
-        settings: Option<&source::Settings>,
+        setup: &Setup,
         budget: &CreditBudget,
+        now: Time,
     ) -> Result<Self> {
         let StoredSource { name, type_name, hold, status } = stored;
+        let settings = setup.sources.get(&name);
         let configured = settings.is_some();
+        let source = store.source(&name);
+        let control = source.control()?;
+        let listed = source.listed()?;
+        let gives_indicators =
+            settings.is_none_or(|settings| settings.plugin.profile().kinds.contains(&Kind::Indicator));
+        let unchanged_since = listed.changed.max(control.registered);
+        let frozen_after = setup.guard.frozen_after.0;
+        let frozen = settings.is_some_and(|settings| settings.plugin.input().is_none())
+            && listed.indicators > 0
+            && !frozen_after.is_zero()
+            && unchanged_since.is_some_and(|since| now.since(since) > frozen_after)
+            && control.accepted_as_frozen < unchanged_since;
+        let backfills = source.backfills::<Progress>()?.into_iter();
         let current_interval = budget.interval(&name);
         let planned_interval = budget.plan.slots.get(&name).map_or(current_interval, |slot| slot.interval);
-        let next_poll =
-            settings.map(|settings| source::next_poll(settings, &status, current_interval, budget.now).at);
+        let is_short_of_credits =
+            configured && !control.is_stopped() && current_interval >= planned_interval * 2;
+        let next_poll = settings
+            .filter(|_| !control.is_stopped())
+            .map(|settings| source::next_poll(settings, &status, current_interval, budget.now).at);
         Ok(Self {
             kind: type_name,
             configured,
+            entries: gives_indicators.then_some(listed.indicators),
+            last_change: listed.changed,
+            frozen,
+            pause: control.pause.clone(),
             last_success: status.last_success,
             newest_record: status.newest_record,
             next_poll,
             interval_seconds: planned_interval.as_secs(),
             error: if configured { status.error } else { None },
             parked: status.parked,
-            waiting_for_credits: status.waiting_until.is_some(),
+            waiting_for_credits: status.waiting_until.is_some() || is_short_of_credits,
             hold: hold.map(HoldSummary::from),
-            gaps: store.source(&name).gaps()?,
+            gaps: source.gaps()?,
             backlog: status.backlog,
             rejected_rows: status.rejected,
-            rejected_samples: store.source(&name).rejects()?,
+            rejected_samples: source.rejects()?,
             stale_after: planned_interval.max(MIN_STALE_AFTER),
+            is_short_of_credits,
+            failing_since: status.failing_since,
+            control,
+            unfinished_backfills: backfills
+                .filter(|backfill| !backfill.done)
+                .map(|backfill| backfill.request)
+                .collect(),
         })
     }
 
@@ -94,35 +150,96 @@ impl SourceHealth {
     pub fn state(&self) -> &'static str {
         match self {
             Self { configured: false, .. } => "unconfigured",
+            Self { pause: Some(_), .. } => "paused",
+            _ if self.control.rename.is_some() => "waiting",
             Self { parked: true, .. } => "parked",
             Self { error: Some(_), .. } => "failing",
             Self { hold: Some(_), .. } => "holding",
             Self { waiting_for_credits: true, .. } => "waiting for credits",
             Self { last_success: None, .. } => "not polled yet",
+            Self { frozen: true, .. } => "frozen",
             _ => "ok",
         }
     }
 
-    pub(super) fn problems(&self, name: &str, now: Time) -> Vec<String> {
+    /// `now` is by this machine's clock, and `server_now` by the one that the polls are timed with.
+    pub(super) fn problems(&self, name: &str, now: Time, server_now: Time) -> Vec<Problem> {
+        let local = |time: Time| now - server_now.since(time);
         let mut problems = Vec::new();
-        if let Some(error) = &self.error {
-            problems.push(error.clone());
-        } else if self.next_poll.is_some_and(|due| now.since(due) > self.stale_after) {
-            let last_polled = relative_time(self.last_success, now);
-            problems.push(format!("stale, last polled {last_polled}; is the daemon or its timer running?"));
+        if let Some(rename) = &self.control.rename {
+            problems.push(Problem::renamed(rename, name).since(rename.since));
+        } else if self.pause.is_none() {
+            problems.extend(self.polling_problem(name, server_now, local));
         }
         if let Some(hold) = &self.hold {
-            problems
-                .push(format!("holding {}; review with `iocsync approve {name} --dry-run`", hold.summary));
+            let because =
+                hold.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
+            let end = if hold.needs_approval {
+                "the feed recovers"
+            } else {
+                "the feed recovers or time confirms it"
+            };
+            let problem = Problem::new(ProblemKind::Held, format!("holding {}{because}", hold.summary))
+                .since(local(hold.since))
+                .meanwhile(&format!("{KEEPS_LISTINGS}, until you approve or {end}"))
+                .action(format!("review with `iocsync approve {name} --dry-run`"));
+            problems.push(problem);
         }
         for recorded in self.gaps.iter().filter(|recorded| !recorded.acknowledged) {
-            problems.push(format!("gap from {}; acknowledge with `iocsync approve {name}`", recorded.gap));
+            let problem = Problem::new(ProblemKind::Gap, format!("gap from {}", recorded.gap))
+                .meanwhile("polling goes on, but rows from that time may be missing")
+                .action(format!("acknowledge with `iocsync approve {name}`"));
+            problems.push(problem);
+        }
+        for range in &self.unfinished_backfills {
+            let problem = Problem::new(
+                ProblemKind::UnfinishedBackfill,
+                format!("the backfill of {range} is unfinished"),
+            )
+            .meanwhile("polling goes on, and what the backfill has fetched is kept")
+            .action(format!(
+                "run the same `iocsync backfill` again, or give it up with `iocsync approve {name}`"
+            ));
+            problems.push(problem);
         }
         problems
     }
 
-    pub(super) fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
+    fn polling_problem(&self, name: &str, server_now: Time, local: impl Fn(Time) -> Time) -> Option<Problem> {
+        let problem = if let Some(error) = &self.error {
+            let action = if self.parked {
+                "check the key and its plan with `iocsync check --online`"
+            } else {
+                "check the feed and the way to it; iocsync keeps trying"
+            };
+            Problem::new(ProblemKind::Failing, error).since(self.failing_since.map(local)).action(action)
+        } else if let Some(due) = self.next_poll.filter(|due| server_now.since(*due) > self.stale_after) {
+            let last_polled = relative_time(self.last_success, server_now);
+            Problem::new(ProblemKind::Stale, format!("stale, last polled {last_polled}"))
+                .since(local(due))
+                .action("is the daemon or its timer running?")
+        } else if self.configured && self.last_success.is_none() {
+            return Some(Self::first_sync_problem().since(self.control.registered));
+        } else if self.frozen && self.hold.is_none() {
+            Problem::new(ProblemKind::Frozen, "frozen: its polls succeed, but its feed no longer changes")
+                .since(self.last_change.or(self.control.registered))
+                .action(format!(
+                    "check that the publisher still updates it, or accept it with `iocsync approve {name}`"
+                ))
+        } else {
+            return None;
+        };
+        Some(problem.meanwhile(KEEPS_LISTINGS))
+    }
+
+    pub(super) fn first_sync_problem() -> Problem {
+        Problem::new(ProblemKind::Waiting, "waiting for the first sync")
+            .meanwhile("no output has anything from it")
+            .action("wait for the daemon, or run `iocsync once`")
+    }
+
+    pub(super) fn notes(&self, now: Time) -> Vec<String> {
+        let mut notes = Vec::from_iter(self.pause.as_ref().map(|pause| describe_pause(pause, now)));
         for recorded in self.gaps.iter().filter(|recorded| recorded.acknowledged) {
             notes.push(format!("gap from {}", recorded.gap));
         }

@@ -5,22 +5,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
-use super::{Setup, SinkHealth, SourceHealth};
-use crate::model::{MINUTE, Time, format_duration};
+use super::{ConfigSummary, Problem, Setup, SinkHealth, SourceHealth};
+use crate::model::{MINUTE, ProblemKind, Time, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
-use crate::store::{Reader, Store, UpgradePending};
+use crate::store::{self, Pause, Reader, Store, UpgradePending};
+use crate::sys::text::count;
 
 /// A time up to this many seconds ahead is shown as `0s ago`, since clocks differ slightly.
 const CLOCK_TOLERANCE_SECONDS: u64 = 2;
 
+const LISTS_STAY: &str = "any lists stay in force as they are";
+
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub time: Time,
-    /// Each problem needs the operator, and says what to do.
-    pub problems: Vec<String>,
+    #[serde(flatten, serialize_with = "serialize_problems")]
+    pub problems: Vec<Problem>,
+    /// How many allowances are in force.
+    pub allowances: usize,
+    /// How many blocks are in force.
+    pub blocks: usize,
+    /// One sentence for each output that a sink has left behind.
+    pub left_behind: Vec<String>,
     pub daemon: Option<Holder>,
     pub credits: Option<Credits>,
     pub sources: BTreeMap<String, SourceHealth>,
@@ -30,6 +40,14 @@ pub struct Status {
     pub server_time: Time,
     #[serde(rename = "clock", skip_serializing_if = "Option::is_none")]
     pub clock_warning: Option<String>,
+}
+
+/// Writes each problem as a line in `problems`, and with its fields in `problem_details`.
+fn serialize_problems<S: Serializer>(problems: &[Problem], serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(None)?;
+    map.serialize_entry("problems", &Vec::from_iter(problems.iter().map(ToString::to_string)))?;
+    map.serialize_entry("problem_details", problems)?;
+    map.end()
 }
 
 #[derive(Debug, Serialize)]
@@ -54,29 +72,46 @@ impl Status {
     /// Returns the status of a config that has never run.
     pub fn without_store(setup: &Setup, time: Time) -> Self {
         let mut status = Self::empty(time);
-        status.problems.push(format!(
-            "nothing has run in {} yet; start with `iocsync once` or `iocsync run`",
-            setup.state_dir.display()
-        ));
+        let folder = setup.state_dir.display();
+        let text = format!("nothing has run in {folder} yet; start with `iocsync once` or `iocsync run`");
+        let problem = Problem::new(ProblemKind::NoStore, text).meanwhile(LISTS_STAY).action("start iocsync");
+        status.problems.push(problem);
         status
     }
 
     /// Returns the status of a store that cannot be read until another process has upgraded it.
     pub fn before_upgrade(pending: &UpgradePending, time: Time) -> Self {
         let mut status = Self::empty(time);
-        status.problems.push(pending.to_string());
+        let problem = Problem::new(ProblemKind::NoStore, pending.to_string());
+        status.problems.push(problem.meanwhile(LISTS_STAY).action("let the upgrade finish"));
         status.daemon = Some(pending.holder.clone()).filter(Holder::is_daemon);
         status
     }
 
+    /// Returns the verdict as a few words.
+    pub fn headline(&self) -> String {
+        let sources = self.sources.iter().filter(|(_, source)| source.pause.is_some()).map(|(name, _)| name);
+        let sinks = self.sinks.iter().filter(|(_, sink)| sink.pause.is_some()).map(|(name, _)| name);
+        let paused: Vec<&str> = sources.chain(sinks).map(String::as_str).collect();
+        if !self.problems.is_empty() {
+            "Needs attention".into()
+        } else if !paused.is_empty() {
+            format!("Nothing is wrong, but these are paused: {}", paused.join(", "))
+        } else if !self.left_behind.is_empty() {
+            "Nothing is wrong, but an output was left behind".into()
+        } else {
+            "All is well".into()
+        }
+    }
+
     /// Returns facts that are worth knowing but need no action.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
+        let mut notes = self.left_behind.clone();
         if let Some(warning) = &self.clock_warning {
             notes.push(warning.clone());
         }
         for (name, source) in &self.sources {
-            notes.extend(source.notes().iter().map(|note| format!("{name}: {note}")));
+            notes.extend(source.notes(self.time).iter().map(|note| format!("{name}: {note}")));
         }
         for (name, sink) in &self.sinks {
             notes.extend(sink.notes(self.time).iter().map(|note| format!("{name}: {note}")));
@@ -88,6 +123,9 @@ impl Status {
         Self {
             time,
             problems: Vec::new(),
+            allowances: 0,
+            blocks: 0,
+            left_behind: Vec::new(),
             daemon: None,
             credits: None,
             sources: BTreeMap::new(),
@@ -97,7 +135,8 @@ impl Status {
         }
     }
 
-    fn gather(setup: &Setup, store: &Reader<'_>, time: Time) -> Result<Self> {
+    /// This blocks.
+    pub fn gather(setup: &Setup, store: &Reader<'_>, time: Time) -> Result<Self> {
         let (account, budget) = setup.api_needs.credits(&store.ledger(), time)?;
         let mut status = Self::empty(time);
         status.server_time = budget.now;
@@ -107,44 +146,116 @@ impl Status {
             status.credits = Some(Credits::new(account, &budget));
         }
         status.daemon = lock::holder(&setup.state_dir).filter(Holder::is_daemon);
-        if let Some(error) = store.config_error()?
-            && status.daemon.is_some()
-        {
-            status
-                .problems
-                .push(format!("the daemon refused an edit, and runs on the old settings: {error}"));
-        }
+        status.allowances = store.allowances().in_force(time)?.len();
+        status.blocks = store.blocks().in_force(time)?.len();
+        let left_behind = store.config_summary::<ConfigSummary>()?.unwrap_or_default().left_behind;
+        status.left_behind = left_behind
+            .iter()
+            .filter(|output| output.may_be_enforced(time))
+            .map(ToString::to_string)
+            .collect();
+
+        status.add_own_problems(setup, store)?;
         status.add_sources(setup, store, &budget)?;
         status.add_sinks(setup, store)?;
+        let known = store.known_problems()?;
+        for problem in status.problems.iter_mut().filter(|problem| problem.since.is_none()) {
+            problem.since =
+                known.iter().find(|known| known.key == problem.key()).map(|known| known.health.since);
+        }
         Ok(status)
+    }
+
+    /// Adds the problems that are the whole install's.
+    fn add_own_problems(&mut self, setup: &Setup, store: &Reader<'_>) -> Result<()> {
+        const NOTHING_CHANGES: &str =
+            "the outputs stay as they are, and changes are applied once they can be stored";
+        if store::is_disk_full(&setup.state_dir) {
+            let text = format!("the disk under {} is full", setup.state_dir.display());
+            let problem = Problem::new(ProblemKind::DiskFull, text);
+            self.problems.push(problem.meanwhile(NOTHING_CHANGES).action("make room on it"));
+        } else if let Some(error) = self.daemon.as_ref().and_then(|daemon| daemon.store_error.as_ref()) {
+            let problem = Problem::new(
+                ProblemKind::StoreFailing,
+                format!("the daemon cannot record its polls: {error}"),
+            );
+            self.problems
+                .push(problem.meanwhile(NOTHING_CHANGES).action("check the state folder and its disk"));
+        }
+        if let Some(error) = setup.config_error.clone().or(store.config_error()?)
+            && self.daemon.is_some()
+        {
+            let text = format!("the daemon refused an edit, and runs on the old settings: {error}");
+            let problem = Problem::new(ProblemKind::InvalidConfig, text)
+                .meanwhile("everything goes on as before the edit, but the daemon could not start again")
+                .action("correct the file; `iocsync check` tries it");
+            self.problems.push(problem);
+        }
+        for file in store.protection_files().all()? {
+            let Some(hold) = file.hold else { continue };
+            let text = format!(
+                "held, because it would shrink from {} to {}",
+                count(file.entries, "entry"),
+                hold.entries
+            );
+            let problem = Problem::new(ProblemKind::Held, text)
+                .since(hold.since)
+                .meanwhile("its old entries stay protected")
+                .action("restore the file, or review with `iocsync approve protect --dry-run`");
+            self.add_problems(&format!("protection file {}", file.path.display()), [problem]);
+        }
+        Ok(())
     }
 
     fn add_sources(&mut self, setup: &Setup, store: &Reader<'_>, budget: &CreditBudget) -> Result<()> {
         for stored in store.sources()? {
             let name = stored.name.clone();
-            let settings = setup.sources.get(&name);
             // A source that has left the config is shown for as long as it has a hold.
-            if settings.is_none() && stored.hold.is_none() {
+            if !setup.sources.contains_key(&name) && stored.hold.is_none() {
                 continue;
             }
-            let health = SourceHealth::read(store, stored, settings, budget)?;
-            for problem in health.problems(&name, budget.now) {
-                self.problems.push(format!("source {name}: {problem}"));
-            }
+            let health = SourceHealth::read(store, stored, setup, budget, self.time)?;
+            self.add_problems(&format!("source {name}"), health.problems(&name, self.time, budget.now));
             self.sources.insert(name, health);
+        }
+        for name in setup.sources.keys() {
+            if !self.sources.contains_key(name) {
+                self.add_problems(&format!("source {name}"), [SourceHealth::first_sync_problem()]);
+            }
+        }
+        if self.sources.values().any(|source| source.is_short_of_credits) {
+            let text = format!(
+                "the key's credits are all but used up, although iocsync has spent only {} today",
+                budget.spent
+            );
+            let reset = budget.reset.floor(MINUTE).to_rfc3339_seconds();
+            let problem = Problem::new(ProblemKind::CreditsUsedUp, text)
+                .meanwhile(&format!("polls are slowed until {reset}, and the outputs keep what they have"))
+                .action("find what else uses the key, or give iocsync a key of its own");
+            self.problems.push(problem);
         }
         Ok(())
     }
 
     fn add_sinks(&mut self, setup: &Setup, store: &Reader<'_>) -> Result<()> {
         for (name, settings) in &setup.sinks {
-            let Some(health) = SinkHealth::read(store, name, settings)? else { continue };
-            for problem in health.problems(name, self.time) {
-                self.problems.push(format!("sink {name}: {problem}"));
-            }
+            let subject = format!("sink {name}");
+            let Some(health) = SinkHealth::read(store, name, settings, setup)? else {
+                let problem = Problem::new(ProblemKind::Waiting, "it is new, and has not run yet")
+                    .meanwhile("it has been given nothing")
+                    .action("wait for the daemon, or run `iocsync once`");
+                self.add_problems(&subject, [problem]);
+                continue;
+            };
+            self.add_problems(&subject, health.problems(name, self.time));
             self.sinks.insert(name.clone(), health);
         }
         Ok(())
+    }
+
+    fn add_problems(&mut self, subject: &str, problems: impl IntoIterator<Item = Problem>) {
+        let with_subject = |problem| Problem { subject: Some(subject.into()), ..problem };
+        self.problems.extend(problems.into_iter().map(with_subject));
     }
 }
 
@@ -173,6 +284,12 @@ impl Credits {
             _ => format!("{tier}{} spent today, no daily limit known", self.spent_today),
         }
     }
+}
+
+pub(super) fn describe_pause(pause: &Pause, now: Time) -> String {
+    let user = pause.by.user.as_deref().unwrap_or("someone");
+    let reason = pause.by.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+    format!("paused by {user} {}{reason}; `iocsync resume` ends that", relative_time(Some(pause.since), now))
 }
 
 /// Describes a time relative to `now`, such as `5m ago`, `in 2h` or `never`.

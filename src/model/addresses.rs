@@ -8,6 +8,25 @@ use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AddressSet(Vec<IpNet>);
 
+/// A number of addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Coverage {
+    pub ipv4: u64,
+    /// IPv6 is counted in /48 networks, since one site gets such a network as it would get one IPv4 address.
+    pub ipv6: u64,
+}
+
+impl Coverage {
+    pub fn add(&mut self, network: IpNet) {
+        match network {
+            IpNet::V4(network) => self.ipv4 += 1 << (32 - network.prefix_len()),
+            IpNet::V6(network) => {
+                self.ipv6 = self.ipv6.saturating_add(1 << 48_u8.saturating_sub(network.prefix_len()))
+            }
+        }
+    }
+}
+
 /// The ranges are merged in place, because `IpNet::aggregate` makes several copies of them.
 impl From<Vec<IpNet>> for AddressSet {
     fn from(mut networks: Vec<IpNet>) -> Self {
@@ -67,8 +86,18 @@ impl AddressSet {
         self.overlapping(network).next().is_some_and(|found| found.contains(&network))
     }
 
-    pub fn overlaps(&self, network: IpNet) -> bool {
-        self.overlapping(network).next().is_some()
+    /// Returns the parts of this set that lie inside `network`.
+    pub fn within(&self, network: IpNet) -> impl Iterator<Item = IpNet> {
+        self.overlapping(network).map(move |ours| if ours.contains(&network) { network } else { *ours })
+    }
+
+    /// Returns how many addresses the set has.
+    pub fn coverage(&self) -> Coverage {
+        let mut coverage = Coverage::default();
+        for network in self.networks() {
+            coverage.add(network);
+        }
+        coverage
     }
 
     pub fn networks(&self) -> impl Iterator<Item = IpNet> {
@@ -173,7 +202,7 @@ mod tests {
             for network in listed {
                 let (inside, protected) = (addresses(&[network]), addresses(&protected));
                 prop_assert_eq!(holes.covers(network), inside.is_subset(&protected));
-                prop_assert_eq!(holes.overlaps(network), !inside.is_disjoint(&protected));
+                prop_assert_eq!(holes.within(network).next().is_some(), !inside.is_disjoint(&protected));
             }
         }
     }

@@ -8,7 +8,7 @@ use super::{
     country_code,
 };
 
-/// A filter admits what any of its tables admits. With no table it admits everything.
+/// A filter admits what any of its tables admits. With no table it admits every kind that is not opt-in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Filter(Vec<Conditions>);
@@ -32,7 +32,7 @@ impl schemars::JsonSchema for Filter {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct Conditions {
-    /// A record must be of one of these kinds.
+    /// A record must be of one of these kinds. Only a sink that names `health` or `audit` here receives them.
     kinds: Option<Vec<Kind>>,
     /// An event must have one of these actions, as this sink would see it. A list cannot test this.
     actions: Option<Vec<Action>>,
@@ -93,7 +93,7 @@ struct Conditions {
 impl Filter {
     /// Whether a record is inside the filter.
     pub fn admits(&self, entry: &Entry) -> bool {
-        self.any(|table| table.admit(entry))
+        self.may_admit(entry.record.kind()) && self.any(|table| table.admit(entry))
     }
 
     /// Whether an event is to be delivered. Without an entry, only its action and origin are tested.
@@ -132,7 +132,7 @@ impl Filter {
     }
 
     pub fn can_admit(&self, kind: Kind) -> bool {
-        self.any(|table| table.admit_kind(kind))
+        self.may_admit(kind) && self.any(|table| table.admit_kind(kind))
     }
 
     pub fn can_admit_type(&self, kind: IndicatorType) -> bool {
@@ -149,6 +149,48 @@ impl Filter {
             table.min_confidence.get_or_insert(Confidence::Medium);
         }
         Self(tables)
+    }
+
+    /// Returns the filter with `types` in each table that names none.
+    pub fn with_default_types(mut self, types: &[IndicatorType]) -> Self {
+        for table in &mut self.0 {
+            table.types.get_or_insert_with(|| types.into());
+        }
+        self
+    }
+
+    pub fn rename_source(&mut self, old: &str, new: &str) {
+        for name in self.0.iter_mut().filter_map(|table| table.sources.as_mut()).flatten() {
+            if name == old {
+                *name = new.into();
+            }
+        }
+    }
+
+    /// Returns the conditions that keep a record out, such as `min_confidence = "high"`, from every table.
+    pub fn failed_conditions(&self, entry: &Entry) -> Vec<String> {
+        let mut failed = Vec::new();
+        for table in &self.0 {
+            let Ok(serde_json::Value::Object(conditions)) = serde_json::to_value(table) else { continue };
+            for (key, value) in conditions {
+                // Each condition is tested in a table of its own, so that the tests are written only once.
+                let alone = serde_json::from_value(serde_json::json!({ &key: value }));
+                let fails = alone.is_ok_and(|alone: Conditions| {
+                    let kind = entry.record.kind();
+                    let is_about_another_kind = !alone.admit_kind(kind) && table.admit_kind(kind);
+                    !alone.admit(entry) && !is_about_another_kind
+                });
+                if fails {
+                    failed.push(format!("{key} = {value}"));
+                }
+            }
+        }
+        failed.dedup();
+        failed
+    }
+
+    fn may_admit(&self, kind: Kind) -> bool {
+        !(self.0.is_empty() && kind.is_opt_in())
     }
 
     fn any(&self, test: impl Fn(&Conditions) -> bool) -> bool {
@@ -169,7 +211,7 @@ impl Conditions {
                 Record::Threat(threat) => {
                     threat.score_in_tens() >= self.min_threat_score.map(|score| score / 10)
                 }
-                Record::Alert(_) | Record::Exposure(_) => true,
+                Record::Alert(_) | Record::Exposure(_) | Record::Health(_) | Record::Audit(_) => true,
             }
     }
 
@@ -177,6 +219,9 @@ impl Conditions {
     fn admit_kind(&self, kind: Kind) -> bool {
         if let Some(kinds) = &self.kinds {
             return kinds.contains(&kind);
+        }
+        if kind.is_opt_in() {
+            return false;
         }
         let testable = [Kind::Indicator, Kind::Vulnerability, Kind::Victim, Kind::Threat];
         self.tests_fields_of(kind) || !testable.into_iter().any(|kind| self.tests_fields_of(kind))
@@ -203,7 +248,7 @@ impl Conditions {
             }
             Kind::Victim => self.groups.is_some() || self.countries.is_some() || self.sectors.is_some(),
             Kind::Threat => self.min_threat_score.is_some(),
-            Kind::Alert | Kind::Exposure => false,
+            Kind::Alert | Kind::Exposure | Kind::Health | Kind::Audit => false,
         }
     }
 

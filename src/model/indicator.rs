@@ -1,9 +1,13 @@
 //! An indicator: what each source says about a value, and the one record that is made from that.
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Entry, Extra, IndicatorType, Listing, Listings, Observable, Previous, Record, Time};
+use super::{
+    AddressSet, Entry, Extra, IndicatorType, Listing, Listings, Observable, Previous, Record, Time,
+    parse_network,
+};
 
 #[derive(
     Clone,
@@ -39,14 +43,60 @@ pub enum Standing {
     Removed,
 }
 
+/// How much of a value must not be blocked. The order of the variants is part of the store's format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Protected {
+    #[default]
+    No,
+    /// The whole value is protected, for this reason.
+    Wholly(String),
+    /// The value is a range, and these addresses and ranges inside it are protected.
+    Partly(Vec<String>),
+}
+
+impl Protected {
+    /// Returns why the whole value is protected, if it is.
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Wholly(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    pub fn into_reason(self) -> Option<String> {
+        self.reason().map(Into::into)
+    }
+
+    /// Whether both protect the same addresses or value, perhaps for different reasons.
+    pub fn has_same_extent_as(&self, other: &Self) -> bool {
+        self == other || self.reason().is_some() && other.reason().is_some()
+    }
+
+    /// Returns what may be blocked of a range.
+    pub fn cut_from(&self, range: IpNet) -> Vec<IpNet> {
+        match self {
+            Self::No => vec![range],
+            Self::Wholly(_) => Vec::new(),
+            Self::Partly(parts) => {
+                parts.iter().filter_map(|part| parse_network(part)).collect::<AddressSet>().cut_from(range)
+            }
+        }
+    }
+}
+
+impl From<Option<String>> for Protected {
+    fn from(reason: Option<String>) -> Self {
+        reason.map_or(Self::No, Self::Wholly)
+    }
+}
+
 /// Everything that is known about one value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IndicatorState {
     pub standing: Standing,
     /// A removed indicator keeps the listings that it had last.
     pub listings: Listings,
-    /// The reason why the value must not be blocked.
-    pub protected: Option<String>,
+    pub protected: Protected,
 }
 
 impl IndicatorState {
@@ -66,6 +116,9 @@ pub struct Indicator {
     pub active: bool,
     /// The reason why the value must not be blocked.
     pub protected: Option<String>,
+    /// The protected parts of a range, whose other addresses may be blocked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub historical: bool,
     pub reason: Option<String>,
@@ -85,7 +138,7 @@ impl Indicator {
     pub fn entry(
         value: Observable,
         listings: Listings,
-        protected: Option<String>,
+        protected: Protected,
         historical: bool,
     ) -> Option<Entry> {
         let (sources, listing) = listings.join()?;
@@ -94,13 +147,14 @@ impl Indicator {
     }
 
     /// `listing` is the join of all the value's listings.
-    pub fn new(value: Observable, listing: Listing, protected: Option<String>, historical: bool) -> Self {
-        Self {
+    pub fn new(value: Observable, listing: Listing, protected: Protected, historical: bool) -> Self {
+        let mut indicator = Self {
             kind: value.kind,
             value: value.value,
             confidence: listing.confidence,
-            active: protected.is_none() && !historical,
-            protected,
+            active: false,
+            protected: None,
+            excluded: Vec::new(),
             historical,
             reason: listing.reason,
             first_seen: listing.first_seen,
@@ -109,6 +163,25 @@ impl Indicator {
             publishers: listing.publishers.unwrap_or_default(),
             source_count: listing.source_count,
             extra: listing.extra,
+        };
+        indicator.set_protection(protected);
+        indicator
+    }
+
+    pub fn set_protection(&mut self, protected: Protected) {
+        (self.protected, self.excluded) = match protected {
+            Protected::No => (None, Vec::new()),
+            Protected::Wholly(reason) => (Some(reason), Vec::new()),
+            Protected::Partly(parts) => (None, parts),
+        };
+        self.active = self.protected.is_none() && !self.historical;
+    }
+
+    pub fn protection(&self) -> Protected {
+        if self.excluded.is_empty() {
+            self.protected.clone().into()
+        } else {
+            Protected::Partly(self.excluded.clone())
         }
     }
 
@@ -134,6 +207,7 @@ impl Indicator {
         previous.note("confidence", &self.confidence, &after.confidence);
         previous.note("tags", &self.tags, &after.tags);
         previous.note("active", &self.active, &after.active);
+        previous.note("excluded", &self.excluded, &after.excluded);
         // A reworded reason for the same protection is no change.
         if self.protected.is_some() != after.protected.is_some() {
             previous.note("protected", &self.protected, &after.protected);

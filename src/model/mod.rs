@@ -1,13 +1,14 @@
 //! Records, events and filters, and the parsing that normalises them. Nothing here does I/O.
 
 mod addresses;
-mod allowance;
+mod by_hand;
 mod defang;
 mod event;
 mod filter;
 mod gap;
 mod indicator;
 mod listing;
+mod notice;
 mod observable;
 mod record;
 mod report;
@@ -15,14 +16,15 @@ mod time;
 mod victim;
 mod vulnerability;
 
-pub use addresses::{AddressSet, networks_between};
-pub use allowance::Allowance;
+pub use addresses::{AddressSet, Coverage, networks_between};
+pub use by_hand::{Allowance, Block, MANUAL_SOURCE};
 pub use defang::{defang, refang};
 pub use event::{Action, Cause, Change, ChangeCounts, Event};
 pub use filter::Filter;
 pub use gap::{Backlog, Gap, GapReason, RejectedRow};
-pub use indicator::{Confidence, Indicator, IndicatorState, Standing};
+pub use indicator::{Confidence, Indicator, IndicatorState, Protected, Standing};
 pub use listing::{Listing, Listings, RowStatus, Summary};
+pub use notice::{Audit, Health, HealthState, Operation, Operator, ProblemKind};
 pub use observable::{Family, IndicatorType, Observable, normalise_name, parents, parse_network};
 pub use record::{Entry, Extra, Fields, Kind, Previous, Record};
 pub use report::{Alert, Exposure, Related, RelatedKind, Relationship, Threat};

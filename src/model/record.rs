@@ -1,4 +1,4 @@
-//! The record, which is any of the six kinds, and the questions that can be asked of every kind.
+//! The record, which is of any kind, and the questions that can be asked of every kind.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Alert, Exposure, Indicator, Threat, Time, Victim, Vulnerability};
+use super::{Alert, Audit, Exposure, Health, Indicator, Threat, Time, Victim, Vulnerability};
 
 /// The fields that we do not model, as they arrived. A change in them never makes an event.
 pub type Extra = BTreeMap<String, serde_json::Value>;
@@ -47,6 +47,15 @@ pub enum Kind {
     Threat,
     Alert,
     Exposure,
+    Health,
+    Audit,
+}
+
+impl Kind {
+    /// Whether the records are about iocsync itself. A sink receives those only if its filter names their kind.
+    pub fn is_opt_in(self) -> bool {
+        matches!(self, Self::Health | Self::Audit)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +67,8 @@ pub enum Record {
     Threat(Box<Threat>),
     Alert(Box<Alert>),
     Exposure(Box<Exposure>),
+    Health(Box<Health>),
+    Audit(Box<Audit>),
 }
 
 impl Record {
@@ -69,6 +80,8 @@ impl Record {
             Self::Threat(_) => Kind::Threat,
             Self::Alert(_) => Kind::Alert,
             Self::Exposure(_) => Kind::Exposure,
+            Self::Health(_) => Kind::Health,
+            Self::Audit(_) => Kind::Audit,
         }
     }
 
@@ -88,6 +101,8 @@ impl Record {
             Self::Threat(threat) => threat.date_range_latest,
             Self::Alert(alert) => alert.triggered_at,
             Self::Exposure(_) => None,
+            Self::Health(health) => Some(health.since),
+            Self::Audit(audit) => Some(audit.time),
         }
     }
 
@@ -119,6 +134,8 @@ impl Record {
             Self::Threat(threat) => threat.title.as_ref().unwrap_or(&threat.cluster_id),
             Self::Alert(alert) => alert.title.as_ref().unwrap_or(&alert.trigger_id),
             Self::Exposure(exposure) => exposure.title.as_ref().unwrap_or(&exposure.subject),
+            Self::Health(health) => &health.title,
+            Self::Audit(audit) => &audit.title,
         }
     }
 
@@ -131,6 +148,8 @@ impl Record {
             Self::Threat(threat) => threat.summary.as_deref(),
             Self::Alert(alert) => alert.description.as_deref(),
             Self::Exposure(exposure) => exposure.description.as_deref(),
+            Self::Health(health) => health.description.as_deref(),
+            Self::Audit(audit) => audit.by.reason.as_deref(),
         }
     }
 
@@ -143,6 +162,8 @@ impl Record {
             Self::Threat(threat) => (&mut threat.summary, &mut threat.extra),
             Self::Alert(alert) => (&mut alert.description, &mut alert.extra),
             Self::Exposure(exposure) => (&mut exposure.description, &mut exposure.extra),
+            Self::Health(health) => (&mut health.description, &mut health.extra),
+            Self::Audit(audit) => (&mut audit.by.reason, &mut audit.extra),
         }
     }
 
@@ -190,6 +211,8 @@ impl Record {
             Self::Threat(threat) => Fields::Threat(threat),
             Self::Alert(alert) => Fields::Alert(alert),
             Self::Exposure(exposure) => Fields::Exposure(exposure),
+            Self::Health(health) => Fields::Health(health),
+            Self::Audit(audit) => Fields::Audit(audit),
         }
     }
 }
@@ -204,6 +227,8 @@ pub enum Fields<'a> {
     Threat(&'a Threat),
     Alert(&'a Alert),
     Exposure(&'a Exposure),
+    Health(&'a Health),
+    Audit(&'a Audit),
 }
 
 /// A record and where it came from. This is everything that a filter can test.

@@ -4,8 +4,8 @@ use std::io::Read;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Row;
 use super::scanner::Scanner;
+use super::{Row, TextShape};
 use crate::model::RejectedRow;
 use crate::sys::text::{count, printable};
 
@@ -91,6 +91,8 @@ pub struct Envelope {
     pub lookback_days: Option<u32>,
     /// At least one row will expire, so the feed must be parsed again even if it is unchanged.
     pub expires: bool,
+    /// This is set only for a text feed.
+    pub text: TextShape,
 }
 
 impl Envelope {

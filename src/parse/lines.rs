@@ -54,6 +54,8 @@ pub struct Line<'a> {
     /// The cells that have no heading. Each may be a value or a remark.
     pub other_cells: Vec<&'a str>,
     pub note: Option<&'a str>,
+    /// Whether a comma has a space after it, as in a sentence.
+    pub is_spaced_like_prose: bool,
     /// The table's headings. This is empty if the file is not a table.
     headings: &'a [String],
     /// Every cell of a table's row.
@@ -144,6 +146,13 @@ pub fn address_range(text: &str) -> Option<Vec<IpNet>> {
     if networks.is_empty() { None } else { Some(networks) }
 }
 
+/// Returns the value that a line ends in, if the line has no comment. That is the only value which a cut can change.
+pub(super) fn last_value(text: &str) -> Option<Observable> {
+    let line = parse_plain_line(0, text)?;
+    let last_word = line.other_cells.last().or(line.values.last())?.split_whitespace().last()?;
+    Observable::detect(last_word.trim_start_matches("*.")).filter(|_| text.ends_with(last_word))
+}
+
 fn is_value(cell: &str) -> bool {
     Observable::detect(cell.trim_start_matches(['*', '.'])).is_some() || address_range(cell).is_some()
 }
@@ -206,7 +215,8 @@ fn parse_plain_line(number: u64, text: &str) -> Option<Line<'_>> {
     }
     let other_cells = cells.split_off(1);
     let note = note.or_else(|| other_cells.iter().copied().find(|cell| !is_value(cell)));
-    Some(Line { number, values: cells, other_cells, note, ..Line::default() })
+    let is_spaced_like_prose = !other_cells.is_empty() && content.contains(", ");
+    Some(Line { number, values: cells, other_cells, note, is_spaced_like_prose, ..Line::default() })
 }
 
 fn has_cells_beside_url(content: &str) -> bool {
@@ -291,6 +301,7 @@ impl Header {
                 values: self.value_columns.iter().filter_map(|column| filled_cell(&cells, *column)).collect(),
                 other_cells: cells.get(self.headings.len()..).unwrap_or_default().into(),
                 note: self.note_column.and_then(|column| filled_cell(&cells, column)),
+                is_spaced_like_prose: false,
                 headings: &self.headings,
                 cells: &cells,
             })?;

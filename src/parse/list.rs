@@ -9,8 +9,9 @@ use anyhow::{Result, ensure};
 use super::envelope::{RowVisitor, visit_rows};
 use super::ioc::{RowDetails, parse_each_value};
 use super::lines::{self, Line};
+use super::text_shape::{LastLine, OpenLine, TextShape};
 use super::{Envelope, Ioc, IocVisitor, Row, RowError, stix};
-use crate::model::{Family, Listing, Observable, Time};
+use crate::model::{Family, Listing, Observable, RowStatus, Time};
 use crate::sys::text;
 
 /// How much of a feed is read to detect its format.
@@ -30,7 +31,12 @@ enum Format {
 }
 
 /// Visits each value of a feed in any supported format. `now` decides which STIX indicators have expired.
-pub fn read_list(bytes: impl Read, now: Time, visitor: &mut dyn IocVisitor) -> Result<Envelope> {
+pub fn read_list(
+    bytes: impl Read,
+    now: Time,
+    open_line: OpenLine,
+    visitor: &mut dyn IocVisitor,
+) -> Result<Envelope> {
     let mut decoded = text::decoder(bytes)?;
     let mut preview_bytes = Vec::new();
     decoded.by_ref().take(PREVIEW_BYTES).read_to_end(&mut preview_bytes)?;
@@ -42,7 +48,7 @@ pub fn read_list(bytes: impl Read, now: Time, visitor: &mut dyn IocVisitor) -> R
     let envelope = match format {
         Format::JsonLines => read_json_lines(text, &mut json_rows)?,
         Format::Json => visit_rows(text, &ROW_ARRAYS, &mut json_rows)?,
-        Format::Text => read_text(text, announced_count(&preview), json_rows.visitor)?,
+        Format::Text => read_text(text, announced_count(&preview), open_line, json_rows.visitor)?,
     };
     Ok(Envelope { expires: json_rows.expires, ..envelope })
 }
@@ -134,25 +140,36 @@ fn read_json_lines(mut text: impl BufRead, visitor: &mut dyn RowVisitor) -> Resu
 fn read_text(
     text: impl BufRead,
     announced_count: Option<u64>,
+    open_line: OpenLine,
     visitor: &mut dyn IocVisitor,
 ) -> Result<Envelope> {
     let mut envelope = Envelope::default();
     let mut raw_row = Vec::new();
-    lines::each_line(text, |line| {
+    let mut text = LastLine::new(text, open_line);
+    lines::each_line(&mut text, |line| {
+        envelope.text.note_row(&line, envelope.rows.received);
         line.write_identity(&mut raw_row);
         let error = if visitor.is_known(&raw_row) {
             None
         } else {
-            visit_all(parse_line(&line), Some(&raw_row), visitor)?
+            visit_all(parse_line(&line, &mut envelope.text), Some(&raw_row), visitor)?
         };
         envelope.rows.count(error, || format!("line {}: {}", line.number, line.values.join(" ")));
         anyhow::Ok(())
     })?;
+    if let Some(value) = text.open_value.clone().filter(|_| open_line == OpenLine::Withhold) {
+        let error =
+            Some(RowError::Invalid("it may be cut short: the reply has no length and no last line break"));
+        envelope.rows.count(error, || format!("the last line: {value}"));
+        visitor.visit(Ioc { value: Some(value), status: RowStatus::Unreadable, error }, None)?;
+    }
+    envelope.text.open_value = text.open_value;
+    envelope.text.ends_with_line_break = text.ends_with_line_break;
     envelope.rows.verify(announced_count)?;
     Ok(envelope)
 }
 
-fn parse_line(line: &Line<'_>) -> Vec<Ioc> {
+fn parse_line(line: &Line<'_>, shape: &mut TextShape) -> Vec<Ioc> {
     let listing = Listing {
         reason: line.note.filter(|note| !note.is_empty()).map(Into::into),
         first_seen: line.column("first_seen").and_then(|time| time.parse().ok()),
@@ -165,7 +182,10 @@ fn parse_line(line: &Line<'_>) -> Vec<Ioc> {
     let mut values = Vec::new();
     for cell in value_cells(line) {
         match lines::address_range(cell) {
-            Some(networks) => values.extend(networks.iter().map(ToString::to_string)),
+            Some(networks) => {
+                shape.note_range(&networks);
+                values.extend(networks.iter().map(ToString::to_string));
+            }
             None => values.push(without_remark(cell).to_owned()),
         }
     }

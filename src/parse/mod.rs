@@ -13,6 +13,7 @@ mod row;
 mod rss;
 mod scanner;
 mod stix;
+mod text_shape;
 
 pub use envelope::{Envelope, RowError, read_rows};
 pub use ioc::{Ioc, IocVisitor, ioc, read_iocs};
@@ -20,3 +21,4 @@ pub use list::read_list;
 pub use misp::{misp_attributes, misp_manifest};
 pub use row::Row;
 pub use rss::rss_items;
+pub use text_shape::{OpenLine, ShortRow, TextShape};

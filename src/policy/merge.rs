@@ -1,6 +1,9 @@
 //! How a source's row changes an indicator, and whether that change makes an event.
 
-use crate::model::{Action, Cause, IndicatorState, Listing, Listings, RowStatus, Standing};
+use crate::model::{
+    Action, Cause, IndicatorState, Listing, Listings, Observable, Protected, RowStatus, Standing,
+};
+use crate::protect::Protection;
 
 /// Something that happens to one indicator.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,8 +14,8 @@ pub enum Edit {
     Unlist(Cause),
     /// A backfill has found the value. It never alters an indicator that is known.
     Backfill(Listing, Standing),
-    /// The reason why the value is protected is now this one.
-    Protect(Option<String>),
+    /// This much of the value is protected now.
+    Protect(Protected),
 }
 
 #[derive(Debug, PartialEq)]
@@ -22,19 +25,31 @@ pub struct Edited {
     pub action: Option<Action>,
 }
 
-/// Applies `source`'s edit, and returns `None` if it does not apply. `protect` says why the value is protected, and is
-/// asked only when the value is added.
+/// Applies `source`'s edit, and returns `None` if it does not apply.
 pub fn apply(
+    value: &Observable,
     known: Option<IndicatorState>,
     source: &str,
     edit: Edit,
-    protect: impl FnOnce() -> Option<String>,
+    protection: &Protection,
 ) -> Option<Edited> {
     let is_known = known.is_some();
     let live = known.filter(|state| state.standing == Standing::Live);
+    let judge = |sources: &[String]| protection.judge(value, sources);
     let added = |listing, standing| Edited {
-        state: IndicatorState { standing, listings: Listings::of(source, listing), protected: protect() },
+        state: IndicatorState {
+            standing,
+            listings: Listings::of(source, listing),
+            protected: judge(&[source.into()]),
+        },
         action: Some(Action::Added),
+    };
+    // A source can switch a group of protection off for the values that it lists.
+    let with_other_sources = |mut state: IndicatorState| {
+        if protection.depends_on_sources() {
+            state.protected = judge(&Vec::from_iter(state.listings.iter().map(|(source, _)| source.clone())));
+        }
+        Edited { state, action: Some(Action::Updated) }
     };
     let updated = |state, is_material: bool| Edited { state, action: is_material.then_some(Action::Updated) };
     match (edit, live) {
@@ -48,7 +63,7 @@ pub fn apply(
             state.listings.insert(source, listing);
             let after = state.listings.summary();
             let is_regraded = before.confidence != after.confidence || before.tags != after.tags;
-            Some(updated(state, is_new_source || is_regraded))
+            Some(if is_new_source { with_other_sources(state) } else { updated(state, is_regraded) })
         }
         (Edit::Unlist(_), Some(mut state)) => {
             state.listings.get(source)?;
@@ -57,12 +72,12 @@ pub fn apply(
                 return Some(Edited { state, action: Some(Action::Removed) });
             }
             state.listings.remove(source);
-            Some(updated(state, true))
+            Some(with_other_sources(state))
         }
-        (Edit::Protect(reason), Some(mut state)) => {
+        (Edit::Protect(protected), Some(mut state)) => {
             // A reworded reason for the same protection makes no event.
-            let is_material = state.protected.is_some() != reason.is_some();
-            state.protected = reason;
+            let is_material = !state.protected.has_same_extent_as(&protected);
+            state.protected = protected;
             Some(updated(state, is_material))
         }
     }
@@ -131,7 +146,13 @@ mod tests {
         let mut state = None;
         let mut actions = Vec::new();
         for (source, edit) in edits {
-            let edited = apply(state.clone(), source, edit, || None);
+            let edited = apply(
+                &Observable::detect("a.example").unwrap(),
+                state.clone(),
+                source,
+                edit,
+                &Protection::default(),
+            );
             actions.push(edited.as_ref().and_then(|edited| edited.action));
             state = edited.map(|edited| edited.state).or(state);
         }
@@ -162,8 +183,8 @@ mod tests {
             // The other source still says high.
             ("b", Edit::List(listing(Low, "y"))),
             ("a", Edit::List(listing(Low, "x"))),
-            ("", Edit::Protect(Some("ours".into()))),
-            ("", Edit::Protect(Some("still ours".into()))),
+            ("", Edit::Protect(Protected::Wholly("ours".into()))),
+            ("", Edit::Protect(Protected::Wholly("still ours".into()))),
         ]);
         let updated = Some(Action::Updated);
         assert_eq!(actions, [Some(Action::Added), None, updated, None, updated, updated, None]);
@@ -181,9 +202,22 @@ mod tests {
     }
 
     #[test]
-    fn an_added_value_is_judged_by_protection() {
-        let edited = apply(None, "a", Edit::List(listing(High, "x")), || Some("ours".into())).unwrap();
-        assert_eq!(edited.state.protected.as_deref(), Some("ours"));
+    fn a_value_is_judged_by_protection_whenever_its_sources_change() {
+        use crate::protect::{Group, Groups, Surroundings};
+        let disabled_by_source = [("ads".into(), Groups::of(&[Group::Popular]))].into();
+        let surroundings = Surroundings { disabled_by_source, ..Surroundings::default() };
+        let protection = Protection::configured(&Default::default(), surroundings);
+        let value = Observable::detect("adnxs.com").unwrap();
+        let mut state = None;
+        for (source, edit, is_protected) in [
+            ("a", Edit::List(listing(High, "x")), true),
+            ("ads", Edit::List(listing(High, "x")), false),
+            ("ads", Edit::Unlist(Cause::Expired), true),
+        ] {
+            let edited = apply(&value, state, source, edit, &protection).unwrap();
+            assert_eq!(edited.state.protected.reason().is_some(), is_protected);
+            state = Some(edited.state);
+        }
     }
 
     #[test]

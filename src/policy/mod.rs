@@ -1,9 +1,11 @@
 //! Every rule that decides what is blocked, as pure functions. Nothing here reads a file, the store or the clock.
 
 pub mod absence;
+pub mod enforced;
 pub mod guard;
 pub mod merge;
 pub mod publish;
+pub mod reply;
 mod select;
 
-pub use select::{Counts, Decision, Detail, Policy};
+pub use select::{Counts, Decision, Detail, Policy, Selection};

@@ -3,6 +3,8 @@
 //! A new store knows too little to overrule a list that is in force. After a lost database, the old list must go on
 //! blocking until the sources have been polled again.
 
+use super::Counts;
+use super::guard::{Limits, Share, Suspicion};
 use crate::model::Time;
 
 /// What is known before a list is rendered.
@@ -15,6 +17,8 @@ pub struct Readiness {
     pub sources: usize,
     /// How many of them have had a good poll into this store.
     pub sources_polled: usize,
+    /// Whether any value has been blocked by hand for the list.
+    pub has_blocks: bool,
 }
 
 /// Whether the store knows enough for the list to be rendered at all.
@@ -23,7 +27,7 @@ pub fn may_render(readiness: Readiness) -> bool {
         return true;
     }
     if readiness.sources_polled == 0 {
-        return false;
+        return readiness.has_blocks && !readiness.file_exists;
     }
     !readiness.file_exists || readiness.sources_polled >= readiness.sources
 }
@@ -43,6 +47,49 @@ pub fn may_overwrite(replacement: Replacement) -> bool {
     replacement.was_published || replacement.new_entries > 0 || !replacement.file_has_other_contents
 }
 
+/// What a list would become, beside what it is.
+#[derive(Clone, Copy, Debug)]
+pub struct ListChange<'a> {
+    pub name: &'a str,
+    pub before: &'a Counts,
+    pub after: &'a Counts,
+    /// Whether the keys that choose its indicators have been edited. The guard on each source judges all other losses.
+    pub is_edited: bool,
+    pub max_coverage: Share,
+}
+
+/// Returns why a list must stay as it is, if it must.
+pub fn suspicion(change: ListChange<'_>, limits: &Limits) -> Option<Suspicion> {
+    let ListChange { name, before, after, is_edited, max_coverage } = change;
+    if limits.exceeds_coverage(max_coverage, before.ipv4_addresses, after.ipv4_addresses) {
+        return Some(Suspicion::OutputFloods { sinks: vec![name.into()], addresses: after.ipv4_addresses });
+    }
+    let (from, to) = (before.indicators, after.indicators);
+    (is_edited && limits.is_shrinking(from, to)).then_some(Suspicion::EditShrinks { from, to })
+}
+
+/// Who wrote a list's file. The file carries this as an extended attribute.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Owner {
+    pub state_dir: std::path::PathBuf,
+    pub store: uuid::Uuid,
+}
+
+/// Whether `we` may replace a file that `owner` wrote. `last_taken_from` is the store whose file we last replaced, and
+/// `owner_has_state` says whether the owner's state folder still has a store.
+pub fn may_take_over(
+    we: &Owner,
+    owner: &Owner,
+    last_taken_from: Option<uuid::Uuid>,
+    owner_has_state: bool,
+) -> bool {
+    if we.state_dir != owner.state_dir {
+        return !owner_has_state;
+    }
+    // One path may be a lost store or another container's. Only another container writes the file again.
+    we.store == owner.store || last_taken_from != Some(owner.store)
+}
+
 /// Returns the next generation. It is at least the Unix time, so a zone's serial still rises after the store is lost.
 pub fn next_generation(last: u32, now: Time) -> u32 {
     last.wrapping_add(1).max(now.seconds() as u32)
@@ -59,12 +106,47 @@ mod tests {
             file_exists,
             sources: 2,
             sources_polled,
+            has_blocks: false,
         };
         assert!(!may_render(new(false, 0)));
         assert!(may_render(new(false, 1)));
         assert!(!may_render(new(true, 1)));
         assert!(may_render(new(true, 2)));
         assert!(may_render(Readiness { was_published: true, ..new(true, 0) }));
+        assert!(may_render(Readiness { has_blocks: true, ..new(false, 0) }));
+        assert!(!may_render(Readiness { has_blocks: true, ..new(true, 0) }));
+    }
+
+    #[test]
+    fn a_file_is_taken_over_from_a_lost_store_but_not_from_a_living_one() {
+        let owner =
+            |state_dir: &str, id| Owner { state_dir: state_dir.into(), store: uuid::Uuid::from_u128(id) };
+        let we = owner("/ours", 1);
+        assert!(!may_take_over(&we, &owner("/theirs", 2), None, true));
+        assert!(may_take_over(&we, &owner("/theirs", 2), None, false));
+        let same_path = owner("/ours", 2);
+        assert!(may_take_over(&we, &same_path, None, true));
+        assert!(!may_take_over(&we, &same_path, Some(same_path.store), true));
+    }
+
+    #[test]
+    fn a_list_is_held_for_an_edit_that_shrinks_it_and_for_any_flood() {
+        let limits = Limits::default();
+        let counts = |indicators, ipv4_addresses| Counts { indicators, ipv4_addresses, ..Counts::default() };
+        let is_held = |before, after, is_edited| {
+            let max_coverage = limits.max_coverage;
+            suspicion(
+                ListChange { name: "list", before: &before, after: &after, is_edited, max_coverage },
+                &limits,
+            )
+            .is_some()
+        };
+        assert!(is_held(counts(100, 0), counts(0, 0), true));
+        assert!(!is_held(counts(100, 0), counts(0, 0), false));
+        assert!(!is_held(counts(100, 0), counts(50, 0), true));
+        assert!(is_held(counts(1, 42_000_000), counts(1, 43_000_000), false));
+        assert!(!is_held(counts(1, 50_000_000), counts(1, 90_000_000), false));
+        assert!(is_held(counts(1, 50_000_000), counts(1, 95_000_000), false));
     }
 
     #[test]

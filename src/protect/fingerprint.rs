@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::ProtectReason;
 use super::rule::Rule;
 use crate::model::{Family, IndicatorType};
 
@@ -30,8 +29,8 @@ impl Fingerprints {
     }
 }
 
-/// Hashes rules as they are added. A clone goes on from the same rules.
-#[derive(Clone, Default)]
+/// Hashes rules as they are added.
+#[derive(Default)]
 pub struct FingerprintBuilder {
     addresses: Xxh3Default,
     names: Xxh3Default,
@@ -39,18 +38,31 @@ pub struct FingerprintBuilder {
 }
 
 impl FingerprintBuilder {
-    pub fn add(&mut self, rule: &Rule, reason: &ProtectReason) {
+    pub fn add(&mut self, rule: &Rule, reason: &str) {
         let (hasher, kind, text) = match rule {
             Rule::Network(network) => (&mut self.addresses, "network", network.to_string()),
             Rule::Name(name) => (&mut self.names, "name", name.clone()),
             Rule::Subtree(name) => (&mut self.names, "subtree", name.clone()),
             Rule::Value(value) => (&mut self.other, "value", value.clone()),
-            Rule::Pattern(pattern) => (&mut self.other, "pattern", pattern.describe()),
         };
-        let origin = if reason.by_user { "user" } else { "built-in" };
-        for part in [kind, &text, origin, &reason.reason] {
+        for part in [kind, &text, reason] {
             hasher.update(part.as_bytes());
             hasher.update(b"\0");
+        }
+    }
+
+    /// Adds all the rules that have these fingerprints.
+    pub fn add_all(&mut self, rules: &Fingerprints) {
+        let nothing = Self::default().finish();
+        for (hasher, added, unchanged) in [
+            (&mut self.addresses, &rules.addresses, &nothing.addresses),
+            (&mut self.names, &rules.names, &nothing.names),
+            (&mut self.other, &rules.other, &nothing.other),
+        ] {
+            // A first allowance for an address must not make the names be judged again.
+            if added != unchanged {
+                hasher.update(added.as_bytes());
+            }
         }
     }
 

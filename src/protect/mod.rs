@@ -1,258 +1,304 @@
-//! Decides which values must never be blocked. Only the `load` module reads files, so checking a value does no I/O.
+//! Decides which values must never be blocked. Nothing here does I/O.
 
+mod file;
 mod fingerprint;
-mod load;
+mod group;
+mod patterns;
+mod popular;
 mod rule;
+mod rule_set;
+mod settings;
+#[cfg(test)]
+mod tests;
 mod warninglist;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 
+pub use file::parse_file;
 use fingerprint::FingerprintBuilder;
 pub use fingerprint::Fingerprints;
+pub use group::{Group, Groups};
 use ipnet::IpNet;
-pub use load::{Settings, load, load_files};
-use rule::{Pattern, Rule};
+use rule::Entry;
+pub use rule_set::RuleSet;
+use rule_set::{Match, RuleSetBuilder};
+pub use settings::Settings;
 
-use crate::model::{AddressSet, IndicatorType, Observable, parents};
+use crate::model::{AddressSet, Allowance, Family, IndicatorType, Observable, Protected};
+use crate::settings::FilePath;
 
-/// Why a rule exists.
-#[derive(Clone, Debug)]
-struct ProtectReason {
-    reason: Arc<str>,
-    /// A name that the user protects also protects the URLs and mailboxes under that name. A built-in name does not,
-    /// because platforms host malware.
-    by_user: bool,
+/// The protection that is in force. A reload or an allowance replaces it for every task that holds a clone.
+pub type SharedProtection = crate::sys::shared::Shared<Protection>;
+
+/// The rules of each protection file, by its path. While an edit of a file is held, it has its old and its new rules.
+pub type Files = BTreeMap<PathBuf, Vec<Arc<RuleSet>>>;
+
+/// What protection takes from outside the `[protect]` table.
+#[derive(Default)]
+pub struct Surroundings {
+    /// Each item is a host, and the role that the host has in the config.
+    pub own_hosts: Vec<(String, String)>,
+    /// These are the files of `[protect]` and those of every list.
+    pub files: Files,
+    pub disabled_by_source: BTreeMap<String, Groups>,
+}
+
+#[derive(Clone)]
+struct Layer {
+    /// This is `None` for the user's rules. A name that the user protects also protects the URLs and mailboxes under
+    /// that name. A built-in name does not, because platforms host malware.
+    group: Option<Group>,
+    rules: Arc<RuleSet>,
 }
 
 /// The shortest prefix lengths that may be blocked.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Default, serde::Serialize)]
 struct WidestPrefixes {
     ipv4: u8,
     ipv6: u8,
 }
 
-/// A set of rules, indexed for lookup.
-#[derive(Clone, Default)]
+/// Layers of rules. A clone shares the rules, so it is cheap.
+#[derive(Clone)]
 pub struct Protection {
-    networks: Vec<(IpNet, ProtectReason)>,
-    /// The union of `networks`.
-    addresses: AddressSet,
-    /// The key is the reversed name, so that subdomains sort after their parent.
-    names: BTreeMap<String, ProtectReason>,
-    subtrees: HashMap<String, ProtectReason>,
-    values: HashMap<String, ProtectReason>,
-    patterns: Vec<(Pattern, ProtectReason)>,
-    widest_prefixes: Option<WidestPrefixes>,
-    protects_public_suffixes: bool,
-    /// This is boxed because it is large.
-    hasher: Box<FingerprintBuilder>,
+    layers: Vec<Layer>,
+    disabled: Groups,
+    disabled_by_source: Arc<BTreeMap<String, Groups>>,
+    widest_prefixes: WidestPrefixes,
+    files: Arc<Files>,
     fingerprints: Fingerprints,
 }
 
-impl std::fmt::Debug for Protection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Protection").field(&self.fingerprints).finish()
+/// The default protects nothing.
+impl Default for Protection {
+    fn default() -> Self {
+        Self {
+            layers: Vec::new(),
+            disabled: Groups::of(&[Group::Popular, Group::PublicSuffixes, Group::WidePrefixes]),
+            disabled_by_source: Arc::default(),
+            widest_prefixes: WidestPrefixes::default(),
+            files: Arc::default(),
+            fingerprints: Fingerprints::default(),
+        }
     }
 }
 
 impl Protection {
+    /// Builds the protection that applies to every output, without the allowances.
+    pub fn configured(settings: &Settings, surroundings: Surroundings) -> Self {
+        let mut own_hosts = RuleSetBuilder::default();
+        for (host, role) in &surroundings.own_hosts {
+            let host =
+                Observable::parse(Family::Ip, host).or_else(|_| Observable::parse(Family::Domain, host));
+            if let Ok(host) = host {
+                own_hosts.add(Entry::from(host).without_subdomains(), role);
+            }
+        }
+        let mut entries = RuleSetBuilder::default();
+        for entry in &settings.entries {
+            entries.add(entry.clone(), "listed in protect.entries");
+        }
+
+        let built_in = group::BUILT_IN.iter().cloned();
+        let mut layers: Vec<Layer> =
+            built_in.map(|(group, rules)| Layer { group: Some(group), rules }).collect();
+        layers.push(Layer { group: Some(Group::OwnHosts), rules: Arc::new(own_hosts.finish()) });
+        layers.push(Layer { group: None, rules: Arc::new(entries.finish()) });
+        let protection = Self {
+            layers,
+            disabled: Groups::default(),
+            disabled_by_source: Arc::new(surroundings.disabled_by_source),
+            widest_prefixes: WidestPrefixes {
+                ipv4: settings.widest_ipv4_prefix,
+                ipv6: settings.widest_ipv6_prefix,
+            },
+            files: Arc::new(surroundings.files),
+            fingerprints: Fingerprints::default(),
+        };
+        protection.for_list(&settings.files, Groups::of(&settings.disable))
+    }
+
+    /// Returns this protection with the rules of more files, and without some groups.
+    pub fn for_list(&self, files: &[FilePath], disabled: Groups) -> Self {
+        let rule_sets = files.iter().filter_map(|path| self.files.get(&path.0)).flatten().cloned();
+        Self { disabled: self.disabled.union(disabled), ..self.clone() }.with_users_rules(rule_sets)
+    }
+
+    pub fn with_allowances(&self, allowances: &[Allowance]) -> Self {
+        let mut rules = RuleSetBuilder::default();
+        for allowance in allowances {
+            let Some(value) = Observable::from_key(&allowance.key) else { continue };
+            let reason = match &allowance.reason {
+                Some(reason) => format!("allowed by hand: {reason}"),
+                None => "allowed by hand".into(),
+            };
+            rules.add(value.into(), &reason);
+        }
+        self.clone().with_users_rules([Arc::new(rules.finish())])
+    }
+
     pub fn fingerprints(&self) -> &Fingerprints {
         &self.fingerprints
     }
 
-    /// Returns why `value` is protected, or `None` if at least a part of `value` may be blocked.
+    /// Whether the sources that list a value can change the verdict on it.
+    pub fn depends_on_sources(&self) -> bool {
+        !self.disabled_by_source.is_empty()
+    }
+
+    /// Says how much of a value is protected, given the sources that list it.
+    pub fn judge(&self, value: &Observable, sources: &[String]) -> Protected {
+        self.lookup(sources).judge(value)
+    }
+
+    /// Returns why `value` is protected whoever lists it, or `None` if at least a part of `value` may be blocked.
     pub fn reason(&self, value: &Observable) -> Option<String> {
-        if self.is_empty() {
-            return None;
+        self.judge(value, &[]).into_reason()
+    }
+
+    /// Returns the protected subdomains of `parent`, which these sources list.
+    pub fn names_below(&self, parent: &str, sources: &[String]) -> Vec<String> {
+        let lookup = self.lookup(sources);
+        let suffix = format!(".{parent}");
+        let mut names: Vec<String> =
+            lookup.layers().flat_map(|layer| layer.rules.names_ending_in(&suffix)).map(Into::into).collect();
+        if lookup.is_on(Group::Popular) {
+            names.extend(popular::names_below(parent));
         }
-        let reason = match value.kind {
-            IndicatorType::Ipv4 | IndicatorType::Ipv6 => self.network_reason(value.network()?),
-            IndicatorType::Domain => self.name_reason(&value.value),
-            IndicatorType::Url | IndicatorType::Email => self.host_reason(value),
-            _ => None,
+        names
+    }
+
+    /// Whether a name or an address is in `services` or `popular`, as far as those are on for these sources.
+    pub fn is_well_known(&self, value: &Observable, sources: &[String]) -> bool {
+        let lookup = self.lookup(sources);
+        let services = lookup.layers().find(|layer| layer.group == Some(Group::Services));
+        let services = services.map(|layer| &layer.rules);
+        if value.kind == IndicatorType::Domain {
+            let name = &value.value;
+            return services
+                .is_some_and(|rules| rules.find_subtree(name).or(rules.find_name(name)).is_some())
+                || lookup.is_on(Group::Popular) && popular::contains(name);
+        }
+        services.zip(value.network()).is_some_and(|(rules, network)| rules.addresses.covers(network))
+    }
+
+    fn with_users_rules(mut self, rule_sets: impl IntoIterator<Item = Arc<RuleSet>>) -> Self {
+        self.layers.extend(rule_sets.into_iter().map(|rules| Layer { group: None, rules }));
+        self.layers.retain(|layer| layer.rules.entries > 0);
+
+        let mut hasher = Box::<FingerprintBuilder>::default();
+        // The Public Suffix List is compiled in, and changes between releases.
+        let release = env!("CARGO_PKG_VERSION");
+        let settings =
+            (release, popular::header(), self.disabled, &self.disabled_by_source, self.widest_prefixes);
+        hasher.add_setting(&serde_json::to_string(&settings).unwrap_or_default());
+        for layer in &self.layers {
+            hasher.add_all(&layer.rules.fingerprints);
+        }
+        self.fingerprints = hasher.finish();
+        self
+    }
+
+    fn lookup(&self, sources: &[String]) -> Lookup<'_> {
+        let by_sources = sources.iter().filter_map(|source| self.disabled_by_source.get(source).copied());
+        Lookup { protection: self, disabled: by_sources.fold(self.disabled, Groups::union) }
+    }
+}
+
+/// A protection without the groups that are off for one value.
+#[derive(Clone, Copy)]
+struct Lookup<'a> {
+    protection: &'a Protection,
+    disabled: Groups,
+}
+
+impl<'a> Lookup<'a> {
+    fn is_on(self, group: Group) -> bool {
+        !self.disabled.contains(group)
+    }
+
+    fn layers(self) -> impl Iterator<Item = &'a Layer> {
+        self.protection.layers.iter().filter(move |layer| layer.group.is_none_or(|group| self.is_on(group)))
+    }
+
+    fn judge(self, value: &Observable) -> Protected {
+        let by_type = match value.kind {
+            IndicatorType::Ipv4 | IndicatorType::Ipv6 => {
+                value.network().map_or(Protected::No, |network| self.judge_network(network))
+            }
+            IndicatorType::Domain => self.name_reason(&value.value).map(str::to_owned).into(),
+            IndicatorType::Url | IndicatorType::Email => self.host_reason(value).into(),
+            _ => Protected::No,
         };
-        reason.or_else(|| self.value_or_pattern_reason(value))
-    }
-
-    pub fn addresses(&self) -> &AddressSet {
-        &self.addresses
-    }
-
-    /// Returns the protected subdomains of `parent`.
-    pub fn names_below(&self, parent: &str) -> impl Iterator<Item = String> {
-        let prefix = reversed(parent) + ".";
-        self.names
-            .range(prefix.clone()..)
-            .map(|(name, _)| name)
-            .take_while(move |name| name.starts_with(&prefix))
-            .map(|name| reversed(name))
-    }
-
-    /// A list's own protection usually has no rules, so `reason` checks this first.
-    fn is_empty(&self) -> bool {
-        self.networks.is_empty()
-            && self.names.is_empty()
-            && self.values.is_empty()
-            && self.patterns.is_empty()
-            && self.widest_prefixes.is_none()
-            && !self.protects_public_suffixes
-    }
-
-    fn network_reason(&self, network: IpNet) -> Option<String> {
-        if let Some(found) = self.find_network(network) {
-            return Some(found.reason.to_string());
+        if by_type.reason().is_some() {
+            return by_type;
         }
-        let prefixes = self.widest_prefixes?;
+        match self.layers().filter_map(|layer| layer.rules.find_value(value)).last() {
+            Some(reason) => Protected::Wholly(reason.into()),
+            None => by_type,
+        }
+    }
+
+    fn judge_network(self, network: IpNet) -> Protected {
+        let overlaps: Vec<IpNet> =
+            self.layers().flat_map(|layer| layer.rules.addresses.within(network)).collect();
+        let overlaps = if overlaps.is_empty() { AddressSet::default() } else { overlaps.into() };
+        if overlaps.covers(network) {
+            return self.address_reason(network).map(str::to_owned).into();
+        }
+        let prefixes = self.protection.widest_prefixes;
         let widest = if network.addr().is_ipv4() { prefixes.ipv4 } else { prefixes.ipv6 };
-        (network.prefix_len() < widest).then(|| format!("wider than /{widest}"))
+        if network.prefix_len() < widest && self.is_on(Group::WidePrefixes) {
+            return Protected::Wholly(format!("wider than /{widest}"));
+        }
+        let parts: Vec<String> = overlaps.networks().map(|part| Observable::from(part).value).collect();
+        if parts.is_empty() { Protected::No } else { Protected::Partly(parts) }
     }
 
-    /// Finds the rule that best explains a fully protected network: the user's before a built-in, then the narrowest.
-    fn find_network(&self, network: IpNet) -> Option<&ProtectReason> {
-        if !self.addresses.covers(network) {
-            return None;
-        }
-        self.networks
-            .iter()
-            .filter(|(protected, _)| protected.contains(&network.network()))
-            .max_by_key(|(protected, reason)| (reason.by_user, protected.prefix_len()))
-            .map(|(_, reason)| reason)
+    /// Finds the rule that best explains a network's first address: the user's before a built-in, then the narrowest.
+    fn address_reason(self, network: IpNet) -> Option<&'a str> {
+        let matches =
+            self.layers().filter_map(|layer| Some((layer.group, layer.rules.find_address(network)?)));
+        matches.max_by_key(|(group, found)| (group.is_none(), found.closeness)).map(|(_, found)| found.reason)
     }
 
-    fn name_reason(&self, name: &str) -> Option<String> {
-        if let Some(found) = self.find_subtrees(name).next().or_else(|| self.names.get(&reversed(name))) {
-            return Some(found.reason.to_string());
+    fn name_reason(self, name: &str) -> Option<&'a str> {
+        let reason = closest(self.layers().filter_map(|layer| layer.rules.find_subtree(name)))
+            .or_else(|| closest(self.layers().filter_map(|layer| layer.rules.find_name(name))));
+        if reason.is_some() {
+            return reason;
         }
-        if self.protects_public_suffixes && psl::suffix_str(name) == Some(name) {
-            return Some("a public suffix".into());
+        if self.is_on(Group::PublicSuffixes) && is_public_suffix(name) {
+            return Some("a public suffix");
         }
-        None
-    }
-
-    /// Finds the protected subtrees that contain `name`, nearest first.
-    fn find_subtrees(&self, name: &str) -> impl Iterator<Item = &ProtectReason> {
-        std::iter::once(name).chain(parents(name)).filter_map(|name| self.subtrees.get(name))
+        (self.is_on(Group::Popular) && popular::contains(name)).then_some(popular::REASON)
     }
 
     /// Checks the host of a URL or of a mailbox.
-    fn host_reason(&self, value: &Observable) -> Option<String> {
+    fn host_reason(self, value: &Observable) -> Option<String> {
         let host = value.inner_host()?;
         // Most products block a whole site when they are told to block its front page.
         if value.is_front_page() {
-            return self.reason(&host);
+            return self.judge(&host).into_reason();
         }
-        let found = match host.network() {
-            Some(address) => self.find_network(address)?,
-            None => self.find_subtrees(&host.value).find(|reason| reason.by_user)?,
+        let users_layers = self.layers().filter(|layer| layer.group.is_none());
+        let reason = match host.network() {
+            Some(address) => self.address_reason(address),
+            None => closest(users_layers.filter_map(|layer| layer.rules.find_subtree(&host.value))),
         };
-        Some(found.reason.to_string())
-    }
-
-    fn value_or_pattern_reason(&self, value: &Observable) -> Option<String> {
-        if let Some(found) = self.values.get(value.without_scheme()) {
-            return Some(found.reason.to_string());
-        }
-        let (_, found) = self.patterns.iter().find(|(pattern, _)| pattern.matches(value))?;
-        Some(found.reason.to_string())
-    }
-
-    fn add(&mut self, rule: Rule, reason: ProtectReason) {
-        self.hasher.add(&rule, &reason);
-        match rule {
-            Rule::Network(network) => self.networks.push((network, reason)),
-            Rule::Name(name) => {
-                self.names.insert(reversed(&name), reason);
-            }
-            Rule::Subtree(name) => {
-                self.names.insert(reversed(&name), reason.clone());
-                self.subtrees.insert(name, reason);
-            }
-            Rule::Value(value) => {
-                self.values.insert(value, reason);
-            }
-            Rule::Pattern(pattern) => self.patterns.push((pattern, reason)),
-        }
+        reason.map(Into::into)
     }
 }
 
-/// The protection that is in force. A reload or an allowance replaces it for every task that holds a clone.
-#[derive(Clone, Default)]
-pub struct SharedProtection(Arc<RwLock<Arc<Protection>>>);
-
-impl SharedProtection {
-    pub fn current(&self) -> Arc<Protection> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    pub fn replace(&self, protection: Arc<Protection>) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = protection;
-    }
+fn closest<'a>(matches: impl Iterator<Item = Match<'a>>) -> Option<&'a str> {
+    matches.max_by_key(|found| found.closeness).map(|found| found.reason)
 }
 
-fn reversed(name: &str) -> String {
-    name.chars().rev().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn reason(protection: &Protection, text: &str) -> Option<String> {
-        let name = || Observable::parse(crate::model::Family::Domain, text).unwrap();
-        protection.reason(&Observable::detect(text).unwrap_or_else(name))
-    }
-
-    #[test]
-    fn built_in_groups_protect_platforms_but_not_their_tenants() {
-        let protection = load(&Settings::default(), &[]).unwrap();
-        for (text, expected) in [
-            ("::ffff:8.8.8.8", "Google Public DNS"),
-            ("10.0.0.0/8", "private network (RFC 1918)"),
-            ("0.0.0.0/0", "wider than /12"),
-            ("2000::/27", "wider than /28"),
-            ("104.28.195.105", "Cloudflare, with its WARP and Private Relay egress"),
-            ("fe80::1", "link-local (RFC 4291)"),
-            ("co.uk", "a public suffix"),
-            ("com", "a public suffix"),
-            ("kro.kr", "free subdomains"),
-            ("r2.dev", "Cloudflare R2 buckets"),
-            ("api.github.com", "GitHub"),
-            ("https://github.com/", "GitHub"),
-            ("https://github.com/?#x", "GitHub"),
-            ("https://github.com/*", "GitHub"),
-            ("http://192.168.1.1/x", "private network (RFC 1918)"),
-            ("D41D8CD98F00B204E9800998ECF8427E", "MD5 of the empty file"),
-        ] {
-            assert_eq!(reason(&protection, text).as_deref(), Some(expected), "{text}");
-        }
-        for unprotected in [
-            "x.r2.dev",
-            "x.kro.kr",
-            "notgithub.com",
-            "https://github.com/u/r/x.exe",
-            "mallory@gmail.com",
-            "192.0.2.1",
-            "2001:db8::/48",
-            "bad.example",
-            "8.8.0.0/16",
-        ] {
-            assert_eq!(reason(&protection, unprotected), None, "{unprotected}");
-        }
-    }
-
-    #[test]
-    fn a_users_name_covers_its_subdomains_urls_and_mailboxes() {
-        let settings = serde_json::json!({"entries": ["ours.example", "http://cdn.example/ok.js"], "disable": ["resolvers"]});
-        let protection = load(&serde_json::from_value(settings).unwrap(), &[]).unwrap();
-        for text in
-            ["a.b.ours.example", "https://www.ours.example/x", "me@ours.example", "https://cdn.example/ok.js"]
-        {
-            assert!(reason(&protection, text).is_some(), "{text}");
-        }
-        for text in ["yours.example", "cdn.example", "8.8.8.8"] {
-            assert_eq!(reason(&protection, text), None, "{text}");
-        }
-        assert_eq!(protection.names_below("example").collect::<Vec<_>>(), ["ours.example"]);
-    }
+/// Whether a name is a public suffix, or the parent in a wildcard rule such as `*.run.app`.
+pub fn is_public_suffix(name: &str) -> bool {
+    // No rule names this label, so it is part of the suffix only under a wildcard.
+    let child = ["_.", name].concat();
+    psl::suffix_str(&child).is_some_and(|suffix| suffix.len() >= name.len())
 }

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::model::{Family, IndicatorType, Observable, normalise_name, refang};
+use crate::model::{IndicatorType, Observable, normalise_name, refang};
 use crate::parse::lines;
 
 pub const NOT_AN_ENTRY: &str = "not an address, range, name, URL or hash";
@@ -20,29 +20,6 @@ pub enum Rule {
     Subtree(String),
     /// A hash, a mailbox, a wallet, or a URL under any scheme.
     Value(String),
-    Pattern(Pattern),
-}
-
-#[derive(Clone, Debug)]
-pub struct Pattern {
-    pub regex: regex_lite::Regex,
-    pub ignores_case: bool,
-    /// The families that the pattern applies to. If this is empty, the pattern applies to every family.
-    pub families: Vec<Family>,
-}
-
-impl Pattern {
-    /// Returns a text that differs between any two patterns that match differently.
-    pub fn describe(&self) -> String {
-        let families: Vec<&str> = self.families.iter().map(Into::into).collect();
-        let flags = if self.ignores_case { "i" } else { "" };
-        format!("{}/{}/{flags}", families.join(","), self.regex.as_str())
-    }
-
-    pub fn matches(&self, value: &Observable) -> bool {
-        (self.families.is_empty() || self.families.contains(&value.kind.family()))
-            && self.regex.is_match(&value.value)
-    }
 }
 
 /// One entry as a user writes it. An address range can need several rules.

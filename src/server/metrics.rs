@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 
 use super::{HttpError, RequestContext, Resource};
 use crate::inspect::{Credits, SinkHealth, SourceHealth, Status};
-use crate::model::Time;
+use crate::model::{ProblemKind, Time};
 
 struct Metric<T> {
     /// The name without the prefix `iocsync_`.
@@ -24,11 +24,27 @@ struct Labelled<'a, T> {
     subject: &'a T,
 }
 
-const STATUS_METRICS: &[Metric<Status>] = &[Metric {
-    name: "problems",
-    help: "Things that need a person.",
-    read: |status| Some(status.problems.len() as u64),
-}];
+const STATUS_METRICS: &[Metric<Status>] = &[
+    Metric {
+        name: "problems",
+        help: "Things that need a person.",
+        read: |status| Some(status.problems.len() as u64),
+    },
+    Metric {
+        name: "store_up",
+        help: "Whether the state can be written.",
+        read: |status| {
+            let is_about_the_store = |kind| matches!(kind, ProblemKind::DiskFull | ProblemKind::StoreFailing);
+            Some((!status.problems.iter().any(|problem| is_about_the_store(problem.kind))).into())
+        },
+    },
+    Metric {
+        name: "allowances",
+        help: "Values allowed by hand.",
+        read: |status| Some(status.allowances as u64),
+    },
+    Metric { name: "blocks", help: "Values blocked by hand.", read: |status| Some(status.blocks as u64) },
+];
 
 const CREDIT_METRICS: &[Metric<Credits>] = &[
     Metric {
@@ -85,6 +101,26 @@ const SOURCE_METRICS: &[Metric<SourceHealth>] = &[
         read: |source| Some(source.hold.as_ref().map_or(0, |hold| hold.additions)),
     },
     Metric {
+        name: "source_held_regrades",
+        help: "Changes of a grade or of tags that the guard holds.",
+        read: |source| Some(source.hold.as_ref().map_or(0, |hold| hold.regrades)),
+    },
+    Metric {
+        name: "source_entries",
+        help: "Indicators that the source lists.",
+        read: |source| source.entries,
+    },
+    Metric {
+        name: "source_last_change_timestamp_seconds",
+        help: "When those last changed.",
+        read: |source| source.last_change.map(unix_seconds),
+    },
+    Metric {
+        name: "source_paused",
+        help: "Whether the source has been paused.",
+        read: |source| Some(source.pause.is_some().into()),
+    },
+    Metric {
         name: "source_gaps",
         help: "Gaps not yet acknowledged.",
         read: |source| Some(source.gaps.iter().filter(|gap| !gap.acknowledged).count() as u64),
@@ -116,6 +152,16 @@ const SINK_METRICS: &[Metric<SinkHealth>] = &[
         name: "sink_delivered_events_total",
         help: "Events delivered.",
         read: |sink| Some(sink.status.delivered),
+    },
+    Metric {
+        name: "sink_held",
+        help: "Whether the guard holds the sink.",
+        read: |sink| Some(sink.hold.is_some().into()),
+    },
+    Metric {
+        name: "sink_paused",
+        help: "Whether the sink has been paused.",
+        read: |sink| Some(sink.pause.is_some().into()),
     },
     Metric { name: "sink_refused_events", help: "Events set aside.", read: |sink| Some(sink.refused) },
     Metric {

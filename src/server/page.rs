@@ -48,7 +48,8 @@ pub async fn serve(
     let mut sections = Vec::new();
     if !search.text.trim().is_empty() {
         let explanation =
-            Explanation::read(setup, store, request.state.protection.current(), &search.text).await?;
+            Explanation::read(setup, store, request.state.protection.current(), &search.text, status.time)
+                .await?;
         sections.push(explanation_section(&explanation));
     }
     sections.extend([
@@ -95,9 +96,12 @@ fn quiet_paragraph(content: impl Into<Html>) -> Html {
 }
 
 fn problems_section(status: &Status) -> Html {
-    let heading = if status.problems.is_empty() { good("All is well") } else { bad("Needs attention") };
+    let heading = if status.problems.is_empty() { good(&status.headline()) } else { bad(&status.headline()) };
     let mut parts = vec![element("h2", heading)];
-    parts.extend(status.problems.iter().map(|problem| element("p", problem)));
+    for problem in &status.problems {
+        parts.push(element("p", problem.to_string()));
+        parts.push(quiet_paragraph(problem.advice(status.time)));
+    }
     parts.extend(status.notes().iter().map(|note| quiet_paragraph(defang(note))));
     parts.push(quiet_paragraph(format!("As of {}", status.time.to_rfc3339_seconds())));
     container("section class=wide", parts)
@@ -123,7 +127,7 @@ fn sources_section(status: &Status) -> Html {
 
 fn sinks_section(status: &Status) -> Html {
     let rows = status.sinks.iter().map(|(name, sink)| {
-        let state = if sink.status.error.is_none() { good(sink.state()) } else { bad(sink.state()) };
+        let state = if sink.state() == "ok" { good(sink.state()) } else { bad(sink.state()) };
         [name.into(), state, sink.summary().into()]
     });
     container("section", [element("h2", "Sinks"), table(["Name", "State", "Content"], rows)])
@@ -204,7 +208,8 @@ fn latest_changes_section(events: &[Event], now: Time) -> Html {
 }
 
 fn explanation_section(explanation: &Explanation) -> Html {
-    let mut parts = vec![element("h2", defang(&explanation.value))];
+    let mut parts =
+        vec![element("h2", defang(&explanation.value)), element("p", defang(&explanation.headline()))];
     for line in explanation.describe() {
         let is_detail = line.starts_with(' ');
         let text = defang(&line);

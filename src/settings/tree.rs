@@ -8,7 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::error::{Error, Origin, Place};
-use crate::sys::{atomic, sha256, text};
+use crate::sys::{atomic, sha256};
 
 /// The length of a digest in hex digits.
 const DIGEST_CHARS: usize = 16;
@@ -37,16 +37,16 @@ impl Node {
         Self { value: Value::Table(Vec::new()), place: Place { origin, key: String::new() } }
     }
 
-    /// Reads a TOML file.
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = text::read(path).map_err(Error::new)?;
+    /// Parses the `text` of the TOML file at `path`.
+    pub fn parse_file(path: &Path, text: &str) -> Result<Self, Error> {
         let path: Arc<Path> = path.into();
+        let line_ends: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let origin_at = |offset: usize| Origin::File {
             path: path.clone(),
-            line: 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count(),
+            line: 1 + line_ends.partition_point(|end| *end < offset),
         };
         // The parser's full error would quote the line, and the line may hold a secret.
-        let table = DeTable::parse(&text).map_err(|error| {
+        let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let place = Place { origin: origin_at(offset), key: String::new() };
             place.error(format!("not valid TOML: {}", error.message()))

@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::Filter;
+use crate::policy::guard::SharedRules;
 use crate::protect::SharedProtection;
-use crate::store::{Reader, SinkHandle, SinkWriter};
+use crate::store::{Reader, SinkControl, SinkHandle, SinkWriter};
 use crate::sys::clock::Clock;
 
 /// What kind of process a sink runs in.
@@ -25,6 +26,7 @@ pub struct Context {
     pub store: SinkHandle,
     pub clock: Clock,
     pub protection: SharedProtection,
+    pub guard: SharedRules,
     pub filter: Filter,
     /// How often the active indicators are sent again.
     pub refresh: Option<Duration>,
@@ -60,6 +62,11 @@ impl Context {
         work: impl FnOnce(&SinkWriter<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.store.write(self.clock.now(), work).await
+    }
+
+    pub async fn control(&self) -> Result<SinkControl> {
+        let name = self.name.clone();
+        self.store.read(move |store| store.sink(&name).control()).await
     }
 
     pub async fn checkpoint<T: DeserializeOwned + Send + 'static>(&self) -> Result<Option<T>> {

@@ -30,7 +30,8 @@ use strum::{Display, IntoStaticStr};
 pub use syslog::relp::await_responses as await_relp_responses;
 pub use worker::{DeliveryOutcome, Handle, Notifier, Worker};
 
-use crate::model::{Filter, MINUTE, Period};
+use crate::model::{Filter, IndicatorType, Kind, MINUTE, Period};
+use crate::policy::guard::{Rules, Share};
 use crate::settings::{self, FilePath, Node, Secret};
 use crate::store::{SinkKind, SinkWriter};
 
@@ -76,6 +77,8 @@ struct PluginInput<'a> {
     filter: &'a Filter,
     /// The sink's whole table.
     table: &'a Node,
+    renamed_from: Option<&'a str>,
+    max_coverage: Option<Share>,
 }
 
 type ParsePlugin = fn(PluginInput<'_>) -> Result<Arc<dyn Plugin>, settings::Error>;
@@ -98,9 +101,7 @@ impl Registration {
 
     fn blocklist() -> Self {
         Self {
-            parse: |input| {
-                Ok(Arc::new(blocklist::Blocklist::parse(input.name, input.keys, input.filter, input.table)?))
-            },
+            parse: |input| Ok(Arc::new(blocklist::Blocklist::parse(input)?)),
             #[cfg(test)]
             describe: settings::schema::Table::of::<blocklist::Keys>,
         }
@@ -193,6 +194,8 @@ pub struct Settings {
     pub refresh: Option<Duration>,
     /// The sink's table in the config.
     pub table: Node,
+    pub renamed_from: Option<String>,
+    max_coverage: Option<Share>,
 }
 
 impl Settings {
@@ -204,12 +207,43 @@ impl Settings {
         let is_stream = type_name != Type::Blocklist;
         let refresh =
             if is_stream { node.take_as::<Period>("refresh")?.map(|period| period.0) } else { None };
-        let input = PluginInput { name, keys: node, filter: &filter, table: &table };
+        let max_coverage = node.take_as("max_coverage")?;
+        let mut renamed_from: Option<String> = node.take_as("renamed_from")?;
+        if type_name == Type::Taxii {
+            renamed_from = renamed_from.as_deref().map(taxii::sink_name);
+        }
+        let input = PluginInput {
+            name,
+            keys: node,
+            filter: &filter,
+            table: &table,
+            renamed_from: renamed_from.as_deref(),
+            max_coverage,
+        };
         let plugin = (type_name.registration().parse)(input);
-        let shared: &[&str] = if is_stream { &["filter", "refresh"] } else { &["filter"] };
+        let shared = ["refresh", "filter", "max_coverage", "renamed_from"];
+        let shared = if is_stream { &shared[..] } else { &shared[1..] };
         let plugin = plugin.map_err(|error| error.with_extra_keys(&table.place, shared))?;
         let refresh = refresh.or(plugin.refresh()).filter(|every| !every.is_zero());
-        Ok(Self { type_name, plugin, filter, refresh, table })
+        Ok(Self { type_name, plugin, filter, refresh, table, renamed_from, max_coverage })
+    }
+
+    /// Has the guards watch this sink, if it takes indicators.
+    pub fn add_to_guard(&self, name: &str, rules: &mut Rules) {
+        let default_coverage = Some(rules.limits.max_coverage);
+        if let Some(list) = self.plugin.as_list() {
+            let filter = list.selection.filter.clone().with_default_types(&list.selection.types);
+            rules.watch(name, filter, self.max_coverage.or(default_coverage));
+        } else if self.filter.can_admit(Kind::Indicator) {
+            // A stream sink that asks for addresses by their type probably drives a firewall.
+            let asks_for_addresses =
+                self.filter.types().is_some_and(|types| types.contains(&IndicatorType::Ipv4));
+            rules.watch(
+                name,
+                self.filter.clone(),
+                self.max_coverage.or(default_coverage.filter(|_| asks_for_addresses)),
+            );
+        }
     }
 
     pub fn output(&self) -> Option<&Path> {

@@ -61,6 +61,9 @@ pub struct Stream {
 #[async_trait::async_trait]
 impl Sink for Stream {
     async fn step(&mut self) -> Result<Step, Failure> {
+        if self.context.control().await?.is_stopped() {
+            return Ok(Step::CaughtUp);
+        }
         self.transport.prepare().await?;
         let name = self.context.name.clone();
         let limit = self.limit;

@@ -1,6 +1,7 @@
 //! What a running source may use.
 
 use crate::api::Api;
+use crate::policy::guard::SharedRules;
 use crate::protect::SharedProtection;
 use crate::store::{SourceHandle, Store};
 use crate::sys::clock::Clock;
@@ -10,6 +11,7 @@ pub struct Context {
     pub store: SourceHandle,
     pub clock: Clock,
     pub protection: SharedProtection,
+    pub guard: SharedRules,
     pub api: Option<Api>,
 }
 
@@ -19,6 +21,7 @@ impl Context {
         store: &Store,
         clock: &Clock,
         protection: &SharedProtection,
+        guard: &SharedRules,
         api: Option<&Api>,
     ) -> Self {
         Self {
@@ -26,6 +29,7 @@ impl Context {
             store: SourceHandle::new(store, name),
             clock: clock.clone(),
             protection: protection.clone(),
+            guard: guard.clone(),
             api: api.cloned(),
         }
     }

@@ -1,10 +1,11 @@
 //! What all sources that fetch a whole feed of indicators share: skip an unchanged feed, read the rows that are new,
 //! and merge them into the store.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Run;
@@ -12,18 +13,18 @@ use super::run::bad_reply;
 use super::snapshot::{self, ListingDefaults, Parser, ReadFeed};
 use crate::api;
 use crate::fetch::{Body, Reply, Validators};
-use crate::model::{DAY, Gap, GapReason, HOUR, Range, Time};
+use crate::model::{Gap, GapReason, HOUR, Range, Time};
+use crate::parse::TextShape;
 use crate::policy::absence::{AbsenceRules, Scope};
-use crate::policy::guard::Guard;
+use crate::policy::guard::{Check, Guard, Limits};
+use crate::policy::reply::is_prose;
 use crate::schedule::Account;
-use crate::store::{MergeRules, OutdatedSnapshot, SnapshotBuilder};
-use crate::sys::blocking;
+use crate::store::{MergeRules, ReadAgain, SnapshotBuilder};
+use crate::sys::atomic::FileStamp;
+use crate::sys::text::printable;
+use crate::sys::{blocking, writing};
 
-/// A held change is applied once it has lasted this long, unless `hold` says otherwise, and this many polls.
-pub const DEFAULT_HOLD: Duration = Duration::from_hours(6);
-pub const POLLS_TO_CONFIRM: u32 = 3;
-/// An empty feed is held for the length of its window, or for this long if it has none.
-pub const HOLD_IF_EMPTY: Duration = DAY.saturating_mul(7);
+const MAX_QUOTED_CHARS: usize = 120;
 
 /// What is kept of the last good poll.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +38,28 @@ pub struct Cursor {
     window_hours: Option<u32>,
     /// Whether the same feed would change nothing. It would, for example, while a removal is held.
     settled: bool,
+    /// Whether the feed was text with a line break at its end.
+    #[serde(default)]
+    ended_with_line_break: bool,
+}
+
+impl Cursor {
+    /// Reads the source's cursor.
+    pub async fn read(run: &Run) -> anyhow::Result<Option<Self>> {
+        let name = run.name.clone();
+        let was_rolled_back =
+            run.store.read(move |store| store.source(&name).control()).await?.was_rolled_back;
+        let cursor: Option<Self> = run.state().await?;
+        Ok(cursor.map(|cursor| Self { settled: cursor.settled && !was_rolled_back, ..cursor }))
+    }
+}
+
+/// A feed that is a local file.
+#[derive(Clone)]
+pub struct LocalFile {
+    pub path: PathBuf,
+    /// How the file looked just before it was read.
+    pub stamp: Option<FileStamp>,
 }
 
 /// The settings of a source that apply to its whole feed.
@@ -49,6 +72,7 @@ pub struct Feed {
     pub retain: Duration,
     pub hold: Option<Duration>,
     pub max_added: Option<u64>,
+    pub local_file: Option<LocalFile>,
 }
 
 /// A reply that may have changed.
@@ -87,7 +111,7 @@ impl Feed {
         let fetched = Fetched { validators: reply.validators(), body: Arc::new(reply.body), origin, parser };
         let rejected_before = run.rejected;
         match self.merge(run, cursor.as_ref(), &fetched, Reading::NewRows).await {
-            Err(api::Error::Failed(error)) if error.is::<OutdatedSnapshot>() => {
+            Err(api::Error::Failed(error)) if error.is::<ReadAgain>() => {
                 run.rejected = rejected_before;
                 self.merge(run, cursor.as_ref(), &fetched, Reading::EveryRow).await
             }
@@ -116,6 +140,9 @@ impl Feed {
     ) -> api::Result<()> {
         let read = self.read(run, fetched.body.clone(), fetched.parser.clone(), reading).await;
         let ReadFeed { snapshot, mut envelope, newest } = read.with_context(|| bad_reply(fetched.origin))?;
+        let rules = run.guard.current();
+        let checked = self.check_text(&envelope.text, &fetched.body, cursor, &rules.limits).await;
+        checked.with_context(|| bad_reply(fetched.origin))?;
         run.note(&mut envelope, newest).await?;
         let (account, now) = run.account().await?;
         let claimed_hours = self.scope.window_hours.map(|asked| asked.min(envelope.hours.unwrap_or(asked)));
@@ -134,11 +161,15 @@ impl Feed {
             retain: self.retain,
             now,
         };
+        let open_value = envelope.text.open_value.filter(|_| rules.limits.is_on(Check::CutLines));
         let guard = Guard {
+            rules,
             now,
-            hold: self.hold.unwrap_or(DEFAULT_HOLD),
-            hold_if_empty: absences.trusted_window.unwrap_or(HOLD_IF_EMPTY),
-            polls: POLLS_TO_CONFIRM,
+            hold: self.hold,
+            window: absences.trusted_window,
+            is_local: self.local_file.is_some(),
+            is_withdrawn: false,
+            has_vast_range: envelope.text.has_vast_range,
             // The first poll is no flood, however large it is.
             max_added: self.max_added.filter(|_| cursor.is_some()),
         };
@@ -149,12 +180,14 @@ impl Feed {
             digest: fetched.body.digest.clone(),
             window_hours,
             settled: false,
+            ended_with_line_break: envelope.text.ends_with_line_break,
         };
         let protection = run.protection.clone();
         let committed = run.commit(move |source| {
             let judge = |kind, listing: &_| absences.judge(kind, listing);
-            let merged = source
-                .merge(snapshot, &MergeRules { guard, judge: &judge, protection: &protection.current() })?;
+            let protection = &protection.current();
+            let rules = MergeRules { guard, judge: &judge, protection, open_value: open_value.as_ref() };
+            let merged = source.merge(snapshot, &rules)?;
             next_cursor.settled = merged.settled && !envelope.expires;
             if source.reader().hold()?.is_some() {
                 next_cursor.window_hours = trusted_hours;
@@ -162,6 +195,30 @@ impl Feed {
             Ok(next_cursor)
         });
         Ok(committed.await?)
+    }
+
+    /// Fails if a text feed is a message, or has been cut short.
+    async fn check_text(
+        &self,
+        text: &TextShape,
+        body: &Body,
+        cursor: Option<&Cursor>,
+        limits: &Limits,
+    ) -> anyhow::Result<()> {
+        if limits.is_on(Check::Prose) && is_prose(&text.short_rows, self.local_file.is_none()) {
+            let line = printable(text.short_rows.first().map_or("", |row| &row.line), MAX_QUOTED_CHARS);
+            bail!("it reads as a message, not a list: `{line}`; in a list, a remark needs a # before it");
+        }
+        let Some(value) = text.open_value.as_ref().filter(|_| limits.is_on(Check::CutLines)) else {
+            return Ok(());
+        };
+        let was_cut = body.ends_by_closing && cursor.is_some_and(|cursor| cursor.ended_with_line_break);
+        ensure!(!was_cut, "it has no length, and seems to be cut short inside `{value}`");
+        if let Some(LocalFile { path, stamp }) = self.local_file.clone() {
+            let is_complete = blocking(move || writing::is_complete(&path, stamp)).await;
+            ensure!(is_complete, "it ends inside `{value}`, and is still being written");
+        }
+        Ok(())
     }
 
     /// Parses and sorts the rows that lie in scope.

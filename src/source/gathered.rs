@@ -2,16 +2,16 @@
 //! The parts are kept in the source's cursor.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::feed::{DEFAULT_HOLD, HOLD_IF_EMPTY, POLLS_TO_CONFIRM};
 use crate::model::{Cause, Listing, Observable, RowStatus, Time};
 use crate::parse::Ioc;
 use crate::policy::absence::Absence;
-use crate::policy::guard::Guard;
+use crate::policy::guard::{Guard, Rules};
 use crate::protect::Protection;
 use crate::store::{MergeRules, SnapshotBuilder, SourceWriter};
 
@@ -44,6 +44,7 @@ impl Gathered {
         &self,
         source: &SourceWriter<'_>,
         protection: &Protection,
+        rules: Arc<Rules>,
         window: Option<Duration>,
         now: Time,
     ) -> anyhow::Result<()> {
@@ -52,18 +53,13 @@ impl Gathered {
             let value = Observable::from_key(key).context("the cursor holds a malformed key")?;
             snapshot.push(&value, RowStatus::Listed(listing.clone()), None)?;
         }
-        let guard = Guard {
-            now,
-            hold: DEFAULT_HOLD,
-            hold_if_empty: window.unwrap_or(HOLD_IF_EMPTY),
-            polls: POLLS_TO_CONFIRM,
-            max_added: None,
-        };
+        let guard = Guard { rules, now, window, ..Guard::default() };
         let judge = |_, listing: &Listing| match (listing.last_seen, window) {
             (Some(last_seen), Some(window)) if now.since(last_seen) >= window => Absence::AgedOut,
             _ => Absence::Dropped(Cause::Retracted),
         };
-        source.merge(snapshot.finish()?, &MergeRules { guard, judge: &judge, protection })?;
+        source
+            .merge(snapshot.finish()?, &MergeRules { guard, judge: &judge, protection, open_value: None })?;
         Ok(())
     }
 }

@@ -49,7 +49,7 @@ pub struct Iocs {
     #[serde(default)]
     retain: Period,
     /// A held change is applied once it has lasted this long, over three polls.
-    #[cfg_attr(test, schemars(extend("default" = Period(super::feed::DEFAULT_HOLD))))]
+    #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
     /// If a poll other than the first adds more indicators than this, its additions are held.
     max_added: Option<u64>,
@@ -140,6 +140,7 @@ impl Iocs {
             retain: self.retain.0,
             hold: self.hold.map(|hold| hold.0),
             max_added: self.max_added,
+            local_file: None,
         }
     }
 
@@ -177,7 +178,7 @@ impl Source for Iocs {
             ));
         }
         let feed = self.feed();
-        let cursor = run.state::<Cursor>().await?;
+        let cursor = Cursor::read(run).await?;
         let mut request = Request {
             validators: feed.validators(cursor.as_ref()),
             ..self.request(FEED, run, self.window_hours().into())

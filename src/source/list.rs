@@ -6,13 +6,16 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde::Deserialize;
 
-use super::feed::{Cursor, Feed};
+use super::feed::{Cursor, Feed, LocalFile};
 use super::iocs::Types;
 use super::snapshot::{ListingDefaults, Parser};
 use super::{Profile, Run, Source, keyless};
 use crate::model::{Confidence, Kind, Period};
+use crate::parse::OpenLine;
 use crate::policy::absence::Scope;
+use crate::policy::guard;
 use crate::settings::{Check, FilePath, HttpUrl, InvalidKey, require};
+use crate::sys::atomic::FileStamp;
 use crate::sys::{blocking, sha256};
 use crate::{api, fetch, parse};
 
@@ -38,7 +41,7 @@ pub struct List {
     #[serde(default)]
     allow_http: bool,
     /// A held change is applied once it has lasted this long, over three polls.
-    #[cfg_attr(test, schemars(extend("default" = Period(super::feed::DEFAULT_HOLD))))]
+    #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
     /// If a poll other than the first adds more indicators than this, its additions are held.
     max_added: Option<u64>,
@@ -75,7 +78,7 @@ impl Source for List {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let feed = Feed {
+        let mut feed = Feed {
             scope: Scope { types: self.types.0.clone(), selector: self.selector()?, ..Scope::default() },
             defaults: Some(ListingDefaults {
                 confidence: self.confidence.unwrap_or(Confidence::Medium),
@@ -85,17 +88,27 @@ impl Source for List {
             max_added: self.max_added,
             ..Feed::default()
         };
-        let cursor = run.state::<Cursor>().await?;
+        let cursor = Cursor::read(run).await?;
         let validators = feed.validators(cursor.as_ref());
         let now = run.clock.now();
-        let parser: Parser = Arc::new(move |body, visitor| parse::read_list(body.reader()?, now, visitor));
+        let checks_cut_lines = run.guard.current().limits.is_on(guard::Check::CutLines);
+        let parser: Parser = Arc::new(move |body, visitor| {
+            let open_line =
+                if checks_cut_lines && body.ends_by_closing { OpenLine::Withhold } else { OpenLine::Read };
+            parse::read_list(body.reader()?, now, open_line, visitor)
+        });
         if let Some(url) = &self.url {
             let reply = keyless::fetch(run, url.0.clone(), &validators).await?;
             return feed.apply(run, cursor, reply, &url.to_string(), parser).await;
         }
         let path = self.path.clone().context("a list needs either `url` or `path`")?;
         let origin = path.display().to_string();
-        let reply = blocking(move || fetch::read_file(&path, &validators, now)).await;
+        let read = blocking(move || {
+            let file = LocalFile { stamp: FileStamp::at(&path), path: path.0 };
+            (fetch::read_file(&file.path, &validators, now), file)
+        });
+        let (reply, file) = read.await;
+        feed.local_file = Some(file);
         let reply = reply.with_context(|| format!("cannot read {origin}"))?;
         feed.apply(run, cursor, reply, &origin, parser).await
     }

@@ -143,8 +143,9 @@ impl Source for Misp {
         }
         run.newest = events.0.values().map(|event| event.date).max();
         let protection = run.protection.clone();
+        let rules = run.guard.current();
         run.commit(move |source| {
-            events.merge(source, &protection.current(), Some(window), now)?;
+            events.merge(source, &protection.current(), rules, Some(window), now)?;
             Ok(events)
         })
         .await?;

@@ -35,6 +35,7 @@ use strum::{Display, IntoStaticStr};
 
 use crate::api;
 use crate::model::{Kind, Period, Range};
+use crate::protect::{Group, Groups};
 use crate::schedule::{Account, Demand, Endpoint};
 use crate::settings::{self, Node};
 
@@ -176,10 +177,17 @@ pub struct Settings {
     pub interval: Option<Duration>,
     /// A hash of the source's table in the config, used to notice that the operator has edited the table.
     pub digest: String,
+    pub renamed_from: Option<String>,
+    /// The groups of protection that do not apply to the values which this source lists.
+    pub disable_protection: Groups,
 }
 
 impl Settings {
     pub fn parse(mut node: Node) -> Result<Self, settings::Error> {
+        // Neither key changes what the source fetches, so they are no part of its digest.
+        let renamed_from = node.take_as("renamed_from")?;
+        let disable_protection =
+            Groups::of(&node.take_as::<Vec<Group>>("disable_protection")?.unwrap_or_default());
         let digest = node.digest();
         let table_place = node.place.clone();
         let interval_place = node.place_of("interval");
@@ -189,8 +197,10 @@ impl Settings {
             return Err(interval_place.error("cannot be under 100ms; leave it out to have it planned"));
         }
         let plugin = (type_name.registration().parse)(node);
-        let plugin = plugin.map_err(|error| error.with_extra_keys(&table_place, &["interval"]))?;
-        Ok(Self { type_name, plugin, interval, digest })
+        let plugin = plugin.map_err(|error| {
+            error.with_extra_keys(&table_place, &["interval", "renamed_from", "disable_protection"])
+        })?;
+        Ok(Self { type_name, plugin, interval, digest, renamed_from, disable_protection })
     }
 
     /// Returns what the scheduler needs to know to plan the interval of this source.

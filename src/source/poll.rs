@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::run::Paused;
 use super::{Context, Run, Settings};
 use crate::api;
 use crate::model::{ChangeCounts, DAY, HOUR, Time};
@@ -11,6 +12,8 @@ use crate::schedule::{Backoff, Priority};
 use crate::store::SourceStatus;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), longest: HOUR };
+/// Reading a local file again costs nobody anything, and a full disk or a slow writer may soon be gone.
+const LOCAL_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(30) };
 /// A plan can be upgraded without a new key, so a parked source tries again now and then.
 const PARKED_RETRY: Duration = Duration::from_secs(6 * 3600);
 
@@ -18,8 +21,14 @@ const PARKED_RETRY: Duration = Duration::from_secs(6 * 3600);
 #[serde(tag = "outcome", rename_all = "lowercase")]
 pub enum Outcome {
     Polled(ChangeCounts),
-    Waiting { until: Time },
-    Failed { error: String },
+    Waiting {
+        until: Time,
+    },
+    Failed {
+        error: String,
+    },
+    /// The source was not polled, because it is paused or waits for `renamed_from`.
+    Paused,
 }
 
 impl std::fmt::Display for Outcome {
@@ -28,6 +37,7 @@ impl std::fmt::Display for Outcome {
             Self::Polled(counts) if counts.is_empty() => f.write_str("no change"),
             Self::Polled(counts) => write!(f, "{counts}"),
             Self::Waiting { until } => write!(f, "waiting for credits until {}", until.to_rfc3339_seconds()),
+            Self::Paused => f.write_str("paused"),
             Self::Failed { error } => write!(f, "failed: {error}"),
         }
     }
@@ -60,16 +70,22 @@ pub fn next_poll(settings: &Settings, status: &SourceStatus, interval: Duration,
 }
 
 pub async fn poll(settings: &Settings, context: &Context, priority: Priority) -> anyhow::Result<Outcome> {
+    let name = context.name.clone();
+    if context.store.read(move |store| store.source(&name).control()).await?.is_stopped() {
+        return Ok(Outcome::Paused);
+    }
     let mut run = Run::new(context, priority);
     let result = fetch(settings, &mut run).await;
     let outcome = match &result {
         Ok(()) => Outcome::Polled(run.counts),
         Err(api::Error::Waiting { until }) => Outcome::Waiting { until: *until },
+        Err(api::Error::Failed(error)) if error.is::<Paused>() => return Ok(Outcome::Paused),
         Err(error) => Outcome::Failed { error: error.to_string() },
     };
 
     let (_, server_now) = run.account().await?;
-    let finished = FinishedPoll { run, result, now: server_now, jitter: context.clock.jitter() };
+    let backoff = if settings.plugin.input().is_some() { LOCAL_BACKOFF } else { BACKOFF };
+    let finished = FinishedPoll { run, result, now: server_now, backoff, jitter: context.clock.jitter() };
     let digest = settings.digest.clone();
     let recorded = context.store.write(context.clock.now(), move |source| {
         let before = source.reader().status()?;
@@ -100,13 +116,14 @@ struct FinishedPoll {
     result: api::Result<()>,
     /// The server's time.
     now: Time,
+    backoff: Backoff,
     jitter: f64,
 }
 
 impl FinishedPoll {
     /// Returns the source's status after this poll.
     fn update(self, mut status: SourceStatus) -> SourceStatus {
-        let Self { run, result, now, jitter } = self;
+        let Self { run, result, now, backoff, jitter } = self;
         status.retry_at = None;
         status.waiting_until = None;
         status.backlog = run.backlog.unwrap_or(status.backlog);
@@ -117,6 +134,7 @@ impl FinishedPoll {
                 status.last_success = Some(now);
                 status.failures = 0;
                 status.error = None;
+                status.failing_since = None;
                 status.parked = false;
                 status.rejected = run.rejected;
             }
@@ -128,10 +146,11 @@ impl FinishedPoll {
             Err(error) => {
                 status.last_attempt = Some(now);
                 status.failures += 1;
+                status.failing_since.get_or_insert(now);
                 status.error = Some(error.to_string());
                 status.parked = matches!(error, api::Error::Denied(_));
                 if !status.parked {
-                    status.retry_at = Some(now + BACKOFF.delay(status.failures, jitter));
+                    status.retry_at = Some(now + backoff.delay(status.failures, jitter));
                 }
             }
         }

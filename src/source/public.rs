@@ -31,7 +31,7 @@ pub struct PublicIocs {
     #[serde(default)]
     retain: Period,
     /// A held change is applied once it has lasted this long, over three polls.
-    #[cfg_attr(test, schemars(extend("default" = Period(super::feed::DEFAULT_HOLD))))]
+    #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
     /// If a poll other than the first adds more indicators than this, its additions are held.
     max_added: Option<u64>,
@@ -90,7 +90,7 @@ fn csv_parser(now: Time) -> Parser {
         let mut start = Vec::new();
         body.reader()?.take(CSV_HEADER_START.len() as u64).read_to_end(&mut start)?;
         anyhow::ensure!(start == CSV_HEADER_START, "it is not the feed's CSV");
-        parse::read_list(body.reader()?, now, visitor)
+        parse::read_list(body.reader()?, now, parse::OpenLine::Read, visitor)
     })
 }
 

@@ -11,6 +11,7 @@ use super::backfill::Progress;
 use crate::api::{self, Api, Request};
 use crate::model::{Backlog, ChangeCounts, Gap, GapReason, Range, Record, RejectedRow, Time};
 use crate::parse::{self, Envelope, Row, RowError};
+use crate::policy::guard::SharedRules;
 use crate::protect::SharedProtection;
 use crate::schedule::{Account, Priority};
 use crate::store::{Arrival, SourceHandle, SourceWriter};
@@ -22,6 +23,7 @@ pub struct Run {
     pub store: SourceHandle,
     pub clock: Clock,
     pub protection: SharedProtection,
+    pub guard: SharedRules,
     pub api: Option<Api>,
     /// The priority of the calls that every poll makes.
     pub priority: Priority,
@@ -41,6 +43,10 @@ pub struct Run {
     gaps: Vec<Gap>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the source is paused; see `iocsync status`")]
+pub struct Paused;
+
 pub struct Page {
     pub records: Vec<Record>,
     pub envelope: Envelope,
@@ -53,6 +59,7 @@ impl Run {
             store: context.store.clone(),
             clock: context.clock.clone(),
             protection: context.protection.clone(),
+            guard: context.guard.clone(),
             api: context.api.as_ref().map(Api::for_one_poll),
             priority,
             customer: None,
@@ -185,6 +192,8 @@ impl Run {
         let samples = std::mem::take(&mut self.samples);
         let gaps = std::mem::take(&mut self.gaps);
         let committed = self.store.write(self.clock.now(), move |source| {
+            // The operator may have paused the source, or rolled it back, while this poll was on its way.
+            anyhow::ensure!(!source.reader().control()?.is_stopped(), Paused);
             let state = serde_json::value::to_raw_value(&work(source)?)?;
             source.keep_rejects(&samples)?;
             if let Some(progress) = &mut backfill {

@@ -176,8 +176,9 @@ impl ClusterSettings {
         if self.fetches(Detail::Iocs) {
             cursor.iocs.0.retain(|_, cluster| now.since(cluster.date) < INDICATOR_LIFETIME);
             let protection = run.protection.clone();
+            let rules = run.guard.current();
             run.commit(move |source| {
-                cursor.iocs.merge(source, &protection.current(), Some(INDICATOR_LIFETIME), now)?;
+                cursor.iocs.merge(source, &protection.current(), rules, Some(INDICATOR_LIFETIME), now)?;
                 Ok(cursor)
             })
             .await?;

@@ -6,7 +6,7 @@ use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, Value
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Action, Cause, Confidence, IndicatorType, Standing, Time};
+use crate::model::{Action, Cause, Confidence, IndicatorType, Protected, Standing, Time};
 
 /// A value that is kept as JSON.
 pub struct Json<T>(pub T);
@@ -138,6 +138,25 @@ impl<'de, T: Coded> Deserialize<'de> for Code<T> {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let code = u8::deserialize(deserializer)?;
         T::from_code(code).map(Self).ok_or_else(|| serde::de::Error::custom("unknown code"))
+    }
+}
+
+/// A reason is kept as text, as in earlier formats, and a range's protected parts as a blob.
+impl ToSql for Protected {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Partly(parts) => Packed(parts).to_sql(to),
+            _ => self.reason().to_sql(to),
+        }
+    }
+}
+
+impl FromSql for Protected {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        match value {
+            ValueRef::Blob(_) => Ok(Self::Partly(Packed::column_result(value)?.0)),
+            _ => Ok(Option::column_result(value)?.into()),
+        }
     }
 }
 

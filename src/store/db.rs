@@ -21,18 +21,26 @@ pub enum Meta {
     /// The journal's superseded changes have been deleted up to this seq.
     Collected,
     ConfigError,
+    /// What the config had when it was last applied.
+    ConfigSummary,
     /// The last `date_added` that was given out.
     DateAdded,
     /// The last seq that was given out.
     Head,
+    /// When the last heartbeat was journalled.
+    Heartbeat,
     /// The last id that a listing was given.
     LastListing,
+    /// The problems that were last seen.
+    Problems,
     /// The fingerprints of the protection that the indicators were last judged by.
     ProtectionFingerprints,
     /// The journal is whole after this seq.
     Pruned,
     /// This rises with each transaction that may change a list.
     Revision,
+    /// A random id that tells this store from others.
+    StoreId,
     /// The last version that was given out.
     Version,
 }

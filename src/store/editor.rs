@@ -56,6 +56,8 @@ pub struct Editor<'a> {
     is_backfill: bool,
     last_listing: u64,
     head: u64,
+    /// The head before the first edit.
+    first_head: u64,
     pending: Pending,
     revisions: BTreeMap<IndicatorType, Revisions>,
 }
@@ -86,6 +88,7 @@ impl<'a> Editor<'a> {
             is_backfill: false,
             last_listing: tx.db.meta(Meta::LastListing)?,
             head: tx.db.meta(Meta::Head)?,
+            first_head: tx.db.meta(Meta::Head)?,
             pending: Pending::default(),
             revisions: BTreeMap::new(),
         })
@@ -149,7 +152,7 @@ impl<'a> Editor<'a> {
         let value = key.value()?;
         let source = self.source.as_ref().map_or("", |source| &source.name);
         let Some(Edited { mut state, action }) =
-            merge::apply(state_before, source, edit, || self.protection.reason(&value))
+            merge::apply(&value, state_before, source, edit, self.protection)
         else {
             return Ok(());
         };
@@ -203,6 +206,10 @@ impl<'a> Editor<'a> {
         self.flush()?;
         if let Some(source) = &self.source {
             source.index.save(self.tx.db, source.id)?;
+            if self.head > self.first_head && !self.is_backfill {
+                let sql = "UPDATE source_names SET changed = ?, changed_after = ? WHERE id = ?";
+                self.tx.db.run(sql, (self.now, self.first_head, source.id.0))?;
+            }
         }
         for (kind, revisions) in self.revisions {
             revisions.add_to(self.tx.db, kind)?;

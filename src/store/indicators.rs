@@ -7,10 +7,12 @@ use rusqlite::Row;
 
 use super::column::{Code, Columns, Packed};
 use super::db::{Binder, Db, InsertRow};
+use super::journal::{Journal, indicator_as_of};
 use super::key::{self, Key};
 use super::listings::{ListingRef, RefersToListings, Resolved, SourceNames, StateRef, with_listings};
 use crate::model::{
-    Entry, Indicator, IndicatorState, IndicatorType, Listing, Observable, Record, Standing, Summary, Time,
+    Action, Entry, Indicator, IndicatorState, IndicatorType, Listing, Observable, Protected, Record,
+    Standing, Summary, Time,
 };
 use crate::policy::Detail;
 
@@ -120,6 +122,47 @@ impl Indicators<'_> {
         Ok(found)
     }
 
+    /// Returns when a live indicator became live. If that change has been pruned, it is when the value was first stored.
+    pub fn live_since(&self, value: &Observable) -> Result<Option<Time>> {
+        let Some(row) = IndicatorRow::find(self.0, &Key::of(value))?.filter(|row| row.state.is_live()) else {
+            return Ok(None);
+        };
+        let chain = Journal(self.0).chain(Some(row.last_seq), 0)?;
+        let added = chain.iter().rev().find(|(_, change)| change.event.action == Action::Added);
+        Ok(Some(added.map_or(row.created, |(segment, _)| segment.time)))
+    }
+
+    /// Returns the first `limit` live values of one type that begin with `prefix` and pass the test. It cannot find hashes.
+    pub fn beginning_with(
+        &self,
+        prefix: &Observable,
+        limit: usize,
+        test: impl Fn(&Observable) -> bool,
+    ) -> Result<Vec<Observable>> {
+        let first = Key::of(prefix);
+        // No text holds this byte.
+        let end = Key::from_bytes(&[first.as_bytes(), &[0xff]].concat());
+        let mut statement =
+            self.0.prepare("SELECT key FROM indicators WHERE key >= ? AND key < ? AND standing = ?")?;
+        let mut rows = statement.query((first, end, Code(Standing::Live)))?;
+        let mut found = Vec::new();
+        while found.len() < limit
+            && let Some(row) = rows.next()?
+        {
+            found.extend(Some(row.get::<_, Key>(0)?.value()?).filter(&test));
+        }
+        Ok(found)
+    }
+
+    /// Visits the indicators of one type that were live at the seq `as_of`, as they were then.
+    pub fn each_as_of(&self, kind: IndicatorType, as_of: u64, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
+        let _ = self.each_resolved(kind, &Key::default(), Some(as_of), &mut |resolved, created| {
+            visit(&resolved.into_keyed_entry(created)?.entry);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(())
+    }
+
     /// Visits the live indicators of one type in key order.
     pub fn each_live(
         &self,
@@ -141,25 +184,54 @@ impl Indicators<'_> {
         kind: IndicatorType,
         visit: &mut dyn FnMut(KeyedEntry) -> Result<()>,
     ) -> Result<()> {
+        let _ = self.each_resolved(kind, &Key::default(), None, &mut |resolved, created| {
+            visit(resolved.into_keyed_entry(created)?)?;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(())
+    }
+
+    /// Visits the indicators of one type beyond the key `after` that are live, or that were at the seq `as_of`. Each
+    /// comes with the time when it was first stored.
+    pub(super) fn each_resolved(
+        &self,
+        kind: IndicatorType,
+        after: &Key,
+        as_of: Option<u64>,
+        visit: &mut dyn FnMut(Resolved, Time) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
         let names = SourceNames::load(self.0)?;
-        let [mut after, end] = Key::bounds(kind);
+        let [start, end] = Key::bounds(kind);
+        let mut after = start.max(after.clone());
         loop {
-            let mut page = IndicatorRow::page(self.0, &after, &end)?;
-            let Some(last) = page.last() else { return Ok(()) };
+            let page = IndicatorRow::page(self.0, &after, &end)?;
+            let Some(last) = page.last() else { return Ok(ControlFlow::Continue(())) };
             after = last.key.clone();
-            page.retain(|row| row.state.is_live());
-            let _ = with_listings(self.0, &names, page, |row, listings| {
-                visit(listings.resolve(&row.state)?.into_keyed_entry(row.created)?)?;
-                Ok(ControlFlow::Continue(()))
+            let mut live = Vec::with_capacity(page.len());
+            for row in page {
+                live.extend(
+                    indicator_as_of(self.0, row, as_of.unwrap_or(u64::MAX))?
+                        .filter(|row| row.state.is_live()),
+                );
+            }
+            let flow = with_listings(self.0, &names, live, |row, listings| {
+                visit(listings.resolve(&row.state)?, row.created)
             })?;
+            if flow.is_break() {
+                return Ok(flow);
+            }
         }
     }
 
     /// Reads no listing, and fills the same entry again for each row.
     fn each_summary(&self, kind: IndicatorType, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
         let names = SourceNames::load(self.0)?;
-        let blank =
-            Indicator::new(Observable { kind, value: String::new() }, Listing::default(), None, false);
+        let blank = Indicator::new(
+            Observable { kind, value: String::new() },
+            Listing::default(),
+            Protected::No,
+            false,
+        );
         let mut entry =
             Entry { sources: Vec::new(), customer: None, record: Record::Indicator(Box::new(blank)) };
 
@@ -172,8 +244,7 @@ impl Indicators<'_> {
         while let Some(row) = rows.next()? {
             if let Record::Indicator(indicator) = &mut entry.record {
                 key::unpack(row.get_ref(0)?.as_blob()?, &mut indicator.value)?;
-                indicator.protected = row.get(1)?;
-                indicator.active = indicator.protected.is_none();
+                indicator.set_protection(row.get(1)?);
                 indicator.confidence = row.optional_code(3)?;
                 indicator.tags = row.optional_packed(4)?.unwrap_or_default();
                 indicator.source_count = row.get(5)?;

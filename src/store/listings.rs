@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::column::{Code, Columns, Packed};
 use super::db::{Binder, Db, InsertRow};
 use super::key::Key;
-use crate::model::{Confidence, IndicatorState, Listing, Listings, Standing, Time};
+use crate::model::{Confidence, IndicatorState, Listing, Listings, Protected, Standing, Time};
 
 /// Listings are loaded in groups of at most this size, unless those of one indicator are larger.
 const MAX_BYTES_LOADED: usize = 2 << 20;
@@ -39,6 +39,10 @@ impl SourceNames {
         Ok(SourceId(id.context("the source was not registered")?))
     }
 
+    pub fn id(&self, name: &str) -> Option<SourceId> {
+        self.0.iter().find(|(_, known)| *known == name).map(|(id, _)| *id)
+    }
+
     pub fn name(&self, source: SourceId) -> Result<&str> {
         self.0.get(&source).map(String::as_str).context("the store refers to a source that it does not have")
     }
@@ -54,7 +58,7 @@ pub struct ListingRef {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateRef {
     pub standing: Code<Standing>,
-    pub protected: Option<String>,
+    pub protected: Protected,
     /// These are in the order of their sources' names.
     pub listings: Vec<ListingRef>,
 }

@@ -2,16 +2,17 @@
 //! that process dies.
 
 use std::fs::{File, TryLockError};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::open::FORMAT;
+use crate::sys::atomic::FileIdentity;
+use crate::sys::text::printable;
 use crate::sys::{blocking, user};
 
 const FILE_NAME: &str = "iocsync.lock";
@@ -20,11 +21,43 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) const SETTLE_TIME: Duration = Duration::from_millis(200);
 /// A process waits this long for a short command to give up the lock.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
+/// The file is always this long, so that it can be written again on a full disk.
+const FILE_BYTES: usize = 2048;
+const MAX_ERROR_CHARS: usize = 300;
 
 /// The lock is held until every clone has been dropped.
 #[derive(Clone)]
 pub struct Lock {
-    _file: Arc<File>,
+    file: Arc<File>,
+    path: PathBuf,
+    identity: Option<FileIdentity>,
+    command: &'static str,
+}
+
+impl Lock {
+    /// Fails if the lock file has been deleted, since another process could then take the lock too. This blocks.
+    pub fn ensure_in_place(&self) -> Result<()> {
+        ensure!(
+            FileIdentity::at(&self.path) == self.identity,
+            "{} was deleted while in use",
+            self.path.display()
+        );
+        Ok(())
+    }
+
+    /// Writes who holds the lock, and why the holder cannot write to the store, if it cannot. This blocks.
+    pub fn describe_holder(&self, store_error: Option<&str>) {
+        let holder = serde_json::json!({
+            "pid": std::process::id(),
+            "command": self.command,
+            "format": FORMAT,
+            "store_error": store_error.map(|error| printable(error, MAX_ERROR_CHARS)),
+        });
+        let mut bytes = holder.to_string().into_bytes();
+        bytes.resize(FILE_BYTES, b' ');
+        // If even this fails, the lock still holds, but without its holder's name.
+        let _ = self.file.write_all_at(&bytes, 0);
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +67,9 @@ pub struct Holder {
     /// The store format that the holder's release writes. Releases before format 3 do not say.
     #[serde(default, skip_serializing)]
     pub(super) format: usize,
+    /// Why the holder cannot record its polls. The store cannot hold this, since it is what fails.
+    #[serde(default, skip_serializing)]
+    pub store_error: Option<String>,
 }
 
 impl Holder {
@@ -86,13 +122,14 @@ pub async fn require(folder: &Path, command: &'static str) -> Result<Lock> {
 }
 
 /// This blocks.
-pub(super) fn try_acquire(folder: &Path, command: &str) -> Result<Attempt> {
+pub(super) fn try_acquire(folder: &Path, command: &'static str) -> Result<Attempt> {
     super::create_folder(folder)?;
     let path = folder.join(FILE_NAME);
     let attempt = || {
-        let mut file = File::options()
+        let file = File::options()
             .read(true)
-            .append(true)
+            .write(true)
+            .truncate(false)
             .create(true)
             .custom_flags(nix::libc::O_NOFOLLOW)
             .open(&path)?;
@@ -102,10 +139,10 @@ pub(super) fn try_acquire(folder: &Path, command: &str) -> Result<Attempt> {
             Err(TryLockError::WouldBlock) => return Ok(Attempt::HeldBy(read_holder(&file))),
             Err(TryLockError::Error(error)) => return Err(error),
         }
-        let holder = serde_json::json!({ "pid": std::process::id(), "command": command, "format": FORMAT });
-        // On a full disk the lock still holds, but without its holder's name.
-        let _ = file.set_len(0).and_then(|()| file.write_all(holder.to_string().as_bytes()));
-        Ok(Attempt::Acquired(Lock { _file: Arc::new(file) }))
+        let lock =
+            Lock { file: Arc::new(file), identity: FileIdentity::at(&path), path: path.clone(), command };
+        lock.describe_holder(None);
+        Ok(Attempt::Acquired(lock))
     };
     attempt().with_context(|| format!("cannot lock {}", path.display()))
 }

@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::Tx;
 use super::editor::{Editor, Known};
 use super::holds::{self, Holding};
-use super::indicators::IndicatorRow;
 use super::key::Key;
 use super::listings::{self, ListingColumns};
 use super::row_index::{Mark, RowHash, RowIndex};
 use super::snapshot::{Snapshot, SnapshotRow};
 use super::sorter::Sorter;
-use crate::model::{Cause, IndicatorType, Listing, RowStatus, Time};
+use super::surroundings::StoreAround;
+use crate::model::{Cause, IndicatorType, Listing, Observable, RowStatus, Time};
 use crate::policy::absence::Absence;
-use crate::policy::guard::{Guard, Hold, PollCounts};
+use crate::policy::guard::{Departure, Effect, Guard, Poll, Sizes};
 use crate::policy::merge::{self, Difference, Edit};
 use crate::protect::Protection;
 
@@ -27,6 +27,8 @@ pub struct MergeRules<'a> {
     /// Says what becomes of a listing that the feed no longer has.
     pub judge: &'a dyn Fn(IndicatorType, &Listing) -> Absence,
     pub protection: &'a Protection,
+    /// The value that the feed ends in, if no line break follows it.
+    pub open_value: Option<&'a Observable>,
 }
 
 #[derive(Debug)]
@@ -35,10 +37,14 @@ pub struct Merged {
     pub settled: bool,
 }
 
-/// The source's listings changed while its feed was being read, so the feed must be read again.
+/// The transaction must be undone, and the feed read again into a snapshot that has every row.
 #[derive(Debug, thiserror::Error)]
-#[error("another command changed the source's indicators during this poll")]
-pub struct OutdatedSnapshot;
+pub enum ReadAgain {
+    #[error("another command changed the source's indicators during this poll")]
+    Outdated,
+    #[error("the first poll was stored before it was judged, and must be held")]
+    Suspect,
+}
 
 /// A difference that waits for the guard's verdict.
 #[derive(Serialize, Deserialize)]
@@ -57,48 +63,90 @@ pub(super) fn merge(
     rules: &MergeRules<'_>,
     now: Time,
 ) -> Result<Merged> {
+    let can_be_read_again = snapshot.index.is_some();
     let index = match snapshot.index.take() {
-        Some(index) if index.is_outdated(tx.db, source)? => bail!(OutdatedSnapshot),
+        Some(index) if index.is_outdated(tx.db, source)? => bail!(ReadAgain::Outdated),
         Some(index) => index,
         None => RowIndex::load(tx.db, source)?,
     };
+    let guard = &rules.guard;
+    let writer = tx.source_writer(source, now);
     let earlier = holds::hold_of(tx.db, source)?;
-    let listed_before = index.len() as u64;
-    let mut editor = Editor::new(tx, now, rules.protection)?.for_source(source, index)?;
-    if listed_before == 0 && earlier.is_none() && rules.guard.max_added.is_none() {
-        // Nothing can be held, so a first sync need not sort its rows twice.
-        add_all(&mut editor, &mut snapshot)?;
-        editor.finish()?;
-        return Ok(Merged { settled: true });
+    let listed = index.len() as u64;
+    let mut sizes = writer.sizes()?;
+    if sizes.needs_count(&guard.rules) {
+        count_sizes(tx, source, &index, rules, &mut sizes)?;
     }
-
+    let is_first = listed == 0 && sizes.is_new();
+    let mut editor = Editor::new(tx, now, rules.protection)?.for_source(source, index)?;
     let mut comparison = Comparison {
         tx,
         steps: Sorter::new(tx.folder),
-        counts: PollCounts {
-            live: listed_before,
-            feed_is_empty: snapshot.lists_nothing,
-            ..PollCounts::default()
-        },
-        hold_began: Hold::with_removals(earlier.as_ref()).map(|hold| hold.version),
-        retains_some: false,
+        effect: Effect::new(source, &guard.rules, rules.protection),
+        open_value: rules.open_value,
+        is_open_value_new: false,
+        has_lost_longer_value: false,
     };
-    comparison.compare_new_rows(&mut editor, snapshot)?;
-    comparison.judge_absent_listings(&mut editor, rules)?;
 
-    let verdict = rules.guard.decide(comparison.counts, earlier.as_ref());
-    let mut holding = Holding::new(tx, source, verdict, earlier, &rules.guard, now);
-    apply_steps(&mut editor, comparison.steps, &mut holding)?;
+    // A first sync is seldom held, so it is stored as it is read, which saves sorting its rows twice.
+    let is_stored_at_once = is_first && earlier.is_none() && can_be_read_again;
+    if is_stored_at_once {
+        add_all(&mut editor, &mut snapshot, &mut comparison.effect)?;
+    } else {
+        comparison.compare_new_rows(&mut editor, snapshot)?;
+        comparison.judge_absent_listings(&mut editor, rules)?;
+    }
+    let cut_value = comparison.cut_value();
+    let Comparison { steps, effect, .. } = comparison;
+    if !is_first {
+        sizes.begin_poll(&guard.rules, listed, &effect, guard.now);
+    }
+    let poll = Poll { effect: &effect, listed, is_first, cut_value, earlier_hold: earlier.as_ref() };
+    let verdict = guard.decide(&poll, &sizes, &StoreAround { db: tx.db, source })?;
+    let is_applied_whole = verdict.holds_nothing();
+    if is_stored_at_once && !is_applied_whole {
+        bail!(ReadAgain::Suspect);
+    }
+
+    let mut holding = Holding::new(tx, source, verdict, earlier, guard, now);
+    apply_steps(&mut editor, steps, &mut holding)?;
     editor.finish()?;
-    let holds_some = holding.finish()?;
-    Ok(Merged { settled: !holds_some && !comparison.retains_some })
+    if is_applied_whole {
+        sizes.finish_poll(&guard.rules, listed, &effect, guard.now);
+    } else if holding.has_released {
+        sizes.reset();
+    } else {
+        sizes.forget_counts();
+    }
+    writer.set_sizes(&sizes)?;
+    writer.update_control(|control| control.was_rolled_back = false)?;
+    let holds_some = holding.finish(listed)?;
+    Ok(Merged { settled: !holds_some && effect.whole.retained == 0 })
 }
 
-fn add_all(editor: &mut Editor<'_>, snapshot: &mut Snapshot) -> Result<()> {
+/// Counts what each output takes of the source's listings.
+fn count_sizes(
+    tx: &Tx<'_>,
+    source: &str,
+    index: &RowIndex,
+    rules: &MergeRules<'_>,
+    sizes: &mut Sizes,
+) -> Result<()> {
+    let mut counted = Effect::new(source, &rules.guard.rules, rules.protection);
+    listings::each_with_id(tx.db, index.ids(), |stored| {
+        counted.count(&stored.key.value()?, &stored.columns.unpack()?);
+        Ok(true)
+    })?;
+    sizes.set_counts(&rules.guard.rules, &counted);
+    Ok(())
+}
+
+fn add_all(editor: &mut Editor<'_>, snapshot: &mut Snapshot, effect: &mut Effect<'_>) -> Result<()> {
     while let Some(batch) = snapshot.next_batch()? {
-        editor.each_known(batch, |editor, key, known, row| match row.status {
-            RowStatus::Listed(listing) => editor.apply(key, known, Edit::List(listing), row.hash),
-            RowStatus::FalsePositive | RowStatus::Unreadable => Ok(()),
+        editor.each_known(batch, |editor, key, known, row| {
+            let RowStatus::Listed(listing) = row.status else { return Ok(()) };
+            effect.add(&key.value()?, &listing);
+            editor.apply(key, known, Edit::List(listing), row.hash)
         })?;
     }
     Ok(())
@@ -115,7 +163,13 @@ fn apply_steps(editor: &mut Editor<'_>, steps: Sorter<Step>, holding: &mut Holdi
                 }
                 editor.apply(key, known, Edit::List(listing), hash)
             }
-            Step::Update { listing, hash } => editor.apply(key, known, Edit::List(listing.unpack()?), hash),
+            Step::Update { listing, hash } => {
+                let listing = listing.unpack()?;
+                if holding.hold_regrade(&key, &listing)? {
+                    return Ok(());
+                }
+                editor.apply(key, known, Edit::List(listing), hash)
+            }
             Step::AgeOut => editor.apply(key, known, Edit::Unlist(Cause::Expired), None),
             Step::Drop(cause) => {
                 if holding.hold_removal(&key, cause)? {
@@ -132,10 +186,11 @@ fn apply_steps(editor: &mut Editor<'_>, steps: Sorter<Step>, holding: &mut Holdi
 struct Comparison<'a> {
     tx: &'a Tx<'a>,
     steps: Sorter<Step>,
-    counts: PollCounts,
-    /// The version at which the present hold on removals began.
-    hold_began: Option<Time>,
-    retains_some: bool,
+    effect: Effect<'a>,
+    open_value: Option<&'a Observable>,
+    is_open_value_new: bool,
+    /// Whether the poll drops a value that begins with the open value.
+    has_lost_longer_value: bool,
 }
 
 impl Comparison<'_> {
@@ -177,41 +232,48 @@ impl Comparison<'_> {
             // This makes no event and is never held, so it need not wait.
             Difference::Reworded(listing) => editor.apply(key, known, Edit::List(listing), hash),
             Difference::Regraded(listing) => {
+                self.effect.regrade(&key.value()?, own_listing.unwrap_or(&listing), &listing);
                 self.steps.push(&key, &Step::Update { listing: ListingColumns::pack(listing)?, hash })
             }
             Difference::New(listing) => {
-                self.counts.added += 1;
+                let value = key.value()?;
+                self.effect.add(&value, &listing);
+                self.is_open_value_new |= self.open_value == Some(&value);
                 self.steps.push(&key, &Step::Add { listing: ListingColumns::pack(listing)?, hash })
             }
-            Difference::Retracted => self.drop_listing(&key, Cause::Retracted),
+            Difference::Retracted => {
+                own_listing.map_or(Ok(()), |listing| self.drop_listing(&key, listing, Cause::Retracted))
+            }
         }
     }
 
     fn judge_absent_listings(&mut self, editor: &mut Editor<'_>, rules: &MergeRules<'_>) -> Result<()> {
         let absent: Vec<u64> = editor.source()?.index.ids_marked(Mark::Absent).collect();
         listings::each_with_id(self.tx.db, &absent, |stored| {
-            match (rules.judge)(stored.key.kind()?, &stored.columns.unpack()?) {
-                Absence::Retained => {
-                    self.counts.live -= 1;
-                    self.retains_some = true;
-                }
+            let listing = stored.columns.unpack()?;
+            match (rules.judge)(stored.key.kind()?, &listing) {
+                Absence::Retained => self.effect.remove(&stored.key.value()?, &listing, Departure::Retained),
                 Absence::AgedOut => {
-                    self.counts.live -= 1;
+                    self.effect.remove(&stored.key.value()?, &listing, Departure::AgedOut);
                     self.steps.push(&stored.key, &Step::AgeOut)?;
                 }
-                Absence::Dropped(cause) => self.drop_listing(&stored.key, cause)?,
+                Absence::Dropped(cause) => self.drop_listing(&stored.key, &listing, cause)?,
             }
             Ok(true)
         })
     }
 
-    fn drop_listing(&mut self, key: &Key, cause: Cause) -> Result<()> {
-        let is_in_baseline = match self.hold_began {
-            Some(began) => IndicatorRow::find(self.tx.db, key)?.is_some_and(|row| row.created < began),
-            None => true,
-        };
-        self.counts.dropped += 1;
-        self.counts.dropped_from_baseline += u64::from(is_in_baseline);
+    fn drop_listing(&mut self, key: &Key, listing: &Listing, cause: Cause) -> Result<()> {
+        let value = key.value()?;
+        self.effect.remove(&value, listing, Departure::Dropped);
+        self.has_lost_longer_value |=
+            self.open_value.is_some_and(|open| value.value.starts_with(&open.value));
         self.steps.push(key, &Step::Drop(cause))
+    }
+
+    fn cut_value(&self) -> Option<String> {
+        self.open_value
+            .filter(|_| self.is_open_value_new && self.has_lost_longer_value)
+            .map(ToString::to_string)
     }
 }

@@ -218,7 +218,7 @@ impl Migration<'_> {
         for source in &entry.sources {
             listings.push(ListingRef { source: self.source(source)?.id, id });
         }
-        Ok(StateRef { standing: Code(standing), protected: indicator.protected.clone(), listings })
+        Ok(StateRef { standing: Code(standing), protected: indicator.protection(), listings })
     }
 
     fn add_listing(&mut self, source: &str, key: &Key, listing: Listing) -> Result<ListingRef> {
@@ -279,7 +279,9 @@ fn read_block(
     let mut changes = Vec::new();
     for (seq, (key, listing, protected)) in (first_seq..).zip(values) {
         let entry = Observable::from_key(&key)
-            .and_then(|value| Indicator::entry(value, Listings::of(&source, listing), protected, false))
+            .and_then(|value| {
+                Indicator::entry(value, Listings::of(&source, listing), protected.into(), false)
+            })
             .with_context(|| format!("the journal holds a malformed key: {key}"))?;
         changes.push(OldChange {
             seq,

@@ -8,8 +8,10 @@
 //! The store has no clock, and decides nothing: callers pass the time in, and the rules are in `policy`.
 
 mod allowances;
+mod blocks;
 mod collections;
 mod column;
+mod controls;
 mod db;
 mod editor;
 mod fetches;
@@ -24,17 +26,22 @@ pub mod lock;
 mod mailbox;
 mod merge;
 mod migrate;
+mod notices;
 mod open;
 mod protection;
+mod protection_files;
 mod prune;
 mod refused;
+mod rename;
 mod reports;
 mod revisions;
+mod rollback;
 mod row_index;
 mod sinks;
 mod snapshot;
 mod sorter;
 mod sources;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -45,14 +52,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 pub use collections::{Collection, DatedEvent, NewObject, StoredObject};
+pub use controls::{Approval, Basis, Pause, SinkControl, SinkHold, SourceControl, SuspectedRename};
 pub use fetches::Fetch;
 pub use handles::{LedgerHandle, SinkHandle, SourceHandle};
 pub use holds::HeldChange;
 pub use indicators::KeyedEntry;
 pub use ledger::{Ledger, LedgerWriter};
 pub use mailbox::Mailbox;
-pub use merge::{MergeRules, OutdatedSnapshot};
-pub use open::UpgradePending;
+pub use merge::{MergeRules, ReadAgain};
+pub use notices::KnownProblem;
+pub use open::{UpgradePending, is_disk_full};
+pub use protection_files::{AcceptedFile, FileHold, FileUpdate};
 pub use prune::{ENDED_OBJECTS_KEPT, Retention};
 pub use reports::Arrival;
 pub use revisions::Revisions;
@@ -65,6 +75,7 @@ pub use transaction::{Reader, Tx};
 
 use self::db::Db;
 use self::lock::Lock;
+use crate::sys::atomic::FileIdentity;
 use crate::sys::{atomic, blocking, memory, user};
 
 pub const FILE_NAME: &str = "iocsync.db";
@@ -76,6 +87,8 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     folder: PathBuf,
+    /// The database file that the connections have open.
+    identity: Option<FileIdentity>,
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
 }
@@ -104,6 +117,13 @@ impl Store {
         } else {
             Ok(None)
         }
+    }
+
+    /// Opens the store in `folder` if there is one that needs no upgrade.
+    pub async fn existing_if_current(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE_NAME);
+        let is_current = exists_in(folder).await? && blocking(move || open::is_current(&path)).await?;
+        if is_current { Self::open(folder, None).await.map(Some) } else { Ok(None) }
     }
 
     async fn open_when_upgraded(folder: &Path, should_wait: fn(&UpgradePending) -> bool) -> Result<Self> {
@@ -136,7 +156,13 @@ impl Store {
             for suffix in ["", "-wal", "-shm"] {
                 user::chown_to_folder_owner(&folder.join(format!("{FILE_NAME}{suffix}")));
             }
-            Ok(Self(Arc::new(Shared { folder, readers: Mutex::default(), writer: Mutex::new(writer) })))
+            let identity = FileIdentity::at(&folder.join(FILE_NAME));
+            Ok(Self(Arc::new(Shared {
+                folder,
+                identity,
+                readers: Mutex::default(),
+                writer: Mutex::new(writer),
+            })))
         })
         .await
     }
@@ -167,6 +193,11 @@ impl Store {
             result.context("the write did not run")
         })
         .await
+    }
+
+    /// Fails if the database has been deleted or replaced since it was opened.
+    pub async fn ensure_in_place(&self) -> Result<()> {
+        self.off_the_runtime(Shared::ensure_in_place).await
     }
 
     /// Gives back the memory that the last poll left behind, unless a write is under way.
@@ -226,6 +257,16 @@ type ReadWork<'a> = Box<dyn FnOnce(&Reader<'_>) -> Result<()> + 'a>;
 type WriteWork<'a> = Box<dyn FnOnce(&Tx<'_>) -> Result<()> + 'a>;
 
 impl Shared {
+    fn ensure_in_place(&self) -> Result<()> {
+        let path = self.folder.join(FILE_NAME);
+        ensure!(
+            FileIdentity::at(&path) == self.identity,
+            "{} was deleted or replaced while in use",
+            path.display()
+        );
+        Ok(())
+    }
+
     fn read(&self, work: ReadWork<'_>) -> Result<()> {
         let idle = locked(&self.readers).pop();
         let mut connection = match idle {
@@ -242,6 +283,8 @@ impl Shared {
 
     fn write(&self, work: WriteWork<'_>) -> Result<()> {
         let mut connection = locked(&self.writer);
+        // A write to a deleted database would succeed, and a list could then be published from what nobody else sees.
+        self.ensure_in_place()?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let tx = Tx::new(Db(&transaction), &self.folder);
         work(&tx)?;

@@ -110,6 +110,10 @@ pub fn writer(path: &Path, lock: Option<Lock>) -> Result<Connection> {
         .with_context(|| format!("cannot open {}", path.display()))
 }
 
+pub fn is_current(path: &Path) -> Result<bool> {
+    Ok(recognise(&reader(path)?)? == FORMAT)
+}
+
 fn lock_for_upgrade(folder: &Path) -> Result<Lock> {
     match lock::try_acquire(folder, "upgrade")? {
         Attempt::Acquired(lock) => Ok(lock),
@@ -157,7 +161,7 @@ pub fn explain_error(error: anyhow::Error, path: &Path) -> anyhow::Error {
     let cause = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error());
     match cause.map(|cause| cause.code) {
         // SQLite does not say why it could not grow its shared-memory file.
-        Some(ErrorCode::SystemIoFailure) if has_no_room(folder_of(path)) => disk_full(path),
+        Some(ErrorCode::SystemIoFailure) if is_disk_full(folder_of(path)) => disk_full(path),
         Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => anyhow::anyhow!(corrupt(path)),
         Some(ErrorCode::DiskFull) => disk_full(path),
         // SQLite does not pass on the system's reason. Even to read, it needs to write beside the database.
@@ -174,8 +178,13 @@ fn disk_full(path: &Path) -> anyhow::Error {
     anyhow::anyhow!("the disk under {} is full", path.display())
 }
 
-fn has_no_room(folder: &Path) -> bool {
-    nix::sys::statvfs::statvfs(folder).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
+/// Whether the folder's file system has too little room for even a small transaction. This blocks.
+pub fn is_disk_full(folder: &Path) -> bool {
+    const SMALL_TRANSACTION_BYTES: u128 = 64 << 10;
+    nix::sys::statvfs::statvfs(folder).is_ok_and(|disk| {
+        let available = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+        disk.blocks() > 0 && available < SMALL_TRANSACTION_BYTES
+    })
 }
 
 /// Returns the folder or the file, whichever cannot be written, with the reason.

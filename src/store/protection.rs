@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use super::Tx;
-use super::column::{Code, Coded};
+use super::column::{Code, Coded, Columns};
 use super::db::{Db, Meta};
 use super::editor::Editor;
 use super::indicators::PAGE_ROWS;
 use super::key::{self, Key};
+use super::listings::{ListingRef, SourceNames};
 use crate::model::{IndicatorType, Observable, Standing, Time};
 use crate::policy::merge::Edit;
 use crate::protect::{Fingerprints, Protection};
@@ -36,25 +37,33 @@ pub(super) fn apply(tx: &Tx<'_>, protection: &Protection, now: Time) -> Result<(
         }
     }
     editor.finish()?;
-    // Lists also cut protected addresses out of ranges, which changes no record.
+    // Lists also exempt protected names beneath listed ones, which changes no record.
     tx.note_lists_may_change();
     tx.db.set_meta(Meta::ProtectionFingerprints, current)
 }
 
 /// Returns the edits for the next page of live indicators between two keys whose protection has changed.
 fn misjudged(db: Db<'_>, protection: &Protection, after: &Key, end: &Key) -> Result<Vec<(Key, Edit)>> {
-    let sql = "SELECT key, protected FROM indicators WHERE key > ? AND key < ? AND standing = ? ORDER BY key";
+    let sql = "SELECT key, protected, listings FROM indicators WHERE key > ? AND key < ? AND standing = ? ORDER BY key";
     let mut statement = db.prepare(sql)?;
     let mut rows = statement.query((after, end, Code(Standing::Live)))?;
     let mut value = Observable { kind: IndicatorType::Ipv4, value: String::new() };
+    let names = SourceNames::load(db)?;
+    let mut sources = Vec::new();
     let mut edits = Vec::new();
     while edits.len() < PAGE_ROWS
         && let Some(row) = rows.next()?
     {
         value.kind = key::unpack(row.get_ref(0)?.as_blob()?, &mut value.value)?;
-        let reason = protection.reason(&value);
-        if reason.as_deref() != row.get_ref(1)?.as_str_or_null()? {
-            edits.push((row.get(0)?, Edit::Protect(reason)));
+        if protection.depends_on_sources() {
+            sources.clear();
+            for listing in row.packed::<Vec<ListingRef>>(2)? {
+                sources.push(names.name(listing.source)?.into());
+            }
+        }
+        let protected = protection.judge(&value, &sources);
+        if protected != row.get(1)? {
+            edits.push((row.get(0)?, Edit::Protect(protected)));
         }
     }
     Ok(edits)

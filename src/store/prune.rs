@@ -69,7 +69,10 @@ fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u
 
     db.run("DELETE FROM sinks WHERE left_at < ?", [now - retention.keep_removed_sinks.0])?;
     let head = tx.journal().head()?;
-    let delivered: u64 = db.value("SELECT min(position) FROM sinks", [])?.unwrap_or(head);
+    // A list that is held or paused is rendered from the records as they were at its basis.
+    let sql = "SELECT min(coalesce(position, control ->> '$.basis.head')) FROM sinks
+               WHERE coalesce(position, control ->> '$.pause', control ->> '$.hold') IS NOT NULL";
+    let delivered: u64 = db.value(sql, [])?.unwrap_or(head);
     let last_old = delivered.min(last_change_before(db, old, local_now, db.meta(Meta::Pruned)?)?);
     if last_old > db.meta(Meta::Pruned)? {
         db.set_meta(Meta::Pruned, &last_old)?;
@@ -86,6 +89,7 @@ fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u
     db.run("DELETE FROM fetches WHERE last < ?", [now - FETCHES_KEPT])?;
     db.run("DELETE FROM rejects WHERE time < ?", [old])?;
     db.run("DELETE FROM allowances WHERE until < ?", [old])?;
+    db.run("DELETE FROM blocks WHERE until < ?", [old])?;
     db.run("DELETE FROM requests WHERE id < (SELECT max(id) - ? FROM requests)", [REQUESTS_KEPT])?;
     db.run(
         "DELETE FROM objects WHERE (sink, id) IN (SELECT sink, id FROM objects AS this WHERE NOT lasting AND added < ?

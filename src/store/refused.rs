@@ -69,11 +69,20 @@ impl SinkWriter<'_> {
             for event in sent {
                 self.forget_refusal(event.seq)?;
             }
+            let was_delivered =
+                |(index, _): &(usize, &Event)| !refused.iter().any(|(other, _)| other == index);
+            let delivered: Vec<&Event> =
+                sent.iter().enumerate().filter(was_delivered).map(|(_, event)| event).collect();
+            for seq in self.refused_before(delivered)? {
+                self.tx
+                    .db
+                    .run("UPDATE refused SET overtaken = 1 WHERE sink = ? AND seq = ?", (self.name, seq))?;
+            }
         }
         for (index, reason) in refused {
             let Some(event) = sent.get(*index) else { continue };
             self.tx.db.run(
-                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0, ?, ?)",
+                "INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?, 0, ?, ?, NULL)",
                 (self.name, event.seq, reason, self.now, &event.key, Json(StoredEvent(event.clone()))),
             )?;
         }
@@ -82,14 +91,21 @@ impl SinkWriter<'_> {
 
     /// Forgets the refused events that these newer ones replace, for a sink that holds only each record's latest state.
     pub fn supersede_refused(&self, newer: &[Event]) -> Result<()> {
-        let newest: BTreeMap<&str, u64> = newer.iter().map(|event| (&*event.key, event.seq)).collect();
+        self.refused_before(newer)?.into_iter().try_for_each(|seq| self.forget_refusal(seq))
+    }
+
+    /// Returns the seqs of the refused events whose records have a later event among these.
+    fn refused_before<'e>(&self, events: impl IntoIterator<Item = &'e Event>) -> Result<Vec<u64>> {
+        let newest: BTreeMap<&str, u64> = events.into_iter().map(|event| (&*event.key, event.seq)).collect();
         let sql = "SELECT key, seq FROM refused WHERE sink = ?";
-        for (key, seq) in self.tx.db.all(sql, [self.name], |row| <(String, u64)>::try_from(row))? {
-            if newest.get(&*key).is_some_and(|newest| *newest > seq) {
-                self.forget_refusal(seq)?;
-            }
-        }
-        Ok(())
+        let mut refused = self.tx.db.all(sql, [self.name], |row| <(String, u64)>::try_from(row))?;
+        refused.retain(|(key, seq)| newest.get(&**key).is_some_and(|newest| newest > seq));
+        Ok(refused.into_iter().map(|(_, seq)| seq).collect())
+    }
+
+    /// Forgets the refused events that would now arrive after a later event of their record, and returns their number.
+    pub fn discard_overtaken(&self) -> Result<u64> {
+        self.tx.db.count_changed("DELETE FROM refused WHERE sink = ? AND overtaken", [self.name])
     }
 
     fn forget_refusal(&self, seq: u64) -> Result<()> {

@@ -79,7 +79,9 @@ impl RowIndex {
         if !self.is_edited {
             return Ok(());
         }
-        db.run("UPDATE source_names SET index_revision = index_revision + 1 WHERE id = ?", [source.0])?;
+        let listings = self.marks.iter().filter(|mark| **mark != Mark::Removed).count();
+        let sql = "UPDATE source_names SET index_revision = index_revision + 1, listings = ? WHERE id = ?";
+        db.run(sql, (listings, source.0))?;
         db.run("DELETE FROM row_index WHERE source = ?", [source.0])?;
         let mut last_id = 0;
         let live = (0..self.ids.len()).filter(|position| self.marks[*position] != Mark::Removed);
@@ -100,6 +102,11 @@ impl RowIndex {
 
     pub(super) fn len(&self) -> usize {
         self.ids.len()
+    }
+
+    /// Returns the ids of the listings, including any that have been removed since the index was loaded.
+    pub(super) fn ids(&self) -> &[u64] {
+        &self.ids
     }
 
     pub(super) fn ids_marked(&self, mark: Mark) -> impl Iterator<Item = u64> {

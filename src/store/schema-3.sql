@@ -11,7 +11,10 @@ ALTER TABLE journal RENAME TO old_journal;
 CREATE TABLE source_names (
     id             INTEGER PRIMARY KEY,
     name           TEXT NOT NULL UNIQUE,
-    index_revision INTEGER NOT NULL         -- rises whenever the source's `row_index` is written
+    index_revision INTEGER NOT NULL,        -- rises whenever the source's `row_index` is written
+    listings       INTEGER,                 -- how many entries that index has
+    changed        INTEGER,                 -- when its listings last made an event
+    changed_after  INTEGER                  -- the journal's head just before that
 );
 
 -- What one source says about one value. Only `last_seen` changes in place. Any other change makes a new row, and the
@@ -43,7 +46,7 @@ CREATE TABLE row_index (
 CREATE TABLE indicators (
     key          BLOB PRIMARY KEY,
     standing     INTEGER,                   -- Standing
-    protected    TEXT,
+    protected    BLOB,                      -- TEXT, why all of it is protected; or a Vec<String> of its protected parts
     listings     BLOB,                      -- Vec<ListingRef>; once removed, the last that it had
     confidence   INTEGER,                   -- this and the next two are the Summary of its listings
     tags         BLOB,
@@ -105,3 +108,34 @@ ALTER TABLE sinks ADD COLUMN collection TEXT;   -- JSON CollectionStart, for a T
 -- A refused event is copied, so that it can be listed and sent again whatever is pruned from the journal.
 ALTER TABLE refused ADD COLUMN key TEXT;
 ALTER TABLE refused ADD COLUMN event TEXT;      -- JSON StoredEvent
+ALTER TABLE refused ADD COLUMN overtaken INTEGER;   -- set once a later event of the same record has been delivered
+
+ALTER TABLE sources ADD COLUMN sizes TEXT;      -- JSON Sizes
+ALTER TABLE sources ADD COLUMN control TEXT;    -- JSON SourceControl
+ALTER TABLE sinks ADD COLUMN control TEXT;      -- JSON SinkControl
+ALTER TABLE held ADD COLUMN regrade INTEGER;    -- set if the source already lists the value, with another grade or tags
+
+CREATE TABLE blocks (
+    key     TEXT NOT NULL,
+    sink    TEXT NOT NULL,                  -- empty if the block is for every list
+    reason  TEXT,
+    created INTEGER NOT NULL,
+    until   INTEGER,
+    PRIMARY KEY (key, sink)
+);
+
+-- It is never pruned.
+CREATE TABLE audit (
+    id    INTEGER PRIMARY KEY,
+    time  INTEGER NOT NULL,
+    entry TEXT NOT NULL                     -- JSON Audit
+);
+
+-- Each protection file as it was last accepted, which stays in force while an edit is held or invalid.
+CREATE TABLE protection_files (
+    path    TEXT PRIMARY KEY,
+    digest  TEXT NOT NULL,
+    entries INTEGER NOT NULL,
+    hold    TEXT,                           -- JSON FileHold
+    text    TEXT NOT NULL
+);

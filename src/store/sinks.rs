@@ -9,10 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Tx;
 use super::collections::{Collection, CollectionStart};
-use super::column::{Columns, Json};
+use super::column::{Coded, Columns, Json};
+use super::controls::{Approval, SinkHold};
 use super::db::Db;
 use super::journal::{Bookmark, Content, Journal, Load, NewSegment, Segment};
-use crate::model::{Event, Filter, Kind, Time};
+use crate::model::{Event, Filter, IndicatorType, Kind, Time};
+use crate::policy::Detail;
+use crate::policy::guard::{Limits, Suspicion};
 
 /// This bounds a batch's memory, whatever the size of its records.
 const BATCH_BYTES: usize = 2 << 20;
@@ -42,7 +45,7 @@ pub enum SinkKind<'a> {
 /// A sink that lags must see each change through the filter that it had when the change was made.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Filters {
-    current: Filter,
+    pub current: Filter,
     /// Each pair holds the last seq that an earlier filter applies to, and that filter.
     earlier: Vec<(u64, Filter)>,
 }
@@ -51,6 +54,11 @@ impl Filters {
     pub fn at(&self, seq: u64) -> &Filter {
         let earlier = self.earlier.iter().find(|(last_seq, _)| seq <= *last_seq);
         earlier.map_or(&self.current, |(_, filter)| filter)
+    }
+
+    pub fn rename_source(&mut self, old: &str, new: &str) {
+        self.current.rename_source(old, new);
+        self.earlier.iter_mut().for_each(|(_, filter)| filter.rename_source(old, new));
     }
 
     pub fn can_ever_admit(&self, kind: Kind) -> bool {
@@ -68,6 +76,13 @@ pub struct StoredSink {
     pub(super) collection: Option<CollectionStart>,
     refreshed: Time,
     bookmark: Option<Bookmark>,
+}
+
+impl StoredSink {
+    /// Returns the filter that a stream sink runs on, which is the old one while an edit is held.
+    pub fn filter(&self) -> &Filter {
+        &self.filters.current
+    }
 }
 
 /// The next events for a sink.
@@ -213,20 +228,49 @@ impl<'a> SinkWriter<'a> {
     }
 
     /// Makes a row for a configured sink. A new stream sink is sent the live records, and one whose filter was edited is
-    /// sent the difference. A sink whose type has changed starts afresh.
-    pub fn register(&self, type_name: &str, kind: SinkKind<'_>) -> Result<()> {
+    /// sent the difference, unless the guard holds the edit. A sink whose type has changed starts afresh.
+    pub fn register(&self, type_name: &str, kind: SinkKind<'_>, limits: &Limits) -> Result<()> {
         let Some(sink) = self.reader().get()?.filter(|sink| sink.type_name == type_name) else {
             return self.create(type_name, kind);
         };
         self.tx
             .db
             .run("UPDATE sinks SET left_at = NULL WHERE name = ? AND left_at IS NOT NULL", [self.name])?;
-        match kind {
-            SinkKind::Stream(filter) | SinkKind::Collection(filter) if *filter != sink.filters.current => {
-                self.replace_filter(sink, filter)
+        let (SinkKind::Stream(filter) | SinkKind::Collection(filter)) = kind else { return Ok(()) };
+        let mut hold = None;
+        if *filter != sink.filters.current && !self.tx.names_suspected_rename(filter)? {
+            hold = self.hold_on_edit(&sink.filters.current, filter, limits)?;
+            if hold.is_none() {
+                self.replace_filter(sink, filter)?;
             }
-            _ => Ok(()),
         }
+        self.update_control(|control| {
+            control.hold = hold;
+            control.approval = None;
+        })
+    }
+
+    /// Returns the hold on an edit of the filter, unless the edit is harmless, approved or confirmed by time.
+    fn hold_on_edit(&self, old: &Filter, new: &Filter, limits: &Limits) -> Result<Option<SinkHold>> {
+        let control = self.reader().control()?;
+        let earlier = control.hold.filter(|hold| hold.filter.as_ref() == Some(new));
+        let since = earlier.as_ref().map_or(self.now, |hold| hold.since.min(self.now));
+        let is_approved = earlier.is_some() && control.approval == Some(Approval::Everything);
+        if is_approved || self.now.since(since) >= limits.hold.0 {
+            return Ok(None);
+        }
+        let (mut from, mut to) = (0, 0);
+        for kind in IndicatorType::VARIANTS
+            .iter()
+            .filter(|kind| old.can_admit_type(**kind) || new.can_admit_type(**kind))
+        {
+            self.tx.indicators().each_live(*kind, Detail::Summary, &mut |entry| {
+                from += u64::from(old.admits(entry));
+                to += u64::from(new.admits(entry));
+            })?;
+        }
+        let hold = SinkHold { since, reason: Suspicion::EditShrinks { from, to }, filter: Some(new.clone()) };
+        Ok(limits.is_shrinking(from, to).then_some(hold))
     }
 
     fn create(&self, type_name: &str, kind: SinkKind<'_>) -> Result<()> {

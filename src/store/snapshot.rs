@@ -41,13 +41,12 @@ pub struct SnapshotRow {
 pub struct SnapshotBuilder {
     rows: Sorter<PackedRow>,
     known: Option<KnownRows>,
-    lists_nothing: bool,
 }
 
 impl SnapshotBuilder {
     /// Begins a snapshot that must be given every row. `folder` is where a large one is sorted.
     pub fn new(folder: &Path) -> Self {
-        Self { rows: Sorter::new(folder), known: None, lists_nothing: true }
+        Self { rows: Sorter::new(folder), known: None }
     }
 
     pub(super) fn with_index(folder: &Path, index: RowIndex) -> Self {
@@ -56,32 +55,24 @@ impl SnapshotBuilder {
 
     /// Returns whether the store has the listing that a row with this hash gives. If so, the row need not be pushed.
     pub fn recognise(&mut self, hash: RowHash) -> bool {
-        let is_known = self.known.as_mut().is_some_and(|known| known.recognise(hash));
-        self.lists_nothing &= !is_known;
-        is_known
+        self.known.as_mut().is_some_and(|known| known.recognise(hash))
     }
 
     /// Adds a row. The caller passes `hash` only if the row has one value and its bytes always parse to the same listing.
     pub fn push(&mut self, value: &Observable, status: RowStatus, hash: Option<RowHash>) -> Result<()> {
-        self.lists_nothing &= !matches!(status, RowStatus::Listed(_));
         let row =
             PackedRow { status: status.try_map(ListingColumns::pack)?, hash: hash.map_or(0, RowHash::get) };
         self.rows.push(&Key::of(value), &row)
     }
 
     pub fn finish(self) -> Result<Snapshot> {
-        Ok(Snapshot {
-            index: self.known.map(KnownRows::into_index),
-            rows: self.rows.finish()?,
-            lists_nothing: self.lists_nothing,
-        })
+        Ok(Snapshot { index: self.known.map(KnownRows::into_index), rows: self.rows.finish()? })
     }
 }
 
 pub struct Snapshot {
     rows: Sorted<PackedRow>,
     pub(super) index: Option<RowIndex>,
-    pub(super) lists_nothing: bool,
 }
 
 impl Snapshot {

@@ -1,7 +1,7 @@
 //! What is kept for each source: its listings, its cursor, how its polls went, its gaps and its rejected rows.
 
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
@@ -17,13 +17,11 @@ use crate::model::{
     Backlog, Cause, ChangeCounts, Gap, Listing, Range, RejectedRow, RowStatus, Standing, Time,
 };
 use crate::policy::absence::Absence;
-use crate::policy::guard::{Guard, Hold};
+use crate::policy::guard::{Guard, Hold, Rules, Sizes};
 use crate::policy::merge::Edit;
 use crate::protect::Protection;
 
 const REJECT_SAMPLES: usize = 20;
-/// The guard holds the listings of a source that has left the config for this long, if it holds them at all.
-const WITHDRAWAL_HOLD: Duration = Duration::from_hours(6);
 
 /// How a source's polls have gone. The times are the server's, as far as that is known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +34,7 @@ pub struct SourceStatus {
     pub newest_record: Option<Time>,
     pub failures: u32,
     pub error: Option<String>,
+    pub failing_since: Option<Time>,
     /// When to try again after a failure, if that is sooner than the next poll.
     pub retry_at: Option<Time>,
     /// Whether the service denied the key, which only the operator can put right.
@@ -75,6 +74,14 @@ pub struct RecordedGap {
     pub acknowledged: bool,
 }
 
+/// How much a source lists.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Listed {
+    pub indicators: u64,
+    /// When its listings last made an event, by this machine's clock. That is not known for a while after an upgrade.
+    pub changed: Option<Time>,
+}
+
 pub struct SourceReader<'a> {
     pub(super) db: Db<'a>,
     pub(super) name: &'a str,
@@ -91,6 +98,20 @@ impl SourceReader<'_> {
 
     pub fn hold(&self) -> Result<Option<Hold>> {
         holds::hold_of(self.db, self.name)
+    }
+
+    pub fn listed(&self) -> Result<Listed> {
+        let sql = "SELECT coalesce(listings, 0), changed FROM source_names WHERE name = ?";
+        let listed =
+            self.db.one(sql, [self.name], |row| Ok(Listed { indicators: row.get(0)?, changed: row.get(1)? }));
+        Ok(listed?.unwrap_or_default())
+    }
+
+    /// Returns the progress of each of the source's backfills.
+    pub fn backfills<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.db.all("SELECT progress FROM backfills WHERE source = ? ORDER BY request", [self.name], |row| {
+            row.json(0)
+        })
     }
 
     /// Begins a snapshot that leaves out the rows which the source's listings came from. `folder` is for scratch files.
@@ -149,7 +170,7 @@ impl<'a> SourceWriter<'a> {
         if changed > 0 {
             self.tx.db.run("DELETE FROM backfills WHERE source = ?", [self.name])?;
         }
-        Ok(())
+        self.update_control(|control| control.registered = control.registered.or(Some(self.now)))
     }
 
     /// Makes the source's listings match `snapshot`, as far as the guard allows.
@@ -181,7 +202,25 @@ impl<'a> SourceWriter<'a> {
 
     /// Applies everything that is held.
     pub fn release_held(&self, protection: &Protection) -> Result<()> {
-        holds::release(self.tx.db, self.name, self.editor(protection)?)
+        holds::release(self.tx.db, self.name, self.editor(protection)?)?;
+        self.forget_hold()
+    }
+
+    /// Drops whatever is held, and makes what the source lists now its baseline.
+    pub(super) fn forget_hold(&self) -> Result<()> {
+        let mut sizes = self.sizes()?;
+        sizes.reset();
+        self.set_sizes(&sizes)?;
+        self.tx.db.run("DELETE FROM held WHERE source = ?", [self.name])?;
+        self.tx.db.run("UPDATE sources SET hold = NULL WHERE name = ?", [self.name])
+    }
+
+    pub(super) fn sizes(&self) -> Result<Sizes> {
+        Ok(self.tx.db.json("SELECT sizes FROM sources WHERE name = ?", [self.name])?.unwrap_or_default())
+    }
+
+    pub(super) fn set_sizes(&self, sizes: &Sizes) -> Result<()> {
+        self.tx.db.run("UPDATE sources SET sizes = ? WHERE name = ?", (Json(sizes), self.name))
     }
 
     /// Forgets the held additions. The next poll finds them again if the feed still has them.
@@ -189,33 +228,36 @@ impl<'a> SourceWriter<'a> {
         self.tx.db.run("DELETE FROM held WHERE source = ? AND cause IS NULL", [self.name])
     }
 
-    fn editor(&self, protection: &'a Protection) -> Result<Editor<'a>> {
+    /// Makes an editor for changes outside a poll, which the guard's counts do not follow.
+    pub(super) fn editor(&self, protection: &'a Protection) -> Result<Editor<'a>> {
+        let mut sizes = self.sizes()?;
+        sizes.forget_counts();
+        self.set_sizes(&sizes)?;
         Editor::new(self.tx, self.now, protection)?
             .for_source(self.name, RowIndex::load(self.tx.db, self.name)?)
     }
 
     /// Withdraws the listings of a source that no longer gives any, and returns whether they are all gone.
-    pub fn withdraw_listings(&self, server_now: Time) -> Result<bool> {
+    pub fn withdraw_listings(
+        &self,
+        rules: &Arc<Rules>,
+        protection: &Protection,
+        server_now: Time,
+    ) -> Result<bool> {
         let rules = MergeRules {
-            guard: Guard {
-                now: server_now,
-                hold: WITHDRAWAL_HOLD,
-                hold_if_empty: WITHDRAWAL_HOLD,
-                polls: 0,
-                max_added: None,
-            },
+            guard: Guard { rules: rules.clone(), now: server_now, is_withdrawn: true, ..Guard::default() },
             judge: &|_, _| Absence::Dropped(Cause::Unconfigured),
-            // Protection is checked only for additions, and a withdrawal makes none.
-            protection: &Protection::default(),
+            protection,
+            open_value: None,
         };
         Ok(self.merge(SnapshotBuilder::new(self.tx.folder).finish()?, &rules)?.settled)
     }
 
     /// Forgets a source that has left the config, once its listings have gone.
-    pub fn retire(&self, server_now: Time) -> Result<()> {
+    pub fn retire(&self, rules: &Arc<Rules>, protection: &Protection, server_now: Time) -> Result<()> {
         // If the source comes back, its feed must be compared again even if that has not changed.
         self.tx.db.run("UPDATE sources SET cursor = NULL WHERE name = ?", [self.name])?;
-        if self.withdraw_listings(server_now)? {
+        if self.withdraw_listings(rules, protection, server_now)? {
             self.tx.db.run("DELETE FROM sources WHERE name = ?", [self.name])?;
         }
         Ok(())

@@ -1,11 +1,9 @@
 //! Tests what the commands cannot show: which rows the store keeps, and how concurrent work is ordered.
 
-use std::time::Duration;
-
 use super::*;
 use crate::model::{Action, Cause, Confidence, DAY, Filter, Listing, Observable, RowStatus, Time};
 use crate::policy::absence::Absence;
-use crate::policy::guard::Guard;
+use crate::policy::guard::{Check, Guard, Limits, Rules};
 use crate::protect::Protection;
 
 const SOURCE: &str = "feed";
@@ -37,12 +35,11 @@ async fn merge(store: &Store, snapshot: Snapshot, now: Time) -> Result<()> {
     let merged = store.write(move |tx| {
         let rules = MergeRules {
             guard: Guard {
+                rules: Arc::new(Rules::new(Limits { disable: vec![Check::Shrinking], ..Limits::default() })),
                 now,
-                hold: Duration::ZERO,
-                hold_if_empty: Duration::ZERO,
-                polls: 0,
-                max_added: None,
+                ..Guard::default()
             },
+            open_value: None,
             judge: &|_, _| Absence::Dropped(Cause::Expired),
             protection: &Protection::default(),
         };
@@ -62,8 +59,9 @@ async fn count_rows(store: &Store, table: &str) -> u64 {
 }
 
 async fn register_sink(store: &Store, now: Time) {
-    let registered = store
-        .write(move |tx| tx.sink_writer("sink", now).register("file", SinkKind::Stream(&Filter::default())));
+    let registered = store.write(move |tx| {
+        tx.sink_writer("sink", now).register("file", SinkKind::Stream(&Filter::default()), &Limits::default())
+    });
     registered.await.unwrap();
 }
 
@@ -143,7 +141,7 @@ async fn a_snapshot_is_refused_if_its_source_changed_while_the_feed_was_read() {
     poll(&store, &["a", "b"], Confidence::High, day(0)).await;
 
     let error = merge(&store, outdated, day(0)).await.unwrap_err();
-    assert!(error.is::<OutdatedSnapshot>(), "{error}");
+    assert!(error.is::<ReadAgain>(), "{error}");
     let events = store.read(|store| store.journal().latest(10)).await.unwrap();
     assert!(events.iter().all(|event| event.action == Action::Added));
 }

@@ -6,8 +6,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use uuid::Uuid;
 
 use super::allowances::{AllowanceWriter, Allowances};
+use super::blocks::Blocks;
 use super::collections::Collection;
 use super::column::{Coded, Json};
 use super::db::{Db, Meta};
@@ -17,6 +19,7 @@ use super::indicators::{Indicators, KeyedEntry};
 use super::journal::{Journal, NewSegment};
 use super::ledger::Ledger;
 use super::protection;
+use super::protection_files::ProtectionFiles;
 use super::reports::Reports;
 use super::revisions::Revisions;
 use super::sinks::{SinkReader, SinkWriter};
@@ -32,6 +35,10 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn allowances(&self) -> Allowances<'a> {
         Allowances(self.db)
+    }
+
+    pub fn blocks(&self) -> Blocks<'a> {
+        Blocks(self.db)
     }
 
     /// `sink` is the name of the collection's sink.
@@ -57,6 +64,10 @@ impl<'a> Reader<'a> {
 
     pub fn ledger(&self) -> Ledger<'a> {
         Ledger(self.db)
+    }
+
+    pub fn protection_files(&self) -> ProtectionFiles<'a> {
+        ProtectionFiles(self.db)
     }
 
     pub fn reports(&self) -> Reports<'a> {
@@ -92,6 +103,16 @@ impl<'a> Reader<'a> {
     /// Returns how often the indicators of these types have changed.
     pub fn revisions(&self, types: &[IndicatorType]) -> Result<Revisions> {
         Revisions::read(self.db, types)
+    }
+
+    /// Returns what was noted of the config when it was last applied.
+    pub fn config_summary<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.db.meta(Meta::ConfigSummary)
+    }
+
+    /// Returns the store's id, which is nil until a config has been applied.
+    pub fn id(&self) -> Result<Uuid> {
+        self.db.meta(Meta::StoreId)
     }
 
     /// Returns why the running daemon did not accept the config's last edit, if it did not.
@@ -159,6 +180,13 @@ impl<'a> Tx<'a> {
     pub fn note_departed_sinks(&self, configured: &[&String], now: Time) -> Result<()> {
         let sql = "UPDATE sinks SET left_at = ? WHERE left_at IS NULL AND name NOT IN (SELECT value FROM json_each(?))";
         self.db.run(sql, (now, Json(configured)))
+    }
+
+    pub fn set_config_summary(&self, summary: &impl serde::Serialize) -> Result<()> {
+        if self.id()?.is_nil() {
+            self.db.set_meta(Meta::StoreId, &Uuid::new_v4())?;
+        }
+        self.db.set_meta(Meta::ConfigSummary, summary)
     }
 
     pub fn set_config_error(&self, error: Option<String>) -> Result<()> {

@@ -57,6 +57,19 @@ impl FileStamp {
     }
 }
 
+/// Tells a file from one that has taken its place. Unlike a [`FileStamp`], it stays the same when the file is written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FileIdentity {
+    device: u64,
+    inode: u64,
+}
+
+impl FileIdentity {
+    pub fn at(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().map(|file| Self { device: file.dev(), inode: file.ino() })
+    }
+}
+
 /// A temporary file that holds the next contents of `target`. The file is deleted if this is dropped unpublished.
 pub struct Staged {
     path: PathBuf,

@@ -6,9 +6,11 @@ pub mod clock;
 pub mod memory;
 pub mod net;
 pub mod path;
+pub mod shared;
 pub mod signals;
 pub mod text;
 pub mod user;
+pub mod writing;
 
 use std::any::Any;
 

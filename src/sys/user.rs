@@ -1,4 +1,4 @@
-//! Keeps a command run as root from leaving files that the service's own user cannot open.
+//! Tells who runs a command, and keeps a command run as root from leaving files that the service's own user cannot open.
 
 use std::ffi::CString;
 use std::os::unix::fs::{MetadataExt, lchown};
@@ -6,6 +6,24 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
+
+use super::text::printable;
+use crate::model::Operator;
+
+const MAX_NAME_CHARS: usize = 64;
+
+/// Returns who runs this command. Under sudo, that is the person, and the account is noted too. This blocks.
+pub fn operator(reason: Option<String>) -> Operator {
+    let id = Uid::current();
+    let account = User::from_uid(id).ok().flatten().map_or_else(|| format!("uid {id}"), |user| user.name);
+    // Anyone can set the variable, so the account is always kept beside it.
+    match std::env::var("SUDO_USER").ok().filter(|user| !user.is_empty() && *user != account) {
+        Some(user) => {
+            Operator { user: Some(printable(&user, MAX_NAME_CHARS)), account: Some(account), reason }
+        }
+        None => Operator { user: Some(account), account: None, reason },
+    }
+}
 
 /// Returns the owner of `folder`, if this process runs as root and the owner is another user.
 pub fn other_owner(folder: &Path) -> Option<(Uid, Gid)> {

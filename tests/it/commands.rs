@@ -61,7 +61,7 @@ fn explain_says_why_each_sink_does_or_does_not_have_a_value() {
         ("203.0.113[.]200", ["format", "delivered", "listed"]),
         ("203.0.113.9", ["protection", "delivered", "protection"]),
         ("BAD.example.", ["listed", "delivered", "listed"]),
-        ("hxxp://www.bad[.]example/x", ["format", "delivered", "format"]),
+        ("hxxp://www.bad[.]example/x", ["listed", "delivered", "format"]),
         ("www.bad.example", ["listed", "delivered", "format"]),
         ("low.example", ["filter", "filter", "filter"]),
         ("gone.example", ["removed", "removed", "removed"]),

@@ -32,7 +32,7 @@ fn packs_are_spent_only_when_told_to_and_a_share_is_a_cap() {
     site.world().pack_balance = 2000;
     site.world().spend_elsewhere(98);
     site.run(&["once"]).exits(0).says("waiting for credits until 2026-06-02T00:00:05Z");
-    site.run(&["status"]).exits(0).says("waiting for credits");
+    site.run(&["status"]).exits(1).says("waiting for credits").says("find what else uses the key");
     site.configure(&["pack_credits_per_day = 6", IOCS]);
     for _ in 0..4 {
         site.run(&["once"]).exits(0);

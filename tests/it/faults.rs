@@ -234,3 +234,29 @@ fn a_read_only_state_folder_is_named_and_loses_nothing() {
     volume.mount("remount,rw");
     assert_eq!(site.sync(), ["added domain:host1.example"]);
 }
+
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn an_edit_on_a_full_state_disk_is_reported_and_applied_once_there_is_room() {
+    let address = format!("{}:9470", own_address());
+    let site = Site::new(&[
+        &local_source("own"),
+        "interval = '1d'",
+        LIST,
+        &format!("[server]\nlisten = '{address}'"),
+    ]);
+    let volume = Volume(site.path("state"));
+    volume.mount("size=8m");
+    site.write("own.txt", names(0..10));
+    let daemon = site.daemon();
+    site.sync();
+    std::fs::write(volume.0.join("ballast"), vec![0; 9 << 20]).unwrap_err();
+    site.write("own.txt", names(0..2000));
+    daemon.says("is full");
+    site.run(&["status"]).exits(1).says("is full; make room on it");
+    assert!(http::send(&address, "GET /metrics", &[], "").text().contains("iocsync_store_up 0"));
+
+    std::fs::remove_file(volume.0.join("ballast")).unwrap();
+    eventually("the edit is published", || site.list().len() == 2000);
+    eventually("all is well", || site.run(&["status"]).code == Some(0));
+}

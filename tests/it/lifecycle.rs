@@ -168,20 +168,23 @@ fn an_outage_and_then_an_empty_feed_leave_the_list_as_it_was() {
 }
 
 #[test]
-fn a_held_shrink_applies_additions_and_is_released_by_time_and_three_polls() {
+fn a_shrinking_reply_is_held_whole_and_is_released_by_time_and_three_polls() {
     let site = Site::on(Tier::Business, Switches::CONTRARY, &[IOCS, LIST]);
     site.feed_names(0..40);
     site.sync();
+    let list = site.list();
     site.world().iocs.truncate(10);
-    site.feed_names(100..200);
-    // Against the 140 that are now live, 30 would be few: the measure is the set from before the hold.
+    site.feed_names(100..105);
     for hours in [7, 0] {
-        site.run(&["once"]).exits(1).says("holding 30 removals of 40");
-        assert_eq!(site.list().len(), 140);
+        site.run(&["once"]).exits(1).says("holding 30 removals of 40 and 5 additions");
+        assert_eq!(site.list(), list);
         site.world().advance_hours(hours);
     }
     site.sync();
-    assert_eq!(site.list().len(), 110);
+    assert_eq!(site.list().len(), 15);
+    // What time has released is the new baseline.
+    site.world().iocs.truncate(14);
+    site.sync();
 }
 
 #[test]
@@ -191,12 +194,11 @@ fn a_hold_ends_by_itself_when_the_feed_recovers() {
     site.sync();
     let list = site.list();
     let good = std::mem::take(&mut site.world().iocs);
-    site.feed_names(100..200);
+    site.feed_names(100..102);
     site.run(&["once"]).exits(1).says("holding 30 removals of 30");
-    assert_eq!(site.list().len(), 130);
-    site.world().iocs = good;
-    site.sync();
     assert_eq!(site.list(), list);
+    site.world().iocs = good;
+    assert_eq!(site.sync().len(), 0);
 }
 
 #[test]

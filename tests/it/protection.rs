@@ -181,3 +181,37 @@ fn allow_and_explain_say_so_when_an_older_list_stays_in_force() {
     site.run(&["allow", "a.example"]).exits(1).says("still in force");
     site.run(&["explain", "a.example"]).says("any older list is in force");
 }
+
+/// Returns which of these values a default install blocks if a feed lists them.
+fn blocked_of(values: &[String]) -> Vec<String> {
+    let site = Site::new(&[&local_source("own"), LIST, "[guard]\ndisable = ['wrong-feed']"]);
+    site.write("own.txt", values.join("\n") + "\ncontrol.example\n");
+    site.sync();
+    assert!(site.list().contains(&"control.example".into()));
+    site.list().into_iter().filter(|value| value != "control.example").collect()
+}
+
+#[test]
+fn sign_in_endpoints_and_the_parents_of_wildcard_suffixes_are_protected_but_tenants_are_not() {
+    let vital = "login.microsoftonline.com aadcdn.msauth.net 20.190.160.14 signin.aws.amazon.com sts.amazonaws.com \
+                 oauth2.googleapis.com management.azure.com 17.57.144.1 209.85.220.41 192.55.83.30 run.app \
+                 elb.amazonaws.com compute.amazonaws.com bit.ly www.bit.ly";
+    let tenants = ["evil.sharepoint.com", "evil.wordpress.com", "x.y.elb.amazonaws.com"];
+    assert_eq!(blocked_of(&Vec::from_iter(vital.split(' ').chain(tenants).map(String::from))), tenants);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn no_entry_of_the_public_lists_that_protection_is_compiled_from_is_blocked() {
+    let lists = "majestic_million cisco_top10k microsoft-office365 microsoft-office365-ip crl-hostname apple \
+                 google-gmail-sending-ips captive-portals akamai cloudflare fastly";
+    let mut values = Vec::new();
+    for list in lists.split(' ') {
+        let path = format!("{}/../shared/warninglists/{list}.json", env!("CARGO_MANIFEST_DIR"));
+        let mut warninglist: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        values.extend(serde_json::from_value::<Vec<String>>(warninglist["list"].take()).unwrap());
+    }
+    assert!(values.len() > 20_000);
+    assert_eq!(blocked_of(&values), [""; 0]);
+}

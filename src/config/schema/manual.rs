@@ -37,6 +37,8 @@ fn render_sections(tables: &Tables) -> BTreeMap<&str, String> {
         ("sources", render_registry(&tables.sources)),
         ("sinks", render_registry(&tables.sinks)),
         ("protect", render_table(&tables.protect)),
+        ("guard", render_table(&tables.guard)),
+        ("health", render_table(&tables.health)),
         ("journal", render_table(&tables.journal)),
         ("server", render_table(&tables.server)),
         ("collection", render_table(&tables.collection)),

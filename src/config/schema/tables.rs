@@ -9,7 +9,9 @@ use schemars::{Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use crate::inspect::HealthSettings;
 use crate::model::{Filter, Period};
+use crate::policy::guard::{Limits, Share};
 use crate::settings::FilePath;
 use crate::settings::schema::{Table, choices, serde_names, simplify};
 use crate::store::Retention;
@@ -24,6 +26,8 @@ pub struct Tables {
     pub sources: Registry,
     pub sinks: Registry,
     pub protect: Table,
+    pub guard: Table,
+    pub health: Table,
     pub journal: Table,
     pub server: Table,
     pub collection: Table,
@@ -57,6 +61,8 @@ impl Tables {
             sources: sources(generator),
             sinks: sinks(generator),
             protect: Table::of::<protect::Settings>(generator),
+            guard: Table::of::<Limits>(generator),
+            health: Table::of::<HealthSettings>(generator),
             journal: Table::of::<Retention>(generator),
             server: server_keys(&collection, generator),
             collection,
@@ -91,6 +97,8 @@ impl Tables {
         root.add("sources", "These tables are the sources, by name.", self.sources.schema());
         root.add("sinks", "These tables are the sinks, by name.", self.sinks.schema());
         root.add("protect", "This table says what must never be blocked.", self.protect.schema.clone());
+        root.add("guard", "This table says which changes are held.", self.guard.schema.clone());
+        root.add("health", "This table says how iocsync reports on itself.", self.health.schema.clone());
         root.add("journal", "This table says how long events are kept.", self.journal.schema.clone());
         root.add("server", "This table turns on the HTTP server.", self.server.schema.clone());
         root
@@ -174,6 +182,12 @@ fn sources(generator: &mut SchemaGenerator) -> Registry {
         generator.subschema_for::<Period>(),
     );
     interval["x-default"] = "planned".into();
+    shared.add(
+        "disable_protection",
+        "These built-in [groups](blocklists.md#protection) do not protect the values that this source lists.",
+        generator.subschema_for::<Vec<protect::Group>>(),
+    );
+    add_renamed_from(&mut shared, generator);
 
     let mut types = Vec::new();
     for kind in all_types::<source::Type>() {
@@ -197,6 +211,13 @@ fn sinks(generator: &mut SchemaGenerator) -> Registry {
 fn shared_sink_keys(kind: sink::Type, generator: &mut SchemaGenerator) -> Table {
     let mut table = Table::empty();
     table.add("filter", "This [filter](#filters) selects the records.", generator.subschema_for::<Filter>());
+    let max_coverage = table.add(
+        "max_coverage",
+        "The sink may cover this share of IPv4. A stream sink has a default only if its filter's `types` names `ipv4`.",
+        generator.subschema_for::<Share>(),
+    );
+    max_coverage["x-default"] = "`guard.max_coverage`".into();
+    add_renamed_from(&mut table, generator);
     if kind == sink::Type::Blocklist {
         return table;
     }
@@ -210,6 +231,14 @@ fn shared_sink_keys(kind: sink::Type, generator: &mut SchemaGenerator) -> Table 
     let refresh = table.add("refresh", description, generator.subschema_for::<Period>());
     refresh["x-default"] = "off".into();
     table
+}
+
+fn add_renamed_from(table: &mut Table, generator: &mut SchemaGenerator) {
+    table.add(
+        "renamed_from",
+        "This was the table's name. Its state is [kept](operating.md#renaming), and nothing is sent again.",
+        generator.subschema_for::<String>(),
+    );
 }
 
 fn server_keys(collection: &Table, generator: &mut SchemaGenerator) -> Table {

@@ -39,6 +39,10 @@ fn extension_pairs(event: &Event) -> Vec<String> {
     }
 
     let text_fields = [Field::Name, Field::Sources].iter().chain(kind_specific_fields(kind)).copied();
+    // CEF has no key left for `excluded`, and a record never has both that and `protected`.
+    let has_excluded = flat.get(Field::Excluded).is_some();
+    let text_fields = text_fields
+        .map(|field| if field == Field::Protected && has_excluded { Field::Excluded } else { field });
     for (key, field) in CUSTOM_TEXT_KEYS.into_iter().zip(text_fields).chain(CUSTOM_NUMBERS) {
         if let Some(value) = flat.get(field) {
             pairs.push(pair(&format!("{key}Label"), field.into()));
@@ -80,7 +84,7 @@ fn kind_specific_fields(kind: Kind) -> &'static [Field] {
         Kind::Vulnerability => {
             &[Field::Kev, Field::Exploit, Field::Vendors, Field::Products, Field::Severity, Field::Previous]
         }
-        Kind::Threat | Kind::Alert | Kind::Exposure => {
+        Kind::Threat | Kind::Alert | Kind::Exposure | Kind::Health | Kind::Audit => {
             &[Field::Key, Field::Type, Field::Status, Field::Tags, Field::Severity, Field::Previous]
         }
         Kind::Victim => {

@@ -1,7 +1,7 @@
 //! Renders an event as a chat message, in which feed text cannot form a link, a mention or markup.
 
 use super::facts;
-use crate::model::{Event, Kind, defang};
+use crate::model::{Event, Kind, Record, defang};
 use crate::sys::text::printable;
 
 const MAX_ACTION_CHARS: usize = 200;
@@ -18,12 +18,17 @@ pub fn message(event: &Event) -> String {
         Kind::Victim => "ransomware claim",
         kind => kind.into(),
     };
-    let action = neutralise(&printable(&event.describe(), MAX_ACTION_CHARS));
+    let action = match record {
+        Record::Health(health) if health.problem.is_some() => format!("problem {}", health.state),
+        Record::Health(health) => health.state.to_string(),
+        Record::Audit(_) => "entry".into(),
+        _ => neutralise(&printable(&event.describe(), MAX_ACTION_CHARS)),
+    };
     let title = neutralise(&printable(record.title(), MAX_TITLE_CHARS));
     let mut text = format!("{kind} {action}: {title}");
 
     let facts = facts(&event.entry);
-    if !facts.is_empty() {
+    if !facts.is_empty() && !record.kind().is_opt_in() {
         text += &format!(" ({})", neutralise(&facts));
     }
     if let Some(description) = record.description() {

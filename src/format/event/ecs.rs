@@ -132,6 +132,7 @@ impl<'a> Document<'a> {
         };
         match record {
             Record::Vulnerability(cve) => document.vulnerability = Some(VulnerabilityFields::new(cve)),
+            Record::Health(_) | Record::Audit(_) => {}
             _ => document.threat = Some(ThreatFields::new(event)),
         }
         if record.kind() == Kind::Victim {
@@ -148,7 +149,12 @@ impl EventFields {
         Self {
             id: event.id,
             kind: if is_active_indicator { "enrichment" } else { "event" },
-            category: [if record_kind == Kind::Vulnerability { "vulnerability" } else { "threat" }],
+            category: [match record_kind {
+                Kind::Vulnerability => "vulnerability",
+                Kind::Health => "process",
+                Kind::Audit => "configuration",
+                _ => "threat",
+            }],
             r#type: [if is_active_indicator { "indicator" } else { "info" }],
             module: "ti_iocsync",
             dataset: format!("ti_iocsync.{record_kind}"),

@@ -38,6 +38,7 @@ pub enum Field {
     Status,
     Previous,
     Description,
+    Excluded,
 }
 
 impl Field {
@@ -80,6 +81,7 @@ impl FlatEvent {
                 flat.set(Field::Active, indicator.active);
                 flat.set_optional(Field::Confidence, indicator.confidence);
                 flat.set_optional(Field::Protected, indicator.protected.as_ref());
+                flat.set(Field::Excluded, indicator.excluded.join(","));
                 flat.set(Field::Tags, indicator.tags.join(","));
             }
             Record::Vulnerability(cve) => {
@@ -101,6 +103,11 @@ impl FlatEvent {
                 flat.set_optional(Field::Status, alert.state.as_ref());
             }
             Record::Exposure(exposure) => flat.set_optional(Field::Status, exposure.strength.as_ref()),
+            Record::Health(health) => {
+                flat.set_optional(Field::Type, health.problem);
+                flat.set(Field::Status, health.state);
+            }
+            Record::Audit(audit) => flat.set(Field::Type, audit.operation),
             Record::Victim(victim) => {
                 flat.set_optional(Field::Group, victim.group.as_ref());
                 flat.set_optional(Field::Country, victim.country.as_ref());

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::model::{Action, Confidence, Event, Record, Severity};
+use crate::model::{Action, Confidence, Event, HealthState, Record, Severity};
 
 /// A threat with a score of 70 or more is [`Level::Medium`].
 const MEDIUM_THREAT_SCORE_IN_TENS: u8 = 7;
@@ -10,7 +10,7 @@ const MEDIUM_THREAT_SCORE_IN_TENS: u8 = 7;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
-    /// The event is a removal, or is about an inactive indicator.
+    /// The event is a removal, is about an inactive indicator, or needs no action.
     Info,
     Low,
     Medium,
@@ -38,6 +38,8 @@ impl Level {
                 Some(Severity::Low) | None => Self::Low,
             },
             Record::Victim(_) | Record::Alert(_) | Record::Exposure(_) => Self::Medium,
+            Record::Health(health) if health.state == HealthState::Began => Self::High,
+            Record::Health(_) | Record::Audit(_) => Self::Info,
             Record::Threat(threat) => match threat.score_in_tens() {
                 Some(MEDIUM_THREAT_SCORE_IN_TENS..) => Self::Medium,
                 _ => Self::Low,

@@ -6,9 +6,10 @@ use crate::sys::text::printable;
 
 const MAX_VALUE_CHARS: usize = 120;
 /// The summary gives the name and value of each of these fields that the record has.
-const SUMMARY_FIELDS: [Field; 8] = [
+const SUMMARY_FIELDS: [Field; 9] = [
     Field::Confidence,
     Field::Protected,
+    Field::Excluded,
     Field::Score,
     Field::Vendors,
     Field::Group,

@@ -60,8 +60,14 @@ fn mask_version(text: &str) -> String {
 /// Returns events for every kind of record and every action, with fixed ids and times.
 fn sample_events() -> Vec<Event> {
     let created: Time = "2026-09-03T12:00:00.123456Z".parse().unwrap();
-    let mut events =
-        [indicator_events(), vulnerability_events(), victim_events(), other_report_events()].concat();
+    let mut events = [
+        indicator_events(),
+        vulnerability_events(),
+        victim_events(),
+        other_report_events(),
+        notices_and_cut_range(),
+    ]
+    .concat();
     for (seq, event) in (1..).zip(&mut events) {
         event.id = Uuid::from_u128(seq.into());
         event.seq = seq.into();
@@ -105,6 +111,22 @@ fn indicator_events() -> Vec<Event> {
         events.push(indicator(text, json!({"confidence": "low"})));
     }
     events
+}
+
+fn notices_and_cut_range() -> Vec<Event> {
+    let mut problem = json!({"health": {
+        "state": "began", "problem": "failing", "subject": "source drop", "title": "source drop: cannot connect",
+        "description": "Meanwhile, the outputs keep what the source listed before.", "since": "2026-09-03T11:00:00Z",
+    }});
+    let began = added("health:failing:source:drop", &problem);
+    problem["health"]["state"] = json!("ended");
+    let ended = Event { action: Action::Removed, ..added("health:failing:source:drop", &problem) };
+    let audit = json!({"audit": {
+        "time": "2026-09-03T11:30:00Z", "operation": "allow", "subject": "shop.example", "user": "operator",
+        "account": "root", "reason": AWKWARD_TEXT, "title": "operator allowed shop.example",
+    }});
+    let range = indicator("203.0.113.0/30", json!({"confidence": "high", "excluded": ["203.0.113.1"]}));
+    vec![began, ended, added("audit:1", &audit), range]
 }
 
 fn vulnerability_events() -> Vec<Event> {

@@ -1,12 +1,12 @@
 //! Renders a full and an empty list in every list format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
 use super::AWKWARD_TEXT;
-use crate::format::list::{FORMATS, Format, List, Options, Output, Subdomains};
-use crate::model::{DAY, Entry, IndicatorType, Observable};
+use crate::format::list::{FORMATS, Format, List, Options, Output, Rule, RuleVisitor, Subdomains, each_rule};
+use crate::model::{AddressSet, DAY, Entry, IndicatorType, Observable};
 use crate::testing::assert_golden;
 
 /// A listed name that has protected names beneath it.
@@ -152,4 +152,46 @@ fn sample_entry(value: &Observable, index: usize) -> Entry {
     indicator["active"] = json!(true);
     serde_json::from_value(json!({"sources": ["feed", "partner"], "record": {"indicator": indicator}}))
         .unwrap()
+}
+
+#[test]
+fn every_format_reads_back_what_it_wrote() {
+    for format in FORMATS {
+        let options = options("list");
+        let list = full_list(format, format.types, &options);
+        let mut output = Output::default();
+        (format.render)(&list, &options, &mut output);
+        let suffixes =
+            format.companions.iter().map(|companion| format!("{}{}", options.stem, companion.suffix));
+        assert!(suffixes.eq(output.companions.iter().map(|(name, _)| name.clone())), "{}", format.name);
+
+        let mut networks = Vec::new();
+        let mut texts = BTreeSet::new();
+        let companions = format.companions.iter().zip(&output.companions);
+        let files = companions
+            .map(|(companion, (_, bytes))| (companion.read, bytes))
+            .chain([(format.read, &output.main)]);
+        for (read, bytes) in files {
+            let visit: RuleVisitor<'_> = &mut |rule| match rule {
+                Rule::Network(network) => networks.push(network),
+                Rule::Exact(text) | Rule::Subtree(text) => texts.extend([text.to_owned()]),
+                Rule::Exemption(_) => {}
+            };
+            each_rule(&bytes[..], read, visit).unwrap();
+        }
+
+        let values = || list.items.iter().map(|(value, _)| value).chain(&list.others);
+        let written: AddressSet =
+            list.addresses.networks().chain(values().filter_map(Observable::network)).collect();
+        assert_eq!(AddressSet::from(networks), written, "{}", format.name);
+        let drops_scheme = ["panos", "zeek"].contains(&format.name);
+        let written: BTreeSet<String> = values()
+            .filter(|value| value.network().is_none())
+            .map(|value| if drops_scheme { value.without_scheme() } else { &value.value }.to_owned())
+            .chain(list.names.iter().map(|(name, _)| name.to_string()))
+            .collect();
+        // A zone repeats the rule of a listed name for the names between that and an exception.
+        texts.retain(|text| format.name != "rpz" || !text.ends_with(&format!(".{SHARED_HOST}")));
+        assert_eq!(texts, written, "{}", format.name);
+    }
 }

@@ -2,10 +2,12 @@
 //!
 //! One empty field stops the whole file from loading, so every field has a default.
 
-use super::{DEFAULTS, Format, List, Options, Output};
+use std::net::IpAddr;
+
+use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor, read};
 use crate::format::{csv_row, is_formula, one_line, truncate_chars};
 use crate::model::IndicatorType::{Domain, Ipv4, Md5, Sha1, Sha256, Url};
-use crate::model::{Entry, Observable};
+use crate::model::{Entry, Observable, networks_between};
 use crate::sys::sha256;
 
 const MAX_COMMENT_CHARS: usize = 200;
@@ -23,6 +25,7 @@ pub static FORMAT: Format = Format {
     // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
     entry_count: |value, _| usize::from(!is_formula(&value.value)),
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -67,4 +70,20 @@ fn address_range(value: &Observable) -> Option<String> {
     }
     let network = value.network()?;
     Some(format!("{}-{}", network.network(), network.broadcast()))
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    let Some((_, cells)) = line.split_once(',').filter(|_| !line.starts_with('#')) else { return };
+    let text = read::first_cell(cells);
+    match address_range_ends(&text) {
+        Some((first, last)) => {
+            networks_between(first, last).for_each(|network| visit(Rule::Network(network)))
+        }
+        None => read::value(&text, visit),
+    }
+}
+
+fn address_range_ends(text: &str) -> Option<(IpAddr, IpAddr)> {
+    let (first, last) = text.split_once('-')?;
+    Some((first.parse().ok()?, last.parse().ok()?))
 }

@@ -1,6 +1,6 @@
 //! Renders a list as ClamAV hash signatures. The file's name must end in `.hsb`.
 
-use super::{DEFAULTS, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor};
 use crate::model::IndicatorType::{Md5, Sha1, Sha256};
 
 /// A signature that matches a file of any size (`*`) must require this engine level.
@@ -8,7 +8,8 @@ const MIN_ENGINE_LEVEL: u8 = 73;
 /// A signature's name ends with this many digits of the hash.
 const NAME_HASH_DIGITS: usize = 12;
 
-pub static FORMAT: Format = Format { name: "clamav", types: &[Md5, Sha1, Sha256], render, ..DEFAULTS };
+pub static FORMAT: Format =
+    Format { name: "clamav", types: &[Md5, Sha1, Sha256], render, read: read_line, ..DEFAULTS };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     for hash in &list.others {
@@ -17,5 +18,11 @@ fn render(list: &List, _: &Options, output: &mut Output) {
     }
     if list.is_empty() {
         output.line("# An empty file would fail ClamAV's whole database.");
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    if let Some((hash, _)) = line.split_once(":*:") {
+        visit(Rule::Exact(hash));
     }
 }

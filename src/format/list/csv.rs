@@ -1,6 +1,6 @@
 //! Renders a list as a CSV lookup table for a SIEM.
 
-use super::{DEFAULTS, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::format::{csv_row, is_formula};
 use crate::model::Time;
 
@@ -10,6 +10,7 @@ pub static FORMAT: Format = Format {
     // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
     entry_count: |value, _| usize::from(!is_formula(&value.value)),
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -27,5 +28,11 @@ fn render(list: &List, _: &Options, output: &mut Output) {
             &indicator.tags.join("|"),
             indicator.reason.as_deref().unwrap_or_default(),
         ]));
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    if !line.starts_with("value,") {
+        read::value(&read::first_cell(line), visit);
     }
 }

@@ -2,10 +2,16 @@
 //!
 //! dnsmasq rereads these from a `servers-file` on SIGHUP, whereas it never rereads `address=` lines.
 
-use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Subdomains};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor, Subdomains};
 
-pub static FORMAT: Format =
-    Format { name: "dnsmasq", types: NAME_TYPES, subdomains: Subdomains::WithExceptions, render, ..DEFAULTS };
+pub static FORMAT: Format = Format {
+    name: "dnsmasq",
+    types: NAME_TYPES,
+    subdomains: Subdomains::WithExceptions,
+    render,
+    read: read_line,
+    ..DEFAULTS
+};
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     for (name, _) in &list.names {
@@ -14,5 +20,13 @@ fn render(list: &List, _: &Options, output: &mut Output) {
     // `#` sends the name to the usual upstream servers.
     for name in &list.exceptions {
         output.line(format_args!("server=/{name}/#"));
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    match line.strip_prefix("server=/").and_then(|rest| rest.split_once('/')) {
+        Some((name, "")) => visit(Rule::Subtree(name)),
+        Some((name, _)) => visit(Rule::Exemption(name)),
+        None => {}
     }
 }

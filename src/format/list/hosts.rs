@@ -1,11 +1,17 @@
 //! Renders a list as a hosts file, which Pi-hole and AdGuard Home also read.
 
-use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor};
 
-pub static FORMAT: Format = Format { name: "hosts", types: NAME_TYPES, render, ..DEFAULTS };
+pub static FORMAT: Format = Format { name: "hosts", types: NAME_TYPES, render, read: read_line, ..DEFAULTS };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     for (name, _) in &list.names {
         output.line(format_args!("0.0.0.0 {name}"));
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    if let Some(name) = line.strip_prefix("0.0.0.0 ") {
+        visit(Rule::Exact(name));
     }
 }

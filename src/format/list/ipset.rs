@@ -2,7 +2,7 @@
 //!
 //! The script fills a second set and swaps it in, so the live set is never half filled.
 
-use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::model::IndicatorType::{Ipv4, Ipv6};
 use crate::model::Observable;
 
@@ -15,6 +15,7 @@ pub static FORMAT: Format = Format {
     max_entries: Some(MAXELEM),
     keys: &["set"],
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -32,4 +33,8 @@ fn render(list: &List, options: &Options, output: &mut Output) {
         output.line(format_args!("swap {new_set} {live_set}"));
         output.line(format_args!("destroy {new_set}"));
     }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    read::network(line.strip_prefix("add ").and_then(|rest| rest.rsplit(' ').next()), visit);
 }

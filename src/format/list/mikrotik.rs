@@ -2,12 +2,18 @@
 //!
 //! The router executes the script, so it holds only addresses that were parsed and printed again, and no feed text.
 
-use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::model::IndicatorType::{Ipv4, Ipv6};
 use crate::model::Observable;
 
-pub static FORMAT: Format =
-    Format { name: "mikrotik", types: ADDRESS_TYPES, keys: &["set", "expire_after"], render, ..DEFAULTS };
+pub static FORMAT: Format = Format {
+    name: "mikrotik",
+    types: ADDRESS_TYPES,
+    keys: &["set", "expire_after"],
+    render,
+    read: read_line,
+    ..DEFAULTS
+};
 
 fn render(list: &List, options: &Options, output: &mut Output) {
     let set = &options.set;
@@ -25,4 +31,8 @@ fn render(list: &List, options: &Options, output: &mut Output) {
             ));
         }
     }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    read::network(line.split(' ').find_map(|word| word.strip_prefix("address=")), visit);
 }

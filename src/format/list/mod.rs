@@ -15,6 +15,7 @@ mod nftables;
 mod panos;
 mod placeholder;
 mod plain;
+mod read;
 mod rpz;
 mod squid;
 mod suricata;
@@ -28,6 +29,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use ipnet::IpNet;
+pub use read::{Companion, LineReader, Rule, RuleVisitor, each_rule};
 pub use rpz::serial_of;
 use serde::Deserialize;
 
@@ -83,6 +85,8 @@ pub struct Format {
     /// Returns how many entries a value needs, or 0 if the format cannot hold the value.
     pub entry_count: fn(&Observable, &Options) -> usize,
     pub render: fn(&List, &Options, &mut Output),
+    pub read: LineReader,
+    pub companions: &'static [Companion],
 }
 
 /// Supplies the fields that a format does not set itself.
@@ -99,6 +103,8 @@ const DEFAULTS: Format = Format {
     keys: &[],
     entry_count: |_, _| 1,
     render: |_, _, _| {},
+    read: read::value,
+    companions: &[],
 };
 
 impl Format {

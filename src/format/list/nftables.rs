@@ -2,12 +2,18 @@
 //!
 //! `nft` loads the script as one transaction, so packets never see an empty or half-filled set.
 
-use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::model::IndicatorType::{Ipv4, Ipv6};
 use crate::model::Observable;
 
-pub static FORMAT: Format =
-    Format { name: "nftables", types: ADDRESS_TYPES, keys: &["table", "set"], render, ..DEFAULTS };
+pub static FORMAT: Format = Format {
+    name: "nftables",
+    types: ADDRESS_TYPES,
+    keys: &["table", "set"],
+    render,
+    read: read_line,
+    ..DEFAULTS
+};
 
 fn render(list: &List, options: &Options, output: &mut Output) {
     output.line(format_args!("add table inet {}", options.table));
@@ -24,4 +30,8 @@ fn render(list: &List, options: &Options, output: &mut Output) {
             output.line("}");
         }
     }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    read::network(line.strip_suffix(','), visit);
 }

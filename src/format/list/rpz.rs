@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::{DEFAULTS, Format, List, Options, Output, Subdomains};
+use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor, Subdomains, read};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
 use crate::model::{Observable, parents};
 
@@ -22,6 +22,7 @@ pub static FORMAT: Format = Format {
     entry_count: |value, options| usize::from(can_hold(value, options)),
     has_serial: true,
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -52,12 +53,29 @@ fn render(list: &List, options: &Options, output: &mut Output) {
             write_name_rules(name, NXDOMAIN, output);
         }
     }
+    for name in names_above_exceptions(list, &exceptions) {
+        write_name_rules(name, NXDOMAIN, output);
+    }
     for name in exceptions {
         write_name_rules(name, PASSTHRU, output);
     }
     for network in list.all_networks() {
         output.line(format_args!("{}.rpz-ip CNAME {NXDOMAIN}", reversed_labels(network)));
     }
+}
+
+/// Returns the blocked names that lie between an exception and its listed parent. An exception makes those names exist
+/// in the zone, and a wildcard matches no name that exists, nor any beneath it. So they need rules of their own.
+fn names_above_exceptions<'a>(list: &List, exceptions: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
+    let is_listed = |name: &str| list.names.binary_search_by(|(listed, _)| (**listed).cmp(name)).is_ok();
+    let mut names = BTreeSet::new();
+    for exception in exceptions {
+        let nearest_rule = parents(exception).find(|name| is_listed(name) || exceptions.contains(name));
+        if let Some(listed) = nearest_rule.filter(|name| !exceptions.contains(name)) {
+            names.extend(parents(exception).take_while(|name| *name != listed));
+        }
+    }
+    names
 }
 
 /// Returns the name, or its nearest parent if the name is too long. A long protected name thus stays reachable.
@@ -88,4 +106,27 @@ pub fn serial_of(zone: &str) -> Option<u32> {
     let soa_fields = zone.lines().find_map(|line| line.strip_prefix("@ SOA "))?;
     // The serial follows the name server and the mailbox.
     soa_fields.split(' ').nth(2)?.parse().ok()
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    // Each name has a second rule for its subdomains, which says nothing more.
+    let Some((owner, action)) = line.split_once(" CNAME ").filter(|_| !line.starts_with("*.")) else {
+        return;
+    };
+    match owner.strip_suffix(".rpz-ip") {
+        Some(labels) => read::network(network_text(labels).as_deref(), visit),
+        None if action == PASSTHRU => visit(Rule::Exemption(owner)),
+        None => visit(Rule::Subtree(owner)),
+    }
+}
+
+/// Reverses [`reversed_labels`].
+fn network_text(labels: &str) -> Option<String> {
+    let (prefix_len, address) = labels.split_once('.')?;
+    let parts: Vec<&str> = address.rsplit('.').collect();
+    let address = match parts.iter().position(|part| *part == "zz") {
+        Some(gap) => format!("{}::{}", parts[..gap].join(":"), parts[gap + 1..].join(":")),
+        None => parts.join(if parts.len() == 4 { "." } else { ":" }),
+    };
+    Some(format!("{address}/{prefix_len}"))
 }

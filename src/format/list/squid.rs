@@ -2,7 +2,9 @@
 //!
 //! Squid fails to start if one entry covers another, and it warns about an empty list.
 
-use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Subdomains, placeholder};
+use super::{
+    DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor, Subdomains, placeholder, read,
+};
 
 pub static FORMAT: Format = Format {
     name: "squid",
@@ -11,6 +13,7 @@ pub static FORMAT: Format = Format {
     // Squid reads a word that begins with a hyphen as a flag.
     entry_count: |value, _| usize::from(!value.value.starts_with('-')),
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -20,4 +23,11 @@ fn render(list: &List, _: &Options, output: &mut Output) {
         output.line(format_args!("{prefix}{name}"));
     }
     placeholder::write_if_empty(list, output);
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    match line.strip_prefix('.') {
+        Some(name) => visit(Rule::Subtree(name)),
+        None => read::value(line, visit),
+    }
 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 
-use super::{DEFAULTS, Format, List, Options, Output};
+use super::{Companion, DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6, Md5, Sha1, Sha256};
 
 /// A dataset cannot hold ranges. A range with up to this many host bits is expanded into its addresses, and a wider
@@ -17,7 +17,15 @@ pub static FORMAT: Format = Format {
     name: "suricata",
     types: &[Ipv4, Ipv6, Domain, Md5, Sha1, Sha256],
     keys: &["set", "first_sid"],
+    companions: &[
+        Companion { suffix: "-ips.lst", read: read::value },
+        Companion { suffix: "-domains.lst", read: read_encoded_name },
+        Companion { suffix: "-md5.lst", read: read::value },
+        Companion { suffix: "-sha1.lst", read: read::value },
+        Companion { suffix: "-sha256.lst", read: read::value },
+    ],
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -137,5 +145,22 @@ fn write_range_rules(networks: &[IpNet], options: &Options, output: &mut Output)
             keywords: "",
         };
         rule.write(options, output);
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    // Of the rules, only those for wide ranges hold values.
+    let Some((ranges, _)) = line.strip_prefix("alert ip any any <> [").and_then(|rest| rest.split_once(']'))
+    else {
+        return;
+    };
+    for range in ranges.split(',') {
+        read::network(Some(range), visit);
+    }
+}
+
+fn read_encoded_name(line: &str, visit: RuleVisitor<'_>) {
+    if let Ok(name) = BASE64_STANDARD.decode(line) {
+        read::value(&String::from_utf8_lossy(&name), visit);
     }
 }

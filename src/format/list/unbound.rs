@@ -1,9 +1,15 @@
 //! Renders a list as local zones that Unbound's config can include.
 
-use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Subdomains};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor, Subdomains};
 
-pub static FORMAT: Format =
-    Format { name: "unbound", types: NAME_TYPES, subdomains: Subdomains::WithExceptions, render, ..DEFAULTS };
+pub static FORMAT: Format = Format {
+    name: "unbound",
+    types: NAME_TYPES,
+    subdomains: Subdomains::WithExceptions,
+    render,
+    read: read_line,
+    ..DEFAULTS
+};
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     output.line("server:");
@@ -12,5 +18,13 @@ fn render(list: &List, _: &Options, output: &mut Output) {
     }
     for name in &list.exceptions {
         output.line(format_args!("local-zone: \"{name}.\" always_transparent"));
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    match line.strip_prefix("local-zone: \"").and_then(|rest| rest.split_once(".\" ")) {
+        Some((name, "always_nxdomain")) => visit(Rule::Subtree(name)),
+        Some((name, _)) => visit(Rule::Exemption(name)),
+        None => {}
     }
 }

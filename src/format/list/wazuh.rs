@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
-use super::{DEFAULTS, Format, List, Options, Output};
-use crate::model::Observable;
+use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor, read};
+use crate::model::{Observable, parse_network};
 
 /// A range is skipped if it would expand into more than 2^8 = 256 keys.
 const MAX_EXPANDED_BITS: u8 = 8;
@@ -18,6 +18,7 @@ pub static FORMAT: Format = Format {
     detailed: true,
     entry_count: |value, _| lookup_keys(value).len(),
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -67,5 +68,20 @@ fn render(list: &List, _: &Options, output: &mut Output) {
     for (key, confidence) in confidence_by_key {
         let quote = if key.contains(':') { "\"" } else { "" };
         output.line(format_args!("{quote}{key}{quote}:{}", confidence.map_or("", Into::into)));
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    let Some((key, _)) = line.rsplit_once(':') else { return };
+    let key = key.trim_matches('"');
+    // A key such as `192.0.2.` is a /24.
+    let range = match key.matches('.').count() {
+        2 => parse_network(&format!("{key}0.0/16")),
+        3 => parse_network(&format!("{key}0/24")),
+        _ => None,
+    };
+    match range.filter(|_| key.ends_with('.')) {
+        Some(range) => visit(Rule::Network(range)),
+        None => read::value(key, visit),
     }
 }

@@ -1,6 +1,6 @@
 //! Renders a list as an input file for Zeek's Intelligence Framework.
 
-use super::{DEFAULTS, Format, List, Options, Output};
+use super::{DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::format::one_line;
 use crate::model::IndicatorType::{Domain, Email, Ipv4, Ipv6, Md5, Sha1, Sha256, Url};
 
@@ -11,6 +11,7 @@ pub static FORMAT: Format = Format {
     // Zeek does not read a line that begins with `#` as data.
     entry_count: |value, _| usize::from(!value.without_scheme().starts_with('#')),
     render,
+    read: read_line,
     ..DEFAULTS
 };
 
@@ -39,6 +40,12 @@ fn escape_field(text: &str) -> String {
     match one_line(text).trim() {
         "" => "-".into(),
         text => text.replace('\\', r"\x5c"),
+    }
+}
+
+fn read_line(line: &str, visit: RuleVisitor<'_>) {
+    if let Some((indicator, _)) = line.split_once('\t').filter(|_| !line.starts_with('#')) {
+        read::value(&indicator.replace(r"\x5c", "\\"), visit);
     }
 }
 

@@ -3,8 +3,8 @@
 use super::{Object, Reference, Timestamp};
 use crate::format::escape_with_backslashes;
 use crate::model::{
-    Confidence, Event, Indicator, IndicatorType, Related, RelatedKind, Relationship, Threat, Victim,
-    Vulnerability,
+    Confidence, Event, Indicator, IndicatorType, Observable, Related, RelatedKind, Relationship, Threat,
+    Victim, Vulnerability,
 };
 
 /// A CVE gets labels for at most this many vendors, and for as many products.
@@ -68,8 +68,18 @@ fn pattern(indicator: &Indicator) -> String {
         IndicatorType::Sha512 => "hashes.'SHA-512'",
         _ => "value",
     };
-    let value = escape_with_backslashes(&indicator.value, "'");
-    format!("[{}:{property} = '{value}']", observable_type(indicator.kind))
+    let comparison = |value: &str| {
+        format!("{}:{property} = '{}'", observable_type(indicator.kind), escape_with_backslashes(value, "'"))
+    };
+    // Consumers read a pattern's values and ignore a negation, so a range is written without its protected parts.
+    let comparisons: Vec<String> = match indicator.observable().range() {
+        Some(range) if !indicator.excluded.is_empty() => {
+            let pieces = indicator.protection().cut_from(range);
+            pieces.into_iter().map(|piece| comparison(&Observable::from(piece).value)).collect()
+        }
+        _ => vec![comparison(&indicator.value)],
+    };
+    format!("[{}]", comparisons.join(" OR "))
 }
 
 /// Returns the value from the specification's None/Low/Med/High scale.

@@ -98,6 +98,10 @@ impl Publisher {
             Record::Victim(victim) => kinds::victim(event, victim),
             Record::Threat(threat) => kinds::threat(event, threat, &publisher_id),
             Record::Alert(alert) => vec![kinds::note(event, alert.state.as_deref(), &publisher_id)],
+            Record::Health(health) => {
+                vec![kinds::note(event, Some(&health.state.to_string()), &publisher_id)]
+            }
+            Record::Audit(_) => vec![kinds::note(event, None, &publisher_id)],
             Record::Exposure(exposure) => {
                 vec![kinds::note(event, exposure.strength.as_deref(), &publisher_id)]
             }

@@ -51,7 +51,8 @@ pub enum IndicatorType {
 }
 
 /// A group of indicator types. A feed's `type` selects only the family, and the value decides the exact type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Family {
     Ip,
@@ -91,6 +92,18 @@ impl IndicatorType {
 }
 
 impl Family {
+    /// Returns what the family's values are called, in the plural.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Ip => "addresses",
+            Self::Domain => "names",
+            Self::Url => "URLs",
+            Self::Email => "mailboxes",
+            Self::Hash => "hashes",
+            Self::Btc | Self::Eth | Self::Xmr => "wallets",
+        }
+    }
+
     /// Reads a feed's name for a type, ignoring case and surrounding spaces.
     pub fn from_label(label: &str) -> Option<Self> {
         // Most labels need no cleaning, so the first attempt saves an allocation for each row.
@@ -207,6 +220,11 @@ impl Observable {
     /// Returns an address or a range as a network, and `None` for any other type.
     pub fn network(&self) -> Option<IpNet> {
         if self.kind.family() == Family::Ip { parse_network(&self.value) } else { None }
+    }
+
+    /// Returns the network if the value is a range of several addresses.
+    pub fn range(&self) -> Option<IpNet> {
+        if self.value.contains('/') { self.network() } else { None }
     }
 
     /// Returns a URL without its scheme, and any other value unchanged.

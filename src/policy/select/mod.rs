@@ -8,26 +8,37 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::format::list::{Format, List, Options, Subdomains};
-use crate::model::{Confidence, Entry, Filter, Indicator, IndicatorType, Observable, Time, parents};
+use crate::model::{
+    AddressSet, Confidence, Entry, Filter, Indicator, IndicatorType, Observable, Protected, Record, Time,
+    parents,
+};
 use crate::protect::Protection;
 use crate::sys::text::count;
 
 /// Reasons for protection come partly from users' files, so only this many are counted apart.
 const MAX_REASONS: usize = 50;
 
-/// The settings of one list that decide what goes in it.
+/// The keys of a list that choose its indicators. They are stored, so that a list can stay as it was after an edit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    pub types: Vec<IndicatorType>,
+    pub filter: Filter,
+    pub min_reports: Option<u32>,
+    pub max_entries: Option<usize>,
+}
+
+/// Everything that decides what goes in one list.
 pub struct Policy<'a> {
     pub format: &'static Format,
     pub options: &'a Options,
-    pub types: &'a [IndicatorType],
-    pub filter: &'a Filter,
+    pub selection: &'a Selection,
     pub subdomains: Subdomains,
-    pub min_reports: Option<u32>,
-    pub max_entries: Option<usize>,
-    /// The protection that applies to every output. Records are already marked with its verdicts.
-    pub shared_protection: &'a Protection,
-    /// The protection that applies to this list alone.
-    pub own_protection: &'a Protection,
+    /// The shared protection, with the list's own files and without the groups that the list has switched off.
+    pub protection: Protection,
+    /// Whether a record that is not marked as protected can be taken to be unprotected in this list, which saves time.
+    pub trusts_marks: bool,
+    /// The values that were blocked by hand, each with its record. They pass any filter, and outrank every indicator.
+    pub blocks: BTreeMap<Observable, Entry>,
 }
 
 /// Whether an indicator is in a list and, if not, which rule keeps it out.
@@ -67,6 +78,10 @@ pub struct Rank {
 pub struct Counts {
     /// The number of lines or elements, after merging.
     pub entries: u64,
+    /// How many indicators the entries were made from.
+    pub indicators: u64,
+    /// How many IPv4 addresses the entries cover.
+    pub ipv4_addresses: u64,
     /// How many indicators protection left out, by reason.
     pub protected: BTreeMap<String, u64>,
     /// How many indicators the format cannot hold.
@@ -120,6 +135,8 @@ pub type Records<'a> = &'a dyn Fn(IndicatorType, Detail, &mut dyn FnMut(&Entry))
 struct Gathered {
     list: List,
     networks: Vec<IpNet>,
+    /// The protected names beneath listed ones.
+    exceptions: BTreeSet<String>,
     counts: Counts,
     /// The size of the values as text.
     bytes: usize,
@@ -134,9 +151,10 @@ struct Claim {
 
 impl Policy<'_> {
     pub fn select(&self, records: Records<'_>) -> Result<(List, Counts)> {
-        let max_entries = self.max_entries.or(self.format.max_entries).unwrap_or(usize::MAX);
+        let max_entries = self.selection.max_entries.or(self.format.max_entries).unwrap_or(usize::MAX);
         // `max_entries` replaces all of the format's limits.
-        let max_bytes = self.format.max_bytes.filter(|_| self.max_entries.is_none()).unwrap_or(usize::MAX);
+        let max_bytes =
+            self.format.max_bytes.filter(|_| self.selection.max_entries.is_none()).unwrap_or(usize::MAX);
         let whole = self.gather(records, None)?;
         if whole.counts.entries <= max_entries as u64 && whole.bytes <= max_bytes {
             return Ok((whole.list, whole.counts));
@@ -163,49 +181,74 @@ impl Policy<'_> {
         entry: &Entry,
         cut_from: Option<&Rank>,
     ) -> Decision {
-        if !self.types.contains(&value.kind) {
+        if !self.selection.types.contains(&value.kind) {
             return Decision::OtherType;
         }
-        if let Some(reason) = indicator.protected.clone().or_else(|| self.own_protection.reason(value)) {
+        let is_block = self.blocks.contains_key(value);
+        let is_unmarked = indicator.protected.is_none() && indicator.excluded.is_empty();
+        let protected = if self.trusts_marks && is_unmarked && !is_block {
+            Protected::No
+        } else {
+            self.protection.judge(value, &entry.sources)
+        };
+        if let Protected::Wholly(reason) = protected {
             return Decision::Protected(reason);
         }
-        if !indicator.active || !self.filter.admits(entry) {
+        if !is_block && (indicator.historical || !self.admits(indicator, entry)) {
             return Decision::Filtered;
         }
-        if reports(indicator, entry).is_some_and(|reports| Some(reports) < self.min_reports) {
+        if !is_block
+            && reports(indicator, entry).is_some_and(|reports| Some(reports) < self.selection.min_reports)
+        {
             return Decision::TooFewReports;
         }
         if self.subdomains == Subdomains::Always
             && value.kind == IndicatorType::Domain
-            && let Some(name) = self.protected_below(&value.value).next()
+            && let Some(name) = self.protection.names_below(&value.value, &entry.sources).first()
         {
             return Decision::Protected(format!("it would take down {name}"));
         }
-        let pieces = self.pieces_around_protection(value);
+        let pieces: Option<Vec<Observable>> = match protected {
+            Protected::Partly(_) => {
+                value.network().map(|range| protected.cut_from(range).into_iter().map(Into::into).collect())
+            }
+            _ => None,
+        };
         let values = pieces.as_deref().unwrap_or(std::slice::from_ref(value));
-        if values.is_empty() {
-            Decision::Protected("every address in it is protected".into())
-        } else if values.iter().any(|value| (self.format.entry_count)(value, self.options) == 0) {
+        if values.iter().any(|value| (self.format.entry_count)(value, self.options) == 0) {
             Decision::Unsupported
-        } else if cut_from.is_some_and(|cut_from| rank(indicator, entry) <= *cut_from) {
+        } else if cut_from.is_some_and(|cut_from| self.rank(value, indicator, entry) <= *cut_from) {
             Decision::Cut
         } else {
             pieces.map_or(Decision::Listed, Decision::ListedInPart)
         }
     }
 
-    pub fn protections(&self) -> [&Protection; 2] {
-        [self.shared_protection, self.own_protection]
+    /// Tests the filter on an indicator that this list does not protect, although other outputs may.
+    fn admits(&self, indicator: &Indicator, entry: &Entry) -> bool {
+        if indicator.active {
+            return self.selection.filter.admits(entry);
+        }
+        let mut unprotected = indicator.clone();
+        unprotected.set_protection(Protected::No);
+        self.selection
+            .filter
+            .admits(&Entry { record: Record::Indicator(Box::new(unprotected)), ..entry.clone() })
     }
 
-    /// Returns the protected names beneath `name`.
-    pub fn protected_below(&self, name: &str) -> impl Iterator<Item = String> {
-        self.protections().into_iter().flat_map(move |protection| protection.names_below(name))
+    fn rank(&self, value: &Observable, indicator: &Indicator, entry: &Entry) -> Rank {
+        let reports = reports(indicator, entry).unwrap_or(entry.sources.len() as u32);
+        Rank {
+            confidence: indicator.confidence,
+            reports: if self.blocks.contains_key(value) { u32::MAX } else { reports },
+            last_seen: indicator.last_seen,
+            value: Reverse(indicator.value.clone()),
+        }
     }
 
     /// Whether a change that makes no event, such as a new reason or date, can change the list.
     pub fn depends_on_details(&self, counts: &Counts) -> bool {
-        self.format.detailed || self.min_reports.is_some() || counts.cut_from.is_some()
+        self.format.detailed || self.selection.min_reports.is_some() || counts.cut_from.is_some()
     }
 
     /// Whether a change of one record can change the list, or its counts. A record that is not live is `None`.
@@ -219,19 +262,6 @@ impl Policy<'_> {
         effect(before) != effect_after || is_listed && self.depends_on_details(counts)
     }
 
-    /// Returns what is left of an address or range without the protected addresses, if it holds any.
-    fn pieces_around_protection(&self, value: &Observable) -> Option<Vec<Observable>> {
-        let network = value.network()?;
-        if !self.protections().iter().any(|protection| protection.addresses().overlaps(network)) {
-            return None;
-        }
-        let mut pieces = vec![network];
-        for protection in self.protections() {
-            pieces = pieces.into_iter().flat_map(|piece| protection.addresses().cut_from(piece)).collect();
-        }
-        Some(pieces.into_iter().map(Observable::from).collect())
-    }
-
     /// Visits each record of the list's types with the decision on it, and the values that it puts in the list.
     fn each_decision(
         &self,
@@ -240,19 +270,27 @@ impl Policy<'_> {
         cut_from: Option<&Rank>,
         mut visit: impl FnMut(&Entry, &Decision, &[Observable]),
     ) -> Result<()> {
-        for kind in self.types {
+        let mut decide = |value: &Observable, entry: &Entry| {
+            let Some(indicator) = entry.record.indicator() else { return };
+            let decision = self.judge_value(value, indicator, entry, cut_from);
+            let values = match &decision {
+                Decision::Listed => std::slice::from_ref(value),
+                Decision::ListedInPart(pieces) => pieces,
+                _ => &[],
+            };
+            visit(entry, &decision, values);
+        };
+        for kind in &self.selection.types {
             let mut value = Observable { kind: *kind, value: String::new() };
             records(*kind, detail, &mut |entry| {
-                let Some(indicator) = entry.record.indicator() else { return };
-                value.value.clone_from(&indicator.value);
-                let decision = self.judge_value(&value, indicator, entry, cut_from);
-                let values = match &decision {
-                    Decision::Listed => std::slice::from_ref(&value),
-                    Decision::ListedInPart(pieces) => pieces,
-                    _ => &[],
-                };
-                visit(entry, &decision, values);
+                entry.record.title().clone_into(&mut value.value);
+                if !self.blocks.contains_key(&value) {
+                    decide(&value, entry);
+                }
             })?;
+        }
+        for (value, entry) in &self.blocks {
+            decide(value, entry);
         }
         Ok(())
     }
@@ -268,7 +306,8 @@ impl Policy<'_> {
         self.each_decision(records, Detail::Whole, None, |entry, decision, values| {
             if let Some(indicator) = entry.record.indicator().filter(|_| decision.is_listed()) {
                 let entries = values.iter().map(|value| (self.format.entry_count)(value, self.options)).sum();
-                claims.push(Claim { rank: rank(indicator, entry), entries, bytes: size(values) });
+                let rank = self.rank(&indicator.observable(), indicator, entry);
+                claims.push(Claim { rank, entries, bytes: size(values) });
             }
         })?;
         claims.sort_unstable_by(|first, second| second.rank.cmp(&first.rank));
@@ -295,15 +334,23 @@ impl Policy<'_> {
                 Decision::Cut => gathered.counts.cut += 1,
                 _ => gathered.bytes += size(values),
             }
+            gathered.counts.indicators += u64::from(decision.is_listed());
             for value in values {
                 self.add(&mut gathered, value, entry);
             }
         })?;
 
         let list = &mut gathered.list;
-        list.types = self.types.into();
-        list.addresses = std::mem::take(&mut gathered.networks).into();
-        self.arrange_names(list);
+        list.types.clone_from(&self.selection.types);
+        let addresses = AddressSet::from(std::mem::take(&mut gathered.networks));
+        gathered.counts.ipv4_addresses = addresses.coverage().ipv4;
+        if !self.format.detailed {
+            list.addresses = addresses;
+        }
+        if !self.blocks.is_empty() {
+            list.others.sort();
+        }
+        arrange_names(list, std::mem::take(&mut gathered.exceptions));
         list.items.sort_by(|first, second| first.0.cmp(&second.0));
         list.items.dedup_by(|first, second| first.0 == second.0);
         let items: usize =
@@ -314,43 +361,44 @@ impl Policy<'_> {
     }
 
     fn add(&self, gathered: &mut Gathered, value: &Observable, entry: &Entry) {
+        let network = value.network();
+        gathered.networks.extend(network);
         if self.format.detailed {
             gathered.list.items.push((value.clone(), entry.clone()));
-        } else if let Some(network) = value.network() {
-            gathered.networks.push(network);
         } else if value.kind == IndicatorType::Domain {
-            gathered.list.names.push((value.value.as_str().into(), false));
-        } else {
+            let protected_below = || self.protection.names_below(&value.value, &entry.sources);
+            let covers_subdomains = match self.subdomains {
+                Subdomains::NotMatched | Subdomains::Always => false,
+                Subdomains::WithExactFallback => protected_below().is_empty(),
+                Subdomains::WithExceptions => {
+                    gathered.exceptions.extend(protected_below());
+                    true
+                }
+            };
+            gathered.list.names.push((value.value.as_str().into(), covers_subdomains));
+        } else if network.is_none() {
             gathered.list.others.push(value.clone());
         }
     }
+}
 
-    /// Exempts the protected names beneath listed ones, and drops the names that a listed parent covers.
-    fn arrange_names(&self, list: &mut List) {
-        if matches!(self.subdomains, Subdomains::NotMatched | Subdomains::Always) {
-            return;
-        }
-        let mut exceptions = BTreeSet::new();
-        for (name, covers_subdomains) in &mut list.names {
-            if self.subdomains == Subdomains::WithExactFallback {
-                *covers_subdomains = self.protected_below(name).next().is_none();
-            } else {
-                *covers_subdomains = true;
-                exceptions.extend(self.protected_below(name));
-            }
-        }
-        let names = &mut list.names;
-        names.sort_unstable();
-        let covers = |parent: &str| {
-            names.binary_search_by(|(name, _)| (**name).cmp(parent)).is_ok_and(|index| names[index].1)
-        };
-        // A parent above an exception does not reach the names beneath that exception.
-        let is_covered = |name| parents(name).take_while(|parent| !exceptions.contains(*parent)).any(covers);
-        let covered: Vec<bool> = names.iter().map(|(name, _)| is_covered(name)).collect();
-        let mut covered = covered.into_iter();
-        names.retain(|_| covered.next() != Some(true));
-        list.exceptions = exceptions.into_iter().collect();
+/// Sorts the names, exempts the protected names beneath listed ones, and drops the names that a listed parent covers.
+fn arrange_names(list: &mut List, mut exceptions: BTreeSet<String>) {
+    let names = &mut list.names;
+    names.sort_unstable();
+    if names.iter().all(|(_, covers_subdomains)| !covers_subdomains) {
+        return;
     }
+    let find = |wanted: &str| names.binary_search_by(|(name, _)| (**name).cmp(wanted)).ok();
+    // A source that has switched a group off can list a name that is protected beneath another source's name.
+    exceptions.retain(|name| find(name).is_none());
+    let covers = |parent: &str| find(parent).is_some_and(|index| names[index].1);
+    // A parent above an exception does not reach the names beneath that exception.
+    let is_covered = |name| parents(name).take_while(|parent| !exceptions.contains(*parent)).any(covers);
+    let covered: Vec<bool> = names.iter().map(|(name, _)| is_covered(name)).collect();
+    let mut covered = covered.into_iter();
+    names.retain(|_| covered.next() != Some(true));
+    list.exceptions = exceptions.into_iter().collect();
 }
 
 /// Returns how many independent parties have named the value, if a feed tells. This is what `min_reports` tests.
@@ -358,15 +406,6 @@ fn reports(indicator: &Indicator, entry: &Entry) -> Option<u32> {
     let publishers = Some(indicator.publishers.len() as u32).filter(|count| *count > 0);
     let stated = indicator.source_count.max(publishers)?;
     Some(stated.max(entry.sources.len() as u32))
-}
-
-fn rank(indicator: &Indicator, entry: &Entry) -> Rank {
-    Rank {
-        confidence: indicator.confidence,
-        reports: reports(indicator, entry).unwrap_or(entry.sources.len() as u32),
-        last_seen: indicator.last_seen,
-        value: Reverse(indicator.value.clone()),
-    }
 }
 
 /// Returns the size of the values, each on a line.

@@ -2,16 +2,13 @@
 
 use super::*;
 use crate::model::{DAY, Listing, Listings};
-use crate::protect;
 
 struct Case {
     format: &'static str,
     options: Options,
-    filter: Filter,
-    min_reports: Option<u32>,
-    max_entries: Option<usize>,
+    selection: Selection,
     protection: Protection,
-    nothing: Protection,
+    blocks: BTreeMap<Observable, Entry>,
 }
 
 impl Case {
@@ -26,14 +23,19 @@ impl Case {
             stem: "stem".into(),
             generation: 1,
         };
+        let Format { types, default_types, .. } = Format::named(format).unwrap();
+        let types = default_types.unwrap_or(types).to_vec();
         Self {
             format,
             options,
-            filter: Filter::default().for_list(),
-            min_reports: None,
-            max_entries: None,
-            protection: protect::load(&settings, &[]).unwrap(),
-            nothing: Protection::default(),
+            selection: Selection {
+                types,
+                filter: Filter::default().for_list(),
+                min_reports: None,
+                max_entries: None,
+            },
+            protection: Protection::configured(&settings, Default::default()),
+            blocks: BTreeMap::new(),
         }
     }
 
@@ -42,19 +44,17 @@ impl Case {
         Policy {
             format,
             options: &self.options,
-            types: format.default_types.unwrap_or(format.types),
-            filter: &self.filter,
+            selection: &self.selection,
             subdomains: format.subdomains,
-            min_reports: self.min_reports,
-            max_entries: self.max_entries,
-            shared_protection: &self.protection,
-            own_protection: &self.nothing,
+            protection: self.protection.clone(),
+            trusts_marks: true,
+            blocks: self.blocks.clone(),
         }
     }
 
     fn entry(&self, text: &str, listing: Listing) -> Entry {
         let value = Observable::detect(text).unwrap();
-        let protected = self.protection.reason(&value);
+        let protected = self.protection.judge(&value, &[]);
         Indicator::entry(value, Listings::of("feed", listing), protected, false).unwrap()
     }
 
@@ -82,7 +82,8 @@ fn names(list: &List) -> Vec<(&str, bool)> {
 
 #[test]
 fn each_rule_gives_its_own_decision() {
-    let case = Case { min_reports: Some(2), ..Case::new("rpz", &["192.0.2.1"]) };
+    let mut case = Case::new("rpz", &["192.0.2.1"]);
+    case.selection.min_reports = Some(2);
     let judge = |text, listing| case.policy().judge(&case.entry(text, listing), None);
     assert_eq!(judge("bad.example", high()), Decision::Listed);
     assert_eq!(judge("https://bad.example/x", high()), Decision::OtherType);
@@ -108,7 +109,8 @@ fn a_protected_name_beneath_a_listed_one_is_exempted_as_the_format_allows() {
 
 #[test]
 fn a_cap_keeps_the_best_ranked() {
-    let case = Case { max_entries: Some(2), ..Case::new("hosts", &[]) };
+    let mut case = Case::new("hosts", &[]);
+    case.selection.max_entries = Some(2);
     let entries = [
         case.entry("a.example", graded(Confidence::Medium)),
         case.entry("b.example", Listing { last_seen: Some(Time::MAX), ..graded(Confidence::Medium) }),
@@ -118,6 +120,19 @@ fn a_cap_keeps_the_best_ranked() {
     assert_eq!(names(&list), [("b.example", false), ("c.example", false)]);
     assert_eq!(counts.cut, 1);
     assert_eq!(case.policy().judge(&entries[0], counts.cut_from.as_ref()), Decision::Cut);
+}
+
+#[test]
+fn a_block_passes_the_filter_and_outranks_the_rest_but_yields_to_protection() {
+    let mut case = Case::new("hosts", &["ours.example"]);
+    case.selection.max_entries = Some(1);
+    case.selection.filter = serde_json::from_str(r#"[{"tags": ["c2"]}]"#).unwrap();
+    for name in ["z.example", "ours.example"] {
+        case.blocks.insert(Observable::detect(name).unwrap(), case.entry(name, high()));
+    }
+    let tagged = Listing { tags: Some(vec!["c2".into()]), source_count: Some(9), ..high() };
+    let (list, _) = case.select(&["a.example", "z.example"].map(|name| case.entry(name, tagged.clone())));
+    assert_eq!(names(&list), [("z.example", false)]);
 }
 
 #[test]

@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::freshness::StampedFile;
-use super::{Blocklist, Published};
+use super::{Blocklist, Choice, Published, Situation, owner};
 use crate::format::list::{List, Output, serial_of};
-use crate::policy::publish::{Readiness, Replacement, may_overwrite, may_render, next_generation};
+use crate::policy::guard::{Check, Limits, Suspicion};
+use crate::policy::publish::{
+    Owner, Readiness, Replacement, may_overwrite, may_render, may_take_over, next_generation,
+};
 use crate::protect::Protection;
 use crate::settings;
 use crate::sink::Context;
-use crate::store::Reader;
+use crate::store::{Approval, Basis, Reader, SinkHold};
 use crate::sys::atomic::{self, Access, Staged};
 use crate::sys::sha256;
 
@@ -28,14 +31,17 @@ pub struct Draft {
     pub files: Vec<StampedFile>,
     /// What to store about the list. It is `None` if the stored state is still right.
     pub published: Option<Published>,
+    pub hold: Option<SinkHold>,
+    /// This is set if the list is made of the live indicators.
+    pub basis: Option<Basis>,
 }
 
 pub struct Drafter<'a> {
     pub list: &'a Blocklist,
     pub context: &'a Context,
     pub path: &'a Path,
-    /// What this store last published.
-    pub stored: Option<Published>,
+    pub situation: &'a Situation,
+    pub limits: &'a Limits,
 }
 
 /// A list's text, and how it compares with the files that are in place.
@@ -49,21 +55,34 @@ struct Rendered {
 impl Drafter<'_> {
     pub fn draft(&self, store: &Reader<'_>, protection: &Protection) -> Result<Draft> {
         let main_file = StampedFile::now(self.path.into());
-        let was_published = self.stored.is_some();
+        let stored = &self.situation.published;
+        let was_published = stored.is_some();
         let readiness = Readiness {
             was_published,
             file_exists: main_file.stamp.is_some(),
             sources: self.context.sources.len(),
             sources_polled: self.context.sources_polled(store)?,
+            has_blocks: !self.situation.blocks.is_empty(),
         };
-        let leave_alone = Draft { staged: Vec::new(), files: vec![main_file], published: None };
+        let leave_alone =
+            Draft { staged: Vec::new(), files: vec![main_file], published: None, hold: None, basis: None };
         if !may_render(readiness) {
             return Ok(leave_alone);
         }
 
+        let folder = self.context.store.folder();
+        let we = Owner { state_dir: folder.canonicalize().unwrap_or(folder.into()), store: store.id()? };
+        let other_owner = owner::read(self.path).filter(|owner| *owner != we);
+        if let Some(hold) = other_owner.as_ref().and_then(|owner| self.hold_for_owner(&we, owner)) {
+            return Ok(Draft { hold: Some(hold), ..leave_alone });
+        }
+
         tracing::debug!(sink = self.context.name, "rendering the list");
-        let (selected, counts) = self.list.select(store, protection)?;
-        let mut published = Published { counts, ..self.stored.clone().unwrap_or_default() };
+        let Choice { selected, hold, basis } =
+            self.list.choose(store, protection, self.limits, self.situation)?;
+        let Some((selected, counts)) = selected else { return Ok(Draft { hold, ..leave_alone }) };
+        let mut published = Published { counts, ..stored.clone().unwrap_or_default() };
+        published.taken_from = other_owner.map(|owner| owner.store).or(published.taken_from);
         published.generation = published.generation.max(self.serial_in_place());
         let mut rendered = self.render(&selected, published.generation);
 
@@ -89,12 +108,29 @@ impl Drafter<'_> {
         }
         drop(selected);
 
-        if rendered.is_in_place && self.has_configured_access() {
-            let published = Some(published).filter(|published| Some(published) != self.stored.as_ref());
-            return Ok(Draft { staged: Vec::new(), files: rendered.files, published });
+        let mut staged = Vec::new();
+        if !(rendered.is_in_place && self.has_configured_access()) {
+            published.applied_in = None;
+            staged = self.stage(&rendered.output)?;
         }
-        published.applied_in = None;
-        Ok(Draft { staged: self.stage(&rendered.output)?, files: rendered.files, published: Some(published) })
+        owner::mark(staged.last().map_or(self.path, Staged::path), &we);
+        let published =
+            Some(published).filter(|published| !staged.is_empty() || Some(published) != stored.as_ref());
+        Ok(Draft { staged, files: rendered.files, published, hold, basis })
+    }
+
+    /// Returns a hold if the file is another install's to write.
+    fn hold_for_owner(&self, we: &Owner, owner: &Owner) -> Option<SinkHold> {
+        let Situation { published, control, now, .. } = self.situation;
+        let last_taken_from = published.as_ref().and_then(|published| published.taken_from);
+        if !self.limits.is_on(Check::SharedPaths)
+            || control.approval == Some(Approval::Everything)
+            || may_take_over(we, owner, last_taken_from, owner::has_state(owner))
+        {
+            return None;
+        }
+        let reason = Suspicion::SharedPath { state_dir: owner.state_dir.display().to_string() };
+        Some(SinkHold { since: control.hold.as_ref().map_or(*now, |hold| hold.since), reason, filter: None })
     }
 
     /// Records that the list has new contents. If the format includes a serial, the list is rendered again with the new

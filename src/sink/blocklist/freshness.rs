@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Blocklist;
+use super::draft::Drafter;
 use crate::model::{Action, Change};
 use crate::policy::{Counts, Policy};
 use crate::protect::Protection;
-use crate::sink::Context;
-use crate::store::{Reader, Revisions};
+use crate::store::{Approval, Reader, Revisions};
 use crate::sys::atomic::FileStamp;
+use crate::sys::sha256;
 
 /// With more changes than this, rendering the list costs little more than looking at each.
 const MAX_CHANGES_EXAMINED: u64 = 2000;
@@ -36,16 +36,19 @@ impl StampedFile {
 pub struct Inputs {
     /// The digest of the sink's table.
     settings: String,
-    /// The fingerprint of the shared protection for each of the list's types.
+    /// The fingerprint of the list's protection for each of the list's types.
     protection: Vec<String>,
-    /// The list's own protection files.
-    protection_files: Vec<StampedFile>,
+    /// The digest of the list's blocks and of the guards' limits.
+    blocks_and_limits: String,
+    pub(super) is_stopped: bool,
+    pub(super) approval: Option<Approval>,
+    has_hold_ended: bool,
     /// How many of the list's sources there are, and how many have been polled. This is `None` once the list has been
     /// published, since it then no longer waits for any.
     pub(super) readiness: Option<[usize; 2]>,
     revisions: Revisions,
     /// The journal's head.
-    head: u64,
+    pub(super) head: u64,
 }
 
 /// What a list was last rendered from, and how its files looked afterwards.
@@ -57,21 +60,23 @@ pub struct Rendering {
 
 impl Inputs {
     /// Reads the inputs as they are now. This blocks.
-    pub fn read(
-        list: &Blocklist,
-        context: &Context,
-        protection: &Protection,
-        store: &Reader<'_>,
-        was_published: bool,
-    ) -> Result<Self> {
-        let readiness =
-            if was_published { None } else { Some([context.sources.len(), context.sources_polled(store)?]) };
+    pub fn read(drafter: &Drafter<'_>, protection: &Protection, store: &Reader<'_>) -> Result<Self> {
+        let Drafter { list, context, situation, limits, .. } = drafter;
+        let readiness = match situation.published {
+            Some(_) => None,
+            None => Some([context.sources.len(), context.sources_polled(store)?]),
+        };
+        let types = &list.selection.types;
+        let protection = list.protection(protection);
         Ok(Self {
             settings: context.digest.clone(),
-            protection: list.types.iter().map(|kind| protection.fingerprints().for_type(*kind)).collect(),
-            protection_files: list.protect.iter().map(|file| StampedFile::now(file.0.clone())).collect(),
+            protection: types.iter().map(|kind| protection.fingerprints().for_type(*kind)).collect(),
+            blocks_and_limits: sha256(&serde_json::to_vec(&(&situation.blocks, limits))?),
+            is_stopped: situation.is_stopped,
+            approval: situation.control.approval,
+            has_hold_ended: situation.has_hold_ended(limits),
             readiness,
-            revisions: store.revisions(&list.types)?,
+            revisions: store.revisions(types)?,
             head: store.journal().head()?,
         })
     }
@@ -83,12 +88,11 @@ impl Inputs {
 }
 
 impl Rendering {
-    /// Whether rendering the list from the inputs `now` would give the same files and `counts`. This blocks.
+    /// Whether rendering the list from the inputs `now` would give the same files and counts. This blocks.
     pub fn is_current(
         &self,
         now: &Inputs,
-        list: &Blocklist,
-        counts: &Counts,
+        drafter: &Drafter<'_>,
         protection: &Protection,
         store: &Reader<'_>,
     ) -> Result<bool> {
@@ -100,17 +104,19 @@ impl Rendering {
         {
             return Ok(false);
         }
-        if then.revisions == now.revisions {
+        if then.revisions == now.revisions || now.is_stopped {
             return Ok(true);
         }
 
-        let own_protection = list.own_protection()?;
-        let policy = list.policy(protection, &own_protection);
+        let counts =
+            &drafter.situation.published.as_ref().map(|stored| stored.counts.clone()).unwrap_or_default();
+        let policy = drafter.list.policy(protection, drafter.situation);
         let depends_on_details = policy.depends_on_details(counts);
         if depends_on_details && then.revisions.details != now.revisions.details {
             return Ok(false);
         }
-        let sources_matter = depends_on_details || policy.filter.tests_sources();
+        let sources_matter =
+            depends_on_details || policy.selection.filter.tests_sources() || protection.depends_on_sources();
         let sources_changed = then.revisions.sources != now.revisions.sources;
         if then.revisions.members == now.revisions.members && !(sources_matter && sources_changed) {
             return Ok(true);

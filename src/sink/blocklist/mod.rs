@@ -1,24 +1,29 @@
 //! The settings of a list, which is a file of what to block that is rendered whole from the live indicators.
 
+mod choose;
+mod contents;
 mod draft;
 mod freshness;
+mod owner;
 mod publish;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
+pub use choose::{Choice, Situation};
+pub use contents::Difference;
 pub use publish::Published;
 use serde::Deserialize;
 
-use super::{Context, Plugin, Sink};
-use crate::format::list::{FORMATS, Format, List, Options, Output, Subdomains};
-use crate::model::{DAY, Family, Filter, IndicatorType, Kind, Period, normalise_name};
-use crate::policy::{Counts, Policy};
-use crate::protect::Protection;
-use crate::settings::{self, FilePath, Group, InvalidKey, Mode, Node, require};
-use crate::store::Reader;
+use super::{Context, Plugin, PluginInput, Sink};
+use crate::format::list::{FORMATS, Format, List, Options, Output};
+use crate::model::{DAY, Family, Filter, Kind, Period, normalise_name};
+use crate::policy::Selection;
+use crate::policy::guard::Share;
+use crate::protect::{self, Groups};
+use crate::settings::{self, FilePath, Group, InvalidKey, Mode, require};
 use crate::sys::child::Command;
 
 #[derive(Debug, Deserialize)]
@@ -34,6 +39,9 @@ pub(super) struct Keys {
     /// These protection files apply to this list alone.
     #[serde(default)]
     protect: Vec<FilePath>,
+    /// These built-in [groups](blocklists.md#protection) are switched off for this list alone.
+    #[serde(default)]
+    disable_protection: Vec<protect::Group>,
     /// An indicator needs this many independent reports, where a feed gives a number.
     min_reports: Option<u32>,
     /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
@@ -57,7 +65,7 @@ pub(super) struct Keys {
     #[cfg_attr(test, schemars(extend("default" = false)))]
     subdomains: Option<bool>,
     /// This names the set, for `nftables`, `ipset`, `mikrotik` and `suricata`.
-    #[cfg_attr(test, schemars(extend("x-default" = "the sink's name")))]
+    #[cfg_attr(test, schemars(extend("x-default" = "the sink's name, or `renamed_from`")))]
     set: Option<String>,
     /// This names the table, for `nftables`.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
@@ -75,19 +83,19 @@ pub(super) struct Keys {
 
 #[derive(Debug)]
 pub struct Blocklist {
+    name: String,
     pub format: &'static Format,
     pub protect: Vec<FilePath>,
     options: Options,
-    types: Vec<IndicatorType>,
-    filter: Filter,
+    pub selection: Selection,
+    disabled_groups: Groups,
+    max_coverage: Option<Share>,
     keys: Keys,
-    /// The list's own protection as it was last read. It stays in force while an edit of its files is invalid.
-    last_own_protection: Mutex<Option<Arc<Protection>>>,
 }
 
 impl Blocklist {
-    /// `table` is the sink's whole table, for the places of its keys.
-    pub fn parse(name: &str, node: Node, filter: &Filter, table: &Node) -> Result<Self, settings::Error> {
+    pub(super) fn parse(input: PluginInput<'_>) -> Result<Self, settings::Error> {
+        let PluginInput { name, keys: node, filter, table, renamed_from, max_coverage } = input;
         let keys: Keys = node.parse()?;
         let format = keys.format.unwrap_or(FORMATS[0]);
         let mut types = filter.types().unwrap_or_else(|| format.default_types.unwrap_or(format.types).into());
@@ -99,7 +107,8 @@ impl Blocklist {
             .and_then(|path| path.file_stem())
             .map_or(name.into(), |stem| stem.to_string_lossy().into_owned());
         let options = Options {
-            set: keys.set.clone().unwrap_or_else(|| name.replace('-', "_")),
+            // The firewall's rules refer to the set, so a rename must leave its name alone.
+            set: keys.set.clone().unwrap_or_else(|| renamed_from.unwrap_or(name).replace('-', "_")),
             table: keys.table.clone().unwrap_or("iocsync".into()),
             zone: keys.zone.as_deref().map_or(Some("rpz.iocsync".into()), normalise_name).unwrap_or_default(),
             first_sid: keys.first_sid.unwrap_or(1_900_000),
@@ -111,10 +120,16 @@ impl Blocklist {
             format,
             protect: keys.protect.clone(),
             options,
-            types,
-            filter: filter.for_list(),
+            name: name.into(),
+            selection: Selection {
+                types,
+                filter: filter.for_list(),
+                min_reports: keys.min_reports,
+                max_entries: keys.max_entries.map(NonZeroUsize::get),
+            },
+            disabled_groups: Groups::of(&keys.disable_protection),
+            max_coverage,
             keys,
-            last_own_protection: Mutex::default(),
         };
         list.check_keys()
             .and_then(|()| list.check_filter(filter))
@@ -171,7 +186,7 @@ impl Blocklist {
     }
 
     fn check_filter(&self, filter: &Filter) -> Result<(), InvalidKey> {
-        let Self { format, types, .. } = self;
+        let Self { format, selection: Selection { types, .. }, .. } = self;
         require(
             filter.can_admit(Kind::Indicator),
             "filter",
@@ -197,39 +212,19 @@ impl Blocklist {
         )
     }
 
-    pub fn policy<'a>(
-        &'a self,
-        shared_protection: &'a Protection,
-        own_protection: &'a Protection,
-    ) -> Policy<'a> {
-        let matches_subdomains = self.keys.subdomains == Some(true);
-        Policy {
-            format: self.format,
-            options: &self.options,
-            types: &self.types,
-            filter: &self.filter,
-            subdomains: if matches_subdomains { Subdomains::Always } else { self.format.subdomains },
-            min_reports: self.keys.min_reports,
-            max_entries: self.keys.max_entries.map(NonZeroUsize::get),
-            shared_protection,
-            own_protection,
-        }
+    pub fn has_apply_command(&self) -> bool {
+        self.keys.apply.is_some()
     }
 
-    /// Reads the list's own protection files. If they have become invalid, it returns what they last held. This blocks.
-    fn own_protection(&self) -> Result<Arc<Protection>> {
-        let mut last = self.last_own_protection.lock().unwrap_or_else(PoisonError::into_inner);
-        match crate::protect::load_files(&self.protect) {
-            Ok(protection) => Ok(last.insert(Arc::new(protection)).clone()),
-            Err(error) => last.clone().ok_or(error),
+    /// Describes the set that the list fills in a firewall, if its format has one.
+    pub fn firewall_set(&self) -> Option<String> {
+        let Options { set, table, .. } = &self.options;
+        match self.format.name {
+            "nftables" => Some(format!("the nftables sets {set}_v4 and {set}_v6 in the table inet {table}")),
+            "ipset" => Some(format!("the ipset sets {set}_v4 and {set}_v6")),
+            "mikrotik" => Some(format!("the RouterOS address list {set}")),
+            _ => None,
         }
-    }
-
-    /// Returns what belongs in the list now. This blocks.
-    pub fn select(&self, store: &Reader<'_>, shared_protection: &Protection) -> Result<(List, Counts)> {
-        let own_protection = self.own_protection()?;
-        let policy = self.policy(shared_protection, &own_protection);
-        policy.select(&|kind, detail, visit| store.indicators().each_live(kind, detail, visit))
     }
 
     pub fn render(&self, list: &List, generation: u32) -> Output {
@@ -239,8 +234,11 @@ impl Blocklist {
     }
 
     /// Returns where the list is published: at its `path`, or in the state folder if it is only served.
-    pub fn path(&self, name: &str, state_dir: &Path) -> std::path::PathBuf {
-        self.keys.path.as_ref().map_or_else(|| state_dir.join("lists").join(name), |path| path.0.clone())
+    pub fn path(&self, state_dir: &Path) -> std::path::PathBuf {
+        self.keys
+            .path
+            .as_ref()
+            .map_or_else(|| state_dir.join("lists").join(&self.name), |path| path.0.clone())
     }
 }
 

@@ -15,7 +15,7 @@ use super::freshness::{Inputs, Rendering, StampedFile};
 use crate::model::{MINUTE, Time};
 use crate::policy::Counts;
 use crate::sink::{Context, Failure, RunMode, Sink, Step, probe_writable};
-use crate::store::Reader;
+use crate::store::{Basis, Reader, SinkHold};
 use crate::sys::atomic::FileStamp;
 use crate::sys::child::Command;
 use crate::sys::{blocking, sha256};
@@ -40,6 +40,16 @@ pub struct Published {
     /// This saves the next command from rendering the list again.
     #[serde(default)]
     pub(super) rendering: Option<Rendering>,
+    /// The last other store whose file this one replaced.
+    #[serde(default)]
+    pub(super) taken_from: Option<uuid::Uuid>,
+}
+
+impl Published {
+    /// Whether `apply` has ever succeeded for this generation.
+    pub fn was_applied(&self) -> bool {
+        self.applied_in.is_some()
+    }
 }
 
 /// Whether the list's `apply` command has to run.
@@ -99,16 +109,17 @@ impl Sink for Publisher {
 
 impl Publisher {
     pub fn new(list: Arc<Blocklist>, context: Context) -> Self {
-        let path = list.path(&context.name, context.store.folder());
+        let path = list.path(context.store.folder());
         let apply = if context.mode == RunMode::Daemon { Apply::Always } else { Apply::IfNotRecorded };
         Self { list, context, path, last_rendering: None, apply, turn: None }
     }
 
     /// Returns whether the files were replaced.
     async fn publish(&mut self) -> Result<bool> {
-        let (mut inputs, draft) = match self.look().await? {
+        let (mut inputs, mut draft) = match self.look().await? {
             ListCheck::Unchanged => return Ok(false),
             ListCheck::Unaffected(rendering) => {
+                self.follow_journal(&rendering.inputs).await?;
                 self.remember(rendering).await?;
                 return Ok(false);
             }
@@ -131,7 +142,9 @@ impl Publisher {
             self.apply = Apply::IfNotRecorded;
         }
         let staging = staging_folder(&self.path);
+        let (hold, basis) = (draft.hold.take(), draft.basis.take());
         let outputs = blocking(move || put_in_place(draft, staging)).await?;
+        self.store_decision(hold, basis, &mut inputs).await?;
         self.remember(Rendering { inputs, outputs }).await?;
         Ok(replaces_files)
     }
@@ -145,8 +158,13 @@ impl Publisher {
         let turn = self.turn.take();
         let read = self.context.store.read(move |store| {
             let _turn = turn;
-            let stored = store.sink(&context.name).checkpoint()?;
-            look(&Drafter { list: &list, context: &context, path: &path, stored }, last_rendering, store)
+            let situation = &list.situation(store, context.clock.now())?;
+            let limits = &context.guard.current().limits;
+            look(
+                &Drafter { list: &list, context: &context, path: &path, situation, limits },
+                last_rendering,
+                store,
+            )
         });
         read.await
     }
@@ -155,6 +173,48 @@ impl Publisher {
         let written = self.context.write(move |sink| {
             sink.set_checkpoint(&published)?;
             sink.update_status(|status, now| status.last_success = Some(now))
+        });
+        written.await
+    }
+
+    /// Stores whether the list is held, and uses up the approval that the list was drafted with.
+    async fn store_decision(
+        &self,
+        hold: Option<SinkHold>,
+        basis: Option<Basis>,
+        inputs: &mut Inputs,
+    ) -> Result<()> {
+        let name = self.context.name.clone();
+        let used_approval = if inputs.is_stopped { None } else { inputs.approval.take() };
+        let written = self.context.write(move |sink| {
+            sink.update_control(|control| {
+                if let (None, Some(hold)) = (&control.hold, &hold) {
+                    let reason = &hold.reason;
+                    tracing::warn!(
+                        sink = name,
+                        "held, because {reason}; review with `iocsync approve sink:{name} --dry-run`"
+                    );
+                }
+                control.hold = hold;
+                control.basis = basis.or(control.basis.take());
+                control.approval = control.approval.filter(|approval| Some(*approval) != used_approval);
+            })
+        });
+        written.await
+    }
+
+    /// Moves the basis past changes that left the list as it was, since the journal may be pruned up to them.
+    async fn follow_journal(&self, inputs: &Inputs) -> Result<()> {
+        if inputs.is_stopped {
+            return Ok(());
+        }
+        let head = inputs.head;
+        let written = self.context.write(move |sink| {
+            sink.update_control(|control| {
+                if let (None, Some(basis)) = (&control.hold, &mut control.basis) {
+                    basis.head = head;
+                }
+            })
         });
         written.await
     }
@@ -173,9 +233,19 @@ impl Publisher {
     }
 
     async fn apply(&mut self) -> Result<()> {
-        let Some(command) = self.list.keys.apply.as_ref().filter(|_| self.apply != Apply::Done) else {
+        let Some(command) = &self.list.keys.apply else { return Ok(()) };
+        if self.context.control().await?.wants_apply {
+            self.apply = Apply::Always;
+            // If the command fails now, the checkpoint makes a later run try again.
+            let published: Option<Published> = self.context.checkpoint().await?;
+            if let Some(published) = published {
+                self.context.set_checkpoint(Published { applied_in: None, ..published }).await?;
+            }
+            self.context.write(|sink| sink.update_control(|control| control.wants_apply = false)).await?;
+        }
+        if self.apply == Apply::Done {
             return Ok(());
-        };
+        }
         let path = self.path.clone();
         let exists = blocking(move || path.exists()).await;
         let boot_id = blocking(|| fs::read_to_string(BOOT_ID_FILE).unwrap_or_default()).await;
@@ -200,18 +270,15 @@ impl Publisher {
 
 /// This blocks.
 fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader<'_>) -> Result<ListCheck> {
-    let Drafter { list, context, stored, .. } = drafter;
-    let protection = context.protection.current();
-    let inputs = Inputs::read(list, context, &protection, store, stored.is_some())?;
-    // A daemon always renders at startup. That caches the list's protection files, in case a later edit makes them
-    // invalid.
-    let stored_rendering = match (context.mode, stored) {
+    let protection = drafter.context.protection.current();
+    let inputs = Inputs::read(drafter, &protection, store)?;
+    // A daemon always renders at startup, in case the program has been upgraded.
+    let stored_rendering = match (drafter.context.mode, &drafter.situation.published) {
         (RunMode::Command, Some(stored)) => stored.rendering.clone(),
         _ => None,
     };
-    let counts = stored.as_ref().map(|stored| stored.counts.clone()).unwrap_or_default();
     if let Some(last) = last_rendering.or(stored_rendering)
-        && last.is_current(&inputs, list, &counts, &protection, store)?
+        && last.is_current(&inputs, drafter, &protection, store)?
     {
         return Ok(if inputs.has_other_revisions_than(&last.inputs) {
             ListCheck::Unaffected(Rendering { inputs, ..last })

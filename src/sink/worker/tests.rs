@@ -36,13 +36,14 @@ async fn drain(sink: Slow) -> Option<String> {
         store: SinkHandle::new(&Store::create(folder.path()).await.unwrap(), "list"),
         clock: clock::system(),
         protection: Default::default(),
+        guard: Default::default(),
         filter: Filter::default(),
         refresh: None,
         sources: Vec::new(),
         digest: String::new(),
         mode: RunMode::Command,
     };
-    context.write(|sink| sink.register("blocklist", SinkKind::List)).await.unwrap();
+    context.write(|sink| sink.register("blocklist", SinkKind::List, &Default::default())).await.unwrap();
     let mut worker = Worker { context, sink: Box::new(sink), failures: 0, health: Health::NotRecorded };
     worker.drain(HOUR, &CancellationToken::new()).await.error
 }

@@ -17,7 +17,6 @@ use crate::store::column::{Coded, Columns};
 use crate::store::db::Db;
 use crate::store::indicators::{IndicatorRow, Indicators, KeyedEntry};
 use crate::store::key::Key;
-use crate::store::listings::{SourceNames, with_listings};
 use crate::store::reports::Reports;
 
 /// Which records a load sends, and as what.
@@ -45,6 +44,18 @@ pub struct Bookmark {
 type RecordVisitor<'a> = &'a mut dyn FnMut(KeyedEntry, usize) -> Result<ControlFlow<()>>;
 
 impl Load {
+    pub fn rename_source(&mut self, old: &str, new: &str) {
+        match self {
+            Self::All(filter) | Self::Reports(filter) | Self::Refresh(filter) => {
+                filter.rename_source(old, new)
+            }
+            Self::FilterEdit { old: first, new: second } => {
+                first.rename_source(old, new);
+                second.rename_source(old, new);
+            }
+        }
+    }
+
     fn action_for(&self, entry: &Entry) -> Option<Action> {
         match self {
             Self::All(filter) | Self::Reports(filter) => filter.admits(entry).then_some(Action::Added),
@@ -131,26 +142,13 @@ impl Load {
         after: &Key,
         visit: RecordVisitor<'_>,
     ) -> Result<ControlFlow<()>> {
-        let names = SourceNames::load(db)?;
         for kind in self.indicator_types() {
-            let [start, end] = Key::bounds(kind);
-            let mut after = start.max(after.clone());
-            loop {
-                let page = IndicatorRow::page(db, &after, &end)?;
-                let Some(last) = page.last() else { break };
-                after = last.key.clone();
-                let mut live = Vec::with_capacity(page.len());
-                for row in page {
-                    live.extend(indicator_as_of(db, row, as_of)?.filter(|row| row.state.is_live()));
-                }
-                let flow = with_listings(db, &names, live, |row, listings| {
-                    let resolved = listings.resolve(&row.state)?;
-                    let bytes = resolved.bytes;
-                    visit(resolved.into_keyed_entry(row.created)?, bytes)
-                })?;
-                if flow.is_break() {
-                    return Ok(flow);
-                }
+            let flow = Indicators(db).each_resolved(kind, after, Some(as_of), &mut |resolved, created| {
+                let bytes = resolved.bytes;
+                visit(resolved.into_keyed_entry(created)?, bytes)
+            })?;
+            if flow.is_break() {
+                return Ok(flow);
             }
         }
         Ok(ControlFlow::Continue(()))
@@ -158,7 +156,7 @@ impl Load {
 }
 
 /// Returns an indicator as it was at the seq `as_of`, or `None` if it was not known then.
-fn indicator_as_of(db: Db<'_>, row: IndicatorRow, as_of: u64) -> Result<Option<IndicatorRow>> {
+pub fn indicator_as_of(db: Db<'_>, row: IndicatorRow, as_of: u64) -> Result<Option<IndicatorRow>> {
     if row.last_seq <= as_of {
         return Ok(Some(row));
     }

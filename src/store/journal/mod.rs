@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 pub(super) use changes::{CopiedChange, IndicatorChange, event_id};
-pub(super) use load::{Bookmark, Load};
+pub(super) use load::{Bookmark, Load, indicator_as_of};
 pub(super) use segment::{Content, NewSegment, Segment};
 
 use super::db::{Db, Meta};

@@ -74,3 +74,51 @@ fn a_packet_is_dropped_until_the_feed_withdraws_its_address() {
     site.sync();
     assert!(ping());
 }
+
+#[test]
+#[ignore = "needs root and nftables"]
+fn explain_agrees_with_what_nftables_drops() {
+    let firewall = Namespace::new();
+    let outside = Namespace::new();
+    let peer = &outside.0;
+    firewall
+        .run(&format!("ip link add in type veth peer out netns {peer}; ip addr add 192.0.2.1/24 dev in; ip link set in up"))
+        .exits(0);
+    let senders = [2, 3, 9, 10, 20, 30].map(|host| format!("192.0.2.{host}"));
+    outside.run("ip link set out up").exits(0);
+    for sender in &senders {
+        outside.run(&format!("ip addr add {sender}/24 dev out")).exits(0);
+    }
+    let apply = format!("apply = ['ip', 'netns', 'exec', '{}', 'nft', '-f', '{{path}}']", firewall.0);
+    let site = Site::new(&[
+        &local_source("own"),
+        LIST,
+        "format = 'nftables'\nvalidate = ['test', '!', '-e', 'refuse']",
+        &apply,
+    ]);
+    site.write("own.txt", addresses(0..30) + "192.0.2.2\n192.0.2.8/30\n");
+    site.sync();
+    firewall.run("nft 'add chain inet iocsync input { type filter hook input priority -10; }; add rule inet iocsync input ip saddr @list_v4 drop'").exits(0);
+
+    let assert_agree_after = |arguments: &[&str], expected_drops: usize| {
+        site.run(arguments);
+        let mut drops = 0;
+        for sender in &senders {
+            let is_dropped = outside.run(&format!("ping -c 1 -W 1 -I {sender} 192.0.2.1")).code != Some(0);
+            assert_eq!(
+                site.json(&["explain", sender])["verdict"] == "blocked",
+                is_dropped,
+                "{sender} after {arguments:?}"
+            );
+            drops += usize::from(is_dropped);
+        }
+        assert_eq!(drops, expected_drops, "after {arguments:?}");
+    };
+    assert_agree_after(&["allow", "192.0.2.9"], 2);
+    site.write("own.txt", "192.0.2.20\n");
+    assert_agree_after(&["once"], 2);
+    site.write("refuse", "");
+    assert_agree_after(&["approve", "own"], 2);
+    std::fs::remove_file(site.path("refuse")).unwrap();
+    assert_agree_after(&["block", "192.0.2.30"], 2);
+}

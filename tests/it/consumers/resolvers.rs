@@ -86,3 +86,38 @@ fn dnsmasq_loads_server_lines_and_hosts_files() {
         });
     }
 }
+
+#[test]
+#[ignore = "needs root and Unbound"]
+fn explain_agrees_with_what_unbound_answers() {
+    for (format, policy) in
+        [("rpz", "rpz:\nname: rpz.iocsync.\nzonefile: out/list.txt"), ("unbound", "include: PATH")]
+    {
+        let protect = "[protect]\nentries = ['ok.bad.example', 'ok.deep.down.worse.example']";
+        let site = Site::new(&[IOCS, LIST, &format!("format = '{format}'"), protect]);
+        site.feed([
+            "domain:bad.example",
+            "domain:worse.example",
+            "domain:stale.example",
+            "domain:spared.example",
+        ]);
+        site.sync();
+        site.run(&["pause", "list"]).exits(0);
+        site.world().withdraw("stale.example");
+        site.feed(["domain:new.example"]);
+        site.sync();
+        site.run(&["allow", "spared.example"]).exits(0);
+        site.run(&["block", "manual.example"]).exits(0);
+
+        let names = "a.b.bad.example down.worse.example x.down.worse.example deep.down.worse.example \
+                     x.deep.down.worse.example ok.deep.down.worse.example x.ok.deep.down.worse.example notbad.example \
+                     stale.example new.example spared.example manual.example www.manual.example";
+        let verdicts: Vec<(&str, bool)> = names
+            .split(' ')
+            .map(|name| (name, site.json(&["explain", name])["verdict"] == "blocked"))
+            .collect();
+        assert_eq!(verdicts.iter().filter(|(_, is_blocked)| *is_blocked).count(), 8, "{verdicts:?}");
+        let policy = policy.replace("PATH", &format!("{:?}", site.path("out/list.txt")));
+        unbound(&site, Feed::Ordinary, &policy, &verdicts);
+    }
+}

@@ -1,11 +1,8 @@
-//! An in-memory model of what the docs promise: the merged records, the shrink guard, and each sink's events.
+//! An in-memory model of what the docs promise: the merged records, held changes, and each sink's events.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
-
-/// The shrink guard lets fewer removals than this through, unless they are all that the source lists.
-const SMALLEST_SHRINK: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Confidence {
@@ -165,10 +162,24 @@ pub struct Hold {
     /// The cause of each held removal, by key.
     removals: BTreeMap<String, &'static str>,
     additions: Snapshot,
-    /// How many indicators the source listed when its removals were first held.
-    baseline: usize,
-    /// The keys that the store had seen by then.
-    older_keys: BTreeSet<String>,
+}
+
+/// Tells whether a source was empty before it reached its largest size. If so, it may become empty again.
+#[derive(Default)]
+struct Sizes {
+    largest: usize,
+    has_been_empty: bool,
+    was_empty_before_largest: bool,
+}
+
+impl Sizes {
+    fn record(&mut self, size: usize) {
+        self.has_been_empty |= size == 0;
+        if size >= self.largest {
+            self.largest = size;
+            self.was_empty_before_largest = self.has_been_empty;
+        }
+    }
 }
 
 impl Hold {
@@ -182,6 +193,7 @@ pub struct Model {
     /// The listings of each key that the store has ever had, by source.
     listings: BTreeMap<String, BTreeMap<&'static str, Listing>>,
     protected: BTreeSet<String>,
+    sizes: BTreeMap<&'static str, Sizes>,
     pub holds: BTreeMap<&'static str, Hold>,
     pub sinks: BTreeMap<String, Sink>,
 }
@@ -206,20 +218,16 @@ impl Model {
         let listed: BTreeSet<String> =
             self.listings.keys().filter(|key| self.listings[*key].contains_key(source)).cloned().collect();
         let offered: BTreeSet<String> = snapshot.keys().cloned().collect();
-        let absent = &listed - &offered;
 
-        let mut earlier = self.holds.remove(source).unwrap_or_default();
-        if earlier.removals.is_empty() {
-            earlier.baseline = listed.len();
-            earlier.older_keys = self.listings.keys().cloned().collect();
+        let earlier = self.holds.remove(source).unwrap_or_default();
+        let mut holds_removals = false;
+        if let Some(sizes) = self.sizes.get_mut(source) {
+            sizes.record(listed.len());
+            holds_removals = cause == "unconfigured" && !sizes.was_empty_before_largest;
         }
-        let lost = absent.intersection(&earlier.older_keys).count();
-        let holds_removals = absent.len() == listed.len()
-            || lost >= earlier.baseline
-            || (lost * 2 > earlier.baseline && lost >= SMALLEST_SHRINK);
         let holds_additions = offered.difference(&listed).count() > max_added;
 
-        let mut hold = Hold { baseline: earlier.baseline, older_keys: earlier.older_keys, ..Hold::default() };
+        let mut hold = Hold::default();
         for key in listed.union(&offered) {
             match snapshot.get(key) {
                 Some(listing) if holds_additions && !listed.contains(key) => {
@@ -234,11 +242,19 @@ impl Model {
         }
         if hold.len() > 0 {
             self.holds.insert(source, hold);
+        } else if cause == "unconfigured" {
+            self.sizes.remove(source);
+        } else {
+            self.sizes.entry(source).or_default().record(offered.len());
         }
     }
 
     pub fn approve(&mut self, source: &'static str) {
         let hold = self.holds.remove(source).unwrap();
+        self.sizes.entry(source).or_default().largest = 0;
+        if !hold.removals.is_empty() {
+            self.sizes.remove(source);
+        }
         let keys: BTreeSet<&String> = hold.removals.keys().chain(hold.additions.keys()).collect();
         for key in keys {
             match hold.removals.get(key) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::expected::{Confidence, Listing, Snapshot};
 
 pub const TAGS: [&str; 3] = ["red", "green", "blue"];
-/// Few enough that the sources overlap, and enough to reach the shrink guard's threshold.
+/// Few enough that the sources overlap.
 const KEY_COUNT: usize = 45;
 
 /// No two addresses are adjacent and no name is below another, so lists merge nothing.

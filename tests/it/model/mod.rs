@@ -104,6 +104,8 @@ impl Run {
         }
         let entries: Vec<&str> = self.protect_entries.iter().map(|key| value_of(key)).collect();
         parts.push(format!("[protect]\nentries = {entries:?}"));
+        // The model holds `max_added` and a source that leaves the config. `guards.rs` tests the limits on shrinking.
+        parts.push("[guard]\nshrink_entries = 1000".into());
         parts.push(format!("[server]\nlisten = '{}'", self.address));
         parts.push(format!("collections.shared.filter = {}", COLLECTION_FILTER.toml()));
         self.site.configure(&[&parts.join("\n")]);

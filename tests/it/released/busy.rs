@@ -64,6 +64,54 @@ fn a_later_change_continues_the_taxii_versions() {
     FORMAT_2.assert_same_answers(&LATER_CHANGE, &FORMAT_2.restore());
 }
 
+#[test]
+fn the_upgrade_cuts_an_allowed_address_out_of_its_range_with_one_event() {
+    let site = FORMAT_2.restore();
+    sync(&site);
+    let events = json_lines(&take_received(&site, "picky"));
+    assert_eq!(Vec::from_iter(events.iter().map(summary)), ["updated ipv4:198.51.100.0/24"]);
+    assert_eq!(events[0]["record"]["excluded"], json!(["198.51.100.77"]));
+}
+
+/// Marks the range as cut already. The release sent no such event, and all else must be exactly as it recorded.
+fn leave_out_the_cut_of_the_range(site: &Site) {
+    const PACKED_KEY: &[u8] = b"\x04198.51.100.0/24";
+    const PACKED_PARTS: &[u8] = b"\x01\x0d198.51.100.77";
+    // Any command upgrades the store.
+    site.run(&["allow", "--list"]).exits(0);
+    site.database()
+        .execute("UPDATE indicators SET protected = ? WHERE key = ?", [PACKED_PARTS, PACKED_KEY])
+        .unwrap();
+}
+
+/// Removes the fields that later releases have added to an answer, and the sentences that they may reword.
+fn as_released(mut answer: Value) -> Value {
+    const LATER_FIELDS: [&str; 10] = [
+        "verdict",
+        "blocked_in",
+        "blocks",
+        "relation",
+        "notes",
+        "regrades",
+        "needs_approval",
+        "indicators",
+        "ipv4_addresses",
+        "detail",
+    ];
+    if let Some(fields) = answer.as_object_mut() {
+        if fields.contains_key("relation") {
+            fields.remove("since");
+        }
+        if fields.contains_key("needs_approval") {
+            fields.remove("reason");
+        }
+        fields.retain(|name, _| !LATER_FIELDS.contains(&name.as_str()));
+        fields.values_mut().for_each(|value| *value = as_released(value.take()));
+    }
+    answer.as_array_mut().into_iter().flatten().for_each(|item| *item = as_released(item.take()));
+    answer
+}
+
 /// Named texts: files by their paths, or answers by their questions.
 pub type Texts = BTreeMap<String, String>;
 
@@ -82,6 +130,9 @@ pub struct Scenario {
 impl Scenario {
     pub fn answers(&self, site: &Site) -> Texts {
         let label = |(question, answer)| (format!("{}: {question}", self.name), answer);
+        if self.name != QUERIES.name {
+            leave_out_the_cut_of_the_range(site);
+        }
         (self.run)(site).into_iter().map(label).collect()
     }
 }
@@ -114,6 +165,9 @@ impl BusyStore<'_> {
     pub fn assert_same_answers(&self, scenario: &Scenario, site: &Site) {
         let mut recorded = unpack(self.answers);
         recorded.retain(|question, _| question.starts_with(&format!("{}: ", scenario.name)));
+        for (_, answer) in recorded.iter_mut().filter(|(question, _)| question.contains(": explain ")) {
+            *answer = as_released(serde_json::from_str(answer).unwrap()).to_string();
+        }
         assert_same_texts(&scenario.answers(site), &recorded);
     }
 }
@@ -137,7 +191,8 @@ fn queries(site: &Site) -> Texts {
     for command in commands {
         let ran = site.run(&command.split(' ').collect::<Vec<_>>()).exits(0);
         // One line for each answer keeps the recording small.
-        let answer = if command.ends_with("--json") { ran.json().to_string() } else { ran.stdout };
+        let answer =
+            if command.ends_with("--json") { as_released(ran.json()).to_string() } else { ran.stdout };
         answers.insert(command, answer);
     }
     let exported = site.run(&["export", "--format", "jsonl"]).exits(0).stdout;
@@ -148,7 +203,7 @@ fn queries(site: &Site) -> Texts {
 
 /// The parts of `status` that do not depend on the time.
 fn lasting_status(site: &Site) -> String {
-    let status = site.json(&["status"]);
+    let status = as_released(site.json(&["status"]));
     let mut lines = String::new();
     for (name, source) in status["sources"].as_object().unwrap() {
         let fields = ["hold", "gaps", "rejected_rows", "rejected_samples", "last_success"]

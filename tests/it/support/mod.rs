@@ -1,5 +1,6 @@
 //! A scratch installation of iocsync with a simulator of its own.
 
+pub mod feed_server;
 pub mod http;
 pub mod receivers;
 pub mod tls;
@@ -158,6 +159,21 @@ impl Site {
         daemon.says("running ");
         daemon
     }
+}
+
+/// Returns the table of a source that reads the local file `NAME.txt`.
+pub fn local_source(name: &str) -> String {
+    format!("[sources.{name}]\ntype = 'list'\npath = '{name}.txt'\n")
+}
+
+/// Returns a text feed of the names `host0.example` and so on.
+pub fn names(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| format!("host{number}.example\n")).collect()
+}
+
+/// Returns a text feed of addresses, of which no two can be merged.
+pub fn addresses(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| format!("203.0.113.{}\n", number * 2)).collect()
 }
 
 pub fn summary(event: &Value) -> String {

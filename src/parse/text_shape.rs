@@ -1,0 +1,119 @@
+//! Notes the signs that a text feed is not what its publisher meant to send: a message, a cut line or a mistyped range.
+
+use std::io::{self, BufRead, Read};
+
+use super::lines::{self, Line};
+use crate::model::{AddressSet, Family, Observable};
+
+/// A feed with more rows than this is not a message.
+const MAX_MESSAGE_ROWS: u64 = 10;
+/// No feed means to list more than a /8 with one `first-last` row.
+const MAX_PLAUSIBLE_RANGE: u64 = 1 << 24;
+/// A longer line is no value, so it need not be held back whole.
+const MAX_HELD_BYTES: u64 = 64 << 10;
+
+#[derive(Debug, Default)]
+pub struct TextShape {
+    /// The rows that begin with a value, if the feed is short enough to be a message.
+    pub short_rows: Vec<ShortRow>,
+    /// The value that the feed ends in, if no line break follows it.
+    pub open_value: Option<Observable>,
+    pub ends_with_line_break: bool,
+    pub has_vast_range: bool,
+}
+
+/// A row that begins with a value.
+#[derive(Debug)]
+pub struct ShortRow {
+    pub is_address: bool,
+    /// What follows the value, apart from any comment.
+    pub remark: String,
+    pub line: String,
+}
+
+impl TextShape {
+    /// `rows_before` is how many rows came before this one.
+    pub(super) fn note_row(&mut self, line: &Line<'_>, rows_before: u64) {
+        if rows_before >= MAX_MESSAGE_ROWS {
+            self.short_rows.clear();
+            return;
+        }
+        let text = line.values.iter().chain(&line.other_cells).copied().collect::<Vec<_>>().join(" ");
+        let first_cell = line.values.first().copied().unwrap_or_default();
+        let word = first_cell.split_whitespace().next().unwrap_or_default();
+        let is_address = match Observable::detect(word.trim_start_matches("*.")) {
+            Some(value) => value.kind.family() == Family::Ip,
+            None if lines::address_range(word).is_some() => true,
+            None => return,
+        };
+        // The further cells of a row without a header are columns, unless a space shows that it is a sentence.
+        let is_row_of_cells = first_cell == word && !line.is_spaced_like_prose;
+        let remark =
+            if is_row_of_cells { "" } else { text.trim_start().strip_prefix(word).unwrap_or_default() };
+        self.short_rows.push(ShortRow { is_address, remark: remark.into(), line: text.clone() });
+    }
+
+    pub(super) fn note_range(&mut self, networks: &[ipnet::IpNet]) {
+        self.has_vast_range |= AddressSet::from(networks.to_vec()).coverage().ipv4 > MAX_PLAUSIBLE_RANGE;
+    }
+}
+
+/// Whether a value at the very end of a feed, with no line break after it, may be used.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OpenLine {
+    Read,
+    /// Nothing shows that the reply is complete, so the value may be only the start of another.
+    Withhold,
+}
+
+/// Passes text on a line at a time, so that it can withhold a last line that ends in a value and has no line break.
+pub(super) struct LastLine<R> {
+    input: R,
+    open_line: OpenLine,
+    line: io::Cursor<Vec<u8>>,
+    pub open_value: Option<Observable>,
+    pub ends_with_line_break: bool,
+}
+
+impl<R: BufRead> LastLine<R> {
+    pub fn new(input: R, open_line: OpenLine) -> Self {
+        Self { input, open_line, line: io::Cursor::default(), open_value: None, ends_with_line_break: false }
+    }
+
+    fn read_line(&mut self) -> io::Result<()> {
+        self.line.set_position(0);
+        let line = self.line.get_mut();
+        line.clear();
+        if self.input.by_ref().take(MAX_HELD_BYTES).read_until(b'\n', line)? == 0 {
+            return Ok(());
+        }
+        self.ends_with_line_break = line.ends_with(b"\n");
+        if !self.ends_with_line_break && self.input.fill_buf()?.is_empty() {
+            self.open_value = lines::last_value(&String::from_utf8_lossy(line));
+            if self.open_value.is_some() && self.open_line == OpenLine::Withhold {
+                line.clear();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<R: BufRead> BufRead for LastLine<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.line.fill_buf()?.is_empty() {
+            self.read_line()?;
+        }
+        self.line.fill_buf()
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.line.consume(amount);
+    }
+}
+
+impl<R: BufRead> Read for LastLine<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?;
+        self.line.read(buffer)
+    }
+}

@@ -1,0 +1,73 @@
+//! Parses a user's protection file. Any unreadable line is an error, because skipping the line would silently block a
+//! value that the user wants protected.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::rule::{Entry, MAX_QUOTED_CHARS, NOT_AN_ENTRY, Rule};
+use super::rule_set::{RuleSet, RuleSetBuilder};
+use super::warninglist;
+use crate::parse::lines::{self, Line};
+use crate::sys::text::printable;
+
+/// Parses the `text` of the file at `path`, which only messages and reasons use.
+pub fn parse_file(path: &Path, text: &str) -> Result<RuleSet> {
+    let mut rules = RuleSetBuilder::default();
+    let listed_in = format!("listed in {}", path.file_name().unwrap_or_default().display());
+    if text.trim_start().starts_with('{') {
+        warninglist::add_to(&mut rules, text, &listed_in).with_context(|| path.display().to_string())?;
+        return Ok(rules.finish());
+    }
+    let mut invalid_line = None;
+    let result = lines::each_line(text.as_bytes(), |line| {
+        let reason = match line.note {
+            Some(note) if !note.is_empty() => format!("{listed_in}: {note}"),
+            _ => listed_in.clone(),
+        };
+        let entries = entries_on_line(&line).inspect_err(|_| invalid_line = Some(line.number))?;
+        for entry in entries {
+            rules.add(entry, &reason);
+        }
+        anyhow::Ok(())
+    });
+    result.with_context(|| match invalid_line {
+        Some(number) => format!("{}:{number}", path.display()),
+        None => path.display().to_string(),
+    })?;
+    Ok(rules.finish())
+}
+
+/// Reads the entries on one line. A value cell must be valid, but any other cell may be a remark.
+fn entries_on_line(line: &Line<'_>) -> Result<Vec<Entry>> {
+    ensure!(!line.values.is_empty(), "the row has no value");
+    let mut entries = Vec::new();
+    for cell in &line.values {
+        let in_cell = entries_in_cell(cell).with_context(|| {
+            format!("`{}` is {NOT_AN_ENTRY}; a remark needs a # before it", printable(cell, MAX_QUOTED_CHARS))
+        })?;
+        entries.extend(in_cell);
+    }
+    for cell in &line.other_cells {
+        if let Some(in_cell) = entries_in_cell(cell) {
+            entries.extend(in_cell);
+        }
+    }
+    // `192.0.2.0,/24` and `192.0.2.0 255.255.255.0` would protect one address, not the range that was meant.
+    let has_prefix_cell = line.other_cells.iter().any(|cell| cell.starts_with('/'));
+    let has_netmask = entries.iter().skip(1).flat_map(|entry| &entry.rules).any(is_netmask);
+    ensure!(!has_prefix_cell && !has_netmask, "write a range as CIDR, such as 192.0.2.0/24");
+    Ok(entries)
+}
+
+/// Reads a cell as one entry, or else as several entries with spaces between them.
+fn entries_in_cell(cell: &str) -> Option<Vec<Entry>> {
+    match Entry::parse(cell) {
+        Some(entry) => Some(vec![entry]),
+        None => cell.split_whitespace().map(Entry::parse).collect(),
+    }
+}
+
+fn is_netmask(rule: &Rule) -> bool {
+    matches!(rule, Rule::Network(network) if network.addr().to_string().starts_with("255."))
+}

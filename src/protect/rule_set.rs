@@ -1,0 +1,167 @@
+//! The rules from one origin, such as a file or a built-in group, indexed for lookup.
+
+use std::cmp::Ordering;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::fingerprint::{FingerprintBuilder, Fingerprints};
+use super::patterns::Patterns;
+use super::rule::{Entry, Rule};
+use crate::model::{AddressSet, Observable, parents};
+use crate::sys::text::printable;
+
+const MAX_REASON_CHARS: usize = 200;
+
+/// Why a rule exists.
+type Reason = Arc<str>;
+
+struct NameRule {
+    name: Box<str>,
+    has_subdomains: bool,
+    reason: Reason,
+}
+
+#[derive(Default)]
+pub struct RuleSet {
+    /// These are sorted.
+    networks: Vec<(IpNet, Reason)>,
+    /// The union of `networks`.
+    pub(super) addresses: AddressSet,
+    /// These are in the order of [`compare_names`], and a rule with subdomains comes after one without.
+    names: Vec<NameRule>,
+    values: HashMap<String, Reason>,
+    patterns: Option<(Patterns, Reason)>,
+    pub(super) fingerprints: Fingerprints,
+    /// How many entries the rules were made from.
+    pub entries: u64,
+}
+
+/// A rule that matches, and how closely. A longer prefix or name is closer.
+#[derive(Clone, Copy)]
+pub struct Match<'a> {
+    pub reason: &'a str,
+    pub closeness: usize,
+}
+
+/// Orders names from their ends, so that a name's subdomains lie together.
+pub fn compare_names(first: &str, second: &str) -> Ordering {
+    first.bytes().rev().cmp(second.bytes().rev())
+}
+
+impl RuleSet {
+    /// Finds the narrowest rule that has the first address of `network`.
+    pub(super) fn find_address(&self, network: IpNet) -> Option<Match<'_>> {
+        let address = IpNet::from(network.network());
+        if !self.addresses.covers(address) {
+            return None;
+        }
+        std::iter::successors(Some(address), IpNet::supernet).find_map(|wanted| {
+            let end = self.networks.partition_point(|(network, _)| *network <= wanted);
+            let (network, reason) = self.networks[..end].last().filter(|(network, _)| *network == wanted)?;
+            Some(Match { reason, closeness: network.prefix_len().into() })
+        })
+    }
+
+    /// Finds the nearest rule that protects `name` together with its subdomains.
+    pub(super) fn find_subtree(&self, name: &str) -> Option<Match<'_>> {
+        let rules = std::iter::once(name).chain(parents(name)).filter_map(|name| self.name_rule(name));
+        rules.filter(|rule| rule.has_subdomains).map(NameRule::as_match).next()
+    }
+
+    /// Finds the rule that protects exactly this name.
+    pub(super) fn find_name(&self, name: &str) -> Option<Match<'_>> {
+        self.name_rule(name).map(NameRule::as_match)
+    }
+
+    /// Returns why a rule for a single value, or a pattern, protects `value`.
+    pub(super) fn find_value(&self, value: &Observable) -> Option<&str> {
+        if let Some(reason) = self.values.get(value.without_scheme()) {
+            return Some(reason);
+        }
+        let (patterns, reason) = self.patterns.as_ref()?;
+        patterns.matches(value).then_some(reason)
+    }
+
+    /// Returns the protected names that end in `suffix`.
+    pub(super) fn names_ending_in<'a>(&'a self, suffix: &'a str) -> impl Iterator<Item = &'a str> {
+        let start = self.names.partition_point(|rule| compare_names(&rule.name, suffix).is_lt());
+        self.names[start..].iter().map(|rule| &*rule.name).take_while(move |name| name.ends_with(suffix))
+    }
+
+    fn name_rule(&self, name: &str) -> Option<&NameRule> {
+        let end = self.names.partition_point(|rule| compare_names(&rule.name, name).is_le());
+        self.names[..end].last().filter(|rule| *rule.name == *name)
+    }
+}
+
+impl NameRule {
+    fn as_match(&self) -> Match<'_> {
+        Match { reason: &self.reason, closeness: self.name.len() }
+    }
+}
+
+/// Collects rules. Of two rules for one value, the later gives the reason.
+#[derive(Default)]
+pub struct RuleSetBuilder {
+    rules: RuleSet,
+    /// Most reasons are shared by many rules, and are kept once.
+    reasons: HashSet<Reason>,
+    hasher: Box<FingerprintBuilder>,
+}
+
+impl RuleSetBuilder {
+    pub fn add(&mut self, entry: Entry, reason: &str) {
+        let reason = self.shared_reason(reason);
+        let rules = &mut self.rules;
+        rules.entries += 1;
+        for rule in entry.rules {
+            self.hasher.add(&rule, &reason);
+            let reason = reason.clone();
+            match rule {
+                Rule::Network(network) => rules.networks.push((network, reason)),
+                Rule::Name(name) => {
+                    rules.names.push(NameRule { name: name.into(), has_subdomains: false, reason })
+                }
+                Rule::Subtree(name) => {
+                    rules.names.push(NameRule { name: name.into(), has_subdomains: true, reason })
+                }
+                Rule::Value(value) => {
+                    rules.values.insert(value, reason);
+                }
+            }
+        }
+    }
+
+    /// `source` is the text that the patterns were read from, and `entries` is their number.
+    pub fn set_patterns(&mut self, patterns: Patterns, entries: usize, source: &str, reason: &str) {
+        self.hasher.add_setting(source);
+        self.hasher.add_setting(reason);
+        self.rules.entries += entries as u64;
+        self.rules.patterns = Some((patterns, self.shared_reason(reason)));
+    }
+
+    pub fn finish(self) -> RuleSet {
+        let mut rules = self.rules;
+        rules.networks.sort_by_key(|(network, _)| *network);
+        rules.networks.shrink_to_fit();
+        rules.names.sort_by(|first, second| {
+            compare_names(&first.name, &second.name).then(first.has_subdomains.cmp(&second.has_subdomains))
+        });
+        rules.names.shrink_to_fit();
+        rules.addresses = rules.networks.iter().map(|(network, _)| *network).collect();
+        rules.fingerprints = self.hasher.finish();
+        rules
+    }
+
+    fn shared_reason(&mut self, text: &str) -> Reason {
+        let text = printable(text, MAX_REASON_CHARS);
+        if let Some(reason) = self.reasons.get(text.as_str()) {
+            return reason.clone();
+        }
+        let reason = Reason::from(text);
+        self.reasons.insert(reason.clone());
+        reason
+    }
+}

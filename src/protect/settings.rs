@@ -1,0 +1,43 @@
+//! The `[protect]` table of the config.
+
+use serde::Deserialize;
+
+use super::Group;
+use super::rule::Entry;
+use crate::settings::{Check, FilePath, InvalidKey, require};
+
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// These addresses, ranges, names, URLs and hashes are protected.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    pub entries: Vec<Entry>,
+    /// These files hold more entries, as plain lists, CSV or MISP warninglists.
+    pub files: Vec<FilePath>,
+    /// These built-in [groups](blocklists.md#protection) are switched off.
+    pub disable: Vec<Group>,
+    /// An IPv4 range that is wider than this prefix is protected.
+    pub widest_ipv4_prefix: u8,
+    /// An IPv6 range that is wider than this prefix is protected.
+    pub widest_ipv6_prefix: u8,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            files: Vec::new(),
+            disable: Vec::new(),
+            widest_ipv4_prefix: 12,
+            widest_ipv6_prefix: 28,
+        }
+    }
+}
+
+impl Check for Settings {
+    fn check(&self) -> Result<(), InvalidKey> {
+        require(self.widest_ipv4_prefix <= 32, "widest_ipv4_prefix", "the prefix is too long for IPv4")?;
+        require(self.widest_ipv6_prefix <= 128, "widest_ipv6_prefix", "the prefix is too long for IPv6")
+    }
+}

@@ -1,0 +1,186 @@
+//! Chooses what a list holds: the live indicators, or those of its basis while it is paused or held.
+//!
+//! Either way it is selected under the present protection and blocks, so `allow` and `block` always reach it.
+
+use anyhow::Result;
+
+use super::{Blocklist, Published};
+use crate::format::list::{List, Subdomains};
+use crate::model::{Block, Entry, Indicator, Listings, Observable, Protected, Time};
+use crate::policy::guard::{Limits, Suspicion};
+use crate::policy::publish::{self, ListChange};
+use crate::policy::{Counts, Policy, Selection};
+use crate::protect::Protection;
+use crate::store::{Approval, Basis, Reader, SinkControl, SinkHold};
+
+/// What the store says about a list.
+pub struct Situation {
+    pub now: Time,
+    /// What this store last published.
+    pub published: Option<Published>,
+    pub control: SinkControl,
+    /// The list is paused, or it or a source in its filter waits for `renamed_from`.
+    pub is_stopped: bool,
+    pub blocks: Vec<Block>,
+    block_source: &'static str,
+}
+
+impl Situation {
+    /// Whether time has confirmed the change that is held.
+    pub fn has_hold_ended(&self, limits: &Limits) -> bool {
+        let has_ended =
+            |hold: &SinkHold| hold.reason.ends_with_time() && self.now.since(hold.since) >= limits.hold.0;
+        self.control.hold.as_ref().is_some_and(has_ended)
+    }
+}
+
+/// What a list is to hold.
+pub struct Choice {
+    /// This is `None` if the file must be left as it is.
+    pub selected: Option<(List, Counts)>,
+    pub hold: Option<SinkHold>,
+    /// This is set if the live indicators were chosen.
+    pub basis: Option<Basis>,
+}
+
+impl Blocklist {
+    pub fn situation(&self, store: &Reader<'_>, now: Time) -> Result<Situation> {
+        let control = store.sink(&self.name).control()?;
+        // A stream sink of this name has another kind of checkpoint.
+        let is_list = store.sink(&self.name).get()?.is_some_and(|sink| sink.position.is_none());
+        let mut blocks = store.blocks().in_force(now)?;
+        blocks.retain(|block| block.is_for(&self.name));
+        Ok(Situation {
+            now,
+            published: if is_list { store.sink(&self.name).checkpoint()? } else { None },
+            is_stopped: control.is_stopped() || store.names_suspected_rename(&self.selection.filter)?,
+            control,
+            blocks,
+            block_source: store.blocks().source_name()?,
+        })
+    }
+
+    /// Returns the policy under the list's present settings.
+    pub fn policy(&self, shared_protection: &Protection, situation: &Situation) -> Policy<'_> {
+        let record = |block: &Block| {
+            let value = Observable::from_key(&block.key)?;
+            let listings = Listings::of(situation.block_source, block.listing());
+            Some((value.clone(), Indicator::entry(value, listings, Protected::No, false)?))
+        };
+        Policy {
+            format: self.format,
+            options: &self.options,
+            selection: &self.selection,
+            subdomains: if self.matches_subdomains() { Subdomains::Always } else { self.format.subdomains },
+            protection: self.protection(shared_protection),
+            trusts_marks: self.protect.is_empty(),
+            blocks: situation.blocks.iter().filter_map(record).collect(),
+        }
+    }
+
+    pub fn protection(&self, shared_protection: &Protection) -> Protection {
+        shared_protection.for_list(&self.protect, self.disabled_groups)
+    }
+
+    /// Returns what belongs in the list now, whatever is paused or held. This blocks.
+    pub fn select(
+        &self,
+        store: &Reader<'_>,
+        protection: &Protection,
+        situation: &Situation,
+    ) -> Result<(List, Counts)> {
+        let policy = self.policy(protection, situation);
+        policy.select(&|kind, detail, visit| store.indicators().each_live(kind, detail, visit))
+    }
+
+    /// This blocks.
+    pub fn choose(
+        &self,
+        store: &Reader<'_>,
+        protection: &Protection,
+        limits: &Limits,
+        situation: &Situation,
+    ) -> Result<Choice> {
+        let Situation { control, published, .. } = situation;
+        // What an earlier release published becomes the baseline.
+        let is_upgrade = published.is_some() && control.basis.is_none();
+        if situation.is_stopped && !is_upgrade {
+            let selected = self.select_as_before(store, protection, limits, situation)?;
+            return Ok(Choice { selected, hold: control.hold.clone(), basis: None });
+        }
+
+        let (list, counts) = self.select(store, protection, situation)?;
+        let is_edited = control
+            .basis
+            .as_ref()
+            .is_some_and(|basis| basis.format == self.format.name && basis.selection != self.selection);
+        let suspicion = self.suspicion(&counts, is_edited, limits, situation).filter(|_| !is_upgrade);
+        if let Some(hold) = suspicion.and_then(|reason| self.hold_for(reason, limits, situation)) {
+            drop(list);
+            let selected = self.select_as_before(store, protection, limits, situation)?;
+            return Ok(Choice { selected, hold: Some(hold), basis: None });
+        }
+        let head = store.journal().head()?;
+        let basis = Basis { head, format: self.format.name.into(), selection: self.selection.clone() };
+        Ok(Choice { selected: Some((list, counts)), hold: None, basis: Some(basis) })
+    }
+
+    pub(super) fn matches_subdomains(&self) -> bool {
+        self.keys.subdomains == Some(true)
+    }
+
+    fn suspicion(
+        &self,
+        after: &Counts,
+        is_edited: bool,
+        limits: &Limits,
+        situation: &Situation,
+    ) -> Option<Suspicion> {
+        let nothing = Counts::default();
+        let before = situation.published.as_ref().map_or(&nothing, |published| &published.counts);
+        let max_coverage = self.max_coverage.unwrap_or(limits.max_coverage);
+        publish::suspicion(ListChange { name: &self.name, before, after, is_edited, max_coverage }, limits)
+    }
+
+    /// Returns the hold, unless the change has been approved, or confirmed by time.
+    fn hold_for(&self, reason: Suspicion, limits: &Limits, situation: &Situation) -> Option<SinkHold> {
+        let needed = if reason.ends_with_time() { Approval::Everything } else { Approval::Coverage };
+        let filter = Some(self.selection.filter.clone());
+        let is_same = |hold: &&SinkHold| {
+            hold.filter == filter && hold.reason.ends_with_time() == reason.ends_with_time()
+        };
+        let since = situation.control.hold.as_ref().filter(is_same).map_or(situation.now, |hold| hold.since);
+        let is_confirmed = reason.ends_with_time() && situation.now.since(since) >= limits.hold.0;
+        let is_approved = situation.control.approval >= Some(needed);
+        (!is_confirmed && !is_approved).then_some(SinkHold {
+            since: since.min(situation.now),
+            reason,
+            filter,
+        })
+    }
+
+    /// Selects from the records and the settings of the list's basis. Returns `None` if that would not keep it as it is.
+    fn select_as_before(
+        &self,
+        store: &Reader<'_>,
+        protection: &Protection,
+        limits: &Limits,
+        situation: &Situation,
+    ) -> Result<Option<(List, Counts)>> {
+        let Some(basis) = &situation.control.basis else { return Ok(None) };
+        // Another format may be unable to hold the old types.
+        let selection: &Selection =
+            if basis.format == self.format.name { &basis.selection } else { &self.selection };
+        let policy = Policy { selection, trusts_marks: false, ..self.policy(protection, situation) };
+        let (list, counts) = policy.select(&|kind, _, visit| {
+            store.indicators().each_as_of(kind, basis.head, &mut |entry: &Entry| {
+                // The policy has the blocks that are still in force.
+                if entry.sources != [situation.block_source] {
+                    visit(entry);
+                }
+            })
+        })?;
+        // The old records flood the list too if the cause is that protection was taken away.
+        Ok(self.suspicion(&counts, false, limits, situation).is_none().then_some((list, counts)))
+    }
+}
