@@ -29,7 +29,7 @@ pub struct Args {
     /// Only show all that it would change
     #[arg(long)]
     dry_run: bool,
-    /// Why, for whoever asks later
+    /// The reason, which is kept in the audit trail
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
@@ -51,9 +51,9 @@ struct Pending {
     /// The sources whose holds, gaps and backfills are to be approved.
     #[serde(skip)]
     sources: Vec<String>,
-    /// Whether something other than those waits: a sink's hold, a rename, a frozen feed or a protection file.
+    /// Whether a sink's hold, a rename, a frozen feed or a protection file needs approval.
     #[serde(skip)]
-    has_own_decision: bool,
+    needs_stored_approval: bool,
 }
 
 /// What `Pending` is read from.
@@ -88,7 +88,7 @@ impl Review<'_> {
         let is_renamed = self.add_notes(&format!("source {source}"), ProblemKind::Renamed, "start it afresh");
         let is_frozen =
             self.add_notes(&format!("source {source}"), ProblemKind::Frozen, "accept that until it changes");
-        self.pending.has_own_decision = is_renamed || is_frozen;
+        self.pending.needs_stored_approval = is_renamed || is_frozen;
         Ok(())
     }
 
@@ -102,10 +102,10 @@ impl Review<'_> {
         }
         let is_renamed = self.add_notes(&format!("sink {sink}"), ProblemKind::Renamed, "start it afresh");
         let is_held = self.add_notes(&format!("sink {sink}"), ProblemKind::Held, "let it change");
-        self.pending.has_own_decision = is_renamed || is_held;
+        self.pending.needs_stored_approval = is_renamed || is_held;
         if let Some(list) = self.config.sinks[sink].plugin.as_list().filter(|_| is_held) {
             let (selected, _) =
-                list.select(self.store, protection, &list.situation(self.store, self.status.time)?)?;
+                list.select(self.store, protection, &list.list_state(self.store, self.status.time)?)?;
             let difference = list.difference(&self.config.state_dir, &selected)?;
             self.pending.held += (difference.removed.len() + difference.added.len()) as u64;
             self.pending.entries = difference.lines().take(self.max_changes).collect();
@@ -122,7 +122,7 @@ impl Review<'_> {
                 file.path.display(),
                 file.entries
             ));
-            self.pending.has_own_decision = true;
+            self.pending.needs_stored_approval = true;
         }
         Ok(())
     }
@@ -182,7 +182,7 @@ pub async fn run(Args { name, dry_run, reason }: Args, invocation: &Invocation) 
 
     let by = invocation.operator(reason).await;
     let mut answer = Answer::default();
-    if pending.has_own_decision {
+    if pending.needs_stored_approval {
         store_approval(&store, target, by.clone(), now).await?;
         answer = invocation.execute(&config, "approve", Request::Deliver).await?;
     }

@@ -109,7 +109,9 @@ async fn ensure_blockable(
         None => shared.reason(value),
     };
     match reason {
-        Some(reason) => bail!("{value} was not blocked, because it is protected: {reason}"),
+        Some(reason) => {
+            bail!("{value} was not blocked, because it is protected: {reason}; see `iocsync explain {value}`")
+        }
         None => Ok(()),
     }
 }

@@ -30,7 +30,7 @@ pub struct Args {
     /// Only for this long, such as 24h
     #[arg(long = "for", value_name = "TIME")]
     pub period: Option<Period>,
-    /// Why, for whoever asks later
+    /// The reason, which is kept in the audit trail
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     /// Take it back

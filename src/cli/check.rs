@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
 use crate::config::Config;
-use crate::daemon::{Engine, evident_renames, protection};
+use crate::daemon::{Engine, find_rename_candidates, protection};
 use crate::model::{DAY, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit, Plan, Priority};
 use crate::settings::{self, Secret};
@@ -90,7 +90,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 async fn check_renames(config: &Arc<Config>, findings: &mut Findings) {
     let Ok(Some(store)) = Store::existing_if_current(&config.state_dir).await else { return };
     let config = config.clone();
-    for rename in store.read(move |store| evident_renames(&config, store)).await.unwrap_or_default() {
+    for rename in store.read(move |store| find_rename_candidates(&config, store)).await.unwrap_or_default() {
         findings.warnings.push(rename.to_string());
     }
 }

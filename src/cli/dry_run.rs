@@ -111,9 +111,9 @@ fn preview_stream(store: &Reader<'_>, name: &str) -> Result<SinkChanges> {
 
 /// Compares what the list would hold with the entries of its files.
 fn preview_list(engine: &Engine, store: &Reader<'_>, list: &Blocklist) -> Result<SinkChanges> {
-    let situation = list.situation(store, engine.clock.now())?;
+    let list_state = list.list_state(store, engine.clock.now())?;
     let Choice { selected, hold, .. } =
-        list.choose(store, &engine.protection.current(), &engine.config.guard, &situation)?;
+        list.choose(store, &engine.protection.current(), &engine.config.guard, &list_state)?;
     let difference = match selected {
         Some((selected, _)) => list.difference(&engine.config.state_dir, &selected)?,
         None => Difference::default(),

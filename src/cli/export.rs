@@ -111,7 +111,7 @@ fn unknown_format_error() -> UsageError {
 }
 
 fn print_list(list: &Blocklist, store: &Reader<'_>, protection: &Protection, now: Time) -> Result<()> {
-    let (selected, counts) = list.select(store, protection, &list.situation(store, now)?)?;
+    let (selected, counts) = list.select(store, protection, &list.list_state(store, now)?)?;
     let output = list.render(&selected, now.seconds() as u32);
     let mut out = std::io::stdout().lock();
     // When a list has several files, each gets a heading in the style of `head`.

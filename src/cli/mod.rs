@@ -96,7 +96,7 @@ enum Command {
     Block(block::Args),
     /// Release what a guard holds for a source, a sink or the protection files
     Approve(approve::Args),
-    /// Freeze a source or a sink as it is
+    /// Stop a source's polls or a sink's updates
     Pause(pause::Args),
     /// End a pause
     Resume(pause::Args),

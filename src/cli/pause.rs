@@ -1,4 +1,4 @@
-//! `iocsync pause` freezes a source or a sink as it is, and `iocsync resume` ends that.
+//! `iocsync pause` stops a source's polls or a sink's updates, and `iocsync resume` ends that.
 
 use anyhow::{Result, ensure};
 
@@ -14,7 +14,7 @@ use crate::store::Pause;
 pub struct Args {
     /// A source or a sink. If a source has the same name, write the sink as sink:NAME
     name: String,
-    /// Why, for whoever asks later
+    /// The reason, which is kept in the audit trail
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
@@ -42,7 +42,7 @@ async fn run(args: Args, operation: Operation, invocation: &Invocation) -> Resul
         Target::Source(_) => "its next poll brings it up to date",
         Target::Sink(_) if !is_pause => "it catches up now",
         Target::Sink(name) if config.sinks[name].plugin.as_list().is_some() => {
-            "only `allow` and `block` change it"
+            "only `allow`, `block` and protection change it"
         }
         Target::Sink(_) => "its events wait in the journal",
     };

@@ -14,7 +14,7 @@ pub struct Args {
     /// Return to this date, time or age, instead of to just before the source's last change
     #[arg(long, value_name = "WHEN")]
     to: Option<TimeArg>,
-    /// Why, for whoever asks later
+    /// The reason, which is kept in the audit trail
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }

@@ -17,7 +17,7 @@ use crate::api::Key;
 use crate::config::Config;
 use crate::model::{Audit, Kind, Operation, Operator, Time};
 use crate::settings::{self, Secret};
-use crate::sink::{DeliveryOutcome, RunMode};
+use crate::sink::{self, DeliveryOutcome, RunMode};
 use crate::source::Outcome;
 use crate::source::backfill::Progress;
 use crate::store::lock::{self, Attempt};
@@ -231,10 +231,15 @@ async fn approve(engine: &Engine, name: String, by: Operator) -> Result<Outcome>
         // The lists must not hold the same flood again.
         if hold.as_ref().and_then(|hold| hold.reason.as_ref()).is_some_and(|reason| !reason.ends_with_time())
         {
-            for (list, _) in config.sinks.iter().filter(|(_, sink)| sink.plugin.as_list().is_some()) {
-                let sink = tx.sink_writer(list, now);
-                sink.update_control(|control| {
-                    control.approval = control.approval.or(Some(Approval::Coverage))
+            let is_fed_list = |sink: &sink::Settings| {
+                sink.plugin.as_list().is_some() && config.sources_of(sink).contains(&name)
+            };
+            for (list, _) in config.sinks.iter().filter(|(_, sink)| is_fed_list(sink)) {
+                tx.sink_writer(list, now).update_control(|control| {
+                    // A list that is already held has another cause, which needs its own approval.
+                    if control.hold.is_none() {
+                        control.approval = control.approval.or(Some(Approval::Coverage));
+                    }
                 })?;
             }
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Engine;
 use crate::inspect::{Problem, Status};
-use crate::model::{Action, Extra, Health, HealthState, Time};
+use crate::model::{Action, Extra, Health, HealthState, ProblemKind, Time};
 use crate::store::{KnownProblem, Reader};
 use crate::sys::text::count;
 
@@ -74,12 +74,15 @@ fn compare(earlier: Vec<KnownProblem>, problems: &[Problem], now: Time) -> News 
         if known.iter().any(|other| other.key == key) {
             continue;
         }
-        let mut entry =
-            earlier.iter().find(|entry| entry.key == key).cloned().unwrap_or_else(|| KnownProblem {
-                key: key.clone(),
-                health: problem.to_health(problem.since.unwrap_or(now)),
-                is_announced: false,
-            });
+        let current = problem.to_health(problem.since.unwrap_or(now));
+        let mut entry = earlier.iter().find(|entry| entry.key == key).cloned().unwrap_or_else(|| {
+            KnownProblem { key: key.clone(), health: current.clone(), is_announced: false }
+        });
+        // A hold that time would have ended can become one that needs the operator.
+        if problem.kind == ProblemKind::Held && entry.health.description != current.description {
+            entry.health = current;
+            events.push((key.clone(), Action::Updated, entry.health.clone()));
+        }
         if !entry.is_announced && (!problem.is_usually_brief() || now.since(entry.health.since) >= GRACE) {
             entry.is_announced = true;
             events.push((key, Action::Added, entry.health.clone()));

@@ -20,4 +20,4 @@ mod watch;
 
 pub use engine::Engine;
 pub use main_loop::run;
-pub use reconcile::evident_renames;
+pub use reconcile::find_rename_candidates;

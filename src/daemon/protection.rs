@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::config::Config;
 use crate::model::Time;
 use crate::policy::guard::{Check, Limits};
-use crate::protect::{self, Files, Protection, RuleSet, Surroundings};
+use crate::protect::{self, Files, Protection, ProtectionInputs, RuleSet};
 use crate::settings;
 use crate::store::{AcceptedFile, FileHold, FileUpdate, Reader, Store, lock};
 use crate::sys::atomic::FileStamp;
@@ -69,7 +69,7 @@ fn load_files(config: &Config, store: &Reader<'_>, now: Time) -> Result<Loaded> 
     let mut has_unfinished_file = false;
     for path in config.protection_files() {
         let accepted = accepted_files.iter().find(|accepted| accepted.path == path);
-        let (file, review) = read_and_review(&path, accepted, &config.guard)?;
+        let (file, review) = read_and_review(&path, accepted, &config.guard, now)?;
         let earlier_hold = accepted.and_then(|accepted| accepted.hold.as_ref());
         let entries = file.rules.entries;
         let mut rule_sets = vec![Arc::new(file.rules)];
@@ -96,7 +96,7 @@ fn assemble(config: &Config, files: Files) -> Protection {
         sources.map(|(name, source)| (name.clone(), source.disable_protection)).collect();
     Protection::configured(
         &config.protect,
-        Surroundings { own_hosts: config.own_hosts(), files, disabled_by_source },
+        ProtectionInputs { own_hosts: config.own_hosts(), files, disabled_by_source },
     )
 }
 
@@ -131,8 +131,14 @@ enum Review {
     Unfinished,
 }
 
-fn read_and_review(path: &Path, accepted: Option<&AcceptedFile>, limits: &Limits) -> Result<(File, Review)> {
+fn read_and_review(
+    path: &Path,
+    accepted: Option<&AcceptedFile>,
+    limits: &Limits,
+    now: Time,
+) -> Result<(File, Review)> {
     let before = accepted.filter(|_| limits.is_on(Check::Protection)).map_or(0, |accepted| accepted.entries);
+    let peak = accepted.map_or(0, |accepted| accepted.peak(now).entries);
     let mut reads = 0;
     loop {
         let file = File::read(path)?;
@@ -141,7 +147,9 @@ fn read_and_review(path: &Path, accepted: Option<&AcceptedFile>, limits: &Limits
         if after >= before {
             return Ok((file, Review::Accept));
         }
-        if limits.is_large_loss(before, after) {
+        // A failed download leaves a blank file, but so does deleting a file's only line.
+        let is_blanked = before > 1 && file.text.trim().is_empty();
+        if is_blanked || limits.is_large_loss(peak, after) {
             return Ok((file, Review::Shrunk));
         }
         // Its owner may empty a short file, but so does `curl … > file` for a moment.

@@ -20,13 +20,13 @@ pub struct Reconciler<'a> {
 }
 
 /// A new source or sink that has the settings of one which has left the config.
-pub struct EvidentRename {
+pub struct RenameCandidate {
     pub is_source: bool,
     pub old_name: String,
     pub name: String,
 }
 
-impl std::fmt::Display for EvidentRename {
+impl std::fmt::Display for RenameCandidate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { old_name, name, .. } = self;
         write!(
@@ -36,8 +36,8 @@ impl std::fmt::Display for EvidentRename {
     }
 }
 
-/// Finds the renames that the config makes without saying so.
-pub fn evident_renames(config: &Config, store: &Reader<'_>) -> Result<Vec<EvidentRename>> {
+/// Finds the sources and sinks that seem to be renamed but have no `renamed_from`.
+pub fn find_rename_candidates(config: &Config, store: &Reader<'_>) -> Result<Vec<RenameCandidate>> {
     let mut renames = Vec::new();
     if !config.guard.is_on(Check::Renames) {
         return Ok(renames);
@@ -49,7 +49,7 @@ pub fn evident_renames(config: &Config, store: &Reader<'_>) -> Result<Vec<Eviden
             .iter()
             .find(|old| old.status.settings == source.digest && !config.sources.contains_key(&old.name));
         if let Some(old) = old.filter(|_| is_new) {
-            renames.push(EvidentRename { is_source: true, old_name: old.name.clone(), name: name.clone() });
+            renames.push(RenameCandidate { is_source: true, old_name: old.name.clone(), name: name.clone() });
         }
     }
     let earlier = store.config_summary::<ConfigSummary>()?.unwrap_or_default().tables;
@@ -62,7 +62,7 @@ pub fn evident_renames(config: &Config, store: &Reader<'_>) -> Result<Vec<Eviden
         if let Some(old_name) = same.find(|old_name| !config.sinks.contains_key(*old_name))
             && store.sink(name).get()?.is_none()
         {
-            renames.push(EvidentRename { is_source: false, old_name: old_name.into(), name: name.clone() });
+            renames.push(RenameCandidate { is_source: false, old_name: old_name.into(), name: name.clone() });
         }
     }
     Ok(renames)
@@ -73,7 +73,7 @@ impl Reconciler<'_> {
         let Self { tx, config, protection, now, .. } = *self;
         let head_before = tx.journal().head()?;
         self.apply_renames()?;
-        let suspected = evident_renames(config, tx)?;
+        let suspected = find_rename_candidates(config, tx)?;
         self.reconcile_sources(&suspected)?;
         tx.apply_protection(protection, now)?;
         tx.list_blocks(protection, now)?;
@@ -112,7 +112,7 @@ impl Reconciler<'_> {
     fn follow_rename(
         &self,
         waiting: &mut Option<SuspectedRename>,
-        found: Option<&EvidentRename>,
+        found: Option<&RenameCandidate>,
         is_configured: impl Fn(&str) -> bool,
     ) {
         if let Some(rename) = found {
@@ -127,7 +127,7 @@ impl Reconciler<'_> {
         });
     }
 
-    fn reconcile_sources(&self, suspected: &[EvidentRename]) -> Result<()> {
+    fn reconcile_sources(&self, suspected: &[RenameCandidate]) -> Result<()> {
         let Self { tx, config, protection, rules, now } = *self;
         let mut account = tx.ledger().account()?;
         // Without a keyed source no reply will confirm the time again, and pruning must not wait for one.

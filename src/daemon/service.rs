@@ -173,7 +173,7 @@ impl Service {
     }
 
     fn start_tasks(&mut self) -> Result<()> {
-        // A source that still fails says so again within seconds, and one that has been removed never would take it back.
+        // A removed source could never clear the error. A source that still fails sets it again within seconds.
         self.engine.store_error.replace(Arc::default());
         self.tasks.start_missing(&self.engine)?;
         self.handles.send_replace(self.tasks.handles.clone());

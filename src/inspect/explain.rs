@@ -139,7 +139,7 @@ impl Explanation {
             }
         }
         for (name, sink) in &setup.sinks {
-            let place = super::presence::Place { setup, store, protection, name, sink, now };
+            let place = super::presence::SinkLookup { setup, store, protection, name, sink, now };
             let presence = presence_in_sink(&explanation, question.as_ref(), &place)?;
             if sink.plugin.as_list().is_some() && (presence.present || presence.reason == Reason::Partly) {
                 explanation.blocked_in.push(name.clone());

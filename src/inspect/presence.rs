@@ -1,4 +1,5 @@
-//! Works out whether a sink has a value, and why. For a list, its file says whether, and `policy` says why not.
+//! Works out whether a sink has a value, and why. For a list, the published file shows whether the value is
+//! present, and `policy` explains an absence.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -11,7 +12,7 @@ use crate::policy::enforced::{Enforced, Search};
 use crate::policy::{Decision, Policy};
 use crate::protect::Protection;
 use crate::sink;
-use crate::sink::blocklist::{Blocklist, Situation};
+use crate::sink::blocklist::{Blocklist, ListState};
 use crate::store::Reader;
 
 #[derive(Debug, Serialize)]
@@ -69,7 +70,10 @@ impl Presence {
     fn unknown(explanation: &Explanation) -> Self {
         let detail = match explanation.records.first() {
             Some(inner) => {
-                format!("only what lies in it is reported, such as {}", inner.entry.record.title())
+                format!(
+                    "no source lists it, but sources list values inside it, such as {}",
+                    inner.entry.record.title()
+                )
             }
             None if explanation.holds.is_empty() => "no source has reported it".into(),
             None => "its addition is held".into(),
@@ -79,7 +83,7 @@ impl Presence {
 }
 
 /// A sink, with what is needed to look into it.
-pub struct Place<'a> {
+pub struct SinkLookup<'a> {
     pub setup: &'a Setup,
     pub store: &'a Reader<'a>,
     pub protection: &'a Protection,
@@ -92,7 +96,7 @@ pub struct Place<'a> {
 pub fn presence_in_sink(
     explanation: &Explanation,
     question: Option<&Question>,
-    place: &Place<'_>,
+    place: &SinkLookup<'_>,
 ) -> Result<Presence> {
     match (place.sink.plugin.as_list(), question) {
         (_, None) if explanation.key.is_none() => {
@@ -104,7 +108,7 @@ pub fn presence_in_sink(
     }
 }
 
-fn presence_in_stream(explanation: &Explanation, place: &Place<'_>) -> Result<Presence> {
+fn presence_in_stream(explanation: &Explanation, place: &SinkLookup<'_>) -> Result<Presence> {
     let sink = place.store.sink(place.name);
     let stored = sink.get()?;
     let filter = stored.as_ref().map_or(&place.sink.filter, |stored| stored.filter());
@@ -122,10 +126,12 @@ fn presence_in_stream(explanation: &Explanation, place: &Place<'_>) -> Result<Pr
         } else if let Some(reason) = refusal {
             Presence::new(Reason::Refused, format!("its last event was refused: {reason}"))
         } else if position.is_none() || position < last_seq {
-            let cause = if sink.control()?.is_stopped() { "; the sink is paused" } else { "" };
+            let cause = if sink.control()?.pause.is_some() { "; the sink is paused" } else { "" };
             Presence::new(Reason::Pending, format!("its last event is not delivered yet{suffix}{cause}"))
         } else if matched.standing == Standing::Removed {
             Presence::new(Reason::Removed, format!("its removal was delivered{suffix}"))
+        } else if explanation.protected.is_some() {
+            Presence::new(Reason::Delivered, format!("delivered as protected, so not to be blocked{suffix}"))
         } else {
             Presence::new(Reason::Delivered, format!("delivered{suffix}"))
         };
@@ -157,17 +163,17 @@ fn presence_in_list(
     explanation: &Explanation,
     question: &Question,
     list: &Blocklist,
-    place: &Place<'_>,
+    place: &SinkLookup<'_>,
 ) -> Result<Presence> {
     let search = match search_list(list, place.setup, question) {
         Ok(search) => search,
         Err(error) => return Ok(Presence::new(Reason::Unreadable, format!("{error:#}"))),
     };
-    let situation = list.situation(place.store, place.now)?;
-    let policy = list.policy(place.protection, &situation);
-    let expected = expected_presence(explanation, &question.value, &policy, &situation);
+    let list_state = list.list_state(place.store, place.now)?;
+    let policy = list.policy(place.protection, &list_state);
+    let expected = expected_presence(explanation, &question.value, &policy, &list_state);
     let error = place.store.sink(place.name).get()?.and_then(|sink| sink.status.error);
-    let cause = why_the_file_may_differ(&situation, error.as_deref());
+    let cause = why_the_file_may_differ(&list_state, error.as_deref());
 
     let enforced = search.result();
     let mut presence = match describe_entry(&enforced, &question.value) {
@@ -203,7 +209,7 @@ fn presence_in_list(
     }
     presence.is_unapplied = list.has_apply_command()
         && error.is_some()
-        && situation.published.is_some_and(|published| !published.was_applied());
+        && list_state.published.is_some_and(|published| !published.was_applied());
     Ok(presence)
 }
 
@@ -227,14 +233,16 @@ fn as_clause(presence: &Presence) -> String {
     }
 }
 
-fn why_the_file_may_differ(situation: &Situation, error: Option<&str>) -> Option<String> {
-    if situation.is_stopped {
+fn why_the_file_may_differ(list_state: &ListState, error: Option<&str>) -> Option<String> {
+    if list_state.control.pause.is_some() {
         Some("the list is paused".into())
-    } else if let Some(hold) = &situation.control.hold {
+    } else if list_state.is_stopped {
+        Some("the list waits for `renamed_from`".into())
+    } else if let Some(hold) = &list_state.control.hold {
         Some(format!("the list is held, because {}", hold.reason))
     } else if let Some(error) = error {
         Some(format!("the sink is failing: {error}"))
-    } else if situation.published.is_none() {
+    } else if list_state.published.is_none() {
         Some("nothing is published yet, so any older list is in force".into())
     } else {
         None
@@ -247,7 +255,7 @@ fn expected_presence(
     explanation: &Explanation,
     value: &Observable,
     policy: &Policy<'_>,
-    situation: &Situation,
+    list_state: &ListState,
 ) -> Presence {
     if explanation.key.is_some()
         && let Some(reason) = policy.protection.judge(value, explanation.listing_sources()).reason()
@@ -257,7 +265,7 @@ fn expected_presence(
     if policy.blocks.get(value).is_some_and(|block| policy.judge(block, None).is_listed()) {
         return Presence::new(Reason::Listed, "blocked by hand");
     }
-    let cut_from = situation.published.as_ref().and_then(|published| published.counts.cut_from.as_ref());
+    let cut_from = list_state.published.as_ref().and_then(|published| published.counts.cut_from.as_ref());
     let mut closest = None;
     for matched in explanation.records.iter().filter(|matched| matched.relation != Relation::Inside) {
         let presence =
@@ -309,7 +317,7 @@ fn presence_through_record(
     }
 }
 
-/// Whether a listed record's entry reaches `value`. Only a parent name may not.
+/// Whether a listed record covers `value`. A parent name covers it only if the list matches subdomains.
 fn reaches(matched: &MatchedRecord, policy: &Policy<'_>, value: &Observable) -> bool {
     let Some(listed) = matched.entry.record.indicator() else { return false };
     let is_host = value.inner_host().is_some_and(|host| host.value == listed.value);

@@ -1,4 +1,4 @@
-//! A problem is something that needs the operator. It says how long it has lasted, what still holds, and what to do.
+//! A problem is something that needs the operator. It says how long it has lasted, what stays in force, and what to do.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ pub struct Problem {
     pub text: String,
     /// When it began, by this machine's clock. That is not known until the daemon or `once` has seen it.
     pub since: Option<Time>,
-    /// What still holds meanwhile.
+    /// What stays in force while the problem lasts.
     pub meanwhile: String,
     pub action: String,
 }

@@ -172,9 +172,14 @@ impl SourceHealth {
             problems.extend(self.polling_problem(name, server_now, local));
         }
         if let Some(hold) = &self.hold {
-            let because =
-                hold.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
-            let end = if hold.needs_approval {
+            let because = match &hold.reason {
+                _ if !self.configured => ", because the source has left the config".into(),
+                Some(reason) => format!(", because {reason}"),
+                None => String::new(),
+            };
+            let end = if !self.configured {
+                "configure it again, or `guard.hold` has passed"
+            } else if hold.needs_approval {
                 "the feed recovers"
             } else {
                 "the feed recovers or time confirms it"

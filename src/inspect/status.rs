@@ -104,7 +104,7 @@ impl Status {
         }
     }
 
-    /// Returns facts that are worth knowing but need no action.
+    /// Returns the warnings and facts that do not count as problems.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = self.left_behind.clone();
         if let Some(warning) = &self.clock_warning {

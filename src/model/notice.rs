@@ -113,7 +113,7 @@ impl Audit {
             Operation::Pause => "paused",
             Operation::Resume => "resumed",
             Operation::Rollback => "rolled back",
-            Operation::Apply => "applied",
+            Operation::Apply => "asked to apply",
             Operation::Config => "edited",
         };
         let title = format!("{} {verb} {subject}", by.user.as_deref().unwrap_or("someone"));

@@ -32,7 +32,7 @@ impl Enforced {
     }
 }
 
-/// Is shown each rule of a list, and keeps what bears on one value.
+/// A search visits each rule of a list, and keeps the rules that affect one value.
 #[derive(Clone, Debug)]
 pub struct Search {
     value: Observable,

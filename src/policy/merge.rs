@@ -203,10 +203,10 @@ mod tests {
 
     #[test]
     fn a_value_is_judged_by_protection_whenever_its_sources_change() {
-        use crate::protect::{Group, Groups, Surroundings};
+        use crate::protect::{Group, Groups, ProtectionInputs};
         let disabled_by_source = [("ads".into(), Groups::of(&[Group::Popular]))].into();
-        let surroundings = Surroundings { disabled_by_source, ..Surroundings::default() };
-        let protection = Protection::configured(&Default::default(), surroundings);
+        let inputs = ProtectionInputs { disabled_by_source, ..ProtectionInputs::default() };
+        let protection = Protection::configured(&Default::default(), inputs);
         let value = Observable::detect("adnxs.com").unwrap();
         let mut state = None;
         for (source, edit, is_protected) in [

@@ -86,7 +86,8 @@ pub fn may_take_over(
     if we.state_dir != owner.state_dir {
         return !owner_has_state;
     }
-    // One path may be a lost store or another container's. Only another container writes the file again.
+    // Another store at the same path was either replaced by ours, or belongs to another container. So we take the
+    // file over once. If that store writes it again, it is still running.
     we.store == owner.store || last_taken_from != Some(owner.store)
 }
 

@@ -43,11 +43,17 @@ pub fn is_prose(rows: &[ShortRow], is_remote: bool) -> bool {
             .map(|word| word.trim_matches(|c: char| c.is_ascii_punctuation()).to_lowercase())
             .filter(|word| !word.is_empty() && word.chars().all(char::is_alphabetic))
             .collect();
-        // A message may be in any language, so three words after a host name are enough in a remote feed.
+        let has_status_code = row.remark.split(|c: char| !c.is_ascii_digit()).any(is_error_status);
+        // A message may be in any language, and some languages put no spaces between their words.
+        let may_be_message = words.len() >= 3 || has_status_code || !row.remark.is_ascii();
         words.iter().any(|word| MESSAGE_WORDS.contains(&word.as_str()))
-            || is_remote && !row.is_address && words.len() >= 3
+            || is_remote && !row.is_address && may_be_message
     };
     !rows.is_empty() && rows.iter().all(is_sentence)
+}
+
+fn is_error_status(digits: &str) -> bool {
+    matches!(digits.parse(), Ok(400..=404 | 429 | 500..=504))
 }
 
 #[cfg(test)]
@@ -57,6 +63,8 @@ fn a_sentence_is_prose_and_a_remark_is_not() {
         (false, "is temporarily unavailable", true, true),
         (false, "unavailable.", true, true),
         (false, "ist vorübergehend nicht erreichbar", true, false),
+        (false, "- 503", true, false),
+        (false, "维护中", true, false),
         (true, "has exceeded its quota", true, true),
         (true, "ssh brute force", false, false),
         (false, "phishing", false, false),

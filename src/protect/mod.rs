@@ -37,7 +37,7 @@ pub type Files = BTreeMap<PathBuf, Vec<Arc<RuleSet>>>;
 
 /// What protection takes from outside the `[protect]` table.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct ProtectionInputs {
     /// Each item is a host, and the role that the host has in the config.
     pub own_hosts: Vec<(String, String)>,
     /// These are the files of `[protect]` and those of every list.
@@ -87,9 +87,9 @@ impl Default for Protection {
 
 impl Protection {
     /// Builds the protection that applies to every output, without the allowances.
-    pub fn configured(settings: &Settings, surroundings: Surroundings) -> Self {
+    pub fn configured(settings: &Settings, inputs: ProtectionInputs) -> Self {
         let mut own_hosts = RuleSetBuilder::default();
-        for (host, role) in &surroundings.own_hosts {
+        for (host, role) in &inputs.own_hosts {
             let host =
                 Observable::parse(Family::Ip, host).or_else(|_| Observable::parse(Family::Domain, host));
             if let Ok(host) = host {
@@ -109,12 +109,12 @@ impl Protection {
         let protection = Self {
             layers,
             disabled: Groups::default(),
-            disabled_by_source: Arc::new(surroundings.disabled_by_source),
+            disabled_by_source: Arc::new(inputs.disabled_by_source),
             widest_prefixes: WidestPrefixes {
                 ipv4: settings.widest_ipv4_prefix,
                 ipv6: settings.widest_ipv6_prefix,
             },
-            files: Arc::new(surroundings.files),
+            files: Arc::new(inputs.files),
             fingerprints: Fingerprints::default(),
         };
         protection.for_list(&settings.files, Groups::of(&settings.disable))

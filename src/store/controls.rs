@@ -50,8 +50,10 @@ impl SourceControl {
 pub struct SinkHold {
     pub since: Time,
     pub reason: Suspicion,
-    /// The filter that the sink is waiting to take. Another edit of it begins another hold.
+    /// The filter that a stream sink is waiting to take. Another edit of it begins another hold.
     pub filter: Option<Filter>,
+    /// The same for a list.
+    pub selection: Option<Selection>,
 }
 
 /// What the operator has approved for a sink's next change.

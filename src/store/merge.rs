@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Tx;
 use super::editor::{Editor, Known};
+use super::guard_queries::GuardQueries;
 use super::holds::{self, Holding};
 use super::key::Key;
 use super::listings::{self, ListingColumns};
 use super::row_index::{Mark, RowHash, RowIndex};
 use super::snapshot::{Snapshot, SnapshotRow};
 use super::sorter::Sorter;
-use super::surroundings::StoreAround;
 use crate::model::{Cause, IndicatorType, Listing, Observable, RowStatus, Time};
 use crate::policy::absence::Absence;
 use crate::policy::guard::{Departure, Effect, Guard, Poll, Sizes};
@@ -102,7 +102,7 @@ pub(super) fn merge(
         sizes.begin_poll(&guard.rules, listed, &effect, guard.now);
     }
     let poll = Poll { effect: &effect, listed, is_first, cut_value, earlier_hold: earlier.as_ref() };
-    let verdict = guard.decide(&poll, &sizes, &StoreAround { db: tx.db, source })?;
+    let verdict = guard.decide(&poll, &sizes, &GuardQueries { db: tx.db, source })?;
     let is_applied_whole = verdict.holds_nothing();
     if is_stored_at_once && !is_applied_whole {
         bail!(ReadAgain::Suspect);

@@ -15,6 +15,7 @@ mod controls;
 mod db;
 mod editor;
 mod fetches;
+mod guard_queries;
 mod handles;
 mod holds;
 mod indicators;
@@ -41,7 +42,6 @@ mod sinks;
 mod snapshot;
 mod sorter;
 mod sources;
-mod surroundings;
 #[cfg(test)]
 mod tests;
 mod transaction;

@@ -2,20 +2,27 @@
 
 use anyhow::Result;
 
-use super::Tx;
 use super::column::{Code, Coded, Columns};
 use super::db::{Db, Meta};
 use super::editor::Editor;
 use super::indicators::PAGE_ROWS;
 use super::key::{self, Key};
 use super::listings::{ListingRef, SourceNames};
+use super::{Reader, Tx};
 use crate::model::{IndicatorType, Observable, Standing, Time};
 use crate::policy::merge::Edit;
 use crate::protect::{Fingerprints, Protection};
 
+impl Reader<'_> {
+    /// Identifies the protection that the stored indicators were last judged by.
+    pub fn applied_protection(&self) -> Result<Fingerprints> {
+        self.db.meta(Meta::ProtectionFingerprints)
+    }
+}
+
 /// Only the types of indicator that the changed rules can protect are judged.
 pub(super) fn apply(tx: &Tx<'_>, protection: &Protection, now: Time) -> Result<()> {
-    let applied: Fingerprints = tx.db.meta(Meta::ProtectionFingerprints)?;
+    let applied = tx.applied_protection()?;
     let current = protection.fingerprints();
     if applied == *current {
         return Ok(());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Tx;
 use super::column::{Columns, Json};
 use super::db::Db;
-use crate::model::{Audit, Operation, Operator, Time};
+use crate::model::{Audit, DAY, Operation, Operator, Time};
 use crate::sys::text::count;
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,24 @@ pub struct AcceptedFile {
     pub path: PathBuf,
     pub digest: String,
     pub entries: u64,
+    pub peak: FilePeak,
     pub hold: Option<FileHold>,
+}
+
+/// The file's largest recent size. A loss is measured from it, so that several small losses add up.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct FilePeak {
+    pub entries: u64,
+    /// When the file was first found smaller.
+    left_at: Time,
+}
+
+impl AcceptedFile {
+    /// Returns the largest size of the last day.
+    pub fn peak(&self, now: Time) -> FilePeak {
+        let is_recent = self.peak.entries > self.entries && now.since(self.peak.left_at) < DAY;
+        if is_recent { self.peak } else { FilePeak { entries: self.entries, left_at: now } }
+    }
 }
 
 /// An edit of the file is being held.
@@ -42,10 +59,20 @@ pub struct ProtectionFiles<'a>(pub(super) Db<'a>);
 
 impl ProtectionFiles<'_> {
     pub fn all(&self) -> Result<Vec<AcceptedFile>> {
-        self.0.all("SELECT path, digest, entries, hold FROM protection_files ORDER BY path", [], |row| {
-            let path = row.get::<_, String>(0)?.into();
-            Ok(AcceptedFile { path, digest: row.get(1)?, entries: row.get(2)?, hold: row.optional_json(3)? })
-        })
+        self.0.all(
+            "SELECT path, digest, entries, peak, hold FROM protection_files ORDER BY path",
+            [],
+            |row| {
+                let path = row.get::<_, String>(0)?.into();
+                Ok(AcceptedFile {
+                    path,
+                    digest: row.get(1)?,
+                    entries: row.get(2)?,
+                    peak: row.json(3)?,
+                    hold: row.optional_json(4)?,
+                })
+            },
+        )
     }
 
     pub fn text(&self, path: &Path) -> Result<Option<String>> {
@@ -70,15 +97,17 @@ impl Tx<'_> {
                 )
             }
             FileUpdate::Accept { digest, entries, text } => {
-                let sql = "SELECT entries FROM protection_files WHERE path = ?";
-                if let Some(before) = self.db.value::<u64>(sql, [&path])? {
-                    let detail = format!("from {} to {entries}", count(before, "entry"));
+                let mut peak = FilePeak { entries: *entries, left_at: now };
+                let accepted = self.protection_files().all()?;
+                if let Some(before) = accepted.iter().find(|file| file.path.to_string_lossy() == path) {
+                    peak = before.peak(now);
+                    let detail = format!("from {} to {entries}", count(before.entries, "entry"));
                     self.audit(
                         Audit::new(Operation::Config, &path, Operator::default(), now).with_detail(detail),
                     )?;
                 }
-                let sql = "INSERT OR REPLACE INTO protection_files VALUES (?, ?, ?, NULL, ?)";
-                self.db.run(sql, (&path, digest, entries, text))
+                let sql = "INSERT OR REPLACE INTO protection_files VALUES (?, ?, ?, ?, NULL, ?)";
+                self.db.run(sql, (&path, digest, entries, Json(peak), text))
             }
         }
     }

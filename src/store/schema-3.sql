@@ -136,6 +136,7 @@ CREATE TABLE protection_files (
     path    TEXT PRIMARY KEY,
     digest  TEXT NOT NULL,
     entries INTEGER NOT NULL,
+    peak    TEXT NOT NULL,                  -- JSON FilePeak
     hold    TEXT,                           -- JSON FileHold
     text    TEXT NOT NULL
 );

@@ -269,7 +269,12 @@ impl<'a> SinkWriter<'a> {
                 to += u64::from(new.admits(entry));
             })?;
         }
-        let hold = SinkHold { since, reason: Suspicion::EditShrinks { from, to }, filter: Some(new.clone()) };
+        let hold = SinkHold {
+            since,
+            reason: Suspicion::EditShrinks { from, to },
+            filter: Some(new.clone()),
+            selection: None,
+        };
         Ok(limits.is_shrinking(from, to).then_some(hold))
     }
 

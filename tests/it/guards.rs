@@ -264,14 +264,47 @@ fn a_protection_file_that_shrinks_stays_in_force_across_restarts_until_it_is_app
 fn a_short_protection_file_is_not_taken_as_empty_while_it_is_being_written() {
     let site = Site::new(&[&local_source("own"), LIST, PROTECT]);
     site.write("own.txt", names(0..3));
-    site.write("ours.txt", names(0..2));
+    site.write("ours.txt", names(0..1));
     site.sync();
     let writer = std::fs::File::create(site.path("ours.txt")).unwrap();
     site.run(&["once"]).exits(1).says("held");
-    assert_eq!(site.list(), ["host2.example"]);
+    assert_eq!(site.list(), ["host1.example", "host2.example"]);
     drop(writer);
     eventually("the empty file is accepted", || site.run(&["once"]).code == Some(0));
     assert_eq!(site.list().len(), 3);
+}
+
+#[test]
+fn a_protection_file_is_held_if_it_is_blanked_or_shrinks_in_small_steps() {
+    let site = Site::new(&[&local_source("own"), LIST, PROTECT]);
+    site.write("own.txt", names(0..100));
+    site.write("ours.txt", names(0..5));
+    site.sync();
+    site.write("ours.txt", "");
+    site.run(&["once"]).exits(1).says("held");
+    assert_eq!(site.list().len(), 95);
+    for (size, exit_code) in [(100, 0), (60, 0), (36, 1)] {
+        site.write("ours.txt", names(0..size));
+        site.run(&["once"]).exits(exit_code);
+    }
+    assert_eq!(site.list().len(), 40);
+}
+
+#[test]
+fn approving_a_source_leaves_a_list_held_that_an_edit_has_flooded() {
+    let narrow = "max_coverage = '0.0001%'";
+    let sources = local_source("own") + &local_source("wide");
+    let site = Site::new(&[&sources, LIST, narrow, "filter.sources = ['own']"]);
+    site.write("own.txt", addresses(0..5));
+    site.write("wide.txt", "45.0.0.0/16\n");
+    site.sync();
+    site.configure(&[&sources, LIST, narrow]);
+    site.run(&["once"]).exits(1).says("held");
+    site.write("own.txt", addresses(0..5) + &wide_ranges(3));
+    site.run(&["once"]).exits(1);
+    let before = site.list();
+    site.run(&["approve", "own"]);
+    assert_eq!(site.list(), before);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Level, class};
 use crate::format::VERSION;
-use crate::model::{Action, Confidence, Event, Family, Record};
+use crate::model::{Action, Confidence, Event, Family, Observable, Record, parse_network};
 
 const SCHEMA_VERSION: &str = "1.5.0";
 const CATEGORY_DISCOVERY: u8 = 5;
@@ -27,7 +27,7 @@ pub struct Inventory<'a> {
     time: i64,
     severity_id: u8,
     message: String,
-    osint: [Osint<'a>; 1],
+    osint: Vec<Osint<'a>>,
     /// The whole event, as the `jsonl` format writes it.
     unmapped: &'a Event,
 }
@@ -50,7 +50,7 @@ struct Product {
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct Osint<'a> {
-    value: &'a str,
+    value: String,
     #[serde(flatten)]
     kind: OsintType,
     uid: &'a str,
@@ -86,20 +86,31 @@ impl<'a> Inventory<'a> {
             time: event.time.millis(),
             severity_id: severity_id(Level::of(event)),
             message: class(event).replace('-', " "),
-            osint: [Osint::new(event)],
+            osint: values(event.record()).into_iter().map(|value| Osint::new(event, value)).collect(),
             unmapped: event,
         }
     }
 }
 
+/// A range with protected addresses is given as the pieces that are left of it.
+fn values(record: &Record) -> Vec<String> {
+    if let Some(indicator) = record.indicator().filter(|indicator| !indicator.excluded.is_empty())
+        && let Some(range) = parse_network(&indicator.value)
+    {
+        let pieces = indicator.protection().cut_from(range);
+        return pieces.into_iter().map(|piece| Observable::from(piece).value).collect();
+    }
+    vec![record.title().into()]
+}
+
 impl<'a> Osint<'a> {
-    fn new(event: &'a Event) -> Self {
+    fn new(event: &'a Event, value: String) -> Self {
         let record = event.record();
         let indicator = record.indicator();
         let has_expired =
             event.action == Action::Removed || indicator.is_some_and(|indicator| !indicator.active);
         Self {
-            value: record.title(),
+            value,
             kind: OsintType::of(record),
             uid: &event.key,
             confidence_id: indicator.map(|indicator| confidence_id(indicator.confidence)),

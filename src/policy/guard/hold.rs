@@ -17,7 +17,7 @@ pub struct Hold {
     pub regrades: u64,
     /// How many indicators the source lists meanwhile.
     pub baseline: u64,
-    /// A hold that an earlier release began has none.
+    /// This is `None` for a hold that an older version of iocsync began.
     #[serde(default)]
     pub reason: Option<Suspicion>,
 }

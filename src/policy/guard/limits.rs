@@ -92,8 +92,8 @@ impl Limits {
             && after.saturating_sub(before) >= self.flood_addresses
     }
 
-    /// Whether an output may not grow from `before` IPv4 addresses to `after`. One that was approved beyond its limit
-    /// may grow by as much again.
+    /// Whether an output may not grow from `before` IPv4 addresses to `after`. An output that is already over its
+    /// limit may grow by up to the limit in each change.
     pub fn exceeds_coverage(&self, max_coverage: Share, before: u64, after: u64) -> bool {
         let limit = (max_coverage.0 * IPV4_ADDRESSES) as u64;
         let baseline = if before > limit { before } else { 0 };

@@ -190,7 +190,7 @@ pub struct OutputRange {
 }
 
 /// The questions that cost a scan of the store. The guard asks them only about a poll that looks suspect.
-pub trait Surroundings {
+pub trait StoreQueries {
     /// Returns the polled source's addresses and ranges, each with what is left of it after protection.
     fn own_networks(&self) -> Result<Vec<(IpNet, Vec<IpNet>)>>;
 
@@ -237,7 +237,8 @@ pub struct Verdict {
     pub holds_removals: bool,
     pub holds_additions: bool,
     pub holds_regrades: bool,
-    /// A change that has been held since this time or earlier has waited long enough. Some never have.
+    /// A change that has been held since this time or earlier may be released. This is `None` if time cannot
+    /// release the hold.
     release_before: Option<Time>,
     polls: u32,
 }
@@ -255,7 +256,7 @@ impl Verdict {
 
 impl Guard {
     /// `sizes` must have been told of the poll with [`Sizes::begin_poll`], unless the poll is the first.
-    pub fn decide(&self, poll: &Poll<'_>, sizes: &Sizes, store: &dyn Surroundings) -> Result<Verdict> {
+    pub fn decide(&self, poll: &Poll<'_>, sizes: &Sizes, store: &dyn StoreQueries) -> Result<Verdict> {
         let change = poll.effect.whole;
         let hold = self.hold.unwrap_or(self.rules.limits.hold.0);
         let is_empty = change.applied_to(poll.listed) <= change.retained;
@@ -281,7 +282,7 @@ impl Guard {
                 ..verdict
             });
         }
-        // A hold of an earlier release lasts while the feed lacks as much as it did.
+        // A hold from an older version of iocsync has no reason. It lasts while each poll drops as many listings.
         verdict.holds_removals = poll
             .earlier_hold
             .is_some_and(|hold| hold.reason.is_none() && hold.removals > 0 && change.lost >= hold.removals);
@@ -297,7 +298,7 @@ impl Guard {
         &self,
         poll: &Poll<'_>,
         sizes: &Sizes,
-        store: &dyn Surroundings,
+        store: &dyn StoreQueries,
     ) -> Result<Option<Suspicion>> {
         let Effect { well_known, whole, .. } = *poll.effect;
         if self.rules.limits.is_wrong_feed(well_known, whole.gained) {
@@ -318,7 +319,7 @@ impl Guard {
         Ok(poll.cut_value.clone().map(|value| Suspicion::CutLine { value }))
     }
 
-    fn flooded_source(&self, poll: &Poll<'_>, store: &dyn Surroundings) -> Result<Option<Suspicion>> {
+    fn flooded_source(&self, poll: &Poll<'_>, store: &dyn StoreQueries) -> Result<Option<Suspicion>> {
         let limits = &self.rules.limits;
         let Effect { ranges, added_addresses, .. } = poll.effect;
         let most = ranges.most_added();
@@ -328,7 +329,7 @@ impl Guard {
         }
         let own = if poll.is_first { Vec::new() } else { store.own_networks()? };
         let (before, mut after) =
-            coverage_around(own.iter().map(|(range, pieces)| (Some(range), pieces)), ranges);
+            coverage_before_and_after(own.iter().map(|(range, pieces)| (Some(range), pieces)), ranges);
         after.ipv4 += added_addresses;
         let flooded = [(before.ipv4, after.ipv4), (before.ipv6, after.ipv6)]
             .into_iter()
@@ -336,7 +337,7 @@ impl Guard {
         Ok(flooded.map(|(from, to)| Suspicion::SourceFloods { from, to }))
     }
 
-    fn flooded_output(&self, poll: &Poll<'_>, store: &dyn Surroundings) -> Result<Option<Suspicion>> {
+    fn flooded_output(&self, poll: &Poll<'_>, store: &dyn StoreQueries) -> Result<Option<Suspicion>> {
         let limits = &self.rules.limits;
         let mut sinks = Vec::new();
         let mut addresses = 0;
@@ -351,7 +352,7 @@ impl Guard {
             let ranges = ranges
                 .iter()
                 .map(|found| (found.is_only_from_polled_source.then_some(&found.range), &found.pieces));
-            let (before, after) = coverage_around(ranges, &effect.ranges);
+            let (before, after) = coverage_before_and_after(ranges, &effect.ranges);
             if limits.exceeds_coverage(max_coverage, before.ipv4, after.ipv4) {
                 sinks.extend_from_slice(&view.sinks);
                 addresses = after.ipv4.max(addresses);
@@ -371,7 +372,7 @@ impl Guard {
         &self,
         poll: &Poll<'_>,
         sizes: &Sizes,
-        store: &dyn Surroundings,
+        store: &dyn StoreQueries,
     ) -> Result<Option<Suspicion>> {
         let limits = &self.rules.limits;
         let mut found: Option<Suspicion> = None;
@@ -408,9 +409,9 @@ fn fall(history: &SizeHistory, size: u64, change: SizeChange) -> Option<(u64, u6
         .then(|| (peak.size.saturating_sub(change.retained), after))
 }
 
-/// Returns the coverage before and after `changes`. Each item is a range that the poll can drop, if it can, and that
-/// range's blockable pieces.
-fn coverage_around<'a>(
+/// Returns the coverage before and after `changes`. Each item has a range and its blockable pieces. The range is
+/// `None` if this poll cannot drop it.
+fn coverage_before_and_after<'a>(
     ranges: impl Iterator<Item = (Option<&'a IpNet>, &'a Vec<IpNet>)>,
     changes: &RangeChanges,
 ) -> (Coverage, Coverage) {

@@ -16,7 +16,7 @@ struct Case {
     others: Others,
 }
 
-impl Surroundings for Case {
+impl StoreQueries for Case {
     fn own_networks(&self) -> Result<Vec<(IpNet, Vec<IpNet>)>> {
         Ok(self
             .listed

@@ -1,4 +1,4 @@
-//! Chooses what a list holds: the live indicators, or those of its basis while it is paused or held.
+//! Chooses a list's entries. A paused or held list uses the indicators of its basis, and any other list the live ones.
 //!
 //! Either way it is selected under the present protection and blocks, so `allow` and `block` always reach it.
 
@@ -10,11 +10,11 @@ use crate::model::{Block, Entry, Indicator, Listings, Observable, Protected, Tim
 use crate::policy::guard::{Limits, Suspicion};
 use crate::policy::publish::{self, ListChange};
 use crate::policy::{Counts, Policy, Selection};
-use crate::protect::Protection;
+use crate::protect::{Fingerprints, Protection};
 use crate::store::{Approval, Basis, Reader, SinkControl, SinkHold};
 
 /// What the store says about a list.
-pub struct Situation {
+pub struct ListState {
     pub now: Time,
     /// What this store last published.
     pub published: Option<Published>,
@@ -23,9 +23,11 @@ pub struct Situation {
     pub is_stopped: bool,
     pub blocks: Vec<Block>,
     block_source: &'static str,
+    /// The protection that the stored indicators were last judged by.
+    applied_protection: Fingerprints,
 }
 
-impl Situation {
+impl ListState {
     /// Whether time has confirmed the change that is held.
     pub fn has_hold_ended(&self, limits: &Limits) -> bool {
         let has_ended =
@@ -34,7 +36,7 @@ impl Situation {
     }
 }
 
-/// What a list is to hold.
+/// The entries that were chosen for a list, and any hold on it.
 pub struct Choice {
     /// This is `None` if the file must be left as it is.
     pub selected: Option<(List, Counts)>,
@@ -44,27 +46,28 @@ pub struct Choice {
 }
 
 impl Blocklist {
-    pub fn situation(&self, store: &Reader<'_>, now: Time) -> Result<Situation> {
+    pub fn list_state(&self, store: &Reader<'_>, now: Time) -> Result<ListState> {
         let control = store.sink(&self.name).control()?;
         // A stream sink of this name has another kind of checkpoint.
         let is_list = store.sink(&self.name).get()?.is_some_and(|sink| sink.position.is_none());
         let mut blocks = store.blocks().in_force(now)?;
         blocks.retain(|block| block.is_for(&self.name));
-        Ok(Situation {
+        Ok(ListState {
             now,
             published: if is_list { store.sink(&self.name).checkpoint()? } else { None },
             is_stopped: control.is_stopped() || store.names_suspected_rename(&self.selection.filter)?,
             control,
             blocks,
             block_source: store.blocks().source_name()?,
+            applied_protection: store.applied_protection()?,
         })
     }
 
     /// Returns the policy under the list's present settings.
-    pub fn policy(&self, shared_protection: &Protection, situation: &Situation) -> Policy<'_> {
+    pub fn policy(&self, shared_protection: &Protection, list_state: &ListState) -> Policy<'_> {
         let record = |block: &Block| {
             let value = Observable::from_key(&block.key)?;
-            let listings = Listings::of(situation.block_source, block.listing());
+            let listings = Listings::of(list_state.block_source, block.listing());
             Some((value.clone(), Indicator::entry(value, listings, Protected::No, false)?))
         };
         Policy {
@@ -73,8 +76,9 @@ impl Blocklist {
             selection: &self.selection,
             subdomains: if self.matches_subdomains() { Subdomains::Always } else { self.format.subdomains },
             protection: self.protection(shared_protection),
-            trusts_marks: self.protect.is_empty(),
-            blocks: situation.blocks.iter().filter_map(record).collect(),
+            trusts_marks: self.protect.is_empty()
+                && list_state.applied_protection == *shared_protection.fingerprints(),
+            blocks: list_state.blocks.iter().filter_map(record).collect(),
         }
     }
 
@@ -87,9 +91,9 @@ impl Blocklist {
         &self,
         store: &Reader<'_>,
         protection: &Protection,
-        situation: &Situation,
+        list_state: &ListState,
     ) -> Result<(List, Counts)> {
-        let policy = self.policy(protection, situation);
+        let policy = self.policy(protection, list_state);
         policy.select(&|kind, detail, visit| store.indicators().each_live(kind, detail, visit))
     }
 
@@ -99,25 +103,25 @@ impl Blocklist {
         store: &Reader<'_>,
         protection: &Protection,
         limits: &Limits,
-        situation: &Situation,
+        list_state: &ListState,
     ) -> Result<Choice> {
-        let Situation { control, published, .. } = situation;
+        let ListState { control, published, .. } = list_state;
         // What an earlier release published becomes the baseline.
         let is_upgrade = published.is_some() && control.basis.is_none();
-        if situation.is_stopped && !is_upgrade {
-            let selected = self.select_as_before(store, protection, limits, situation)?;
+        if list_state.is_stopped && !is_upgrade {
+            let selected = self.select_as_before(store, protection, limits, list_state)?;
             return Ok(Choice { selected, hold: control.hold.clone(), basis: None });
         }
 
-        let (list, counts) = self.select(store, protection, situation)?;
+        let (list, counts) = self.select(store, protection, list_state)?;
         let is_edited = control
             .basis
             .as_ref()
             .is_some_and(|basis| basis.format == self.format.name && basis.selection != self.selection);
-        let suspicion = self.suspicion(&counts, is_edited, limits, situation).filter(|_| !is_upgrade);
-        if let Some(hold) = suspicion.and_then(|reason| self.hold_for(reason, limits, situation)) {
+        let suspicion = self.suspicion(&counts, is_edited, limits, list_state).filter(|_| !is_upgrade);
+        if let Some(hold) = suspicion.and_then(|reason| self.hold_for(reason, limits, list_state)) {
             drop(list);
-            let selected = self.select_as_before(store, protection, limits, situation)?;
+            let selected = self.select_as_before(store, protection, limits, list_state)?;
             return Ok(Choice { selected, hold: Some(hold), basis: None });
         }
         let head = store.journal().head()?;
@@ -134,28 +138,30 @@ impl Blocklist {
         after: &Counts,
         is_edited: bool,
         limits: &Limits,
-        situation: &Situation,
+        list_state: &ListState,
     ) -> Option<Suspicion> {
         let nothing = Counts::default();
-        let before = situation.published.as_ref().map_or(&nothing, |published| &published.counts);
+        let before = list_state.published.as_ref().map_or(&nothing, |published| &published.counts);
         let max_coverage = self.max_coverage.unwrap_or(limits.max_coverage);
         publish::suspicion(ListChange { name: &self.name, before, after, is_edited, max_coverage }, limits)
     }
 
     /// Returns the hold, unless the change has been approved, or confirmed by time.
-    fn hold_for(&self, reason: Suspicion, limits: &Limits, situation: &Situation) -> Option<SinkHold> {
+    fn hold_for(&self, reason: Suspicion, limits: &Limits, list_state: &ListState) -> Option<SinkHold> {
         let needed = if reason.ends_with_time() { Approval::Everything } else { Approval::Coverage };
-        let filter = Some(self.selection.filter.clone());
+        let selection = Some(self.selection.clone());
         let is_same = |hold: &&SinkHold| {
-            hold.filter == filter && hold.reason.ends_with_time() == reason.ends_with_time()
+            hold.selection == selection && hold.reason.ends_with_time() == reason.ends_with_time()
         };
-        let since = situation.control.hold.as_ref().filter(is_same).map_or(situation.now, |hold| hold.since);
-        let is_confirmed = reason.ends_with_time() && situation.now.since(since) >= limits.hold.0;
-        let is_approved = situation.control.approval >= Some(needed);
+        let since =
+            list_state.control.hold.as_ref().filter(is_same).map_or(list_state.now, |hold| hold.since);
+        let is_confirmed = reason.ends_with_time() && list_state.now.since(since) >= limits.hold.0;
+        let is_approved = list_state.control.approval >= Some(needed);
         (!is_confirmed && !is_approved).then_some(SinkHold {
-            since: since.min(situation.now),
+            since: since.min(list_state.now),
             reason,
-            filter,
+            filter: None,
+            selection,
         })
     }
 
@@ -165,22 +171,22 @@ impl Blocklist {
         store: &Reader<'_>,
         protection: &Protection,
         limits: &Limits,
-        situation: &Situation,
+        list_state: &ListState,
     ) -> Result<Option<(List, Counts)>> {
-        let Some(basis) = &situation.control.basis else { return Ok(None) };
+        let Some(basis) = &list_state.control.basis else { return Ok(None) };
         // Another format may be unable to hold the old types.
         let selection: &Selection =
             if basis.format == self.format.name { &basis.selection } else { &self.selection };
-        let policy = Policy { selection, trusts_marks: false, ..self.policy(protection, situation) };
+        let policy = Policy { selection, trusts_marks: false, ..self.policy(protection, list_state) };
         let (list, counts) = policy.select(&|kind, _, visit| {
             store.indicators().each_as_of(kind, basis.head, &mut |entry: &Entry| {
                 // The policy has the blocks that are still in force.
-                if entry.sources != [situation.block_source] {
+                if entry.sources != [list_state.block_source] {
                     visit(entry);
                 }
             })
         })?;
-        // The old records flood the list too if the cause is that protection was taken away.
-        Ok(self.suspicion(&counts, false, limits, situation).is_none().then_some((list, counts)))
+        // If removed protection caused the flood, the old records exceed the limit too, so the file is left unchanged.
+        Ok(self.suspicion(&counts, false, limits, list_state).is_none().then_some((list, counts)))
     }
 }

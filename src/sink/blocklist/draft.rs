@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::freshness::StampedFile;
-use super::{Blocklist, Choice, Published, Situation, owner};
+use super::{Blocklist, Choice, ListState, Published, owner};
 use crate::format::list::{List, Output, serial_of};
 use crate::policy::guard::{Check, Limits, Suspicion};
 use crate::policy::publish::{
@@ -40,7 +40,7 @@ pub struct Drafter<'a> {
     pub list: &'a Blocklist,
     pub context: &'a Context,
     pub path: &'a Path,
-    pub situation: &'a Situation,
+    pub list_state: &'a ListState,
     pub limits: &'a Limits,
 }
 
@@ -55,14 +55,14 @@ struct Rendered {
 impl Drafter<'_> {
     pub fn draft(&self, store: &Reader<'_>, protection: &Protection) -> Result<Draft> {
         let main_file = StampedFile::now(self.path.into());
-        let stored = &self.situation.published;
+        let stored = &self.list_state.published;
         let was_published = stored.is_some();
         let readiness = Readiness {
             was_published,
             file_exists: main_file.stamp.is_some(),
             sources: self.context.sources.len(),
             sources_polled: self.context.sources_polled(store)?,
-            has_blocks: !self.situation.blocks.is_empty(),
+            has_blocks: !self.list_state.blocks.is_empty(),
         };
         let leave_alone =
             Draft { staged: Vec::new(), files: vec![main_file], published: None, hold: None, basis: None };
@@ -79,7 +79,7 @@ impl Drafter<'_> {
 
         tracing::debug!(sink = self.context.name, "rendering the list");
         let Choice { selected, hold, basis } =
-            self.list.choose(store, protection, self.limits, self.situation)?;
+            self.list.choose(store, protection, self.limits, self.list_state)?;
         let Some((selected, counts)) = selected else { return Ok(Draft { hold, ..leave_alone }) };
         let mut published = Published { counts, ..stored.clone().unwrap_or_default() };
         published.taken_from = other_owner.map(|owner| owner.store).or(published.taken_from);
@@ -121,7 +121,7 @@ impl Drafter<'_> {
 
     /// Returns a hold if the file is another install's to write.
     fn hold_for_owner(&self, we: &Owner, owner: &Owner) -> Option<SinkHold> {
-        let Situation { published, control, now, .. } = self.situation;
+        let ListState { published, control, now, .. } = self.list_state;
         let last_taken_from = published.as_ref().and_then(|published| published.taken_from);
         if !self.limits.is_on(Check::SharedPaths)
             || control.approval == Some(Approval::Everything)
@@ -130,7 +130,12 @@ impl Drafter<'_> {
             return None;
         }
         let reason = Suspicion::SharedPath { state_dir: owner.state_dir.display().to_string() };
-        Some(SinkHold { since: control.hold.as_ref().map_or(*now, |hold| hold.since), reason, filter: None })
+        Some(SinkHold {
+            since: control.hold.as_ref().map_or(*now, |hold| hold.since),
+            reason,
+            filter: None,
+            selection: None,
+        })
     }
 
     /// Records that the list has new contents. If the format includes a serial, the list is rendered again with the new

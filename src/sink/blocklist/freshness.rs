@@ -61,8 +61,8 @@ pub struct Rendering {
 impl Inputs {
     /// Reads the inputs as they are now. This blocks.
     pub fn read(drafter: &Drafter<'_>, protection: &Protection, store: &Reader<'_>) -> Result<Self> {
-        let Drafter { list, context, situation, limits, .. } = drafter;
-        let readiness = match situation.published {
+        let Drafter { list, context, list_state, limits, .. } = drafter;
+        let readiness = match list_state.published {
             Some(_) => None,
             None => Some([context.sources.len(), context.sources_polled(store)?]),
         };
@@ -71,10 +71,10 @@ impl Inputs {
         Ok(Self {
             settings: context.digest.clone(),
             protection: types.iter().map(|kind| protection.fingerprints().for_type(*kind)).collect(),
-            blocks_and_limits: sha256(&serde_json::to_vec(&(&situation.blocks, limits))?),
-            is_stopped: situation.is_stopped,
-            approval: situation.control.approval,
-            has_hold_ended: situation.has_hold_ended(limits),
+            blocks_and_limits: sha256(&serde_json::to_vec(&(&list_state.blocks, limits))?),
+            is_stopped: list_state.is_stopped,
+            approval: list_state.control.approval,
+            has_hold_ended: list_state.has_hold_ended(limits),
             readiness,
             revisions: store.revisions(types)?,
             head: store.journal().head()?,
@@ -109,8 +109,8 @@ impl Rendering {
         }
 
         let counts =
-            &drafter.situation.published.as_ref().map(|stored| stored.counts.clone()).unwrap_or_default();
-        let policy = drafter.list.policy(protection, drafter.situation);
+            &drafter.list_state.published.as_ref().map(|stored| stored.counts.clone()).unwrap_or_default();
+        let policy = drafter.list.policy(protection, drafter.list_state);
         let depends_on_details = policy.depends_on_details(counts);
         if depends_on_details && then.revisions.details != now.revisions.details {
             return Ok(false);

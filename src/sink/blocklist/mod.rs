@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-pub use choose::{Choice, Situation};
+pub use choose::{Choice, ListState};
 pub use contents::Difference;
 pub use publish::Published;
 use serde::Deserialize;

@@ -158,10 +158,10 @@ impl Publisher {
         let turn = self.turn.take();
         let read = self.context.store.read(move |store| {
             let _turn = turn;
-            let situation = &list.situation(store, context.clock.now())?;
+            let list_state = &list.list_state(store, context.clock.now())?;
             let limits = &context.guard.current().limits;
             look(
-                &Drafter { list: &list, context: &context, path: &path, situation, limits },
+                &Drafter { list: &list, context: &context, path: &path, list_state, limits },
                 last_rendering,
                 store,
             )
@@ -273,7 +273,7 @@ fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader
     let protection = drafter.context.protection.current();
     let inputs = Inputs::read(drafter, &protection, store)?;
     // A daemon always renders at startup, in case the program has been upgraded.
-    let stored_rendering = match (drafter.context.mode, &drafter.situation.published) {
+    let stored_rendering = match (drafter.context.mode, &drafter.list_state.published) {
         (RunMode::Command, Some(stored)) => stored.rendering.clone(),
         _ => None,
     };

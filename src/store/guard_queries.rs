@@ -1,4 +1,4 @@
-//! Answers the guard's questions about what lies around a poll. Each answer costs a scan.
+//! Runs the store queries that the guards need. Each query scans the indicators.
 
 use std::ops::ControlFlow;
 
@@ -11,15 +11,15 @@ use super::indicators::Indicators;
 use super::key::Key;
 use crate::model::{Family, Indicator, IndicatorType, Listings, Observable, Protected};
 use crate::policy::Detail;
-use crate::policy::guard::{Others, OutputRange, Surroundings, View};
+use crate::policy::guard::{Others, OutputRange, StoreQueries, View};
 
-pub(super) struct StoreAround<'a> {
+pub(super) struct GuardQueries<'a> {
     pub db: Db<'a>,
     /// The source that is being polled.
     pub source: &'a str,
 }
 
-impl Surroundings for StoreAround<'_> {
+impl StoreQueries for GuardQueries<'_> {
     fn own_networks(&self) -> Result<Vec<(IpNet, Vec<IpNet>)>> {
         let mut networks = Vec::new();
         for kind in [IndicatorType::Ipv4, IndicatorType::Ipv6] {
