@@ -8,11 +8,12 @@ namespace of its own, and nothing contacts the generated addresses.
 import subprocess
 import sys
 
+import following
 import outputs
 import polling
 import rig
 
-BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, outputs.stix, outputs.syslog, outputs.nftables, outputs.server]}
+BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, following.taxii, outputs.stix, outputs.syslog, outputs.nftables, outputs.server]}
 
 names = sys.argv[1:] or BENCHMARKS
 if not set(names) <= set(BENCHMARKS):

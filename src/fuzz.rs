@@ -8,9 +8,8 @@ use crate::api::wire;
 use crate::config::{Config, Location};
 use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
-use crate::model::{
-    Confidence, Entry, Event, Indicator, Listings, Observable, Period, Record, RowStatus, Time,
-};
+use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, Record, RowStatus, Time};
+use crate::parse::list::{self, Column, OpenLine, Options};
 use crate::parse::{self, Ioc};
 use crate::schedule::Account;
 use crate::{protect, server, sink, sys};
@@ -28,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parse_all(bytes));
 fn parse_all(bytes: &[u8]) -> Accepted {
     let text = sys::text::decode(bytes);
     let mut accepted = Accepted::new();
-    read_indicators(bytes, &text, &mut accepted);
+    read_indicators(bytes, &mut accepted);
     read_reports(bytes, &text, &mut accepted);
     read_other_replies(&text, &mut accepted);
     read_as_files(bytes, &text, &mut accepted);
@@ -36,18 +35,30 @@ fn parse_all(bytes: &[u8]) -> Accepted {
     accepted
 }
 
-fn read_indicators(bytes: &[u8], text: &str, accepted: &mut Accepted) {
+fn read_indicators(bytes: &[u8], accepted: &mut Accepted) {
     // Rows that come before an error are rendered too, so the errors are ignored.
-    let mut list = Vec::new();
-    let _ = parse::read_list(bytes, Time::EPOCH, parse::OpenLine::Withhold, &mut list);
-    accepted.insert("list", render_indicators(list));
+    let read_list = |format, columns| {
+        let options = Options { format, columns, open_line: OpenLine::Withhold, ..Options::default() };
+        let mut list = Vec::new();
+        let _ = list::read(&|| Ok(Box::new(bytes)), &options, &mut list);
+        render_indicators(list)
+    };
+    accepted.insert("list", read_list(None, Vec::new()));
+    accepted.insert("list with a column", read_list(None, vec![Column::Name("attacker".into())]));
+    accepted.insert("zone", read_list(Some(list::Format::Rpz), Vec::new()));
+    accepted.insert("vendor's ranges", read_list(Some(list::Format::Ranges), Vec::new()));
+    accepted.insert("misp event", read_list(Some(list::Format::Misp), Vec::new()));
+
+    let mut objects = Vec::new();
+    let _ = list::read_taxii_page(bytes, Time::EPOCH, &mut |object| {
+        objects.extend(object.iocs);
+        Ok(())
+    });
+    accepted.insert("taxii page", render_indicators(objects));
 
     let mut feed = Vec::new();
     let _ = parse::read_iocs(bytes, &mut feed);
     accepted.insert("indicator feed", render_indicators(feed));
-
-    let attributes = parse::misp_attributes(text, Confidence::High).unwrap_or_default();
-    accepted.insert("misp event", render_indicators(attributes));
 }
 
 fn read_reports(bytes: &[u8], text: &str, accepted: &mut Accepted) {
@@ -71,7 +82,7 @@ fn read_other_replies(text: &str, accepted: &mut Accepted) {
 
     let relationships = wire::bundle(text).map_or(0, |(_, relationships)| relationships.len());
     accepted.insert("stix relationships", relationships);
-    accepted.insert("misp manifest", parse::misp_manifest(text).map_or(0, |events| events.len()));
+    accepted.insert("misp manifest", list::misp_manifest(text).map_or(0, |events| events.len()));
     accepted.insert("time", text.parse::<Time>().is_ok().into());
     accepted.insert("period", text.parse::<Period>().is_ok().into());
 }
@@ -141,7 +152,16 @@ mod tests {
     /// Each seed, a parser that it is written for, and how many items that parser must accept from it.
     const EXPECTED: &[(&str, &str, usize)] = &[
         ("accept-encoding.txt", "accept-encoding", 1),
+        ("adblock.txt", "list", 2),
+        ("columns.csv", "list with a column", 2),
+        ("commented.csv", "list", 4),
         ("config.toml", "config", 1),
+        ("keyed.json", "list", 2),
+        ("pulses.json", "list", 2),
+        ("ranges.json", "vendor's ranges", 3),
+        ("resolvers.txt", "list", 6),
+        ("zone.rpz", "zone", 3),
+        ("stix.json", "taxii page", 2),
         ("feed.json", "indicator feed", 2),
         ("feed.json", "list", 2),
         ("feed.xml", "rss", 1),

@@ -83,7 +83,7 @@ impl Api {
         let meter = Meter { ledger, clock: clock.clone(), needs: needs.clone() };
         let scopes = needs.scopes.clone();
         blocking(move || {
-            let http = http_client(&settings.base_url.0, Some(&settings))?;
+            let http = http_client(&settings.base_url.0, &settings)?;
             let shared = Shared {
                 settings,
                 http,

@@ -1,7 +1,5 @@
 //! Defines and checks the config's `[api]` table.
 
-use anyhow::Context;
-use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
@@ -179,16 +177,10 @@ impl Settings {
 }
 
 /// Builds an HTTP client for `url` with the TLS settings, proxy and timeout of `[api]`. This may block.
-pub fn http_client(url: &Url, settings: Option<&Settings>) -> anyhow::Result<reqwest::Client> {
-    let tls = settings.map(|settings| settings.tls.clone()).unwrap_or_default();
-    let limits = settings.map(Settings::reply_limits).unwrap_or_default();
-    let mut builder = net::http_client(url, &tls, limits.idle_timeout)?;
-    if let Some(proxy) = settings.and_then(|settings| settings.proxy.as_ref()) {
-        // The parser's error is dropped because it would quote the URL, which may hold a password.
-        let proxy = reqwest::Proxy::all(proxy.read_blocking()?.expose_secret())
-            .ok()
-            .context("`api.proxy` is not a URL")?;
-        builder = builder.proxy(proxy);
+pub fn http_client(url: &Url, settings: &Settings) -> anyhow::Result<reqwest::Client> {
+    let mut builder = net::http_client(url, &settings.tls, settings.reply_limits().idle_timeout)?;
+    if let Some(proxy) = &settings.proxy {
+        builder = builder.proxy(net::proxy(&proxy.read_blocking()?, "api.proxy")?);
     }
     Ok(builder.build()?)
 }

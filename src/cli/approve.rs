@@ -54,6 +54,9 @@ struct Pending {
     /// Whether a sink's hold, a rename, a frozen feed or a protection file needs approval.
     #[serde(skip)]
     needs_stored_approval: bool,
+    /// The protecting sources that the lists are to stop waiting for.
+    #[serde(skip)]
+    waived_sources: Vec<String>,
 }
 
 /// What `Pending` is read from.
@@ -89,6 +92,19 @@ impl Review<'_> {
         let is_frozen =
             self.add_notes(&format!("source {source}"), ProblemKind::Frozen, "accept that until it changes");
         self.pending.needs_stored_approval = is_renamed || is_frozen;
+        // Approving a first poll that is held gives the lists what they wait for.
+        if self.pending.held == 0 {
+            self.add_wait_for(source)?;
+        }
+        Ok(())
+    }
+
+    fn add_wait_for(&mut self, source: &str) -> Result<()> {
+        if self.store.source(source).control()?.protecting.is_some_and(|progress| progress.is_awaited()) {
+            self.pending.notes.push(format!("publish the lists without the protection of {source}"));
+            self.pending.waived_sources.push(source.into());
+            self.pending.needs_stored_approval = true;
+        }
         Ok(())
     }
 
@@ -103,6 +119,10 @@ impl Review<'_> {
         let is_renamed = self.add_notes(&format!("sink {sink}"), ProblemKind::Renamed, "start it afresh");
         let is_held = self.add_notes(&format!("sink {sink}"), ProblemKind::Held, "let it change");
         self.pending.needs_stored_approval = is_renamed || is_held;
+        let awaited = self.status.sinks.get(sink).map(|health| health.waiting_for_protection.clone());
+        for source in awaited.unwrap_or_default() {
+            self.add_wait_for(&source)?;
+        }
         if let Some(list) = self.config.sinks[sink].plugin.as_list().filter(|_| is_held) {
             let (selected, _) =
                 list.select(self.store, protection, &list.list_state(self.store, self.status.time)?)?;
@@ -113,7 +133,7 @@ impl Review<'_> {
         Ok(())
     }
 
-    fn add_protection_files(&mut self) -> Result<()> {
+    fn add_protection(&mut self) -> Result<()> {
         for file in self.store.protection_files().all()? {
             let Some(hold) = file.hold else { continue };
             let entries = count(hold.entries, "entry");
@@ -123,6 +143,13 @@ impl Review<'_> {
                 file.entries
             ));
             self.pending.needs_stored_approval = true;
+        }
+        for source in self.config.protecting_sources() {
+            if self.store.holds().of_source(source)?.is_some() {
+                self.add_source_hold(source)?;
+            } else {
+                self.add_wait_for(source)?;
+            }
         }
         Ok(())
     }
@@ -183,7 +210,7 @@ pub async fn run(Args { name, dry_run, reason }: Args, invocation: &Invocation) 
     let by = invocation.operator(reason).await;
     let mut answer = Answer::default();
     if pending.needs_stored_approval {
-        store_approval(&store, target, by.clone(), now).await?;
+        store_approval(&store, target, pending.waived_sources, by.clone(), now).await?;
         answer = invocation.execute(&config, "approve", Request::Deliver).await?;
     }
     for source in pending.sources {
@@ -227,7 +254,7 @@ async fn read_pending(
         match &target {
             Some(Target::Source(source)) => review.add_source(source)?,
             Some(Target::Sink(sink)) => review.add_sink(sink, &protection)?,
-            None => review.add_protection_files()?,
+            None => review.add_protection()?,
         }
         Ok(review.pending)
     });
@@ -235,8 +262,18 @@ async fn read_pending(
 }
 
 /// Stores the approvals that the next reconcile, or the sink's next step, acts on.
-async fn store_approval(store: &Store, target: Option<Target>, by: Operator, now: Time) -> Result<()> {
+async fn store_approval(
+    store: &Store,
+    target: Option<Target>,
+    waived_sources: Vec<String>,
+    by: Operator,
+    now: Time,
+) -> Result<()> {
     let written = store.write(move |tx| {
+        for source in &waived_sources {
+            tx.source_writer(source, now)
+                .update_control(|control| control.protecting.get_or_insert_default().is_waived = true)?;
+        }
         match &target {
             Some(Target::Source(name)) => tx.source_writer(name, now).update_control(|control| {
                 if control.rename.take().is_none() {

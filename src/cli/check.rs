@@ -1,5 +1,5 @@
-//! `iocsync check` validates the config and the files that it names. With `--online` it also tries the key and the
-//! sinks.
+//! `iocsync check` validates the config and the files that it names. With `--online` it also tries the key, the
+//! feeds and the sinks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::sys::text::count;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also try the key and the sinks, and print the plan. This costs no credits and sends no events
+    /// Also try the key, the feeds and the sinks, and print the plan. This costs no credits and sends no events
     #[arg(long)]
     online: bool,
 }
@@ -37,6 +37,9 @@ struct Findings {
     key: Option<KeyDetails>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     plan: BTreeMap<String, SourcePlan>,
+    /// Whether each source that has its own feed could be read.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    sources: BTreeMap<String, bool>,
     /// Whether each sink is reachable.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     sinks: BTreeMap<String, bool>,
@@ -73,7 +76,14 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     if config.sinks.is_empty() {
         findings.warnings.push("no sink is configured, so records only go into the store".into());
     }
-    check_renames(&config, &mut findings).await;
+    // The store may be missing, or closed to this user, and the config is no less valid for that.
+    let store = Store::existing_if_current(&config.state_dir).await.ok().flatten();
+    check_renames(&config, store.as_ref(), &mut findings).await;
+    check_min_reports(&config, store.as_ref(), &mut findings).await;
+    for (name, source) in &config.sources {
+        let warning = source.preset().and_then(|preset| preset.warning.as_ref());
+        findings.warnings.extend(warning.map(|warning| format!("source {name}: {warning}")));
+    }
     findings.lines.push(describe_valid_config(&config));
     if args.online {
         check_online(&config, invocation, &mut findings).await?;
@@ -86,9 +96,37 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     Ok(Exit::success_if(findings.problems.is_empty()))
 }
 
-/// The store may be missing, or closed to this user, and the config is no less valid for that.
-async fn check_renames(config: &Arc<Config>, findings: &mut Findings) {
-    let Ok(Some(store)) = Store::existing_if_current(&config.state_dir).await else { return };
+async fn check_min_reports(config: &Config, store: Option<&Store>, findings: &mut Findings) {
+    for (name, sink) in &config.sinks {
+        if sink.plugin.as_list().is_none_or(|list| list.selection.min_reports.is_none()) {
+            continue;
+        }
+        let mut without_counts = Vec::new();
+        for source in config.sources_of(sink) {
+            if !gives_report_counts(config, store, source.clone()).await {
+                without_counts.push(source);
+            }
+        }
+        if !without_counts.is_empty() {
+            findings.warnings.push(format!(
+                "sink {name}: `min_reports` does nothing for a row without a number of reports, and none is known \
+                 from {}; to require that feeds agree, use `min_sources` in the filter",
+                without_counts.join(", ")
+            ));
+        }
+    }
+}
+
+async fn gives_report_counts(config: &Config, store: Option<&Store>, name: String) -> bool {
+    if matches!(config.sources[&name].type_name, source::Type::Iocs | source::Type::PublicIocs) {
+        return true;
+    }
+    let Some(store) = store else { return false };
+    store.read(move |store| store.source(&name).gives_report_counts()).await.unwrap_or(false)
+}
+
+async fn check_renames(config: &Arc<Config>, store: Option<&Store>, findings: &mut Findings) {
+    let Some(store) = store else { return };
     let config = config.clone();
     for rename in store.read(move |store| find_rename_candidates(&config, store)).await.unwrap_or_default() {
         findings.warnings.push(rename.to_string());
@@ -96,6 +134,11 @@ async fn check_renames(config: &Arc<Config>, findings: &mut Findings) {
 }
 
 async fn check_secrets(config: &Config, findings: &mut Findings) -> Result<(), settings::Error> {
+    for (name, source) in &config.sources {
+        for secret in source.plugin.secrets() {
+            check_secret(&format!("sources.{name}"), secret, findings).await?;
+        }
+    }
     for (name, sink) in &config.sinks {
         for secret in sink.plugin.secrets() {
             check_secret(&format!("sinks.{name}"), secret, findings).await?;
@@ -144,12 +187,45 @@ async fn check_online(config: &Arc<Config>, invocation: &Invocation, findings: &
         }
         check_service_status(api, findings).await;
     }
+    for (name, source) in &config.sources {
+        check_feed(&engine, name, source, findings).await?;
+    }
     for name in config.sinks.keys() {
         let result = engine.worker(name, RunMode::Command)?.probe().await;
         findings.sinks.insert(name.clone(), result.is_ok());
         match result {
             Ok(()) => findings.lines.push(format!("Sink {name} is reachable.")),
             Err(failure) => findings.problems.push(format!("sink {name}: {failure}")),
+        }
+    }
+    Ok(())
+}
+
+async fn check_feed(
+    engine: &Engine,
+    name: &str,
+    source: &source::Settings,
+    findings: &mut Findings,
+) -> Result<()> {
+    let now = engine.clock.now();
+    let source_name = name.to_owned();
+    let status = engine.store.read(move |store| store.source(&source_name).status()).await?;
+    if let Some(until) = source::deferred_until(source, &status, now) {
+        findings.lines.push(format!("Source {name} is {}.", source::Outcome::Deferred { until }));
+        findings
+            .problems
+            .extend(status.error.map(|error| format!("source {name}: its last poll failed: {error}")));
+        return Ok(());
+    }
+    let mut fetcher = source::Fetcher::new(engine.config.api.as_ref(), engine.store.folder());
+    let Some(result) = source.plugin.probe(&mut fetcher, &engine.config.guard, now).await.transpose() else {
+        return Ok(());
+    };
+    findings.sources.insert(name.into(), result.is_ok());
+    match result {
+        Ok(summary) => findings.lines.push(format!("Source {name} can be read: {summary}.")),
+        Err(error) => {
+            findings.problems.push(format!("source {name}: {}", fetcher.redact(&format!("{error:#}"))))
         }
     }
     Ok(())

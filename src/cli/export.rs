@@ -137,7 +137,11 @@ fn each_event(
     mut visit: impl FnMut(Event) -> Result<()>,
 ) -> Result<()> {
     let seq = store.journal().head()?;
-    store.each_record(|KeyedEntry { key, entry, created }| {
+    let containers = store.containers_for(filter)?;
+    store.each_record(|KeyedEntry { key, mut entry, created }| {
+        if let Some(containers) = &containers {
+            entry = containers.complete(entry);
+        }
         if !filter.admits(&entry) {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! `iocsync init` writes a starter config and an empty key file.
+//! `iocsync init` writes a starter config and an empty file for each key that it needs.
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,27 +8,35 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Exit, Invocation, UsageError};
 use crate::settings::HttpUrl;
+use crate::source::preset::Preset;
 use crate::sys::atomic;
 
 const STARTER: &str = include_str!("../../config/starter.toml");
 const BASE_URL_PLACEHOLDER: &str = "https://intel.example/api/public/v1";
-/// This text must match `starter.toml` exactly, since the flags replace it there.
+/// These texts must match `starter.toml` exactly, since the flags replace them there.
 const KEYED_SOURCES: &str = "[sources.iocs]\ntype = \"iocs\"\n\n[sources.cves]\ntype = \"vulnerabilities\"\n\n[sources.victims]\ntype = \"victims\"\n";
 const PUBLIC_IOCS: &str =
     "[sources.public]\ntype = \"public-iocs\"        # needs no key and costs no credits\n";
 const PUBLIC_VICTIMS: &str = "[sources.public-victims]\ntype = \"public-victims\"\n";
+const API_TABLE: &str = "[api]\nbase_url = \"https://intel.example/api/public/v1\"\nkey_file = \"api.key\"        # or set $IOCSYNC_API_KEY\n\n# Leave `interval` out, and each source's is planned from the key's credits.\n";
+const URL_AND_HASH_LISTS: &str = "[sinks.urls]\ntype = \"blocklist\"\npath = \"out/urls.txt\"\nfilter = { types = [\"url\"] }\n\n\
+    [sinks.hashes]\ntype = \"blocklist\"\npath = \"out/hashes.txt\"\nfilter = { types = [\"md5\", \"sha1\", \"sha256\"] }\n\n";
+const FIRST_EXAMPLE: &str = "# [sinks.siem]";
 const OWNER_ONLY: u32 = 0o600;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The API's root, which ends in /api/public/v1
-    #[arg(long, value_name = "URL")]
-    base_url: String,
+    #[arg(long, value_name = "URL", required_unless_present = "preset")]
+    base_url: Option<String>,
+    /// Add this named feed, which needs no API; see `iocsync feeds --presets`. It may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    preset: Vec<String>,
     /// Use only the public feeds, which need no key
-    #[arg(long)]
+    #[arg(long, requires = "base_url")]
     keyless: bool,
     /// Add the public feed, which has 30 days of indicators where a free key sees 7
-    #[arg(long, conflicts_with = "keyless")]
+    #[arg(long, conflicts_with = "keyless", requires = "base_url")]
     free_key: bool,
     /// Replace a config that exists
     #[arg(long)]
@@ -37,29 +45,59 @@ pub struct Args {
 
 /// This blocks.
 pub fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
-    let base_url = parse_base_url(&args.base_url)?;
+    let base_url = args.base_url.as_deref().map(parse_base_url).transpose()?;
+    let mut presets = Vec::new();
+    for name in std::collections::BTreeSet::from_iter(&args.preset) {
+        presets.push(Preset::named(name).map_err(|error| UsageError(format!("--preset {name}: {error}")))?);
+    }
     let path = invocation.config_path.clone().or_else(crate::config::user_path);
     let path = std::path::absolute(path.context("name the file to write with --config")?)?;
     ensure!(args.force || !path.exists(), "{} exists; replace it with --force", path.display());
 
-    let text = starter_config(&args, &base_url)?;
+    let text = starter_config(&args, base_url.as_ref(), &presets)?;
     atomic::write(&path, text.as_bytes(), atomic::Access::default())?;
-    let key_file = path.with_file_name("api.key");
-    // Append mode keeps a key that is already in the file.
-    File::options()
-        .append(true)
-        .create(true)
-        .mode(OWNER_ONLY)
-        .open(&key_file)
-        .with_context(|| format!("cannot create {}", key_file.display()))?;
+    let mut steps = Vec::new();
+    let key_file = base_url.map(|_| path.with_file_name("api.key"));
+    if let Some(key_file) = &key_file {
+        create_key_file(key_file)?;
+        steps.extend((!args.keyless).then(|| format!("Put your API key in {}", key_file.display())));
+    }
+    for preset in presets.iter().filter(|preset| preset.needs_key) {
+        let key_file = path.with_file_name(format!("{}.key", preset.name));
+        create_key_file(&key_file)?;
+        steps.push(format!("Put your key for {} in {}", preset.name, key_file.display()));
+    }
+    let command = match invocation.config_path {
+        Some(_) => format!("iocsync --config {}", path.display()),
+        None => "iocsync".into(),
+    };
+    if key_file.is_some() && !args.keyless {
+        steps.push(format!("{command} check --online    (tries the key, and shows the plan)"));
+    }
+    steps.push(format!("{command} once              (or `run`, to keep going)"));
 
     let mut lines = vec![format!("Wrote {}. Next:", path.display())];
-    for (number, step) in (1..).zip(next_steps(&args, invocation, &path, &key_file)) {
-        lines.push(format!("  {number}. {step}"));
-    }
+    lines.extend((1..).zip(steps).map(|(number, step)| format!("  {number}. {step}")));
     lines.push(format!("The outputs will be in {}.", path.with_file_name("out").display()));
+    lines.extend(presets.iter().flat_map(|preset| notes_on(preset)));
     invocation.print(&serde_json::json!({ "config": path, "key_file": key_file }), lines)?;
     Ok(Exit::Success)
+}
+
+fn create_key_file(path: &Path) -> Result<()> {
+    // Append mode keeps a key that is already in the file.
+    let opened = File::options().append(true).create(true).mode(OWNER_ONLY).open(path);
+    opened.map(drop).with_context(|| format!("cannot create {}", path.display()))
+}
+
+fn notes_on(preset: &Preset) -> Vec<String> {
+    let Preset { name, terms, .. } = preset;
+    let limit = if preset.restricts_commercial_use { ", which restrict commercial use," } else { "" };
+    let mut notes = vec![format!("The terms of {name}{limit} are at {terms}")];
+    if preset.confidence == Some(crate::model::Confidence::Low) {
+        notes.push(format!("The rows of {name} are of low confidence. To block them, set confidence = \"medium\" in its table."));
+    }
+    notes
 }
 
 fn parse_base_url(text: &str) -> Result<HttpUrl> {
@@ -76,29 +114,28 @@ fn parse_base_url(text: &str) -> Result<HttpUrl> {
     Ok(url)
 }
 
-fn starter_config(args: &Args, base_url: &HttpUrl) -> Result<String> {
+fn starter_config(args: &Args, base_url: Option<&HttpUrl>, presets: &[&Preset]) -> Result<String> {
+    let mut tables: Vec<String> = match base_url {
+        None => Vec::new(),
+        Some(_) if args.keyless => vec![PUBLIC_IOCS.into(), PUBLIC_VICTIMS.into()],
+        Some(_) if args.free_key => vec![KEYED_SOURCES.into(), PUBLIC_IOCS.into()],
+        Some(_) => vec![KEYED_SOURCES.into()],
+    };
+    tables.extend(presets.iter().map(|preset| preset_table(preset)));
+    let mut text = STARTER.replace(KEYED_SOURCES, &tables.join("\n"));
+    // Several feeds have only URLs or hashes.
+    if presets.iter().any(|preset| preset.tags == ["direction:outbound"]) {
+        text = text.replace(FIRST_EXAMPLE, &format!("{URL_AND_HASH_LISTS}{FIRST_EXAMPLE}"));
+    }
+    let Some(base_url) = base_url else { return Ok(text.replace(API_TABLE, "")) };
     // A JSON string is also a valid TOML string.
     let quoted_url = serde_json::to_string(base_url.0.as_str().trim_end_matches('/'))?;
-    let sources = if args.keyless {
-        format!("{PUBLIC_IOCS}\n{PUBLIC_VICTIMS}")
-    } else if args.free_key {
-        format!("{KEYED_SOURCES}\n{PUBLIC_IOCS}")
-    } else {
-        KEYED_SOURCES.into()
-    };
-    Ok(STARTER.replace(&format!("\"{BASE_URL_PLACEHOLDER}\""), &quoted_url).replace(KEYED_SOURCES, &sources))
+    Ok(text.replace(&format!("\"{BASE_URL_PLACEHOLDER}\""), &quoted_url))
 }
 
-fn next_steps(args: &Args, invocation: &Invocation, config_path: &Path, key_file: &Path) -> Vec<String> {
-    let command = match invocation.config_path {
-        Some(_) => format!("iocsync --config {}", config_path.display()),
-        None => "iocsync".into(),
-    };
-    let mut steps = Vec::new();
-    if !args.keyless {
-        steps.push(format!("Put your API key in {}", key_file.display()));
-        steps.push(format!("{command} check --online    (tries the key, and shows the plan)"));
-    }
-    steps.push(format!("{command} once              (or `run`, to keep going)"));
-    steps
+fn preset_table(Preset { name, description, terms, needs_key, .. }: &Preset) -> String {
+    let key = if *needs_key { format!("key = {{ file = \"{name}.key\" }}\n") } else { String::new() };
+    format!(
+        "# {description}. Its terms: {terms}\n[sources.{name}]\ntype = \"list\"\npreset = \"{name}\"\n{key}"
+    )
 }

@@ -16,6 +16,7 @@ mod demo;
 mod dry_run;
 mod explain;
 mod export;
+mod feeds;
 mod health;
 mod init;
 mod invocation;
@@ -23,6 +24,7 @@ mod log;
 mod manual;
 mod once;
 mod pause;
+mod preview;
 mod replay;
 mod rollback;
 mod status;
@@ -78,6 +80,10 @@ enum Command {
     Init(init::Args),
     /// Validate the config and the files that it names
     Check(check::Args),
+    /// Show how a file, a URL or a preset would be read, without storing anything
+    Preview(preview::Args),
+    /// List the configured sources, or with --presets the named feeds
+    Feeds(feeds::Args),
     /// Run the daemon
     Run,
     /// Poll every source as credits allow, let every sink catch up, and exit
@@ -185,6 +191,8 @@ async fn dispatch(command: Command, invocation: Invocation) -> Result<Exit> {
         Command::Demo(args) => demo::run(args, &invocation).await,
         Command::Init(args) => blocking(move || init::run(args, &invocation)).await,
         Command::Check(args) => check::run(args, &invocation).await,
+        Command::Preview(args) => preview::run(args, &invocation).await,
+        Command::Feeds(args) => feeds::run(args, &invocation).await,
         Command::Run => {
             let config = invocation.runnable_config().await?;
             crate::daemon::run(config, invocation.clock).await?;

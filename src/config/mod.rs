@@ -109,6 +109,11 @@ impl Config {
         paths.into_iter().collect()
     }
 
+    /// Returns the names of the sources with `protects`.
+    pub fn protecting_sources(&self) -> impl Iterator<Item = &str> {
+        self.sources.iter().filter(|(_, source)| source.plugin.protects()).map(|(name, _)| name.as_str())
+    }
+
     pub fn needs_key(&self) -> bool {
         self.sources.values().any(|source| !source.plugin.profile().calls.is_empty())
     }

@@ -172,6 +172,7 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
         Request::Sync => answer.sources = poll_all(engine, running).await?,
         Request::Approve { source, by } => {
             let outcome = approve(engine, source.clone(), by).await?;
+            apply_protecting_sources(engine, running).await?;
             answer.sources.insert(source, outcome);
         }
         Request::Rollback { source, to, by } => {
@@ -200,20 +201,37 @@ async fn catch_up(engine: &Engine, running: Option<&Handles>, sink: &str) -> Res
     Ok(tokio::time::timeout(FLUSH_TIMEOUT, handle.flush()).await.unwrap_or(late))
 }
 
-/// Polls the sources one after another, with the greatest weight first, so that scarce credits go to indicators.
+/// Polls the sources one after another. Those that protect come first, and then those with the greatest weight, so
+/// that scarce credits go to indicators.
 pub async fn poll_all(engine: &Engine, running: Option<&Handles>) -> Result<BTreeMap<String, Outcome>> {
     let weight = |name: &String| engine.config.sources[name].plugin.profile().weight;
     let mut names: Vec<&String> = engine.config.sources.keys().collect();
     names.sort_by(|first, second| weight(second).total_cmp(&weight(first)));
+    names.sort_by_key(|name| !engine.config.sources[*name].plugin.protects());
     let mut outcomes = BTreeMap::new();
     for name in names {
         let outcome = match running {
             Some(handles) => handles.poll(name).await,
             None => Poller::new(engine, name)?.poll_now().await,
         };
+        if engine.config.sources[name].plugin.protects() {
+            apply_protecting_sources(engine, running).await?;
+        }
         outcomes.insert(name.clone(), outcome);
     }
     Ok(outcomes)
+}
+
+/// Puts any new entries of the protecting sources in force. A daemon does that by itself, so there this waits.
+async fn apply_protecting_sources(engine: &Engine, running: Option<&Handles>) -> Result<()> {
+    let deadline = tokio::time::Instant::now() + FLUSH_TIMEOUT;
+    while !engine.has_applied_protecting_sources().await? && tokio::time::Instant::now() < deadline {
+        match running {
+            Some(_) => tokio::time::sleep(ANSWER_CHECK_INTERVAL).await,
+            None => return engine.reconcile().await,
+        }
+    }
+    Ok(())
 }
 
 async fn approve(engine: &Engine, name: String, by: Operator) -> Result<Outcome> {

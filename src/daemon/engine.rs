@@ -12,11 +12,10 @@ use crate::config::Config;
 use crate::inspect::{Setup, Status};
 use crate::model::{Allowance, Block};
 use crate::policy::guard::SharedRules;
-use crate::protect::{Protection, SharedProtection};
+use crate::protect::{Protection, SharedProtection, SourceProgress};
 use crate::sink::{self, Notifier, RunMode, Worker};
 use crate::store::lock::Lock;
 use crate::store::{FileUpdate, LedgerHandle, SinkHandle, Store};
-use crate::sys::blocking;
 use crate::sys::clock::Clock;
 use crate::sys::shared::Shared;
 use crate::{settings, source};
@@ -46,9 +45,10 @@ pub struct Engine {
     pub has_unfinished_protection: bool,
 }
 
-/// What the operator has allowed and blocked by hand.
+/// What changes the protection or the lists without an edit of the config.
 #[derive(Default, PartialEq)]
-pub struct ByHand {
+pub struct StoredRules {
+    protecting_sources: Vec<SourceProgress>,
     allowances: Vec<Allowance>,
     blocks: Vec<Block>,
 }
@@ -103,20 +103,32 @@ impl Engine {
     /// Puts the configured protection, the allowances and the guards' rules in force, without judging what is already stored.
     pub async fn activate_protection(&self) -> Result<Arc<Protection>> {
         let configured = self.configured_protection.clone();
-        let allowances = self.by_hand().await?.allowances;
-        let protection = Arc::new(blocking(move || configured.with_allowances(&allowances)).await);
+        let (config, now) = (self.config.clone(), self.clock.now());
+        let protection =
+            self.store.read(move |store| protection::with_stored(&configured, &config, store, now)).await?;
         self.guard.replace(Arc::new(self.config.guard_rules()));
         self.protection.replace(protection.clone());
         Ok(protection)
     }
 
-    pub async fn by_hand(&self) -> Result<ByHand> {
-        let now = self.clock.now();
+    pub async fn stored_rules(&self) -> Result<StoredRules> {
+        let (config, now) = (self.config.clone(), self.clock.now());
         let read = self.store.read(move |store| {
-            Ok(ByHand {
+            Ok(StoredRules {
+                protecting_sources: protection::source_progress(&config, store)?,
                 allowances: store.allowances().in_force(now)?,
                 blocks: store.blocks().in_force(now)?,
             })
+        });
+        read.await
+    }
+
+    /// Whether the entries that the protecting sources have now are in force, and the indicators judged by them.
+    pub async fn has_applied_protecting_sources(&self) -> Result<bool> {
+        let (config, protection) = (self.config.clone(), self.protection.current());
+        let read = self.store.read(move |store| {
+            let is_in_force = protection::source_progress(&config, store)? == protection.sources();
+            Ok(is_in_force && store.applied_protection()? == *protection.fingerprints())
         });
         read.await
     }

@@ -1,5 +1,6 @@
 //! Reads the protection files, and holds an edit that takes too much out of one.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,9 +9,9 @@ use anyhow::{Context, Result};
 use crate::config::Config;
 use crate::model::Time;
 use crate::policy::guard::{Check, Limits};
-use crate::protect::{self, Files, Protection, ProtectionInputs, RuleSet};
+use crate::protect::{self, Files, Protection, ProtectionInputs, RuleSet, SourceProgress};
 use crate::settings;
-use crate::store::{AcceptedFile, FileHold, FileUpdate, Reader, Store, lock};
+use crate::store::{AcceptedFile, FileHold, FileUpdate, Reader, SourceReader, Store, lock};
 use crate::sys::atomic::FileStamp;
 use crate::sys::{blocking, sha256, text, writing};
 
@@ -56,9 +57,46 @@ pub async fn in_force(config: &Arc<Config>, store: &Store, now: Time) -> Result<
             }
             Err(error) => return Err(error),
         };
-        Ok(Arc::new(configured.with_allowances(&store.allowances().in_force(now)?)))
+        with_stored(&configured, &config, store, now)
     });
     read.await
+}
+
+/// Adds the entries of the protecting sources, and the allowances. This blocks.
+pub fn with_stored(
+    configured: &Protection,
+    config: &Config,
+    store: &Reader<'_>,
+    now: Time,
+) -> Result<Arc<Protection>> {
+    let mut rule_sets = Vec::new();
+    for name in config.protecting_sources() {
+        let reason = format!("listed by the source `{name}`");
+        rule_sets.push(protect::published_rules(
+            stored_source(config, store, name)?.protection_entries()?,
+            &reason,
+        ));
+    }
+    let with_sources = configured.with_sources(source_progress(config, store)?, rule_sets);
+    Ok(Arc::new(with_sources.with_allowances(&store.allowances().in_force(now)?)))
+}
+
+pub fn source_progress(config: &Config, store: &Reader<'_>) -> Result<Vec<SourceProgress>> {
+    let progress = |name| Ok(stored_source(config, store, name)?.control()?.protecting.unwrap_or_default());
+    config.protecting_sources().map(progress).collect()
+}
+
+/// A renamed source has its state under its old name until the next reconcile, which needs its entries already.
+fn stored_source<'a>(config: &'a Config, store: &Reader<'a>, name: &'a str) -> Result<SourceReader<'a>> {
+    let has_entries = |name| {
+        Ok::<_, anyhow::Error>(
+            store.source(name).control()?.protecting.is_some_and(|progress| progress.revision > 0),
+        )
+    };
+    match &config.sources[name].renamed_from {
+        Some(old_name) if !has_entries(name)? => Ok(store.source(old_name)),
+        _ => Ok(store.source(name)),
+    }
 }
 
 fn load_files(config: &Config, store: &Reader<'_>, now: Time) -> Result<Loaded> {
@@ -116,6 +154,9 @@ struct File {
 impl File {
     fn read(path: &Path) -> Result<Self, settings::Error> {
         let stamp = FileStamp::at(path);
+        if std::fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo()) {
+            return Err(settings::Error::new(format!("{} is a pipe, not a file", path.display())));
+        }
         let text = text::read(path).map_err(settings::Error::new)?;
         let rules = protect::parse_file(path, &text).map_err(settings::Error::new)?;
         Ok(Self { stamp, digest: sha256(text.as_bytes()), text, rules })

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::config::Config;
 use crate::inspect::{ConfigSummary, LeftBehind, Output};
 use crate::model::{Audit, Kind, Operation, Operator, Time};
-use crate::policy::guard::{Check, Rules};
+use crate::policy::guard::{Check, Limits, Rules};
 use crate::protect::Protection;
 use crate::store::{Reader, SuspectedRename, Tx};
 
@@ -43,7 +43,10 @@ pub fn find_rename_candidates(config: &Config, store: &Reader<'_>) -> Result<Vec
         return Ok(renames);
     }
     let stored = store.sources()?;
-    for (name, source) in config.sources.iter().filter(|(_, source)| source.renamed_from.is_none()) {
+    // A source that protects makes no events, and must not wait.
+    let may_wait =
+        |source: &crate::source::Settings| source.renamed_from.is_none() && !source.plugin.protects();
+    for (name, source) in config.sources.iter().filter(|(_, source)| may_wait(source)) {
         let is_new = stored.iter().all(|known| known.name != *name);
         let old = stored
             .iter()
@@ -77,6 +80,11 @@ impl Reconciler<'_> {
         self.reconcile_sources(&suspected)?;
         tx.apply_protection(protection, now)?;
         tx.list_blocks(protection, now)?;
+        // Agreement is kept from before a filter begins to test it, until after the last has stopped.
+        let tests_agreement = config.sinks.values().any(|sink| sink.filter.tests_agreement());
+        if tests_agreement {
+            tx.keep_agreement(true, protection, now)?;
+        }
         for (name, sink) in &config.sinks {
             let writer = tx.sink_writer(name, now);
             writer.register(sink.type_name.into(), sink.kind(), &config.guard)?;
@@ -86,6 +94,7 @@ impl Reconciler<'_> {
             })?;
             sink.plugin.store_settings(&writer, head_before)?;
         }
+        tx.keep_agreement(tests_agreement, protection, now)?;
         tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>(), now)?;
         self.note_edits()
     }
@@ -142,6 +151,7 @@ impl Reconciler<'_> {
         for (name, source) in &config.sources {
             let writer = tx.source_writer(name, now);
             writer.register(source.type_name.into())?;
+            writer.set_protects(source.plugin.protects())?;
             let found = suspected.iter().find(|rename| rename.is_source && rename.name == *name);
             writer.update_control(|control| {
                 self.follow_rename(&mut control.rename, found, |old| config.sources.contains_key(old));
@@ -154,9 +164,18 @@ impl Reconciler<'_> {
                 writer.retire(rules, protection, server_now)?;
                 continue;
             };
+            if source.plugin.protects() {
+                // What the source listed is about to be protected, so there is nothing to hold.
+                if writer.reader().listed()?.indicators > 0 {
+                    let limits = Limits { disable: vec![Check::Shrinking], ..Limits::default() };
+                    writer.withdraw_listings(&Arc::new(Rules::new(limits)), protection, server_now)?;
+                }
+                continue;
+            }
             // A source that has been edited to give no indicators would never withdraw those that it gave.
             let gives_indicators = source.plugin.profile().kinds.contains(&Kind::Indicator);
             if !gives_indicators && (stored.hold.is_some() || stored.status.settings != source.digest) {
+                writer.update_control(|control| control.parts_merged_with = None)?;
                 writer.withdraw_listings(rules, protection, server_now)?;
             }
         }

@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::control::{self, Request};
-use super::engine::ByHand;
+use super::engine::StoredRules;
 use super::heartbeat::Heartbeat;
 use super::housekeeping::Housekeeping;
 use super::tasks::{Handles, TaskSet};
@@ -67,8 +67,8 @@ pub struct Service {
     loaded_digest: String,
     /// Why the last edit of the config was not accepted.
     config_error: Option<String>,
-    /// The allowances and blocks that the store was last reconciled with.
-    by_hand: ByHand,
+    /// What the store was last reconciled with.
+    stored_rules: StoredRules,
     /// The attempt is repeated on every tick, so only its first failure is logged.
     reconcile_is_failing: bool,
     last_request: i64,
@@ -87,7 +87,7 @@ impl Service {
         let engine = Engine::start(config, clock, lock).await?;
         engine.store.write(|tx| tx.set_config_error(None)).await?;
         let mut service = Self {
-            by_hand: engine.by_hand().await?,
+            stored_rules: engine.stored_rules().await?,
             lock: lock.clone(),
             store_error: Arc::default(),
             health_report: None,
@@ -276,10 +276,10 @@ impl Service {
     }
 
     async fn reconcile_if_needed(&mut self, is_requested: bool) -> Result<()> {
-        let by_hand = self.engine.by_hand().await?;
-        if is_requested || by_hand != self.by_hand {
+        let stored_rules = self.engine.stored_rules().await?;
+        if is_requested || stored_rules != self.stored_rules {
             self.engine.reconcile().await?;
-            self.by_hand = by_hand;
+            self.stored_rules = stored_rules;
             self.engine.notifier.notify_sinks();
         }
         Ok(())
@@ -288,9 +288,13 @@ impl Service {
     fn spawn_answer(&self, id: i64, request: Result<Request>) {
         let engine = self.engine.clone();
         let handles = self.tasks.handles.clone();
+        let lock = self.lock.clone();
         tokio::spawn(async move {
             let performed = async { control::perform(&engine, Some(&handles), request?).await };
             let answer = performed.await.map_err(|error| format!("{error:#}"));
+            // The command reads the lock file next, which must not show an error that its own poll has just ended.
+            let store_error = engine.store_error.current();
+            blocking(move || lock.describe_holder(store_error.as_deref())).await;
             let mailbox = Mailbox::new(&engine.store);
             while let Err(error) = mailbox.post_answer(id, answer.clone()).await {
                 tracing::error!("cannot answer a command: {error:#}");

@@ -22,7 +22,18 @@ pub const MAX_DOCUMENT_BYTES: u64 = 32 << 20;
 /// The limit on a document's commas, opening brackets and XML tags. Each of these costs memory once parsed.
 const MAX_DOCUMENT_PARTS: usize = 1_000_000;
 
-/// A complete body: the content of `file`, if there is one, followed by `buffer`.
+#[derive(Debug, thiserror::Error)]
+#[error("{subject} is larger than the limit of {}", ByteSize(*.limit))]
+pub struct TooLarge {
+    pub(super) subject: &'static str,
+    pub(super) limit: u64,
+}
+
+pub trait ReadSeek: Read + Seek {}
+
+impl<T: Read + Seek> ReadSeek for T {}
+
+/// A complete body. It is in `file` if there is one, and otherwise in `buffer`.
 #[derive(Debug, Default)]
 pub struct Body {
     file: Option<File>,
@@ -60,20 +71,22 @@ impl Body {
             body.size += chunk.len() as u64;
             ensure!(
                 body.size <= limits.max_bytes,
-                "the reply is larger than the limit of {}",
-                ByteSize(limits.max_bytes)
+                TooLarge { subject: "the reply", limit: limits.max_bytes }
             );
             hasher.update(&chunk);
             body.buffer.extend_from_slice(&chunk);
             if body.buffer.len() >= MAX_BUFFER_BYTES {
-                let folder_for_file = folder.to_owned();
-                body = blocking(move || body.flush_to_file(&folder_for_file))
-                    .await
-                    .with_context(|| format!("cannot keep the reply in {}", folder.display()))?;
+                body = body.spill(folder).await?;
             }
         }
         body.digest = hex_digest(&hasher);
-        Ok(body)
+        if body.file.is_some() { body.spill(folder).await } else { Ok(body) }
+    }
+
+    async fn spill(self, folder: &Path) -> Result<Self> {
+        let folder_for_file = folder.to_owned();
+        let flushed = blocking(move || self.flush_to_file(&folder_for_file)).await;
+        flushed.with_context(|| format!("cannot keep the reply in {}", folder.display()))
     }
 
     /// Moves the buffer's content to the temporary file, which is created on first use. This blocks.
@@ -93,9 +106,9 @@ impl Body {
         Self { buffer: text.into(), ..Self::default() }
     }
 
-    /// Opens and hashes a local file. This blocks.
-    pub fn from_file(path: &Path) -> io::Result<Self> {
-        let mut file = File::open(path)?;
+    /// Hashes a file from its start. This blocks.
+    pub(super) fn from_file(mut file: File) -> io::Result<Self> {
+        file.rewind()?;
         let mut hasher = Xxh3Default::new();
         let mut chunk = vec![0; FILE_CHUNK_BYTES];
         loop {
@@ -117,9 +130,13 @@ impl Body {
 
     /// Returns a reader that starts at the beginning of the body. This may block.
     pub fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
-        let Some(mut file) = self.file.as_ref() else { return Ok(Box::new(&self.buffer[..])) };
+        Ok(self.seekable()?)
+    }
+
+    pub(super) fn seekable(&self) -> io::Result<Box<dyn ReadSeek + '_>> {
+        let Some(mut file) = self.file.as_ref() else { return Ok(Box::new(io::Cursor::new(&self.buffer))) };
         file.rewind()?;
-        Ok(Box::new(file.chain(&self.buffer[..])))
+        Ok(Box::new(file))
     }
 
     /// Returns the whole body, or fails if parsing the body would take too much memory. This may block.

@@ -1,17 +1,18 @@
 //! Fetches over HTTP for any source, with limits on time and size.
 //! This module knows nothing of the service's credentials or credits.
 
+mod archive;
 mod body;
+mod client;
 mod file;
-mod redirect;
 mod reply;
 mod transfer;
 
 use std::time::Duration;
 
-pub use body::{Body, MAX_DOCUMENT_BYTES};
+pub use body::{Body, MAX_DOCUMENT_BYTES, TooLarge};
+pub use client::{Client, ClientSettings, FinalReply, StatusError};
 pub use file::read_file;
-pub use redirect::{FinalReply, get_following_redirects};
 pub use reply::{Reply, Validators, is_cached, server_date};
 pub use transfer::{RequestError, fetch, send};
 

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use crate::model::{Observable, refang};
-use crate::parse::lines::address_range;
+use crate::parse::list::address_range;
 
 /// Each pair is the text before a value and the text after it.
 const WRAPPERS: [(&str, &str); 11] = [

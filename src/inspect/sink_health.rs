@@ -32,6 +32,8 @@ pub struct SinkHealth {
     pub hold: Option<SinkHoldSummary>,
     /// The sources that a list waits for before it is first published.
     pub waiting_for: Vec<String>,
+    /// The sources with `protects` that it waits for, until `approve` ends that.
+    pub waiting_for_protection: Vec<String>,
     pub list: Option<ListSummary>,
     /// The clients that fetch this list from the server.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -95,7 +97,14 @@ impl SinkHealth {
                 waiting_for.push(source.clone());
             }
         }
+        let mut waiting_for_protection = Vec::new();
+        for source in setup.sources.keys().filter(|_| sources.is_some()) {
+            if store.source(source).control()?.protecting.is_some_and(|progress| progress.is_awaited()) {
+                waiting_for_protection.push(source.clone());
+            }
+        }
         Ok(Some(Self {
+            waiting_for_protection,
             pause: control.pause,
             hold: control.hold.map(|hold| SinkHoldSummary {
                 since: hold.since,
@@ -201,7 +210,14 @@ impl SinkHealth {
         if !self.is_waiting || self.hold.is_some() {
             return None;
         }
-        let problem = if self.waiting_for.is_empty() {
+        let problem = if let Some(first) = self.waiting_for_protection.first() {
+            let sources = self.waiting_for_protection.join(", ");
+            Problem::new(
+                ProblemKind::Waiting,
+                format!("not published yet, since it waits for the protection of {sources}"),
+            )
+            .action(format!("get that source to sync, or publish without it with `iocsync approve {first}`"))
+        } else if self.waiting_for.is_empty() {
             Problem::new(ProblemKind::Waiting, "not published yet")
                 .action("run `iocsync once`; a new store that has nothing for a list leaves its old file until you delete that")
         } else {

@@ -15,7 +15,6 @@ use crate::source::backfill::Progress;
 use crate::store::{Pause, Reader, RecordedGap, SourceControl, StoredSource};
 use crate::sys::text::count;
 
-const KEEPS_LISTINGS: &str = "the outputs keep what the source listed before";
 /// A source is stale once its poll is overdue by its own interval, or by this long if the interval is shorter.
 const MIN_STALE_AFTER: Duration = HOUR;
 
@@ -44,6 +43,12 @@ pub struct SourceHealth {
     pub backlog: Vec<Backlog>,
     pub rejected_rows: u64,
     pub rejected_samples: Vec<RejectedRow>,
+    /// How many dates and confidences in the last poll could not be read, and one of them.
+    pub unreadable_fields: u64,
+    pub unreadable_field: Option<RejectedRow>,
+    /// Why the feed lists nothing, if it has nothing to list.
+    pub why_empty: Option<String>,
+    pub protects: bool,
     #[serde(skip)]
     stale_after: Duration,
     /// Whether its polls have been slowed a great deal, because the key has fewer credits than were planned for.
@@ -101,6 +106,7 @@ impl SourceHealth {
         let listed = source.listed()?;
         let gives_indicators =
             settings.is_none_or(|settings| settings.plugin.profile().kinds.contains(&Kind::Indicator));
+        let protects = control.protecting.is_some();
         let unchanged_since = listed.changed.max(control.registered);
         let frozen_after = setup.guard.frozen_after.0;
         let frozen = settings.is_some_and(|settings| settings.plugin.input().is_none())
@@ -119,7 +125,11 @@ impl SourceHealth {
         Ok(Self {
             kind: type_name,
             configured,
-            entries: gives_indicators.then_some(listed.indicators),
+            entries: if protects {
+                Some(source.protection_entry_count()?)
+            } else {
+                gives_indicators.then_some(listed.indicators)
+            },
             last_change: listed.changed,
             frozen,
             pause: control.pause.clone(),
@@ -135,6 +145,10 @@ impl SourceHealth {
             backlog: status.backlog,
             rejected_rows: status.rejected,
             rejected_samples: source.rejects()?,
+            unreadable_fields: status.unreadable_fields,
+            unreadable_field: status.unreadable_field,
+            why_empty: status.why_empty,
+            protects,
             stale_after: planned_interval.max(MIN_STALE_AFTER),
             is_short_of_credits,
             failing_since: status.failing_since,
@@ -186,7 +200,7 @@ impl SourceHealth {
             };
             let problem = Problem::new(ProblemKind::Held, format!("holding {}{because}", hold.summary))
                 .since(local(hold.since))
-                .meanwhile(&format!("{KEEPS_LISTINGS}, until you approve or {end}"))
+                .meanwhile(&format!("{}, until you approve or {end}", self.what_holds()))
                 .action(format!("review with `iocsync approve {name} --dry-run`"));
             problems.push(problem);
         }
@@ -234,7 +248,16 @@ impl SourceHealth {
         } else {
             return None;
         };
-        Some(problem.meanwhile(KEEPS_LISTINGS))
+        Some(problem.meanwhile(self.what_holds()))
+    }
+
+    fn what_holds(&self) -> &'static str {
+        match &self.control.protecting {
+            None => "the outputs keep what the source listed before",
+            Some(progress) if progress.revision > 0 => "its old entries stay protected",
+            Some(progress) if progress.is_waived => "the lists are published without its protection",
+            Some(_) => "a list that has never been published waits for its protection",
+        }
     }
 
     pub(super) fn first_sync_problem() -> Problem {
@@ -265,6 +288,11 @@ impl SourceHealth {
                 rejected.reason
             ));
         }
+        if let Some(RejectedRow { reason, sample }) = &self.unreadable_field {
+            let fields = count(self.unreadable_fields, "field");
+            notes.push(format!("{fields} could not be read in the last poll, such as {sample} ({reason})"));
+        }
+        notes.extend(self.why_empty.as_ref().map(|why| format!("its feed is empty: {why}")));
         notes
     }
 }

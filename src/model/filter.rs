@@ -1,5 +1,7 @@
 //! The one filter that sinks, lists and exports share.
 
+use std::num::NonZeroUsize;
+
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::vulnerability::tenth;
@@ -54,6 +56,9 @@ struct Conditions {
     min_confidence: Option<Confidence>,
     /// An indicator must have one of these tags. `emotet` matches `malware:Emotet`.
     tags: Option<Vec<String>>,
+    /// At least this many sources must [agree](feeds.md#agreement) on an indicator. A source that lists a range
+    /// around an address, or the parent of a name, counts too.
+    min_sources: Option<NonZeroUsize>,
 
     /// A vulnerability must have at least this CVSS score. The score is v3, or v4 if there is no other.
     #[serde(default, deserialize_with = "cvss")]
@@ -116,7 +121,21 @@ impl Filter {
     }
 
     pub fn tests_sources(&self) -> bool {
-        self.0.iter().any(|table| table.sources.is_some())
+        self.0.iter().any(|table| table.sources.is_some()) || self.tests_agreement()
+    }
+
+    pub fn tests_agreement(&self) -> bool {
+        self.0.iter().any(|table| table.min_sources.is_some())
+    }
+
+    /// Returns the filter as it applies to the listings of a single source.
+    pub fn without_agreement(mut self) -> Self {
+        for table in &mut self.0 {
+            if table.min_sources.take().is_some() {
+                table.kinds.get_or_insert(vec![Kind::Indicator]);
+            }
+        }
+        self
     }
 
     pub fn is_empty(&self) -> bool {
@@ -205,7 +224,7 @@ impl Conditions {
             && unset_or_any(&self.customers, |id| entry.customer == Some(*id))
             && unset_or_any(&self.keywords, |word| mentions(&entry.record, word))
             && match &entry.record {
-                Record::Indicator(indicator) => self.admit_indicator(indicator),
+                Record::Indicator(indicator) => self.admit_indicator(indicator, &entry.sources),
                 Record::Vulnerability(cve) => self.admit_vulnerability(cve),
                 Record::Victim(victim) => self.admit_victim(victim),
                 Record::Threat(threat) => {
@@ -235,6 +254,7 @@ impl Conditions {
                     || self.types.is_some()
                     || self.min_confidence.is_some()
                     || self.tags.is_some()
+                    || self.min_sources.is_some()
             }
             Kind::Vulnerability => {
                 self.min_cvss.is_some()
@@ -252,10 +272,11 @@ impl Conditions {
         }
     }
 
-    fn admit_indicator(&self, indicator: &Indicator) -> bool {
+    fn admit_indicator(&self, indicator: &Indicator, sources: &[String]) -> bool {
         unset_or_equal(self.active, indicator.active)
             && unset_or_any(&self.types, |kind| *kind == indicator.kind)
             && indicator.confidence >= self.min_confidence
+            && self.min_sources.is_none_or(|least| indicator.agreeing_sources(sources) >= least.get())
             && unset_or_any(&self.tags, |wanted| indicator.tags.iter().any(|tag| tag_is(tag, wanted)))
     }
 

@@ -60,7 +60,7 @@ pub struct Backlog {
 }
 
 /// An example of a rejected row, with the reason why it could not be read.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RejectedRow {
     pub reason: String,
     pub sample: String,

@@ -97,12 +97,19 @@ pub struct IndicatorState {
     /// A removed indicator keeps the listings that it had last.
     pub listings: Listings,
     pub protected: Protected,
+    /// See [`Indicator::covered_by`].
+    pub covered_by: Vec<String>,
 }
 
 impl IndicatorState {
     /// Returns `None` if the state has no listing.
     pub fn into_entry(self, value: Observable) -> Option<Entry> {
-        Indicator::entry(value, self.listings, self.protected, self.standing == Standing::Historical)
+        let mut entry =
+            Indicator::entry(value, self.listings, self.protected, self.standing == Standing::Historical)?;
+        if let Record::Indicator(indicator) = &mut entry.record {
+            indicator.covered_by = self.covered_by;
+        }
+        Some(entry)
     }
 }
 
@@ -129,6 +136,10 @@ pub struct Indicator {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub publishers: Vec<String>,
     pub source_count: Option<u32>,
+    /// The sources that list a range which holds this value, or a parent of this name. It is kept only while a
+    /// filter has `min_sources`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub covered_by: Vec<String>,
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
 }
@@ -162,6 +173,7 @@ impl Indicator {
             tags: listing.tags.unwrap_or_default(),
             publishers: listing.publishers.unwrap_or_default(),
             source_count: listing.source_count,
+            covered_by: Vec::new(),
             extra: listing.extra,
         };
         indicator.set_protection(protected);
@@ -197,6 +209,11 @@ impl Indicator {
             source_count: self.source_count,
             extra: self.extra.clone(),
         }
+    }
+
+    /// Counts `sources`, which list the value itself, and the other sources that cover it.
+    pub fn agreeing_sources(&self, sources: &[String]) -> usize {
+        sources.len() + self.covered_by.iter().filter(|source| !sources.contains(source)).count()
     }
 
     pub fn observable(&self) -> Observable {

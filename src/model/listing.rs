@@ -26,6 +26,10 @@ pub enum RowStatus<L = Listing> {
     FalsePositive,
     /// The row is bad, but its value could be read, so the value is not absent from the feed.
     Unreadable,
+    /// The row's own expiry, or the source's `max_age`, has passed.
+    Expired,
+    /// The row is an exception, which overrules any other row for its value.
+    Exempt,
 }
 
 impl<L> RowStatus<L> {
@@ -34,6 +38,8 @@ impl<L> RowStatus<L> {
             Self::Listed(listing) => RowStatus::Listed(convert(listing)?),
             Self::FalsePositive => RowStatus::FalsePositive,
             Self::Unreadable => RowStatus::Unreadable,
+            Self::Expired => RowStatus::Expired,
+            Self::Exempt => RowStatus::Exempt,
         })
     }
 }

@@ -4,80 +4,14 @@ use std::io::Read;
 
 use anyhow::{Result, bail, ensure};
 
+use super::list::Shape;
 use super::scanner::Scanner;
-use super::{Row, TextShape};
-use crate::model::RejectedRow;
-use crate::sys::text::{count, printable};
+use super::{Row, RowError, RowStats};
+use crate::sys::text::printable;
 
-/// How many rejected rows of one reply are kept as samples.
-const MAX_SAMPLES: usize = 5;
-const MAX_SAMPLE_CHARS: usize = 300;
 const MAX_TIER_CHARS: usize = 40;
-const UNKNOWN_TYPE: &str = "unknown type";
-
-/// Why a row was rejected.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RowError {
-    Invalid(&'static str),
-    /// The service has added a type. Such rows do not suggest that the reply is broken.
-    UnknownType,
-}
-
-/// Counts of the received and rejected rows of one reply.
-#[derive(Debug, Default)]
-pub struct RowStats {
-    pub received: u64,
-    invalid: u64,
-    unknown_type: u64,
-    pub samples: Vec<RejectedRow>,
-}
-
-impl RowStats {
-    /// Returns the number of rejected rows.
-    pub fn skipped(&self) -> u64 {
-        self.invalid + self.unknown_type
-    }
-
-    /// Counts one row. `row_text` is called only if the row is kept as a sample.
-    pub fn count(&mut self, error: Option<RowError>, row_text: impl FnOnce() -> String) {
-        self.received += 1;
-        let reason = match error {
-            None => return,
-            Some(RowError::Invalid(reason)) => {
-                self.invalid += 1;
-                reason
-            }
-            Some(RowError::UnknownType) => {
-                self.unknown_type += 1;
-                UNKNOWN_TYPE
-            }
-        };
-        if self.samples.len() < MAX_SAMPLES {
-            let sample = printable(&row_text(), MAX_SAMPLE_CHARS);
-            self.samples.push(RejectedRow { reason: reason.into(), sample });
-        }
-    }
-
-    /// Fails if rows are missing, or if most rows are invalid, in which case the rest cannot be trusted.
-    pub fn verify(&self, announced: Option<u64>) -> Result<()> {
-        if let Some(announced) = announced
-            && announced > self.received
-        {
-            bail!("it announces {} but holds {}", count(announced, "row"), self.received);
-        }
-        let most_are_invalid = self.invalid * 2 > self.received;
-        let example =
-            self.samples.iter().find(|sample| sample.reason != UNKNOWN_TYPE).or(self.samples.first());
-        if most_are_invalid && let Some(RejectedRow { reason, sample }) = example {
-            let subject = match self.received {
-                1 => "its only row is".into(),
-                rows => format!("{} of its {rows} rows are", self.invalid),
-            };
-            bail!("{subject} invalid, such as {sample} ({reason})");
-        }
-        Ok(())
-    }
-}
+/// The field of a TAXII page that holds its rows.
+pub const TAXII_ROWS: [&str; 1] = ["objects"];
 
 /// The fields of a reply that surround its rows.
 #[derive(Debug, Default)]
@@ -89,10 +23,12 @@ pub struct Envelope {
     pub hours: Option<u32>,
     pub tier: Option<String>,
     pub lookback_days: Option<u32>,
-    /// At least one row will expire, so the feed must be parsed again even if it is unchanged.
-    pub expires: bool,
-    /// This is set only for a text feed.
-    pub text: TextShape,
+    /// TAXII sets this if another page follows.
+    pub more: Option<bool>,
+    /// TAXII's token for the next page.
+    pub next: Option<String>,
+    /// This is set only for the feed of a list source.
+    pub shape: Shape,
 }
 
 impl Envelope {
@@ -104,6 +40,8 @@ impl Envelope {
             "pages" => self.pages = value.parse().ok(),
             "hours" => self.hours = value.parse().ok(),
             "lookback_days" => self.lookback_days = value.parse().ok(),
+            "more" => self.more = value.parse().ok(),
+            "next" if json != "null" => self.next = Some(serde_json::from_str(json).unwrap_or(value.into())),
             "tier" if value != "null" => self.tier = Some(printable(value, MAX_TIER_CHARS)),
             _ => {}
         }
@@ -115,8 +53,8 @@ pub trait RowVisitor {
     /// Whether an earlier poll has read a row with this very text, so that it need not be parsed.
     fn is_known(&mut self, json: &str) -> bool;
 
-    /// Returns why the row is rejected, if it is.
-    fn visit(&mut self, row: Row<'_>, json: &str) -> Result<Option<RowError>>;
+    /// Reads the row, and counts it in `stats`.
+    fn visit(&mut self, row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()>;
 }
 
 /// A visitor that is given every row.
@@ -127,8 +65,9 @@ impl<F: FnMut(Row<'_>) -> Result<Option<RowError>>> RowVisitor for EveryRow<F> {
         false
     }
 
-    fn visit(&mut self, row: Row<'_>, _: &str) -> Result<Option<RowError>> {
-        self.0(row)
+    fn visit(&mut self, row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()> {
+        stats.count(self.0(row)?, || json.into());
+        Ok(())
     }
 }
 
@@ -152,7 +91,7 @@ pub fn visit_rows(reply: impl Read, fields: &[&str], visitor: &mut dyn RowVisito
         Some(_) => bail!("it is not a JSON object"),
         None => bail!("it is empty"),
     }
-    ensure!(scanner.peek()?.is_none(), "there is more after its JSON ends");
+    scanner.expect_end()?;
     envelope.rows.verify(envelope.count)?;
     Ok(envelope)
 }
@@ -164,21 +103,23 @@ fn read_object(
     visitor: &mut dyn RowVisitor,
 ) -> Result<()> {
     let mut found_rows = false;
-    scanner.each_item(b'}', |scanner| {
-        let name: String = serde_json::from_str(scanner.next_value()?)?;
-        ensure!(scanner.next_byte()? == b':', "it is not valid JSON");
-        if !found_rows && fields.contains(&name.as_str()) && scanner.peek()? == Some(b'[') {
+    let mut has_members = false;
+    scanner.each_member(|scanner, name| {
+        has_members = true;
+        if !found_rows && fields.contains(&name) && scanner.peek()? == Some(b'[') {
             found_rows = true;
             return read_array(scanner, &mut envelope.rows, visitor);
         }
-        envelope.set_field(&name, scanner.next_value()?);
+        envelope.set_field(name, scanner.next_value()?);
         Ok(())
     })?;
-    ensure!(found_rows, "it has no `{}` array", fields[0]);
+    // TAXII forbids an empty array, so a page without objects is `{}`, or has only `more`.
+    let is_empty_page = fields == TAXII_ROWS && (!has_members || envelope.more.is_some());
+    ensure!(found_rows || is_empty_page, "it has no `{}` array", fields[0]);
     Ok(())
 }
 
-fn read_array(
+pub fn read_array(
     scanner: &mut Scanner<impl Read>,
     stats: &mut RowStats,
     visitor: &mut dyn RowVisitor,
@@ -212,23 +153,24 @@ fn read_buffered_row(
     }
     let Some((row, length)) = Row::parse_prefix(text) else { return Ok(None) };
     let json = &text[..length];
-    let is_known = length != likely_length && visitor.is_known(json);
-    let error = if is_known { None } else { visitor.visit(row, json)? };
-    stats.count(error, || json.into());
+    if length != likely_length && visitor.is_known(json) {
+        stats.received += 1;
+    } else {
+        visitor.visit(row, json, stats)?;
+    }
     Ok(Some(length))
 }
 
-fn read_any_row(json: &str, stats: &mut RowStats, visitor: &mut dyn RowVisitor) -> Result<()> {
+pub fn read_any_row(json: &str, stats: &mut RowStats, visitor: &mut dyn RowVisitor) -> Result<()> {
     // Some feeds are arrays of bare strings.
     let object = if json.starts_with('"') { &format!("{{\"value\":{json}}}") } else { json };
-    let error = if visitor.is_known(json) {
-        None
+    if visitor.is_known(json) {
+        stats.received += 1;
     } else if let Ok(row) = serde_json::from_str(object) {
-        visitor.visit(row, json)?
+        visitor.visit(row, json, stats)?;
     } else {
-        Some(RowError::Invalid("not an object"))
-    };
-    stats.count(error, || object.to_string());
+        stats.count(Some(RowError::Invalid("not a JSON object")), || json.into());
+    }
     Ok(())
 }
 
@@ -264,9 +206,10 @@ mod tests {
             fn is_known(&mut self, json: &str) -> bool {
                 self.0.contains(&json)
             }
-            fn visit(&mut self, _: Row<'_>, json: &str) -> Result<Option<RowError>> {
+            fn visit(&mut self, _: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()> {
                 self.1.push(json.into());
-                Ok(None)
+                stats.received += 1;
+                Ok(())
             }
         }
         let mut visitor = Knows(&[r#"{"n":1}"#, r#"{"n":{"m":2}}"#, r#""bare""#], Vec::new());

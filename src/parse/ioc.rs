@@ -6,11 +6,8 @@ use std::io::Read;
 use anyhow::Result;
 
 use super::envelope::{RowVisitor, visit_rows};
-use super::{Envelope, Row, RowError, context};
+use super::{Envelope, Row, RowError, RowStats, context};
 use crate::model::{Family, Listing, Observable, RowStatus};
-
-/// The most that the copies of one row's listing may add up to.
-const MAX_COPIED_LISTING_BYTES: usize = 4 << 20;
 
 /// One value from a feed, and what the feed says about that value.
 pub struct Ioc {
@@ -35,7 +32,7 @@ impl Ioc {
         Self { value: Some(value), status, error: None }
     }
 
-    pub(super) fn rejected(value: Option<Observable>, error: RowError) -> Self {
+    fn rejected(value: Option<Observable>, error: RowError) -> Self {
         Self { value, status: RowStatus::Unreadable, error: Some(error) }
     }
 }
@@ -48,7 +45,7 @@ fn parse_value(type_label: Option<&str>, text: &str) -> Result<Observable, RowEr
     Observable::parse(family, text).map_err(RowError::Invalid)
 }
 
-fn is_false_positive(confidence: &str) -> bool {
+pub(super) fn is_false_positive(confidence: &str) -> bool {
     const PREFIX: &str = "false";
     confidence.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
 }
@@ -86,11 +83,10 @@ impl RowVisitor for ApiRows<'_> {
         self.0.is_known(json.as_bytes())
     }
 
-    fn visit(&mut self, row: Row<'_>, json: &str) -> Result<Option<RowError>> {
+    fn visit(&mut self, row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()> {
         let ioc = ioc(row);
-        let error = ioc.error;
-        self.0.visit(ioc, Some(json.as_bytes()))?;
-        Ok(error)
+        stats.count(ioc.error, || json.into());
+        self.0.visit(ioc, Some(json.as_bytes()))
     }
 }
 
@@ -99,20 +95,6 @@ pub fn ioc(mut row: Row<'_>) -> Ioc {
     let text = row.text("value").unwrap_or_default();
     let details = RowDetails::read(row);
     Ioc::new(details.type_label.as_deref(), &text, details.confidence.as_deref(), details.listing)
-}
-
-/// Parses each of a row's values with its own copy of `listing`. If the copies would make a small row take a lot of
-/// memory, the values are rejected instead.
-pub(super) fn parse_each_value(
-    values: &[String],
-    listing: &Listing,
-    parse: impl Fn(&str, Listing) -> Ioc,
-) -> Vec<Ioc> {
-    if values.len() > 1 && listing.size_for(values.len()) > MAX_COPIED_LISTING_BYTES {
-        let error = RowError::Invalid("over 4 MiB, counted once for each of its values");
-        return values.iter().map(|text| Ioc::rejected(Observable::detect(text), error)).collect();
-    }
-    values.iter().map(|text| parse(text, listing.clone())).collect()
 }
 
 /// Everything in a row but its value.

@@ -6,19 +6,14 @@
 mod context;
 mod envelope;
 mod ioc;
-pub mod lines;
-mod list;
-mod misp;
+pub mod list;
 mod row;
 mod rss;
 mod scanner;
-mod stix;
-mod text_shape;
+mod stats;
 
-pub use envelope::{Envelope, RowError, read_rows};
+pub use envelope::{Envelope, read_rows};
 pub use ioc::{Ioc, IocVisitor, ioc, read_iocs};
-pub use list::read_list;
-pub use misp::{misp_attributes, misp_manifest};
 pub use row::Row;
 pub use rss::rss_items;
-pub use text_shape::{OpenLine, ShortRow, TextShape};
+pub use stats::{RowError, RowStats};

@@ -65,13 +65,14 @@ impl<'a> Row<'a> {
         self.fields.iter().any(|field| field.name == name)
     }
 
+    /// Returns the name and the unparsed JSON of each field that has not been taken.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &'a str)> {
+        self.fields.iter().map(|field| (&*field.name, field.json))
+    }
+
     /// Takes a string field. A blank string counts as absent.
     pub fn text(&mut self, name: &str) -> Option<Cow<'a, str>> {
-        let json = self.take_json(name)?;
-        let unquoted = json.strip_prefix('"')?.strip_suffix('"')?;
-        let has_escapes = memchr(b'\\', unquoted.as_bytes()).is_some();
-        let text = if has_escapes { serde_json::from_str::<Text<'a>>(json).ok()?.0 } else { unquoted.into() };
-        if text.trim_start().is_empty() { None } else { Some(text) }
+        json_text(self.take_json(name)?)
     }
 
     pub fn string(&mut self, name: &str) -> Option<String> {
@@ -149,10 +150,18 @@ impl<'a> Row<'a> {
         extra
     }
 
-    fn take_json(&mut self, name: &str) -> Option<&'a str> {
+    pub(super) fn take_json(&mut self, name: &str) -> Option<&'a str> {
         let index = self.fields.iter().position(|field| field.name == name)?;
-        Some(self.fields.swap_remove(index).json)
+        Some(self.fields.remove(index).json)
     }
+}
+
+/// Returns the text of a JSON string, unless the string is blank.
+pub(super) fn json_text(json: &str) -> Option<Cow<'_, str>> {
+    let unquoted = json.strip_prefix('"')?.strip_suffix('"')?;
+    let has_escapes = memchr(b'\\', unquoted.as_bytes()).is_some();
+    let text = if has_escapes { serde_json::from_str::<Text<'_>>(json).ok()?.0 } else { unquoted.into() };
+    if text.trim_start().is_empty() { None } else { Some(text) }
 }
 
 /// Splits `text` after its leading JSON string, provided that the string has no escapes or control characters.

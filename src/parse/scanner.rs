@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::IgnoredAny;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -18,12 +18,25 @@ pub struct Scanner<R> {
     /// The offset of the first unread byte in `buffer`.
     position: usize,
     input_ended: bool,
+    max_value_bytes: usize,
 }
 
 impl<R: Read> Scanner<R> {
     pub fn new(input: R) -> Self {
         let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
-        Self { input, chunk: Vec::new(), decoder, buffer: String::new(), position: 0, input_ended: false }
+        Self {
+            input,
+            chunk: Vec::new(),
+            decoder,
+            buffer: String::new(),
+            position: 0,
+            input_ended: false,
+            max_value_bytes: MAX_VALUE_BYTES,
+        }
+    }
+
+    pub fn with_max_value_bytes(self, max_value_bytes: usize) -> Self {
+        Self { max_value_bytes, ..self }
     }
 
     /// Returns the text that is buffered but not yet consumed.
@@ -56,6 +69,20 @@ impl<R: Read> Scanner<R> {
         }
     }
 
+    /// Reads an object, calling `read_value` with each member's name.
+    pub fn each_member(&mut self, mut read_value: impl FnMut(&mut Self, &str) -> Result<()>) -> Result<()> {
+        self.each_item(b'}', |scanner| {
+            let name: String = serde_json::from_str(scanner.next_value()?).context("it is not valid JSON")?;
+            ensure!(scanner.next_byte()? == b':', "it is not valid JSON");
+            read_value(scanner, &name)
+        })
+    }
+
+    pub fn expect_end(&mut self) -> Result<()> {
+        ensure!(self.peek()?.is_none(), "there is more after its JSON ends");
+        Ok(())
+    }
+
     /// Consumes the next value and returns its JSON text.
     pub fn next_value(&mut self) -> Result<&str> {
         self.skip_whitespace()?;
@@ -73,7 +100,9 @@ impl<R: Read> Scanner<R> {
                     bail!("it is not valid JSON")
                 }
                 _ if self.input_ended => bail!("it is cut short"),
-                _ if rest.len() > MAX_VALUE_BYTES => bail!("one of its values is larger than 4 MiB"),
+                _ if rest.len() > self.max_value_bytes => {
+                    bail!("one of its values is larger than {} MiB", self.max_value_bytes >> 20)
+                }
                 _ => self.refill()?,
             }
         }
@@ -110,7 +139,10 @@ impl<R: Read> Scanner<R> {
         self.buffer.drain(..self.position);
         self.position = 0;
         self.chunk.clear();
-        let length = self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut self.chunk)?;
+        // A large value is parsed again after each refill, so the refills grow with it, up to the limit.
+        let room = self.max_value_bytes.saturating_sub(self.buffer.len());
+        let wanted = self.buffer.len().min(room).max(CHUNK_BYTES);
+        let length = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.chunk)?;
         self.input_ended = length == 0;
         // Given this much capacity, the decoder always consumes the whole chunk.
         self.buffer.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());

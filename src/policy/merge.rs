@@ -16,6 +16,8 @@ pub enum Edit {
     Backfill(Listing, Standing),
     /// This much of the value is protected now.
     Protect(Protected),
+    /// These sources list a range around the value, or a parent of it, now.
+    Cover(Vec<String>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -41,6 +43,7 @@ pub fn apply(
             standing,
             listings: Listings::of(source, listing),
             protected: judge(&[source.into()]),
+            covered_by: Vec::new(),
         },
         action: Some(Action::Added),
     };
@@ -56,7 +59,9 @@ pub fn apply(
         (Edit::Backfill(..), _) if is_known => None,
         (Edit::Backfill(listing, standing), _) => Some(added(listing, standing)),
         (Edit::List(listing), None) => Some(added(listing, Standing::Live)),
-        (Edit::Unlist(_) | Edit::Protect(_), None) => None,
+        (Edit::Unlist(_) | Edit::Protect(_) | Edit::Cover(_), None) => None,
+        // Only the sinks whose filter the record enters or leaves get an event for this.
+        (Edit::Cover(covered_by), Some(state)) => Some(updated(IndicatorState { covered_by, ..state }, true)),
         (Edit::List(listing), Some(mut state)) => {
             let is_new_source = state.listings.get(source).is_none();
             let before = state.listings.summary();
@@ -86,6 +91,7 @@ pub fn apply(
 /// Joins two rows of one feed that name the same value. The result does not depend on their order.
 pub fn join_rows(first: RowStatus, second: RowStatus) -> RowStatus {
     match (first, second) {
+        (RowStatus::Exempt, _) | (_, RowStatus::Exempt) => RowStatus::Exempt,
         (RowStatus::Listed(first), RowStatus::Listed(second)) if first == second => RowStatus::Listed(first),
         (RowStatus::Listed(first), RowStatus::Listed(second)) => {
             // When the grades tie, the text comes from the row that sorts first.
@@ -95,6 +101,7 @@ pub fn join_rows(first: RowStatus, second: RowStatus) -> RowStatus {
         }
         (RowStatus::Listed(listing), _) | (_, RowStatus::Listed(listing)) => RowStatus::Listed(listing),
         (RowStatus::FalsePositive, _) | (_, RowStatus::FalsePositive) => RowStatus::FalsePositive,
+        (RowStatus::Expired, _) | (_, RowStatus::Expired) => RowStatus::Expired,
         _ => RowStatus::Unreadable,
     }
 }
@@ -111,6 +118,8 @@ pub enum Difference {
     Reworded(Listing),
     /// The source listed the value, and now calls it a false positive.
     Retracted,
+    /// The source listed the value, and its row has expired.
+    Expired,
 }
 
 pub fn compare(known: Option<&Listing>, row: RowStatus) -> Difference {
@@ -127,8 +136,9 @@ pub fn compare(known: Option<&Listing>, row: RowStatus) -> Difference {
                 Difference::Regraded(listing)
             }
         }
-        (RowStatus::FalsePositive, Some(_)) => Difference::Retracted,
-        (RowStatus::FalsePositive, None) | (RowStatus::Unreadable, _) => Difference::None,
+        (RowStatus::FalsePositive | RowStatus::Exempt, Some(_)) => Difference::Retracted,
+        (RowStatus::Expired, Some(_)) => Difference::Expired,
+        (_, None) | (RowStatus::Unreadable, _) => Difference::None,
     }
 }
 
@@ -228,6 +238,8 @@ mod tests {
             (listed(High, "b"), listed(Low, "a"), listed(High, "b")),
             (RowStatus::FalsePositive, listed(Low, "a"), listed(Low, "a")),
             (RowStatus::Unreadable, RowStatus::FalsePositive, RowStatus::FalsePositive),
+            (RowStatus::Expired, listed(Low, "a"), listed(Low, "a")),
+            (RowStatus::Exempt, listed(High, "a"), RowStatus::Exempt),
         ] {
             assert_eq!(join_rows(first.clone(), second.clone()), expected);
             assert_eq!(join_rows(second, first), expected);

@@ -1,6 +1,7 @@
 //! Every rule that decides what is blocked, as pure functions. Nothing here reads a file, the store or the clock.
 
 pub mod absence;
+pub mod agreement;
 pub mod enforced;
 pub mod guard;
 pub mod merge;

@@ -19,12 +19,17 @@ pub struct Readiness {
     pub sources_polled: usize,
     /// Whether any value has been blocked by hand for the list.
     pub has_blocks: bool,
+    /// Whether a source that protects has yet to give its entries.
+    pub awaits_protection: bool,
 }
 
 /// Whether the store knows enough for the list to be rendered at all.
 pub fn may_render(readiness: Readiness) -> bool {
     if readiness.was_published {
         return true;
+    }
+    if readiness.awaits_protection {
+        return false;
     }
     if readiness.sources_polled == 0 {
         return readiness.has_blocks && !readiness.file_exists;
@@ -108,10 +113,12 @@ mod tests {
             sources: 2,
             sources_polled,
             has_blocks: false,
+            awaits_protection: false,
         };
         assert!(!may_render(new(false, 0)));
         assert!(may_render(new(false, 1)));
         assert!(!may_render(new(true, 1)));
+        assert!(!may_render(Readiness { awaits_protection: true, ..new(false, 2) }));
         assert!(may_render(new(true, 2)));
         assert!(may_render(Readiness { was_published: true, ..new(true, 0) }));
         assert!(may_render(Readiness { has_blocks: true, ..new(false, 0) }));

@@ -1,6 +1,6 @@
 //! Tells a list from a message that was sent in its place, such as `feeds.example is temporarily unavailable`.
 
-use crate::parse::ShortRow;
+use crate::parse::list::ShortRow;
 
 /// These words make a sentence, or tell of an outage. A remark on an indicator, such as `ssh brute force`, lacks them.
 const MESSAGE_WORDS: [&str; 28] = [

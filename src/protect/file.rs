@@ -8,24 +8,29 @@ use anyhow::{Context, Result, ensure};
 use super::rule::{Entry, MAX_QUOTED_CHARS, NOT_AN_ENTRY, Rule};
 use super::rule_set::{RuleSet, RuleSetBuilder};
 use super::warninglist;
-use crate::parse::lines::{self, Line};
+use crate::model::Observable;
+use crate::parse::Ioc;
+use crate::parse::list::{self, Format, Line, Options};
 use crate::sys::text::printable;
 
 /// Parses the `text` of the file at `path`, which only messages and reasons use.
 pub fn parse_file(path: &Path, text: &str) -> Result<RuleSet> {
     let mut rules = RuleSetBuilder::default();
     let listed_in = format!("listed in {}", path.file_name().unwrap_or_default().display());
+    if let Some(values) = vendor_ranges(text).with_context(|| path.display().to_string())? {
+        return Ok(published_rules(values, &listed_in));
+    }
     if text.trim_start().starts_with('{') {
         warninglist::add_to(&mut rules, text, &listed_in).with_context(|| path.display().to_string())?;
         return Ok(rules.finish());
     }
     let mut invalid_line = None;
-    let result = lines::each_line(text.as_bytes(), |line| {
+    let result = list::each_line(text, |number, line| {
         let reason = match line.note {
             Some(note) if !note.is_empty() => format!("{listed_in}: {note}"),
             _ => listed_in.clone(),
         };
-        let entries = entries_on_line(&line).inspect_err(|_| invalid_line = Some(line.number))?;
+        let entries = entries_on_line(&line).inspect_err(|_| invalid_line = Some(number))?;
         for entry in entries {
             rules.add(entry, &reason);
         }
@@ -36,6 +41,29 @@ pub fn parse_file(path: &Path, text: &str) -> Result<RuleSet> {
         None => path.display().to_string(),
     })?;
     Ok(rules.finish())
+}
+
+/// Returns `None` unless the text is the JSON in which a cloud vendor publishes its ranges.
+fn vendor_ranges(text: &str) -> Result<Option<Vec<Observable>>> {
+    let open = || Ok(Box::new(text.as_bytes()) as Box<dyn std::io::Read>);
+    if !list::is_range_file(&open) {
+        return Ok(None);
+    }
+    let mut rows: Vec<Ioc> = Vec::new();
+    list::read(&open, &Options { format: Some(Format::Ranges), ..Options::default() }, &mut rows)?;
+    Ok(Some(rows.into_iter().filter_map(|row| row.value).collect()))
+}
+
+/// Makes rules of the values that someone else publishes.
+pub fn published_rules(values: impl IntoIterator<Item = Observable>, reason: &str) -> RuleSet {
+    let mut rules = RuleSetBuilder::default();
+    for value in values {
+        // Anyone can rent a name beneath a platform's suffix, so only the suffix itself is protected.
+        let is_suffix = super::is_public_suffix(&value.value);
+        let entry = Entry::from(value);
+        rules.add(if is_suffix { entry.without_subdomains() } else { entry }, reason);
+    }
+    rules.finish()
 }
 
 /// Reads the entries on one line. A value cell must be valid, but any other cell may be a remark.

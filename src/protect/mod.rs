@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use file::parse_file;
+pub use file::{parse_file, published_rules};
 use fingerprint::FingerprintBuilder;
 pub use fingerprint::Fingerprints;
 pub use group::{Group, Groups};
@@ -45,6 +45,22 @@ pub struct ProtectionInputs {
     pub disabled_by_source: BTreeMap<String, Groups>,
 }
 
+/// How far a source with `protects` has come.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct SourceProgress {
+    /// This rises whenever the source's entries change. It is 0 until they are first accepted.
+    pub revision: u64,
+    /// Whether the operator has let the lists be published without this source.
+    pub is_waived: bool,
+}
+
+impl SourceProgress {
+    /// Whether new lists wait for the source.
+    pub fn is_awaited(&self) -> bool {
+        self.revision == 0 && !self.is_waived
+    }
+}
+
 #[derive(Clone)]
 struct Layer {
     /// This is `None` for the user's rules. A name that the user protects also protects the URLs and mailboxes under
@@ -68,6 +84,7 @@ pub struct Protection {
     disabled_by_source: Arc<BTreeMap<String, Groups>>,
     widest_prefixes: WidestPrefixes,
     files: Arc<Files>,
+    sources: Vec<SourceProgress>,
     fingerprints: Fingerprints,
 }
 
@@ -80,6 +97,7 @@ impl Default for Protection {
             disabled_by_source: Arc::default(),
             widest_prefixes: WidestPrefixes::default(),
             files: Arc::default(),
+            sources: Vec::new(),
             fingerprints: Fingerprints::default(),
         }
     }
@@ -115,6 +133,7 @@ impl Protection {
                 ipv6: settings.widest_ipv6_prefix,
             },
             files: Arc::new(inputs.files),
+            sources: Vec::new(),
             fingerprints: Fingerprints::default(),
         };
         protection.for_list(&settings.files, Groups::of(&settings.disable))
@@ -124,6 +143,20 @@ impl Protection {
     pub fn for_list(&self, files: &[FilePath], disabled: Groups) -> Self {
         let rule_sets = files.iter().filter_map(|path| self.files.get(&path.0)).flatten().cloned();
         Self { disabled: self.disabled.union(disabled), ..self.clone() }.with_users_rules(rule_sets)
+    }
+
+    /// Returns this protection with the rules of the sources that protect.
+    pub fn with_sources(&self, sources: Vec<SourceProgress>, rule_sets: Vec<RuleSet>) -> Self {
+        Self { sources, ..self.clone() }.with_users_rules(rule_sets.into_iter().map(Arc::new))
+    }
+
+    pub fn sources(&self) -> &[SourceProgress] {
+        &self.sources
+    }
+
+    /// Whether a list that has never been published must wait for a source that protects.
+    pub fn is_awaited(&self) -> bool {
+        self.sources.iter().any(SourceProgress::is_awaited)
     }
 
     pub fn with_allowances(&self, allowances: &[Allowance]) -> Self {

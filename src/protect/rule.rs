@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use crate::model::{IndicatorType, Observable, normalise_name, refang};
-use crate::parse::lines;
+use crate::parse::list::address_range;
 
 pub const NOT_AN_ENTRY: &str = "not an address, range, name, URL or hash";
 /// How much of an invalid entry an error message quotes.
@@ -31,7 +31,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn parse(text: &str) -> Option<Self> {
-        if let Some(networks) = lines::address_range(text) {
+        if let Some(networks) = address_range(text) {
             return Some(Self { rules: networks.into_iter().map(Rule::Network).collect() });
         }
         let text = refang(text);

@@ -13,7 +13,7 @@ pub struct Settings {
     /// These addresses, ranges, names, URLs and hashes are protected.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     pub entries: Vec<Entry>,
-    /// These files hold more entries, as plain lists, CSV or MISP warninglists.
+    /// These files hold more entries, as plain lists, CSV, MISP warninglists or a cloud vendor's JSON.
     pub files: Vec<FilePath>,
     /// These built-in [groups](blocklists.md#protection) are switched off.
     pub disable: Vec<Group>,

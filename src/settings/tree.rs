@@ -152,6 +152,12 @@ impl Node {
         Some(node)
     }
 
+    /// Moves these keys into a table of their own.
+    pub fn take_keys(&mut self, keys: &[&str]) -> Self {
+        let entries = keys.iter().filter_map(|key| Some(((*key).into(), self.take(key)?))).collect();
+        Self { value: Value::Table(entries), place: self.place.clone() }
+    }
+
     /// Removes a key from this table and parses its value.
     pub fn take_as<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Error> {
         self.take(key).map(Self::parse).transpose()

@@ -9,22 +9,24 @@ use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Run;
-use super::run::bad_reply;
+use super::run::{Findings, bad_reply};
 use super::snapshot::{self, ListingDefaults, Parser, ReadFeed};
 use crate::api;
 use crate::fetch::{Body, Reply, Validators};
 use crate::model::{Gap, GapReason, HOUR, Range, Time};
-use crate::parse::TextShape;
+use crate::parse::list::TextShape;
 use crate::policy::absence::{AbsenceRules, Scope};
 use crate::policy::guard::{Check, Guard, Limits};
 use crate::policy::reply::is_prose;
 use crate::schedule::Account;
-use crate::store::{MergeRules, ReadAgain, SnapshotBuilder};
+use crate::store::{MergeRules, ReadAgain, SnapshotBuilder, SourceStatus};
 use crate::sys::atomic::FileStamp;
 use crate::sys::text::printable;
 use crate::sys::{blocking, writing};
 
 const MAX_QUOTED_CHARS: usize = 120;
+/// Rows that expire within this time of each other are removed together.
+const MIN_EXPIRY_DELAY: Duration = Duration::from_secs(10);
 
 /// What is kept of the last good poll.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +43,9 @@ pub struct Cursor {
     /// Whether the feed was text with a line break at its end.
     #[serde(default)]
     ended_with_line_break: bool,
+    /// When the first of the feed's rows expires. From then on the same feed must be read again.
+    #[serde(default)]
+    next_expiry: Option<Time>,
 }
 
 impl Cursor {
@@ -86,12 +91,13 @@ struct Fetched<'a> {
 
 impl Feed {
     /// Returns the validators that make a request conditional, if an unchanged feed would leave nothing to do.
-    pub fn validators(&self, cursor: Option<&Cursor>) -> Validators {
-        self.settled(cursor).map(|cursor| cursor.validators.clone()).unwrap_or_default()
+    pub fn validators(&self, cursor: Option<&Cursor>, now: Time) -> Validators {
+        self.settled(cursor, now).map(|cursor| cursor.validators.clone()).unwrap_or_default()
     }
 
-    fn settled<'a>(&self, cursor: Option<&'a Cursor>) -> Option<&'a Cursor> {
-        cursor.filter(|cursor| cursor.settled && cursor.scope == self.scope)
+    fn settled<'a>(&self, cursor: Option<&'a Cursor>, now: Time) -> Option<&'a Cursor> {
+        let has_expired_row = |cursor: &Cursor| cursor.next_expiry.is_some_and(|expiry| expiry <= now);
+        cursor.filter(|cursor| cursor.settled && cursor.scope == self.scope && !has_expired_row(cursor))
     }
 
     /// Makes the source's listings match the reply. `origin` is how messages name the feed.
@@ -103,16 +109,23 @@ impl Feed {
         origin: &str,
         parser: Parser,
     ) -> api::Result<()> {
-        if let Some(cursor) = self.settled(cursor.as_ref())
+        // If a row has expired since the request was made, the next poll removes it.
+        let now = if reply.is_unchanged() { Time::EPOCH } else { run.clock.now() };
+        if let Some(cursor) = self.settled(cursor.as_ref(), now)
             && (reply.is_unchanged() || cursor.digest == reply.body.digest)
         {
             return self.note_unchanged(run, cursor.clone(), &reply).await;
         }
+        if reply.is_unchanged() {
+            return Err(
+                anyhow::anyhow!("{origin} answered HTTP 304 to a request that was not conditional").into()
+            );
+        }
         let fetched = Fetched { validators: reply.validators(), body: Arc::new(reply.body), origin, parser };
-        let rejected_before = run.rejected;
+        let findings_before = run.findings.clone();
         match self.merge(run, cursor.as_ref(), &fetched, Reading::NewRows).await {
             Err(api::Error::Failed(error)) if error.is::<ReadAgain>() => {
-                run.rejected = rejected_before;
+                run.findings = findings_before;
                 self.merge(run, cursor.as_ref(), &fetched, Reading::EveryRow).await
             }
             merged => merged,
@@ -122,13 +135,20 @@ impl Feed {
     async fn note_unchanged(&self, run: &mut Run, mut cursor: Cursor, reply: &Reply) -> api::Result<()> {
         let (account, now) = run.account().await?;
         note_outage(run, Some(&cursor), self.within_key_window(cursor.window_hours, &account), now);
-        let name = run.name.clone();
-        run.rejected = run.store.read(move |store| store.source(&name).status()).await?.rejected;
+        keep_findings(run).await?;
+        self.schedule_expiry(run, cursor.next_expiry);
         cursor.time = now;
         if !reply.is_unchanged() {
             cursor.validators = reply.validators();
         }
         Ok(run.commit(|_| Ok(cursor)).await?)
+    }
+
+    /// A local file costs nothing to read, so its rows expire on time. Those of a remote feed expire at the next poll.
+    fn schedule_expiry(&self, run: &mut Run, next_expiry: Option<Time>) {
+        let earliest = run.clock.now() + MIN_EXPIRY_DELAY;
+        run.poll_again_at =
+            next_expiry.filter(|_| self.local_file.is_some()).map(|expiry| expiry.max(earliest));
     }
 
     async fn merge(
@@ -141,9 +161,14 @@ impl Feed {
         let read = self.read(run, fetched.body.clone(), fetched.parser.clone(), reading).await;
         let ReadFeed { snapshot, mut envelope, newest } = read.with_context(|| bad_reply(fetched.origin))?;
         let rules = run.guard.current();
-        let checked = self.check_text(&envelope.text, &fetched.body, cursor, &rules.limits).await;
+        let checked = self.check_text(&envelope.shape.text, &fetched.body, cursor, &rules.limits).await;
         checked.with_context(|| bad_reply(fetched.origin))?;
         run.note(&mut envelope, newest).await?;
+        // The service's feeds are windows, which may well be empty.
+        if self.scope.window_hours.is_none() {
+            run.findings.why_empty = envelope.rows.why_empty();
+        }
+        self.schedule_expiry(run, envelope.rows.next_expiry);
         let (account, now) = run.account().await?;
         let claimed_hours = self.scope.window_hours.map(|asked| asked.min(envelope.hours.unwrap_or(asked)));
         let window_hours = self.within_key_window(claimed_hours, &account);
@@ -161,7 +186,7 @@ impl Feed {
             retain: self.retain,
             now,
         };
-        let open_value = envelope.text.open_value.filter(|_| rules.limits.is_on(Check::CutLines));
+        let open_value = envelope.shape.text.open_value.filter(|_| rules.limits.is_on(Check::CutLines));
         let guard = Guard {
             rules,
             now,
@@ -169,7 +194,7 @@ impl Feed {
             window: absences.trusted_window,
             is_local: self.local_file.is_some(),
             is_withdrawn: false,
-            has_vast_range: envelope.text.has_vast_range,
+            has_vast_range: envelope.rows.has_vast_range,
             // The first poll is no flood, however large it is.
             max_added: self.max_added.filter(|_| cursor.is_some()),
         };
@@ -180,7 +205,8 @@ impl Feed {
             digest: fetched.body.digest.clone(),
             window_hours,
             settled: false,
-            ended_with_line_break: envelope.text.ends_with_line_break,
+            ended_with_line_break: envelope.shape.text.ends_with_line_break,
+            next_expiry: envelope.rows.next_expiry,
         };
         let protection = run.protection.clone();
         let committed = run.commit(move |source| {
@@ -188,7 +214,7 @@ impl Feed {
             let protection = &protection.current();
             let rules = MergeRules { guard, judge: &judge, protection, open_value: open_value.as_ref() };
             let merged = source.merge(snapshot, &rules)?;
-            next_cursor.settled = merged.settled && !envelope.expires;
+            next_cursor.settled = merged.settled;
             if source.reader().hold()?.is_some() {
                 next_cursor.window_hours = trusted_hours;
             }
@@ -198,7 +224,7 @@ impl Feed {
     }
 
     /// Fails if a text feed is a message, or has been cut short.
-    async fn check_text(
+    pub async fn check_text(
         &self,
         text: &TextShape,
         body: &Body,
@@ -256,6 +282,15 @@ pub enum Reading {
     /// Only those that no stored listing came from.
     NewRows,
     EveryRow,
+}
+
+/// Keeps what the last poll found, for a feed that has not changed.
+pub async fn keep_findings(run: &mut Run) -> anyhow::Result<()> {
+    let name = run.name.clone();
+    let SourceStatus { rejected, unreadable_fields, unreadable_field, why_empty, .. } =
+        run.store.read(move |store| store.source(&name).status()).await?;
+    run.findings = Findings { rejected, unreadable_fields, unreadable_field, why_empty };
+    Ok(())
 }
 
 /// Records a gap if the last poll is older than the window. Rows that came and went in between were never seen.

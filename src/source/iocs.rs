@@ -180,7 +180,7 @@ impl Source for Iocs {
         let feed = self.feed();
         let cursor = Cursor::read(run).await?;
         let mut request = Request {
-            validators: feed.validators(cursor.as_ref()),
+            validators: feed.validators(cursor.as_ref(), run.clock.now()),
             ..self.request(FEED, run, self.window_hours().into())
         };
         let context = [

@@ -3,58 +3,147 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
+use reqwest::header::{ACCEPT, HeaderValue};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
+use url::Url;
 
+use super::access::{self, Access, Fetcher};
 use super::feed::{Cursor, Feed, LocalFile};
 use super::iocs::Types;
-use super::snapshot::{ListingDefaults, Parser};
-use super::{Profile, Run, Source, keyless};
-use crate::model::{Confidence, Kind, Period};
-use crate::parse::OpenLine;
+use super::preset::{self, KEY_PLACEHOLDER, Preset};
+use super::snapshot::{self, ListingDefaults, Parser};
+use super::{HasAccess, Profile, Run, Source, keyless, protects};
+use crate::fetch::{Body, FinalReply, Reply, Validators};
+use crate::model::{Confidence, Kind, Period, Time};
+use crate::parse::Envelope;
+use crate::parse::list::{self, Column, Format, OpenLine, Options};
 use crate::policy::absence::Scope;
-use crate::policy::guard;
-use crate::settings::{Check, FilePath, HttpUrl, InvalidKey, require};
+use crate::policy::guard::{self, Limits};
+use crate::settings::{Check, FilePath, InvalidKey, Secret, require};
+use crate::store::{Snapshot, SnapshotBuilder};
 use crate::sys::atomic::FileStamp;
+use crate::sys::text::count;
 use crate::sys::{blocking, sha256};
-use crate::{api, fetch, parse};
+use crate::{api, fetch};
 
 #[derive(Debug, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct List {
-    /// The feed is fetched from this URL, without the API key. Redirects are followed, but never from https to http.
-    url: Option<HttpUrl>,
+    /// The source takes its other keys from this [named feed](feeds.md#presets), unless they are set here.
+    #[serde(default, deserialize_with = "preset::by_name")]
+    #[cfg_attr(test, schemars(with = "Option<String>", skip_serializing))]
+    pub preset: Option<&'static Preset>,
+    /// This secret holds the key for a preset that needs one.
+    key: Option<Secret>,
+    /// The feed is fetched from this URL, which may be a secret. Redirects are followed, but never from https to http.
+    url: Option<Secret>,
     /// The feed is read from this local file instead, and is read again within seconds of an edit.
     path: Option<FilePath>,
-    /// A row that gives no grade gets this grade.
-    #[cfg_attr(test, schemars(extend("default" = "medium")))]
+    /// The feed is in this [format](feeds.md#formats).
+    #[cfg_attr(test, schemars(extend("x-default" = "its own syntax tells")))]
+    format: Option<Format>,
+    /// The values are under this header or JSON key, or at this position from 1. An array names several.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(skip_serializing))]
+    column: Columns,
+    /// This file of a zip archive is the feed.
+    #[cfg_attr(test, schemars(extend("x-default" = "its only file")))]
+    member: Option<String>,
+    /// The feed's entries are [protection](feeds.md#fresh-protection), and not indicators.
+    #[cfg_attr(test, schemars(extend("default" = false)))]
+    protects: Option<bool>,
+    /// Of a vendor's ranges, only those of these services or regions are taken.
+    #[cfg_attr(test, schemars(extend("x-default" = "all")))]
+    services: Option<Vec<String>>,
+    /// A row that gives no grade, or one that cannot be read, gets this grade.
+    #[cfg_attr(test, schemars(extend("x-default" = "`medium`; `low` if unreadable")))]
     confidence: Option<Confidence>,
     /// These tags are added to every row.
-    #[serde(default)]
-    tags: Vec<String>,
+    tags: Option<Vec<String>>,
     /// The source takes indicators of these types. `ip` and `hash` each stand for several.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     types: Types,
-    /// This allows plain http to hosts other than loopback.
-    #[serde(default)]
-    allow_http: bool,
+    /// A row expires once its latest date is this old. A row without a date does not.
+    max_age: Option<Period>,
     /// A held change is applied once it has lasted this long, over three polls.
     #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
     /// If a poll other than the first adds more indicators than this, its additions are held.
     max_added: Option<u64>,
+    #[serde(skip)]
+    access: Access,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "expected a header, a JSON key or a position from 1, or an array of them")]
+enum Columns {
+    One(Column),
+    Several(Vec<Column>),
+}
+
+impl Default for Columns {
+    fn default() -> Self {
+        Self::Several(Vec::new())
+    }
+}
+
+#[cfg(test)]
+crate::settings::schema::value_schema!(
+    Columns,
+    schemars::json_schema!({"type": ["string", "integer", "array"], "items": {"type": ["string", "integer"]}})
+);
+
+/// A feed that has been fetched or opened.
+pub(super) struct Fetched {
+    pub reply: Reply,
+    /// How messages name the feed.
+    pub origin: String,
+    /// The URL that answered, after any redirects.
+    final_url: Option<Url>,
+}
+
+/// Everything that a feed lists.
+pub struct WholeFeed {
+    pub snapshot: Snapshot,
+    pub envelope: Envelope,
+}
+
+impl HasAccess for List {
+    fn with_access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
 }
 
 impl Check for List {
     fn check(&self) -> Result<(), InvalidKey> {
-        require(self.url.is_some() != self.path.is_some(), "url", "a list needs either `url` or `path`")?;
-        let exposed = self.url.as_ref().is_some_and(HttpUrl::is_unencrypted_remote);
+        require(self.url.is_none() || self.path.is_none(), "url", "a list needs either `url` or `path`")?;
         require(
-            self.allow_http || !exposed,
+            self.is_mirror() || self.preset.is_some(),
             "url",
-            "over plain http anyone on the way could change the list; use https, or set `allow_http = true`",
+            "a list needs either `url` or `path`, or a `preset`",
+        )?;
+        self.url.iter().try_for_each(|url| self.access.check_url(url))?;
+        let needs_key = self.preset.is_some_and(|preset| preset.needs_key);
+        require(
+            needs_key || self.key.is_none(),
+            "key",
+            "is for a preset that needs one; see `headers` and `token`",
+        )?;
+        let has_key_header = self.key_header().is_some_and(|header| self.access.has_header(header));
+        require(
+            !needs_key || self.key.is_some() || has_key_header || self.is_mirror(),
+            "preset",
+            "this feed needs a key; add one, such as key = { file = \"feed.key\" }",
+        )?;
+        let has_columns = matches!(self.format, None | Some(Format::Csv | Format::Json | Format::Jsonl));
+        require(
+            has_columns || self.columns().is_empty(),
+            "column",
+            "needs the format `csv`, `json` or `jsonl`",
         )
     }
 }
@@ -62,7 +151,8 @@ impl Check for List {
 #[async_trait::async_trait]
 impl Source for List {
     fn profile(&self) -> Profile {
-        Profile::keyless(Kind::Indicator)
+        let kinds = if self.protects() { Vec::new() } else { vec![Kind::Indicator] };
+        Profile { kinds, ..Profile::keyless(Kind::Indicator) }
     }
 
     fn needs_api(&self) -> bool {
@@ -74,66 +164,234 @@ impl Source for List {
     }
 
     fn host(&self) -> Option<String> {
-        self.url.as_ref().map(HttpUrl::host)
+        access::host_of(&self.url_setting()?)
+    }
+
+    fn secrets(&self) -> Vec<&Secret> {
+        self.access.secrets().chain(&self.url).chain(&self.key).collect()
+    }
+
+    fn protects(&self) -> bool {
+        self.protects.or(self.preset.map(|preset| preset.protects)).unwrap_or(false)
+    }
+
+    fn as_list(&self) -> Option<&List> {
+        Some(self)
+    }
+
+    async fn probe(&self, fetcher: &mut Fetcher, limits: &Limits, now: Time) -> Result<Option<String>> {
+        let WholeFeed { snapshot, envelope } = self.fetch_whole(fetcher, limits, now).await?;
+        let counted = blocking(move || {
+            let mut values = 0_u64;
+            snapshot.each_listed(|_, _| {
+                values += 1;
+                Ok(())
+            })?;
+            anyhow::Ok(values)
+        });
+        let summary = format!("{} as {}", count(counted.await?, "value"), envelope.shape.format);
+        Ok(Some(match (envelope.rows.why_empty(), envelope.rows.skipped()) {
+            (Some(why), _) => format!("its feed is empty: {why}"),
+            (None, 0) => summary,
+            (None, rejected) => format!("{summary}, and {}", count(rejected, "rejected row")),
+        }))
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let mut feed = Feed {
-            scope: Scope { types: self.types.0.clone(), selector: self.selector()?, ..Scope::default() },
-            defaults: Some(ListingDefaults {
-                confidence: self.confidence.unwrap_or(Confidence::Medium),
-                tags: self.tags.clone(),
-            }),
-            hold: self.hold.map(|hold| hold.0),
-            max_added: self.max_added,
-            ..Feed::default()
-        };
-        let cursor = Cursor::read(run).await?;
-        let validators = feed.validators(cursor.as_ref());
-        let now = run.clock.now();
-        let checks_cut_lines = run.guard.current().limits.is_on(guard::Check::CutLines);
-        let parser: Parser = Arc::new(move |body, visitor| {
-            let open_line =
-                if checks_cut_lines && body.ends_by_closing { OpenLine::Withhold } else { OpenLine::Read };
-            parse::read_list(body.reader()?, now, open_line, visitor)
-        });
-        if let Some(url) = &self.url {
-            let reply = keyless::fetch(run, url.0.clone(), &validators).await?;
-            return feed.apply(run, cursor, reply, &url.to_string(), parser).await;
+        if self.protects() {
+            return protects::poll(self, run).await;
         }
-        let path = self.path.clone().context("a list needs either `url` or `path`")?;
-        let origin = path.display().to_string();
-        let read = blocking(move || {
-            let file = LocalFile { stamp: FileStamp::at(&path), path: path.0 };
-            (fetch::read_file(&file.path, &validators, now), file)
-        });
-        let (reply, file) = read.await;
-        feed.local_file = Some(file);
-        let reply = reply.with_context(|| format!("cannot read {origin}"))?;
-        feed.apply(run, cursor, reply, &origin, parser).await
+        let url = self.read_url(&mut run.fetcher).await?;
+        let mut feed = self.feed(url.as_ref())?;
+        let cursor = Cursor::read(run).await?;
+        let now = run.clock.now();
+        let validators = feed.validators(cursor.as_ref(), now);
+        let fetched = self.fetch(&mut run.fetcher, url, &mut feed, validators, now).await?;
+        if let Some(url) = &fetched.final_url {
+            keyless::check_clock(run, url, &fetched.reply).await?;
+        }
+        let parser = self.parser(&run.fetcher, &run.guard.current().limits, run.clock.now());
+        feed.apply(run, cursor, fetched.reply, &fetched.origin, parser).await
     }
 }
 
 impl List {
+    /// Whether `url` or `path` says where the feed is, and not a preset.
+    pub fn is_mirror(&self) -> bool {
+        self.url.is_some() || self.path.is_some()
+    }
+
+    /// Fetches and reads the feed as a poll would, and stores nothing.
+    pub async fn fetch_whole(&self, fetcher: &mut Fetcher, limits: &Limits, now: Time) -> Result<WholeFeed> {
+        let url = self.read_url(fetcher).await?;
+        let mut feed = self.feed(url.as_ref())?;
+        let Fetched { reply, origin, .. } =
+            self.fetch(fetcher, url, &mut feed, Validators::default(), now).await?;
+        let read = self.read_whole(fetcher, &feed, reply.body, limits, now).await;
+        read.with_context(|| format!("{origin} is refused"))
+    }
+
+    pub(super) async fn read_whole(
+        &self,
+        fetcher: &Fetcher,
+        feed: &Feed,
+        body: Body,
+        limits: &Limits,
+        now: Time,
+    ) -> Result<WholeFeed> {
+        let parser = self.parser(fetcher, limits, now);
+        let builder = SnapshotBuilder::new(fetcher.folder());
+        let (scope, defaults) = (feed.scope.clone(), feed.defaults.clone());
+        let (read, body) =
+            blocking(move || (snapshot::read(&body, &parser, builder, scope, defaults), body)).await;
+        let snapshot::ReadFeed { snapshot, envelope, .. } = read?;
+        feed.check_text(&envelope.shape.text, &body, None, limits).await?;
+        Ok(WholeFeed { snapshot, envelope })
+    }
+
+    /// Returns `None` for a local file.
+    pub(super) async fn read_url(&self, fetcher: &mut Fetcher) -> Result<Option<Url>> {
+        let Some(mut url) = self.url_setting() else { return Ok(None) };
+        if let (Secret::Inline(text), Some(key)) = (&mut url, &self.key) {
+            let key = fetcher.read_secret(key).await?;
+            let encoded: String =
+                url::form_urlencoded::byte_serialize(key.expose_secret().as_bytes()).collect();
+            *text = text.expose_secret().replace(KEY_PLACEHOLDER, &encoded).into();
+        }
+        Ok(Some(fetcher.read_url(&self.access, &url).await?.0))
+    }
+
+    pub(super) fn feed(&self, url: Option<&Url>) -> Result<Feed> {
+        let confidence = self.confidence.or(self.preset.and_then(|preset| preset.confidence));
+        Ok(Feed {
+            scope: Scope { types: self.types.0.clone(), selector: self.selector(url)?, ..Scope::default() },
+            defaults: Some(ListingDefaults {
+                confidence: confidence.unwrap_or(Confidence::Medium),
+                tags: self.tags(),
+            }),
+            hold: self.hold.map(|hold| hold.0),
+            max_added: self.max_added,
+            ..Feed::default()
+        })
+    }
+
+    /// Fetches `url`, or opens the local file and notes it in `feed`.
+    pub(super) async fn fetch(
+        &self,
+        fetcher: &mut Fetcher,
+        url: Option<Url>,
+        feed: &mut Feed,
+        validators: Validators,
+        now: Time,
+    ) -> Result<Fetched> {
+        if let Some(url) = url {
+            let mut client = fetcher.client(&self.access, &url).await?;
+            if let Some((header, key)) = self.key_header().zip(self.key.as_ref()) {
+                fetcher.add_credential(&mut client, header, key).await?;
+            }
+            // Some APIs send text unless JSON is asked for.
+            if self.format() == Some(Format::Json) {
+                client
+                    .settings
+                    .headers
+                    .insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.1"));
+            }
+            let origin = url.origin().ascii_serialization();
+            let FinalReply { url, reply } = client.get(url, &validators).await?;
+            return Ok(Fetched { reply, origin, final_url: Some(url) });
+        }
+        let path = self.path.clone().context("a list needs either `url` or `path`")?;
+        let origin = path.display().to_string();
+        let max_bytes = fetcher.limits(&self.access).max_bytes;
+        let read = blocking(move || {
+            let file = LocalFile { stamp: FileStamp::at(&path), path: path.0 };
+            (fetch::read_file(&file.path, &validators, max_bytes, now), file)
+        });
+        let (reply, file) = read.await;
+        feed.local_file = Some(file);
+        Ok(Fetched {
+            reply: reply.with_context(|| format!("cannot read {origin}"))?,
+            origin,
+            final_url: None,
+        })
+    }
+
+    fn parser(&self, fetcher: &Fetcher, limits: &Limits, now: Time) -> Parser {
+        let options = Options {
+            format: self.format(),
+            columns: self.columns(),
+            services: self.services(),
+            now,
+            max_age: self.max_age.map(|age| age.0),
+            fallback_confidence: self.confidence,
+            open_line: OpenLine::Read,
+            rejects_messages: self.path.is_none() && limits.is_on(guard::Check::Prose),
+        };
+        let checks_cut_lines = limits.is_on(guard::Check::CutLines);
+        let max_bytes = fetcher.limits(&self.access).max_bytes;
+        let (member, folder) = (self.member.clone(), fetcher.folder().to_owned());
+        Arc::new(move |body, visitor| {
+            let unpacked = body.unpacked(member.as_deref(), max_bytes, &folder)?;
+            let body = unpacked.as_ref().unwrap_or(body);
+            let open_line =
+                if checks_cut_lines && body.ends_by_closing { OpenLine::Withhold } else { OpenLine::Read };
+            list::read(&|| body.reader(), &Options { open_line, ..options.clone() }, visitor)
+        })
+    }
+
+    fn url_setting(&self) -> Option<Secret> {
+        let of_preset = self.preset.filter(|_| !self.is_mirror());
+        self.url.clone().or(of_preset.map(|preset| Secret::Inline(preset.url.as_str().into())))
+    }
+
+    fn key_header(&self) -> Option<&'static str> {
+        self.preset?.key_header.as_deref()
+    }
+
+    /// A mirror may have the feed in another of its formats.
+    fn format(&self) -> Option<Format> {
+        self.format.or(self.preset.filter(|_| !self.is_mirror()).map(|preset| preset.format))
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        match &self.column {
+            Columns::One(column) => vec![column.clone()],
+            Columns::Several(columns) => columns.clone(),
+        }
+    }
+
+    fn services(&self) -> Vec<String> {
+        self.services.as_ref().or(self.preset.map(|preset| &preset.services)).cloned().unwrap_or_default()
+    }
+
+    fn tags(&self) -> Vec<String> {
+        self.tags.as_ref().or(self.preset.map(|preset| &preset.tags)).cloned().unwrap_or_default()
+    }
+
     /// Returns a digest of the settings that decide which rows there are and what they say. Released stores hold this
-    /// digest, so the text that is hashed must stay as it is.
-    fn selector(&self) -> anyhow::Result<String> {
-        let url = match &self.url {
-            Some(url) => format!("Some({})", serde_json::to_string(url.0.as_str())?),
+    /// digest, so the text that is hashed for their keys must stay as it is.
+    fn selector(&self, url: Option<&Url>) -> Result<String> {
+        let url = match url {
+            Some(url) => format!("Some({})", serde_json::to_string(url.as_str())?),
             None => "None".into(),
         };
         let path = match &self.path {
             Some(path) => format!("Some(FilePath({}))", serde_json::to_string(&path.to_string_lossy())?),
             None => "None".into(),
         };
-        let tags: Vec<String> = self.tags.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
-        let confidence = match self.confidence {
+        let tags: Vec<String> = self.tags().iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+        let confidence = match self.confidence.or(self.preset.and_then(|preset| preset.confidence)) {
             Some(Confidence::Low) => "Some(Low)",
             Some(Confidence::Medium) => "Some(Medium)",
             Some(Confidence::High) => "Some(High)",
             None => "None",
         };
-        Ok(sha256(format!("({url}, {path}, [{}], {confidence})", tags.join(", ")).as_bytes()))
+        let mut text = format!("({url}, {path}, [{}], {confidence})", tags.join(", "));
+        let later_keys = (self.format(), self.columns(), self.member.clone(), self.services(), self.max_age);
+        if later_keys != Default::default() {
+            text += &serde_json::to_string(&later_keys)?;
+        }
+        Ok(sha256(text.as_bytes()))
     }
 }
 
@@ -146,17 +404,13 @@ mod tests {
         let keys =
             serde_json::json!({ "url": "https://feeds.example/a", "tags": ["a", "é"], "confidence": "high" });
         let remote: List = serde_json::from_value(keys).unwrap();
+        let url = Url::parse("https://feeds.example/a").unwrap();
         let released = r#"(Some("https://feeds.example/a"), None, ["a", "é"], Some(High))"#;
-        assert_eq!(remote.selector().unwrap(), sha256(released.as_bytes()));
+        assert_eq!(remote.selector(Some(&url)).unwrap(), sha256(released.as_bytes()));
 
-        let local = List {
-            url: None,
-            path: Some(FilePath("/a.txt".into())),
-            tags: Vec::new(),
-            confidence: None,
-            ..remote
-        };
+        let local =
+            List { url: None, path: Some(FilePath("/a.txt".into())), tags: None, confidence: None, ..remote };
         let released = r#"(None, Some(FilePath("/a.txt")), [], None)"#;
-        assert_eq!(local.selector().unwrap(), sha256(released.as_bytes()));
+        assert_eq!(local.selector(None).unwrap(), sha256(released.as_bytes()));
     }
 }

@@ -2,24 +2,28 @@
 //!
 //! To add a source type, add a file, a variant of [`Type`] and a line in [`Type::registration`].
 
+mod access;
 mod alerts;
 pub mod backfill;
 mod company;
 mod context;
 mod exposure;
 mod feed;
-mod gathered;
 mod iocs;
 mod keyless;
 mod keyword_hits;
 mod list;
 mod misp;
 mod paged;
+mod parts;
 mod poll;
+pub mod preset;
+mod protects;
 mod public;
 mod rss;
 mod run;
 mod snapshot;
+mod taxii;
 mod threats;
 mod victims;
 mod vulnerabilities;
@@ -27,17 +31,22 @@ mod vulnerabilities;
 use std::sync::Arc;
 use std::time::Duration;
 
+use access::Access;
+pub use access::Fetcher;
 pub use context::Context;
-pub use poll::{NextPoll, Outcome, next_poll, poll};
+pub use list::{List, WholeFeed};
+pub use poll::{NextPoll, Outcome, deferred_until, next_poll, poll};
+use preset::Preset;
 pub use run::Run;
 use serde::Deserialize;
 use strum::{Display, IntoStaticStr};
 
 use crate::api;
-use crate::model::{Kind, Period, Range};
+use crate::model::{Kind, Period, Range, Time, format_duration};
+use crate::policy::guard::Limits;
 use crate::protect::{Group, Groups};
 use crate::schedule::{Account, Demand, Endpoint};
-use crate::settings::{self, Node};
+use crate::settings::{self, Node, Secret};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// The service caps the pages of a free key at this many rows.
@@ -63,6 +72,7 @@ pub enum Type {
     Misp,
     Rss,
     List,
+    Taxii,
 }
 
 impl Type {
@@ -79,9 +89,10 @@ impl Type {
             Self::Exposure => Registration::of::<exposure::Exposure>(),
             Self::PublicIocs => Registration::of::<public::PublicIocs>(),
             Self::PublicVictims => Registration::of::<public::PublicVictims>(),
-            Self::Misp => Registration::of::<misp::Misp>(),
+            Self::Misp => Registration::with_access::<misp::Misp>(),
             Self::Rss => Registration::of::<rss::Rss>(),
-            Self::List => Registration::of::<list::List>(),
+            Self::List => Registration::with_access::<List>(),
+            Self::Taxii => Registration::with_access::<taxii::Taxii>(),
         }
     }
 }
@@ -93,6 +104,9 @@ pub struct Registration {
     parse: ParsePlugin,
     #[cfg(test)]
     pub describe: fn(&mut schemars::SchemaGenerator) -> settings::schema::Table,
+    /// Whether the type takes the keys of [`Access`] as well.
+    #[cfg(test)]
+    pub has_access: bool,
 }
 
 impl Registration {
@@ -101,8 +115,38 @@ impl Registration {
             parse: |node| Ok(Arc::new(node.parse_checked::<S>()?)),
             #[cfg(test)]
             describe: settings::schema::Table::of::<S>,
+            #[cfg(test)]
+            has_access: false,
         }
     }
+
+    /// Serde cannot both share a group of keys and refuse unknown ones, so the shared keys are parsed apart.
+    fn with_access<S: HasAccess + settings::Check + settings::Keys + 'static>() -> Self {
+        Self {
+            parse: |table| {
+                let mut own_keys = table.clone();
+                let access = own_keys.take_keys(&Access::KEYS).parse_checked()?;
+                let parsed =
+                    own_keys.parse().map_err(|error| error.with_extra_keys(&table.place, &Access::KEYS));
+                let source = S::with_access(parsed?, access);
+                source.check().map_err(|invalid| table.locate_error(invalid))?;
+                Ok(Arc::new(source))
+            },
+            #[cfg(test)]
+            has_access: true,
+            ..Self::of::<S>()
+        }
+    }
+}
+
+#[cfg(test)]
+pub fn describe_access(generator: &mut schemars::SchemaGenerator) -> settings::schema::Table {
+    settings::schema::Table::of::<Access>(generator)
+}
+
+/// A source that has a publisher of its own.
+trait HasAccess: Source {
+    fn with_access(self, access: Access) -> Self;
 }
 
 /// What the rest of the program needs to know about a source without polling it.
@@ -146,6 +190,29 @@ pub trait Source: std::fmt::Debug + Send + Sync {
         None
     }
 
+    fn secrets(&self) -> Vec<&Secret> {
+        Vec::new()
+    }
+
+    /// Whether the source's entries are protection, and not indicators.
+    fn protects(&self) -> bool {
+        false
+    }
+
+    fn as_list(&self) -> Option<&List> {
+        None
+    }
+
+    /// Tries the source's own publisher, stores nothing, and says in a few words what it found.
+    async fn probe(
+        &self,
+        _fetcher: &mut Fetcher,
+        _limits: &Limits,
+        _now: Time,
+    ) -> anyhow::Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Fetches new and changed records, and commits them as they arrive.
     async fn poll(&self, run: &mut Run) -> api::Result<()>;
 
@@ -175,8 +242,12 @@ pub struct Settings {
     pub type_name: Type,
     pub plugin: Arc<dyn Source>,
     pub interval: Option<Duration>,
+    /// The table as the config has it.
+    pub table: Node,
     /// A hash of the source's table in the config, used to notice that the operator has edited the table.
     pub digest: String,
+    /// A hash of the keys that say where the source's feed is.
+    pub address: String,
     pub renamed_from: Option<String>,
     /// The groups of protection that do not apply to the values which this source lists.
     pub disable_protection: Groups,
@@ -184,11 +255,13 @@ pub struct Settings {
 
 impl Settings {
     pub fn parse(mut node: Node) -> Result<Self, settings::Error> {
+        let table = node.clone();
         // Neither key changes what the source fetches, so they are no part of its digest.
         let renamed_from = node.take_as("renamed_from")?;
         let disable_protection =
             Groups::of(&node.take_as::<Vec<Group>>("disable_protection")?.unwrap_or_default());
         let digest = node.digest();
+        let address = node.clone().take_keys(&["url", "path", "preset"]).digest();
         let table_place = node.place.clone();
         let interval_place = node.place_of("interval");
         let type_name: Type = settings::take_type(&mut node)?;
@@ -200,12 +273,35 @@ impl Settings {
         let plugin = plugin.map_err(|error| {
             error.with_extra_keys(&table_place, &["interval", "renamed_from", "disable_protection"])
         })?;
-        Ok(Self { type_name, plugin, interval, digest, renamed_from, disable_protection })
+        let settings =
+            Self { type_name, plugin, interval, table, digest, address, renamed_from, disable_protection };
+        if let Some(list) = settings.plugin.as_list()
+            && let Some(preset) = list.preset.filter(|_| !list.is_mirror())
+            && interval.is_some_and(|interval| interval < preset.interval.0)
+        {
+            let shortest = format_duration(preset.interval.0);
+            return Err(
+                interval_place.error(format!("this feed's publisher may be asked only every {shortest}"))
+            );
+        }
+        Ok(settings)
+    }
+
+    pub fn preset(&self) -> Option<&'static Preset> {
+        self.plugin.as_list()?.preset
+    }
+
+    /// Returns the time that must pass between two requests, whatever asks for them. A mirror with an `interval` of
+    /// its own has none.
+    fn shortest_interval(&self) -> Option<Duration> {
+        let list = self.plugin.as_list().filter(|list| list.input().is_none())?;
+        let shortest = list.preset?.interval.0;
+        self.interval.is_none_or(|interval| interval >= shortest).then_some(shortest)
     }
 
     /// Returns what the scheduler needs to know to plan the interval of this source.
     pub fn demand(&self) -> Demand {
         let Profile { calls, weight, .. } = self.plugin.profile();
-        Demand { calls, weight, interval: self.interval }
+        Demand { calls, weight, interval: self.interval.or(self.preset().map(|preset| preset.interval.0)) }
     }
 }

@@ -4,18 +4,22 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::run::Paused;
+use super::run::{BadReply, Findings, Paused};
 use super::{Context, Run, Settings};
 use crate::api;
+use crate::fetch::{StatusError, TooLarge};
 use crate::model::{ChangeCounts, DAY, HOUR, Time};
 use crate::schedule::{Backoff, Priority};
-use crate::store::SourceStatus;
+use crate::store::{SourceStatus, Wait};
+use crate::sys::text::count;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), longest: HOUR };
 /// Reading a local file again costs nobody anything, and a full disk or a slow writer may soon be gone.
 const LOCAL_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(30) };
 /// A plan can be upgraded without a new key, so a parked source tries again now and then.
 const PARKED_RETRY: Duration = Duration::from_secs(6 * 3600);
+/// A longer `Retry-After` is taken for a mistake, and is cut to this.
+const LONGEST_WAIT: Duration = DAY.saturating_mul(2);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "lowercase")]
@@ -29,6 +33,10 @@ pub enum Outcome {
     },
     /// The source was not polled, because it is paused or waits for `renamed_from`.
     Paused,
+    /// The source was not polled, because its publisher does not want to be asked again so soon.
+    Deferred {
+        until: Time,
+    },
 }
 
 impl std::fmt::Display for Outcome {
@@ -37,6 +45,9 @@ impl std::fmt::Display for Outcome {
             Self::Polled(counts) if counts.is_empty() => f.write_str("no change"),
             Self::Polled(counts) => write!(f, "{counts}"),
             Self::Waiting { until } => write!(f, "waiting for credits until {}", until.to_rfc3339_seconds()),
+            Self::Deferred { until } => {
+                write!(f, "not asked again until {}, as its publisher wants", until.to_rfc3339_seconds())
+            }
             Self::Paused => f.write_str("paused"),
             Self::Failed { error } => write!(f, "failed: {error}"),
         }
@@ -63,10 +74,21 @@ pub fn next_poll(settings: &Settings, status: &SourceStatus, interval: Duration,
     }
     let was_edited = status.settings != settings.digest && status.waiting_until.is_none();
     let early = if was_edited { Some(now) } else { status.retry_at };
-    match early {
+    let next = match early {
         Some(at) if at < regular && now < regular => NextPoll { at, priority: Priority::Early },
         _ => NextPoll { at: regular, priority: Priority::Due },
-    }
+    };
+    NextPoll { at: next.at.max(deferred_until(settings, status, now).unwrap_or_default()), ..next }
+}
+
+/// Returns when the source's publisher may be asked again, unless that is now.
+pub fn deferred_until(settings: &Settings, status: &SourceStatus, now: Time) -> Option<Time> {
+    let wait = status.wait.as_ref().filter(|wait| wait.address == settings.address)?;
+    // An edit may be what mends a failing source.
+    let is_mended = status.error.is_some() && status.settings != settings.digest;
+    let applies = wait.is_retry_after || settings.shortest_interval().is_some() && !is_mended;
+    // No wait is longer than the limit, unless the clock has been set back.
+    (applies && now < wait.until && wait.until <= now + LONGEST_WAIT + HOUR).then_some(wait.until)
 }
 
 pub async fn poll(settings: &Settings, context: &Context, priority: Priority) -> anyhow::Result<Outcome> {
@@ -75,32 +97,51 @@ pub async fn poll(settings: &Settings, context: &Context, priority: Priority) ->
         return Ok(Outcome::Paused);
     }
     let mut run = Run::new(context, priority);
+    if let Some(until) = read_deferral(settings, &run).await? {
+        return Ok(Outcome::Deferred { until });
+    }
     let result = fetch(settings, &mut run).await;
     let outcome = match &result {
         Ok(()) => Outcome::Polled(run.counts),
         Err(api::Error::Waiting { until }) => Outcome::Waiting { until: *until },
         Err(api::Error::Failed(error)) if error.is::<Paused>() => return Ok(Outcome::Paused),
-        Err(error) => Outcome::Failed { error: error.to_string() },
+        Err(error) => Outcome::Failed { error: run.fetcher.redact(&error.to_string()) },
     };
 
     let (_, server_now) = run.account().await?;
-    let backoff = if settings.plugin.input().is_some() { LOCAL_BACKOFF } else { BACKOFF };
-    let finished = FinishedPoll { run, result, now: server_now, backoff, jitter: context.clock.jitter() };
-    let digest = settings.digest.clone();
+    let findings = run.findings.clone();
+    let finished = FinishedPoll {
+        run,
+        result,
+        settings: settings.clone(),
+        now: server_now,
+        jitter: context.clock.jitter(),
+    };
     let recorded = context.store.write(context.clock.now(), move |source| {
         let before = source.reader().status()?;
-        source.set_status(&finished.update(SourceStatus { settings: digest, ..before.clone() }))?;
+        source.set_status(&finished.update(before.clone()))?;
         Ok(before)
     });
     match (recorded.await, outcome) {
         (Ok(before), outcome) => {
             log(&context.name, &before, &outcome);
+            log_findings(&context.name, &before, &findings);
             Ok(outcome)
         }
         // The poll's own error is the one that explains why the store failed too.
         (Err(_), Outcome::Failed { error }) => Err(anyhow::anyhow!(error)),
         (Err(error), _) => Err(error),
     }
+}
+
+async fn read_deferral(settings: &Settings, run: &Run) -> anyhow::Result<Option<Time>> {
+    let name = run.name.clone();
+    let status = run.store.read(move |store| store.source(&name).status()).await?;
+    if status.wait.is_none() {
+        return Ok(None);
+    }
+    let (_, now) = run.account().await?;
+    Ok(deferred_until(settings, &status, now))
 }
 
 async fn fetch(settings: &Settings, run: &mut Run) -> api::Result<()> {
@@ -116,14 +157,17 @@ struct FinishedPoll {
     result: api::Result<()>,
     /// The server's time.
     now: Time,
-    backoff: Backoff,
+    settings: Settings,
     jitter: f64,
 }
 
 impl FinishedPoll {
     /// Returns the source's status after this poll.
     fn update(self, mut status: SourceStatus) -> SourceStatus {
-        let Self { run, result, now, backoff, jitter } = self;
+        status.wait = self.wait();
+        let retry_at = self.retry_at(status.failures + 1);
+        let Self { run, result, now, settings, .. } = self;
+        status.settings = settings.digest;
         status.retry_at = None;
         status.waiting_until = None;
         status.backlog = run.backlog.unwrap_or(status.backlog);
@@ -136,7 +180,11 @@ impl FinishedPoll {
                 status.error = None;
                 status.failing_since = None;
                 status.parked = false;
-                status.rejected = run.rejected;
+                status.retry_at = run.poll_again_at;
+                status.rejected = run.findings.rejected;
+                status.unreadable_fields = run.findings.unreadable_fields;
+                status.unreadable_field = run.findings.unreadable_field;
+                status.why_empty = run.findings.why_empty;
             }
             Err(api::Error::Waiting { until }) => {
                 // A poll that is ahead of its time is simply skipped.
@@ -147,14 +195,58 @@ impl FinishedPoll {
                 status.last_attempt = Some(now);
                 status.failures += 1;
                 status.failing_since.get_or_insert(now);
-                status.error = Some(error.to_string());
+                status.error = Some(run.fetcher.redact(&error.to_string()));
                 status.parked = matches!(error, api::Error::Denied(_));
-                if !status.parked {
-                    status.retry_at = Some(now + backoff.delay(status.failures, jitter));
-                }
+                status.retry_at = retry_at.filter(|_| !status.parked);
             }
         }
         status
+    }
+
+    fn error(&self) -> Option<&anyhow::Error> {
+        if let Err(api::Error::Failed(error)) = &self.result { Some(error) } else { None }
+    }
+
+    /// Whether a body was received, and cannot be used.
+    fn has_refused_body(&self) -> bool {
+        self.error().is_some_and(|error| error.is::<BadReply>() || error.is::<TooLarge>())
+    }
+
+    /// Returns when to try again after a failure, or `None` if the source is to wait for its next regular poll.
+    fn retry_at(&self, failures: u32) -> Option<Time> {
+        let plugin = &self.settings.plugin;
+        if plugin.input().is_some() {
+            return Some(self.now + LOCAL_BACKOFF.delay(failures, self.jitter));
+        }
+        // The same file would be downloaded and refused again. The service's bad replies are usually brief faults.
+        let is_in_vain = self.has_refused_body() && plugin.profile().calls.is_empty();
+        (!is_in_vain).then(|| self.now + BACKOFF.delay(failures, self.jitter))
+    }
+
+    fn wait(&self) -> Option<Wait> {
+        let refusal = self.error().and_then(|error| error.downcast_ref::<StatusError>());
+        let retry_after = refusal.and_then(|refusal| refusal.retry_after);
+        // A request that was not answered, or that lacked a valid key, took nothing from the publisher.
+        let was_served = self.result.is_ok()
+            || self.has_refused_body()
+            || refusal.is_some_and(|refusal| !refusal.is_denial());
+        let longest = retry_after.max(self.settings.shortest_interval().filter(|_| was_served))?;
+        let address = self.settings.address.clone();
+        Some(Wait {
+            until: self.now + longest.min(LONGEST_WAIT),
+            is_retry_after: retry_after.is_some(),
+            address,
+        })
+    }
+}
+
+fn log_findings(source: &str, before: &SourceStatus, findings: &Findings) {
+    if let Some(why) = findings.why_empty.as_ref().filter(|_| before.why_empty.is_none()) {
+        tracing::warn!(source, "its feed is empty: {why}");
+    }
+    if let Some(field) = findings.unreadable_field.as_ref().filter(|_| before.unreadable_field.is_none()) {
+        let fields = count(findings.unreadable_fields, "field");
+        tracing::warn!(source, "{fields} could not be read, such as {} ({})", field.sample, field.reason);
     }
 }
 

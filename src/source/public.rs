@@ -11,7 +11,7 @@ use super::{Profile, Run, Source, keyless};
 use crate::api::{self, wire};
 use crate::fetch::Validators;
 use crate::model::{DAY, Gap, GapReason, Kind, Period, Range, Time};
-use crate::parse;
+use crate::parse::list;
 use crate::policy::absence::Scope;
 use crate::settings::Check;
 use crate::store::Arrival;
@@ -75,8 +75,8 @@ impl Source for PublicIocs {
         };
         let cursor = run.state::<Cursor>().await?;
         let (_, now) = run.account().await?;
-        let reply =
-            keyless::fetch(run, keyless::site_url(run, path)?, &feed.validators(cursor.as_ref())).await?;
+        let url = keyless::site_url(run, path)?;
+        let reply = keyless::fetch(run, url, &feed.validators(cursor.as_ref(), now)).await?;
         let parser = match self.feed {
             PublicFeed::Network => super::iocs::parser(),
             PublicFeed::Hashes | PublicFeed::Crypto => csv_parser(now),
@@ -90,7 +90,7 @@ fn csv_parser(now: Time) -> Parser {
         let mut start = Vec::new();
         body.reader()?.take(CSV_HEADER_START.len() as u64).read_to_end(&mut start)?;
         anyhow::ensure!(start == CSV_HEADER_START, "it is not the feed's CSV");
-        parse::read_list(body.reader()?, now, parse::OpenLine::Read, visitor)
+        list::read(&|| body.reader(), &list::Options { now, ..list::Options::default() }, visitor)
     })
 }
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Context;
+use super::access::Fetcher;
 use super::backfill::Progress;
 use crate::api::{self, Api, Request};
 use crate::model::{Backlog, ChangeCounts, Gap, GapReason, Range, Record, RejectedRow, Time};
@@ -30,7 +31,10 @@ pub struct Run {
     /// The managed customer whose records these are.
     pub customer: Option<u64>,
     pub counts: ChangeCounts,
-    pub rejected: u64,
+    pub fetcher: Fetcher,
+    pub findings: Findings,
+    /// The source is to be polled at this time, if that is before its next regular poll.
+    pub poll_again_at: Option<Time>,
     pub newest: Option<Time>,
     /// This is set once the source has worked out what it has left to fetch.
     pub backlog: Option<Vec<Backlog>>,
@@ -42,6 +46,20 @@ pub struct Run {
     samples: Vec<RejectedRow>,
     gaps: Vec<Gap>,
 }
+
+/// What a poll has found wrong with its rows.
+#[derive(Clone, Default)]
+pub struct Findings {
+    pub rejected: u64,
+    pub unreadable_fields: u64,
+    pub unreadable_field: Option<RejectedRow>,
+    pub why_empty: Option<String>,
+}
+
+/// The context of an error in what a server or a file has said.
+#[derive(Debug, thiserror::Error)]
+#[error("bad reply from {0}, so nothing was changed")]
+pub struct BadReply(String);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the source is paused; see `iocsync status`")]
@@ -64,7 +82,9 @@ impl Run {
             priority,
             customer: None,
             counts: ChangeCounts::default(),
-            rejected: 0,
+            fetcher: Fetcher::new(context.api.as_ref().map(Api::settings), context.store.folder()),
+            findings: Findings::default(),
+            poll_again_at: None,
             newest: None,
             backlog: None,
             backfill: None,
@@ -138,13 +158,28 @@ impl Run {
 
     /// Notes what a reply showed about its rows and the key.
     pub async fn note(&mut self, envelope: &mut Envelope, newest: Option<Time>) -> api::Result<()> {
-        self.rejected += envelope.rows.skipped();
-        self.samples.append(&mut envelope.rows.samples);
+        let stats = &mut envelope.rows;
+        self.findings.rejected += stats.skipped();
+        self.findings.unreadable_fields += stats.unreadable_fields;
+        for row in stats.samples.iter_mut().chain(&mut stats.field_samples) {
+            row.sample = self.fetcher.redact(&row.sample);
+        }
+        self.samples.append(&mut stats.samples);
+        if self.findings.unreadable_field.is_none() {
+            self.findings.unreadable_field = stats.field_samples.first().cloned();
+        }
         self.newest = self.newest.max(newest);
         match &self.api {
             Some(api) => api.learn_tier(envelope).await,
             None => Ok(()),
         }
+    }
+
+    /// Counts a file that was skipped as one rejected row.
+    pub fn reject_file(&mut self, name: &str, error: &anyhow::Error) {
+        self.findings.rejected += 1;
+        self.samples
+            .push(RejectedRow { reason: self.fetcher.redact(&format!("{error:#}")), sample: name.into() });
     }
 
     /// Records a gap with the next commit.
@@ -188,13 +223,22 @@ impl Run {
         &mut self,
         work: impl FnOnce(&SourceWriter<'_>) -> anyhow::Result<S> + Send + 'static,
     ) -> anyhow::Result<()> {
+        self.commit_and_return(|source| Ok((work(source)?, ()))).await
+    }
+
+    /// Like [`Self::commit`], for `work` that returns the state and a result for the caller.
+    pub async fn commit_and_return<S: Serialize, T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&SourceWriter<'_>) -> anyhow::Result<(S, T)> + Send + 'static,
+    ) -> anyhow::Result<T> {
         let mut backfill = self.backfill.clone();
-        let samples = std::mem::take(&mut self.samples);
+        let samples = self.samples.clone();
         let gaps = std::mem::take(&mut self.gaps);
         let committed = self.store.write(self.clock.now(), move |source| {
             // The operator may have paused the source, or rolled it back, while this poll was on its way.
             anyhow::ensure!(!source.reader().control()?.is_stopped(), Paused);
-            let state = serde_json::value::to_raw_value(&work(source)?)?;
+            let (state, result) = work(source)?;
+            let state = serde_json::value::to_raw_value(&state)?;
             source.keep_rejects(&samples)?;
             if let Some(progress) = &mut backfill {
                 progress.state = Some(state);
@@ -207,17 +251,18 @@ impl Run {
                 }
                 source.set_cursor(&state)?;
             }
-            Ok((source.change_counts(), backfill))
+            Ok((source.change_counts(), backfill, result))
         });
-        let (counts, backfill) = committed.await?;
+        let (counts, backfill, result) = committed.await?;
+        self.samples.clear();
         self.counts += counts;
         self.backfill = backfill;
-        Ok(())
+        Ok(result)
     }
 }
 
-pub fn bad_reply(origin: &str) -> String {
-    format!("bad reply from {origin}, so nothing was changed")
+pub fn bad_reply(origin: &str) -> BadReply {
+    BadReply(origin.into())
 }
 
 /// Turns a lack of credits into `None`, for work that can wait.

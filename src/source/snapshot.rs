@@ -18,7 +18,7 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub type Parser = Arc<dyn Fn(&Body, &mut dyn IocVisitor) -> Result<Envelope> + Send + Sync>;
 
 /// What a list source adds to each row. Its scope's selector must change whenever this does.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize)]
 pub struct ListingDefaults {
     /// The grade of a row that gives none.
     pub confidence: Confidence,
@@ -26,7 +26,7 @@ pub struct ListingDefaults {
 }
 
 impl ListingDefaults {
-    fn apply(&self, listing: &mut Listing) {
+    pub fn apply(&self, listing: &mut Listing) {
         listing.confidence.get_or_insert(self.confidence);
         let tags = listing.tags.get_or_insert_default();
         tags.extend_from_slice(&self.tags);

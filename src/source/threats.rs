@@ -7,16 +7,16 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::gathered::{Gathered, Part};
 use super::paged::{self, Pages};
+use super::parts::{Merge, PartRows};
 use super::run::{bad_reply, if_affordable};
 use super::{Profile, Run, Source, keyless};
 use crate::api::{self, Request, wire};
-use crate::model::{DAY, Filter, Kind, Period, Record, Threat};
-use crate::parse::{self, Ioc};
+use crate::model::{Cause, DAY, Filter, Kind, Period, Record, Threat, Time};
+use crate::parse::{self, Ioc, IocVisitor};
 use crate::schedule::{Endpoint, Priority};
 use crate::settings::{Check, InvalidKey, require};
-use crate::store::Arrival;
+use crate::store::{Arrival, Part};
 use crate::sys::blocking;
 
 const THREATS: Endpoint = Endpoint { path: "/threats", cost: 1 };
@@ -80,8 +80,6 @@ crate::settings::schema::enum_schema!(Detail);
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Cursor {
     position: paged::Position,
-    /// The IOCs of each cluster, keyed by the cluster's id.
-    iocs: Gathered,
 }
 
 impl Check for Threats {
@@ -171,23 +169,15 @@ impl ClusterSettings {
         paged::read(run, &pages, &mut cursor, |cursor| &mut cursor.position).await?;
 
         // The IOCs fetched so far are merged even if a later call failed.
-        let fetched = if_affordable(self.fetch_details(run, &mut cursor).await);
-        let (_, now) = run.account().await?;
+        let fetched = if_affordable(self.fetch_details(run, &cursor).await);
         if self.fetches(Detail::Iocs) {
-            cursor.iocs.0.retain(|_, cluster| now.since(cluster.date) < INDICATOR_LIFETIME);
-            let protection = run.protection.clone();
-            let rules = run.guard.current();
-            run.commit(move |source| {
-                cursor.iocs.merge(source, &protection.current(), rules, Some(INDICATOR_LIFETIME), now)?;
-                Ok(cursor)
-            })
-            .await?;
+            Merge { window: Some(INDICATOR_LIFETIME), ..Merge::default() }.commit(run, cursor).await?;
         }
         fetched?;
         Ok(())
     }
 
-    async fn fetch_details(&self, run: &mut Run, cursor: &mut Cursor) -> api::Result<()> {
+    async fn fetch_details(&self, run: &mut Run, cursor: &Cursor) -> api::Result<()> {
         if self.fetch.is_empty() {
             return Ok(());
         }
@@ -201,14 +191,14 @@ impl ClusterSettings {
             let Record::Threat(mut threat) = entry.record else { continue };
             let (_, now) = run.account().await?;
             let date = threat.date_range_latest.unwrap_or(now);
-            // The IOCs go into the cursor first, so they are not paid for again if the bundle must wait for credits.
-            let has_current_iocs =
-                cursor.iocs.0.get(&threat.cluster_id).is_some_and(|known| known.date == date);
+            // The IOCs are stored first, so they are not paid for again if the bundle must wait for credits.
+            let (name, cluster) = (run.name.clone(), threat.cluster_id.clone());
+            let stored_date = run.store.read(move |store| store.source(&name).part_date(&cluster)).await?;
             if self.fetches(Detail::Iocs)
-                && !has_current_iocs
+                && stored_date != Some(date)
                 && let Some(iocs) = fetch_iocs(run, &threat).await?
             {
-                cursor.iocs.0.insert(threat.cluster_id.clone(), Part::new(date, iocs));
+                store_iocs(run, cursor.clone(), threat.cluster_id.clone(), date, iocs).await?;
             }
             if self.fetches(Detail::Stix) {
                 add_stix_bundle(run, &mut threat).await?;
@@ -217,6 +207,22 @@ impl ClusterSettings {
         }
         Ok(())
     }
+}
+
+async fn store_iocs(
+    run: &mut Run,
+    cursor: Cursor,
+    cluster: String,
+    date: Time,
+    iocs: Vec<Ioc>,
+) -> anyhow::Result<()> {
+    let committed = run.commit(move |source| {
+        let writer = source.replace_part(&Part { id: &cluster, date, expires: None }, Cause::Retracted)?;
+        let mut rows = PartRows { writer, date: Some(date) };
+        iocs.into_iter().try_for_each(|ioc| rows.visit(ioc, None))?;
+        Ok(cursor)
+    });
+    committed.await
 }
 
 async fn fetch_iocs(run: &Run, threat: &Threat) -> api::Result<Option<Vec<Ioc>>> {

@@ -10,6 +10,7 @@ use super::sources::{SourceReader, SourceWriter};
 use crate::model::{Filter, Operator, Time};
 use crate::policy::Selection;
 use crate::policy::guard::Suspicion;
+use crate::protect::SourceProgress;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
@@ -37,6 +38,10 @@ pub struct SourceControl {
     pub registered: Option<Time>,
     /// When the operator last said that it is all right for the feed not to change.
     pub accepted_as_frozen: Option<Time>,
+    /// This is set while the source has `protects`.
+    pub protecting: Option<SourceProgress>,
+    /// A digest of the settings under which the listings last matched the source's parts, apart from `changed_keys`.
+    pub parts_merged_with: Option<String>,
 }
 
 impl SourceControl {

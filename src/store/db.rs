@@ -18,6 +18,8 @@ const MAX_ROWS_SKIPPED: usize = 3;
 #[strum(serialize_all = "snake_case")]
 pub enum Meta {
     Account,
+    /// Whether the indicators' `covered_by` is kept up to date.
+    Agreement,
     /// The journal's superseded changes have been deleted up to this seq.
     Collected,
     ConfigError,

@@ -6,7 +6,6 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
 
-use super::Tx;
 use super::column::Code;
 use super::db::Meta;
 use super::indicators::{self, IndicatorRow, NewIndicatorRow};
@@ -18,6 +17,7 @@ use super::listings::{
 };
 use super::revisions::Revisions;
 use super::row_index::{RowHash, RowIndex};
+use super::{Tx, agreement};
 use crate::model::{Action, IndicatorState, IndicatorType, Listing, Standing, Summary, Time};
 use crate::policy::merge::{self, Edit, Edited};
 use crate::protect::Protection;
@@ -51,8 +51,9 @@ pub struct Editor<'a> {
     tx: &'a Tx<'a>,
     now: Time,
     protection: &'a Protection,
-    /// This is `None` while only protection is edited.
+    /// This is `None` while no listing is edited.
     source: Option<EditedSource>,
+    names: SourceNames,
     is_backfill: bool,
     last_listing: u64,
     head: u64,
@@ -78,13 +79,14 @@ impl<T> RefersToListings for Located<T> {
 }
 
 impl<'a> Editor<'a> {
-    /// Makes an editor that can apply only [`Edit::Protect`].
+    /// Makes an editor that can apply only [`Edit::Protect`] and [`Edit::Cover`].
     pub fn new(tx: &'a Tx<'a>, now: Time, protection: &'a Protection) -> Result<Self> {
         Ok(Self {
             tx,
             now,
             protection,
             source: None,
+            names: SourceNames::load(tx.db)?,
             is_backfill: false,
             last_listing: tx.db.meta(Meta::LastListing)?,
             head: tx.db.meta(Meta::Head)?,
@@ -146,6 +148,7 @@ impl<'a> Editor<'a> {
         }
         let cause = if let Edit::Unlist(cause) = edit { Some(cause) } else { None };
         let brings_listing = matches!(edit, Edit::List(_) | Edit::Backfill(..));
+        let is_cover = matches!(edit, Edit::Cover(_));
         let summary_before = known.as_ref().map(|known| known.state.listings.summary());
         let (before, state_before) = known.map(|known| (known.row, known.state)).unzip();
 
@@ -176,7 +179,9 @@ impl<'a> Editor<'a> {
         let last_seq = match (action, before) {
             (Some(action), before) => {
                 self.head += 1;
-                self.tx.count_change(action);
+                if !is_cover {
+                    self.tx.count_change(action);
+                }
                 self.pending.changes.push(IndicatorChange {
                     seq: self.head,
                     action,
@@ -202,7 +207,16 @@ impl<'a> Editor<'a> {
     }
 
     /// Writes what is pending, the source's index and the revisions.
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
+        let Self { tx, now, protection, .. } = self;
+        let has_events = |revisions: &Revisions| revisions.members + revisions.sources > 0;
+        let changed = self.revisions.iter().filter(|(_, revisions)| has_events(revisions));
+        let changed: Vec<IndicatorType> = changed.map(|(kind, _)| *kind).collect();
+        self.finish_without_agreement()?;
+        agreement::follow_changes(tx, &changed, protection, now)
+    }
+
+    pub fn finish_without_agreement(mut self) -> Result<()> {
         self.flush()?;
         if let Some(source) = &self.source {
             source.index.save(self.tx.db, source.id)?;
@@ -291,7 +305,8 @@ impl<'a> Editor<'a> {
             let position = state.listings.iter().take_while(|(other, _)| other < name).count();
             listings.insert(position, new_listing);
         }
-        Ok(StateRef { standing: Code(state.standing), protected: state.protected, listings })
+        let covered_by = state.covered_by.iter().filter_map(|name| self.names.id(name)).collect();
+        Ok(StateRef { standing: Code(state.standing), protected: state.protected, listings, covered_by })
     }
 
     /// Deletes a listing that was replaced without an event, unless the indicator's latest change refers to it.

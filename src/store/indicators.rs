@@ -18,7 +18,8 @@ use crate::policy::Detail;
 
 /// Scans read this many rows at a time.
 pub const PAGE_ROWS: usize = 512;
-const SELECT: &str = "SELECT key, standing, protected, listings, created, last_seq FROM indicators";
+const SELECT: &str =
+    "SELECT key, standing, protected, listings, created, last_seq, covered_by FROM indicators";
 
 /// A row of the table, without its summary.
 #[derive(Clone)]
@@ -31,7 +32,12 @@ pub struct IndicatorRow {
 
 impl IndicatorRow {
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let state = StateRef { standing: row.get(1)?, protected: row.get(2)?, listings: row.packed(3)? };
+        let state = StateRef {
+            standing: row.get(1)?,
+            protected: row.get(2)?,
+            listings: row.packed(3)?,
+            covered_by: row.optional_packed(6)?.unwrap_or_default(),
+        };
         Ok(Self { key: row.get(0)?, state, created: row.get(4)?, last_seq: row.get(5)? })
     }
 
@@ -70,7 +76,7 @@ pub struct NewIndicatorRow {
 }
 
 impl InsertRow for NewIndicatorRow {
-    const COLUMNS: usize = 9;
+    const COLUMNS: usize = 10;
 
     fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
         let Self { row, summary } = self;
@@ -82,7 +88,8 @@ impl InsertRow for NewIndicatorRow {
         binder.push((!summary.tags.is_empty()).then_some(Packed(&summary.tags)))?;
         binder.push(summary.source_count)?;
         binder.push(row.created)?;
-        binder.push(row.last_seq)
+        binder.push(row.last_seq)?;
+        binder.push((!row.state.covered_by.is_empty()).then_some(Packed(&row.state.covered_by)))
     }
 }
 
@@ -236,7 +243,7 @@ impl Indicators<'_> {
             Entry { sources: Vec::new(), customer: None, record: Record::Indicator(Box::new(blank)) };
 
         let mut statement = self.0.prepare(
-            "SELECT key, protected, listings, confidence, tags, source_count FROM indicators
+            "SELECT key, protected, listings, confidence, tags, source_count, covered_by FROM indicators
              WHERE key > ? AND key < ? AND standing = ? ORDER BY key",
         )?;
         let [after, end] = Key::bounds(kind);
@@ -248,6 +255,7 @@ impl Indicators<'_> {
                 indicator.confidence = row.optional_code(3)?;
                 indicator.tags = row.optional_packed(4)?.unwrap_or_default();
                 indicator.source_count = row.get(5)?;
+                indicator.covered_by = names.names(&row.optional_packed::<Vec<_>>(6)?.unwrap_or_default())?;
             }
             let references: Vec<ListingRef> = row.packed(2)?;
             entry.sources.resize(references.len(), String::new());

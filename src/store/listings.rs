@@ -43,6 +43,14 @@ impl SourceNames {
         self.0.iter().find(|(_, known)| *known == name).map(|(id, _)| *id)
     }
 
+    /// Returns the names in order.
+    pub fn names(&self, sources: &[SourceId]) -> Result<Vec<String>> {
+        let mut names: Vec<String> =
+            sources.iter().map(|source| Ok(self.name(*source)?.into())).collect::<Result<_>>()?;
+        names.sort();
+        Ok(names)
+    }
+
     pub fn name(&self, source: SourceId) -> Result<&str> {
         self.0.get(&source).map(String::as_str).context("the store refers to a source that it does not have")
     }
@@ -61,6 +69,7 @@ pub struct StateRef {
     pub protected: Protected,
     /// These are in the order of their sources' names.
     pub listings: Vec<ListingRef>,
+    pub covered_by: Vec<SourceId>,
 }
 
 impl StateRef {
@@ -257,8 +266,12 @@ impl<'a> LoadedListings<'a> {
             bytes += stored.columns.size();
             listings.insert(self.names.name(reference.source)?, stored.columns.unpack()?);
         }
-        let state =
-            IndicatorState { standing: state.standing.0, listings, protected: state.protected.clone() };
+        let state = IndicatorState {
+            standing: state.standing.0,
+            listings,
+            protected: state.protected.clone(),
+            covered_by: self.names.names(&state.covered_by)?,
+        };
         Ok(Resolved { key, state, bytes })
     }
 }

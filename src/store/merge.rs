@@ -93,8 +93,11 @@ pub(super) fn merge(
     if is_stored_at_once {
         add_all(&mut editor, &mut snapshot, &mut comparison.effect)?;
     } else {
+        let is_partial = snapshot.is_partial;
         comparison.compare_new_rows(&mut editor, snapshot)?;
-        comparison.judge_absent_listings(&mut editor, rules)?;
+        if !is_partial {
+            comparison.judge_absent_listings(&mut editor, rules)?;
+        }
     }
     let cut_value = comparison.cut_value();
     let Comparison { steps, effect, .. } = comparison;
@@ -244,6 +247,7 @@ impl Comparison<'_> {
             Difference::Retracted => {
                 own_listing.map_or(Ok(()), |listing| self.drop_listing(&key, listing, Cause::Retracted))
             }
+            Difference::Expired => own_listing.map_or(Ok(()), |listing| self.age_out(&key, listing)),
         }
     }
 
@@ -253,14 +257,16 @@ impl Comparison<'_> {
             let listing = stored.columns.unpack()?;
             match (rules.judge)(stored.key.kind()?, &listing) {
                 Absence::Retained => self.effect.remove(&stored.key.value()?, &listing, Departure::Retained),
-                Absence::AgedOut => {
-                    self.effect.remove(&stored.key.value()?, &listing, Departure::AgedOut);
-                    self.steps.push(&stored.key, &Step::AgeOut)?;
-                }
+                Absence::AgedOut => self.age_out(&stored.key, &listing)?,
                 Absence::Dropped(cause) => self.drop_listing(&stored.key, &listing, cause)?,
             }
             Ok(true)
         })
+    }
+
+    fn age_out(&mut self, key: &Key, listing: &Listing) -> Result<()> {
+        self.effect.remove(&key.value()?, listing, Departure::AgedOut);
+        self.steps.push(key, &Step::AgeOut)
     }
 
     fn drop_listing(&mut self, key: &Key, listing: &Listing, cause: Cause) -> Result<()> {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::collections::CollectionStart;
-use super::column::{Code, Columns, Json, Word};
+use super::column::{Code, Columns, Json, Packed, Word};
 use super::db::{Db, Meta};
 use super::indicators::{self, IndicatorRow, NewIndicatorRow};
 use super::journal::{Content, CopiedChange, IndicatorChange, NewSegment, Segment, event_id};
@@ -37,6 +37,7 @@ pub fn to_format_3(db: Db<'_>) -> Result<()> {
         source.index.save(db, source.id)?;
     }
     copy_refused_events(db)?;
+    move_parts_out_of_cursors(db)?;
 
     // A collection has stored every indicator up to its position, and reads the later ones from the journal.
     let sql = "SELECT name, position FROM sinks WHERE type = 'taxii'";
@@ -47,6 +48,33 @@ pub fn to_format_3(db: Db<'_>) -> Result<()> {
     db.run("DELETE FROM meta WHERE name = 'protection'", [])?;
     db.run("DROP TABLE old_indicators", [])?;
     db.run("DROP TABLE old_journal", [])
+}
+
+/// The MISP events, or the clusters, that format 2 kept in a source's cursor.
+#[derive(Deserialize)]
+struct OldPart {
+    date: Time,
+    rows: Vec<(String, Listing)>,
+}
+
+fn move_parts_out_of_cursors(db: Db<'_>) -> Result<()> {
+    let sql =
+        "SELECT name, key, value FROM sources, json_each(cursor, iif(sources.type = 'misp', '$', '$.iocs'))
+               WHERE sources.type IN ('misp', 'threats', 'feed') AND cursor IS NOT NULL";
+    let mut statement = db.prepare(sql)?;
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        let (source, id): (String, String) = (row.get(0)?, row.get(1)?);
+        let part: OldPart = row.json(2)?;
+        db.run("INSERT INTO parts (source, id, date) VALUES (?, ?, ?)", (source, id, part.date))?;
+        let number = db.last_insert_id();
+        for (key, listing) in part.rows {
+            let listing = Packed(ListingColumns::pack(listing)?);
+            db.run("INSERT INTO part_rows VALUES (?, ?, ?)", (number, Key::from_text(&key)?, listing))?;
+        }
+    }
+    db.run("UPDATE sources SET cursor = NULL WHERE type = 'misp'", [])?;
+    db.run("UPDATE sources SET cursor = json_remove(cursor, '$.iocs') WHERE type IN ('threats', 'feed')", [])
 }
 
 struct Source {
@@ -97,8 +125,12 @@ impl Migration<'_> {
             let key = Key::from_text(old.get_ref(0)?.as_str()?)?;
             let Word(standing) = old.get(1)?;
             let listings: Listings = old.json(2)?;
-            let mut state =
-                StateRef { standing: Code(standing), protected: old.get(3)?, listings: Vec::new() };
+            let mut state = StateRef {
+                standing: Code(standing),
+                protected: old.get(3)?,
+                listings: Vec::new(),
+                covered_by: Vec::new(),
+            };
             for (source, listing) in listings.iter() {
                 let reference = self.add_listing(source, &key, listing.clone())?;
                 if standing == Standing::Live {
@@ -204,7 +236,12 @@ impl Migration<'_> {
         let sql = "SELECT standing, listings, protected FROM old_indicators WHERE key = ?";
         let state = self.db.one(sql, [value.key()], |row| {
             let Word(standing) = row.get(0)?;
-            Ok(IndicatorState { standing, listings: row.json(1)?, protected: row.get(2)? })
+            Ok(IndicatorState {
+                standing,
+                listings: row.json(1)?,
+                protected: row.get(2)?,
+                covered_by: Vec::new(),
+            })
         })?;
         Ok(state.and_then(|state| state.into_entry(value)))
     }
@@ -218,7 +255,12 @@ impl Migration<'_> {
         for source in &entry.sources {
             listings.push(ListingRef { source: self.source(source)?.id, id });
         }
-        Ok(StateRef { standing: Code(standing), protected: indicator.protection(), listings })
+        Ok(StateRef {
+            standing: Code(standing),
+            protected: indicator.protection(),
+            listings,
+            covered_by: Vec::new(),
+        })
     }
 
     fn add_listing(&mut self, source: &str, key: &Key, listing: Listing) -> Result<ListingRef> {

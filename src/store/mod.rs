@@ -7,6 +7,7 @@
 //!
 //! The store has no clock, and decides nothing: callers pass the time in, and the rules are in `policy`.
 
+mod agreement;
 mod allowances;
 mod blocks;
 mod collections;
@@ -29,6 +30,8 @@ mod merge;
 mod migrate;
 mod notices;
 mod open;
+mod parts;
+mod protecting;
 mod protection;
 mod protection_files;
 mod prune;
@@ -62,6 +65,7 @@ pub use mailbox::Mailbox;
 pub use merge::{MergeRules, ReadAgain};
 pub use notices::KnownProblem;
 pub use open::{UpgradePending, is_disk_full};
+pub use parts::{Part, PartWriter};
 pub use protection_files::{AcceptedFile, FileHold, FileUpdate};
 pub use prune::{ENDED_OBJECTS_KEPT, Retention};
 pub use reports::Arrival;
@@ -70,7 +74,7 @@ pub use row_index::RowHash;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 pub use sinks::{Batch, SinkKind, SinkStatus, SinkWriter};
 pub use snapshot::{Snapshot, SnapshotBuilder};
-pub use sources::{RecordedGap, SourceStatus, SourceWriter, StoredSource};
+pub use sources::{RecordedGap, SourceReader, SourceStatus, SourceWriter, StoredSource, Wait};
 pub use transaction::{Reader, Tx};
 
 use self::db::Db;

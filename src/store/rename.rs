@@ -26,7 +26,7 @@ impl Tx<'_> {
         db.run("PRAGMA defer_foreign_keys = ON", [])?;
         db.run("DELETE FROM sources WHERE name = ?", [new])?;
         db.run("UPDATE sources SET name = ?2 WHERE name = ?1", [old, new])?;
-        for table in ["held", "gaps", "rejects", "backfills"] {
+        for table in ["held", "gaps", "rejects", "backfills", "protection_entries", "parts", "changed_keys"] {
             db.run(&format!("UPDATE {table} SET source = ?2 WHERE source = ?1"), [old, new])?;
         }
         // The journal may still refer to an earlier source that had the new name.

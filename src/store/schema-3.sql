@@ -52,7 +52,8 @@ CREATE TABLE indicators (
     tags         BLOB,
     source_count INTEGER,
     created      INTEGER,
-    last_seq     INTEGER                    -- its latest row in indicator_changes
+    last_seq     INTEGER,                   -- its latest row in indicator_changes
+    covered_by   BLOB                       -- Vec<SourceId> of the ranges or parents around it, if a filter asks
 ) WITHOUT ROWID;
 
 -- How often the indicators of each type have changed, so that a list can tell that it need not be rebuilt.
@@ -140,3 +141,38 @@ CREATE TABLE protection_files (
     hold    TEXT,                           -- JSON FileHold
     text    TEXT NOT NULL
 );
+
+-- The entries of each source with `protects`, as they were last accepted.
+CREATE TABLE protection_entries (
+    source TEXT NOT NULL REFERENCES sources ON DELETE CASCADE,
+    key    BLOB NOT NULL,
+    PRIMARY KEY (source, key)
+) WITHOUT ROWID;
+
+-- The pieces in which some sources get their indicators, each of which is fetched once: a STIX object, a MISP event or
+-- a cluster. The source's listings are made from them.
+CREATE TABLE parts (
+    number  INTEGER PRIMARY KEY,
+    source  TEXT NOT NULL REFERENCES sources ON DELETE CASCADE,
+    id      TEXT NOT NULL,
+    date    INTEGER NOT NULL,               -- of the version that is stored
+    expires INTEGER,
+    UNIQUE (source, id)
+);
+CREATE INDEX parts_by_expiry ON parts (source, expires) WHERE expires IS NOT NULL;
+
+CREATE TABLE part_rows (
+    part    INTEGER NOT NULL REFERENCES parts ON DELETE CASCADE,
+    key     BLOB NOT NULL,
+    listing BLOB NOT NULL                   -- ListingColumns
+);
+CREATE INDEX part_rows_by_part ON part_rows (part);
+CREATE INDEX part_rows_by_key ON part_rows (key);
+
+-- The values whose parts have changed since the source's listings last matched them.
+CREATE TABLE changed_keys (
+    source  TEXT NOT NULL REFERENCES sources ON DELETE CASCADE,
+    key     BLOB NOT NULL,
+    expired INTEGER NOT NULL,               -- whether the change was that a part expired
+    PRIMARY KEY (source, key)
+) WITHOUT ROWID;

@@ -10,8 +10,10 @@ use super::key::Key;
 use super::listings::ListingColumns;
 use super::row_index::{KnownRows, RowHash, RowIndex};
 use super::sorter::{Sorted, Sorter};
-use crate::model::{Observable, RowStatus};
+use crate::model::{Listing, Observable, RowStatus};
 use crate::policy::merge::join_rows;
+
+const MAX_JOINED_BYTES: usize = 16 << 20;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct PackedRow {
@@ -27,8 +29,14 @@ impl PackedRow {
         }
         let first = self.status.try_map(ListingColumns::unpack)?;
         let second = other.status.try_map(ListingColumns::unpack)?;
+        let status = join_rows(first, second).try_map(ListingColumns::pack)?;
+        let is_too_large = matches!(&status, RowStatus::Listed(listing) if listing.size() > MAX_JOINED_BYTES);
+        anyhow::ensure!(
+            !is_too_large,
+            "the rows for one of its values have more than 16 MiB of tags and text"
+        );
         // No one row gives the joined listing, so it has no hash.
-        Ok(Self { status: join_rows(first, second).try_map(ListingColumns::pack)?, hash: 0 })
+        Ok(Self { status, hash: 0 })
     }
 }
 
@@ -66,16 +74,34 @@ impl SnapshotBuilder {
     }
 
     pub fn finish(self) -> Result<Snapshot> {
-        Ok(Snapshot { index: self.known.map(KnownRows::into_index), rows: self.rows.finish()? })
+        Ok(Snapshot {
+            index: self.known.map(KnownRows::into_index),
+            rows: self.rows.finish()?,
+            is_partial: false,
+        })
     }
 }
 
 pub struct Snapshot {
     rows: Sorted<PackedRow>,
     pub(super) index: Option<RowIndex>,
+    /// Whether the snapshot has only the values that have changed, so that no other is absent.
+    pub(super) is_partial: bool,
 }
 
 impl Snapshot {
+    /// Visits each value that the rows list, in key order. The snapshot must have been given every row.
+    pub fn each_listed(mut self, mut visit: impl FnMut(Observable, Listing) -> Result<()>) -> Result<()> {
+        while let Some(batch) = self.next_batch()? {
+            for (key, row) in batch {
+                if let RowStatus::Listed(listing) = row.status {
+                    visit(key.value()?, listing)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the next rows in key order, one for each key, or `None` at the end.
     pub(super) fn next_batch(&mut self) -> Result<Option<Vec<(Key, SnapshotRow)>>> {
         let Some(batch) = self.rows.next_batch(PackedRow::join)? else { return Ok(None) };

@@ -172,26 +172,45 @@ pub struct Sorted<T> {
 impl<T: DeserializeOwned> Sorted<T> {
     /// Returns the next items, or `None` at the end. Items that share a key are made one by `join`.
     pub fn next_batch(&mut self, join: impl Fn(T, T) -> Result<T>) -> Result<Option<Vec<(Key, T)>>> {
-        let mut batch: Vec<(Key, T)> = Vec::with_capacity(BATCH_ITEMS);
+        let mut batch = Vec::with_capacity(BATCH_ITEMS);
         let mut bytes = 0;
-        while let Some(mut least) = self.heads.peek_mut() {
-            let Reverse(head) = &mut *least;
-            let earlier = batch.pop_if(|(key, _)| key.as_bytes() == head.key);
-            if earlier.is_none() && (batch.len() >= BATCH_ITEMS || bytes >= BATCH_BYTES) {
-                break;
+        // Each entry is the join of this many items of one key. Joining only equal numbers keeps the cost at n log n
+        // when a join takes as long as its result.
+        let mut joins: Vec<(usize, T)> = Vec::new();
+        while batch.len() < BATCH_ITEMS
+            && bytes < BATCH_BYTES
+            && let Some(Reverse(head)) = self.heads.peek()
+        {
+            let key = Key::from_bytes(&head.key);
+            while let Some(mut item) = self.next_with_key(&key, &mut bytes)? {
+                let mut count = 1;
+                while let Some((_, earlier)) = joins.pop_if(|(earlier_count, _)| *earlier_count == count) {
+                    item = join(earlier, item)?;
+                    count *= 2;
+                }
+                joins.push((count, item));
             }
-            let item = postcard::from_bytes(&head.payload)?;
-            batch.push(match earlier {
-                Some((key, earlier)) => (key, join(earlier, item)?),
-                None => (Key::from_bytes(&head.key), item),
-            });
-            bytes += head.payload.len();
-            let run = &mut self.runs[head.run];
-            if !head.read_next(run)? {
-                PeekMut::pop(least);
+            let (_, mut item) = joins.pop().context("a key has no item")?;
+            while let Some((_, earlier)) = joins.pop() {
+                item = join(earlier, item)?;
             }
+            batch.push((key, item));
         }
         Ok((!batch.is_empty()).then_some(batch))
+    }
+
+    /// Takes the least item if it has this key, and adds its size to `bytes`.
+    fn next_with_key(&mut self, key: &Key, bytes: &mut usize) -> Result<Option<T>> {
+        let Some(mut least) = self.heads.peek_mut().filter(|least| least.0.key == key.as_bytes()) else {
+            return Ok(None);
+        };
+        let Reverse(head) = &mut *least;
+        let item = postcard::from_bytes(&head.payload)?;
+        *bytes += head.payload.len();
+        if !head.read_next(&mut self.runs[head.run])? {
+            PeekMut::pop(least);
+        }
+        Ok(Some(item))
     }
 }
 

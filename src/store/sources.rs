@@ -43,7 +43,23 @@ pub struct SourceStatus {
     pub waiting_until: Option<Time>,
     /// How many rows of the last poll could not be read.
     pub rejected: u64,
+    /// How many dates and confidences in the last poll could not be read, and one of them.
+    pub unreadable_fields: u64,
+    pub unreadable_field: Option<RejectedRow>,
+    /// Why the last poll listed nothing, if its feed had nothing to list.
+    pub why_empty: Option<String>,
     pub backlog: Vec<Backlog>,
+    pub wait: Option<Wait>,
+}
+
+/// A time before which the publisher must not be asked again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub until: Time,
+    /// Whether the server asked for the wait. Otherwise it is a preset's shortest interval.
+    pub is_retry_after: bool,
+    /// A digest of the keys that say where the feed is. The wait does not apply to another place.
+    pub address: String,
 }
 
 #[derive(Clone, Debug)]
@@ -107,6 +123,13 @@ impl SourceReader<'_> {
         Ok(listed?.unwrap_or_default())
     }
 
+    /// Whether any of the source's listings says how many parties have reported its value.
+    pub fn gives_report_counts(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM listings WHERE source = (SELECT id FROM source_names WHERE name = ?)
+                   AND (source_count IS NOT NULL OR publishers IS NOT NULL) LIMIT 1";
+        Ok(self.db.value::<bool>(sql, [self.name])?.is_some())
+    }
+
     /// Returns the progress of each of the source's backfills.
     pub fn backfills<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         self.db.all("SELECT progress FROM backfills WHERE source = ? ORDER BY request", [self.name], |row| {
@@ -150,11 +173,6 @@ impl<'a> SourceWriter<'a> {
         self.tx.source(self.name)
     }
 
-    /// Returns the folder for scratch files.
-    pub fn folder(&self) -> &Path {
-        self.tx.folder
-    }
-
     /// Returns how many events the transaction has journalled.
     pub fn change_counts(&self) -> ChangeCounts {
         self.tx.change_counts()
@@ -169,6 +187,7 @@ impl<'a> SourceWriter<'a> {
         )?;
         if changed > 0 {
             self.tx.db.run("DELETE FROM backfills WHERE source = ?", [self.name])?;
+            self.forget_parts()?;
         }
         self.update_control(|control| control.registered = control.registered.or(Some(self.now)))
     }
@@ -202,7 +221,11 @@ impl<'a> SourceWriter<'a> {
 
     /// Applies everything that is held.
     pub fn release_held(&self, protection: &Protection) -> Result<()> {
-        holds::release(self.tx.db, self.name, self.editor(protection)?)?;
+        if self.reader().control()?.protecting.is_some() {
+            self.release_held_protection()?;
+        } else {
+            holds::release(self.tx.db, self.name, self.editor(protection)?)?;
+        }
         self.forget_hold()
     }
 
@@ -257,6 +280,7 @@ impl<'a> SourceWriter<'a> {
     pub fn retire(&self, rules: &Arc<Rules>, protection: &Protection, server_now: Time) -> Result<()> {
         // If the source comes back, its feed must be compared again even if that has not changed.
         self.tx.db.run("UPDATE sources SET cursor = NULL WHERE name = ?", [self.name])?;
+        self.forget_parts()?;
         if self.withdraw_listings(rules, protection, server_now)? {
             self.tx.db.run("DELETE FROM sources WHERE name = ?", [self.name])?;
         }

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod memory;
 pub mod net;
 pub mod path;
+mod pin;
 pub mod shared;
 pub mod signals;
 pub mod text;

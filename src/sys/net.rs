@@ -14,6 +14,7 @@ use serde::Deserialize;
 use url::{Host, Url};
 
 use super::path::FilePath;
+use super::pin::{Pin, PinVerifier};
 
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -28,9 +29,17 @@ pub struct Tls {
     pub cert_file: Option<FilePath>,
     /// This file holds the client certificate's key, unless the key is in `cert_file`.
     pub key_file: Option<FilePath>,
+    /// Only the server certificate with this SHA-256, in hex, is trusted, whatever signed it.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub pin_sha256: Option<Pin>,
 }
 
 impl Tls {
+    /// Returns what applies to a server other than the one that this table was written for.
+    pub fn for_another_server(&self) -> Self {
+        Self { ca_file: self.ca_file.clone(), ..Self::default() }
+    }
+
     /// Builds a TLS configuration that trusts the system's CAs and `ca_file`. This blocks.
     pub fn client_config(&self) -> Result<ClientConfig> {
         let mut roots = RootCertStore::empty();
@@ -47,9 +56,14 @@ impl Tls {
             }
         }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+        let algorithms = provider.signature_verification_algorithms;
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let builder = match self.pin_sha256 {
+            Some(pin) => builder
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(PinVerifier { pin, algorithms })),
+            None => builder.with_root_certificates(roots),
+        };
         match (&self.cert_file, &self.key_file) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (None, Some(_)) => bail!("`tls.key_file` needs `tls.cert_file`"),
@@ -105,6 +119,12 @@ pub fn http_client(url: &Url, tls: &Tls, idle_timeout: Duration) -> Result<reqwe
     Ok(builder)
 }
 
+/// `key` is how a message names the setting that holds the proxy's URL.
+pub fn proxy(url: &SecretString, key: &str) -> Result<reqwest::Proxy> {
+    // The parser's error is dropped because it would quote the URL, which may hold a password.
+    reqwest::Proxy::all(url.expose_secret()).ok().with_context(|| format!("`{key}` is not a URL"))
+}
+
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
@@ -126,7 +146,7 @@ pub fn describe(error: reqwest::Error, idle_timeout: Duration) -> String {
 /// Replaces the message of an untrusted-certificate error with advice. Any other message is returned unchanged.
 pub fn with_trust_advice(cause: String) -> String {
     if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
-        return "its certificate is not signed by a trusted CA; name a private CA in `tls.ca_file`".into();
+        return "its certificate is not signed by a trusted CA; name a private CA in `tls.ca_file`, or pin it with `tls.pin_sha256`".into();
     }
     cause
 }

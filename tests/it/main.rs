@@ -2,6 +2,7 @@
 
 mod support;
 
+mod agreement;
 mod answers;
 mod backfill;
 mod bad_replies;
@@ -16,6 +17,8 @@ mod daemon;
 mod delivery;
 mod explained;
 mod faults;
+mod feeds;
+mod fetching;
 mod files;
 mod guards;
 mod incremental;
@@ -23,7 +26,9 @@ mod layers;
 mod lifecycle;
 mod limits;
 mod lists;
+mod misp;
 mod model;
+mod protecting;
 mod protection;
 mod released;
 mod renames;
@@ -31,3 +36,4 @@ mod responsive;
 mod server;
 mod sources;
 mod stix;
+mod taxii_client;

@@ -35,6 +35,7 @@ fn render_sections(tables: &Tables) -> BTreeMap<&str, String> {
         ("root", render_table(&tables.root)),
         ("api", render_table(&tables.api)),
         ("sources", render_registry(&tables.sources)),
+        ("access", render_table(&tables.access)),
         ("sinks", render_registry(&tables.sinks)),
         ("protect", render_table(&tables.protect)),
         ("guard", render_table(&tables.guard)),

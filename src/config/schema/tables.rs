@@ -24,6 +24,8 @@ pub struct Tables {
     pub root: Table,
     pub api: Table,
     pub sources: Registry,
+    /// The keys that the sources with a publisher of their own share.
+    pub access: Table,
     pub sinks: Registry,
     pub protect: Table,
     pub guard: Table,
@@ -59,6 +61,7 @@ impl Tables {
             root: root_keys(generator),
             api: Table::of::<api::Settings>(generator),
             sources: sources(generator),
+            access: source::describe_access(generator),
             sinks: sinks(generator),
             protect: Table::of::<protect::Settings>(generator),
             guard: Table::of::<Limits>(generator),
@@ -178,7 +181,7 @@ fn sources(generator: &mut SchemaGenerator) -> Registry {
     let mut shared = Table::empty();
     let interval = shared.add(
         "interval",
-        "The source is polled this often. If this is left out, it is [planned](sources.md#credits) from the credits.",
+        "The source is polled this often. If this is left out, it is a preset's interval, or is [planned](sources.md#credits) from the credits.",
         generator.subschema_for::<Period>(),
     );
     interval["x-default"] = "planned".into();
@@ -192,6 +195,10 @@ fn sources(generator: &mut SchemaGenerator) -> Registry {
     let mut types = Vec::new();
     for kind in all_types::<source::Type>() {
         let own = (kind.registration().describe)(generator);
+        let mut shared = shared.clone();
+        if kind.registration().has_access {
+            shared.extend(&source::describe_access(generator));
+        }
         types.push(RegisteredType::new(kind, own, &shared));
     }
     Registry { shared: with_type_key::<source::Type>(&shared), types }

@@ -82,6 +82,15 @@ pub enum Suspicion {
         well_known: u64,
         added: u64,
     },
+    ProtectionShrinks {
+        from: u64,
+        to: u64,
+    },
+    /// A source that protects has added this range or public suffix.
+    ProtectionTooWide {
+        value: String,
+    },
+    ProtectionGrows,
     /// The list's file belongs to another install.
     SharedPath {
         state_dir: String,
@@ -96,6 +105,9 @@ impl Suspicion {
             Self::SourceFloods { .. }
                 | Self::OutputFloods { .. }
                 | Self::WrongFeed { .. }
+                | Self::ProtectionShrinks { .. }
+                | Self::ProtectionTooWide { .. }
+                | Self::ProtectionGrows
                 | Self::SharedPath { .. }
         )
     }
@@ -130,6 +142,11 @@ impl std::fmt::Display for Suspicion {
                 let share = share_of_ipv4(*addresses);
                 write!(f, "{} would cover {share}, which is beyond `max_coverage`", sinks.join(", "))
             }
+            Self::ProtectionShrinks { from, to } => {
+                write!(f, "its protection would shrink from {from} to {to}")
+            }
+            Self::ProtectionTooWide { value } => write!(f, "it would protect all of {value}"),
+            Self::ProtectionGrows => f.write_str("it would protect far more than before"),
             Self::SharedPath { state_dir } => {
                 write!(f, "its file is written by another install, whose state is in {state_dir}")
             }

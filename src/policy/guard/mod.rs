@@ -7,6 +7,7 @@ mod effect;
 mod history;
 mod hold;
 mod limits;
+mod protection;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ use history::SizeHistory;
 pub use hold::{Hold, Suspicion};
 use ipnet::IpNet;
 pub use limits::{Check, Limits, Share, share_of_ipv4};
+pub use protection::ProtectionChange;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{AddressSet, Coverage, DAY, Entry, Family, Filter, Time};
@@ -60,6 +62,8 @@ impl Rules {
 
     /// Watches a sink that takes the indicators inside `filter`.
     pub fn watch(&mut self, sink: &str, filter: Filter, max_coverage: Option<Share>) {
+        // A poll is judged by what its own source gives the sink.
+        let filter = filter.without_agreement();
         if let Some(view) =
             self.views.iter_mut().find(|view| view.filter == filter && view.max_coverage == max_coverage)
         {

@@ -94,7 +94,13 @@ impl Blocklist {
         list_state: &ListState,
     ) -> Result<(List, Counts)> {
         let policy = self.policy(protection, list_state);
-        policy.select(&|kind, detail, visit| store.indicators().each_live(kind, detail, visit))
+        let containers = store.containers_for(&self.selection.filter)?;
+        policy.select(&|kind, detail, visit| {
+            store.indicators().each_live(kind, detail, &mut |entry| match &containers {
+                Some(containers) => visit(&containers.complete(entry.clone())),
+                None => visit(entry),
+            })
+        })
     }
 
     /// This blocks.

@@ -63,6 +63,7 @@ impl Drafter<'_> {
             sources: self.context.sources.len(),
             sources_polled: self.context.sources_polled(store)?,
             has_blocks: !self.list_state.blocks.is_empty(),
+            awaits_protection: protection.is_awaited(),
         };
         let leave_alone =
             Draft { staged: Vec::new(), files: vec![main_file], published: None, hold: None, basis: None };

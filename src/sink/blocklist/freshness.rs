@@ -46,6 +46,7 @@ pub struct Inputs {
     /// How many of the list's sources there are, and how many have been polled. This is `None` once the list has been
     /// published, since it then no longer waits for any.
     pub(super) readiness: Option<[usize; 2]>,
+    awaits_protection: bool,
     revisions: Revisions,
     /// The journal's head.
     pub(super) head: u64,
@@ -76,6 +77,7 @@ impl Inputs {
             approval: list_state.control.approval,
             has_hold_ended: list_state.has_hold_ended(limits),
             readiness,
+            awaits_protection: protection.is_awaited(),
             revisions: store.revisions(types)?,
             head: store.journal().head()?,
         })

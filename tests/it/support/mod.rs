@@ -4,6 +4,7 @@ pub mod feed_server;
 pub mod http;
 pub mod receivers;
 pub mod tls;
+pub mod web;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -60,6 +61,17 @@ impl Site {
         site.write("api.key", KEY);
         site.configure(parts);
         site
+    }
+
+    /// Makes an install that has no `[api]` table.
+    pub fn without_api(parts: &[&str]) -> Self {
+        let site = Self::new(&[]);
+        site.configure_without_api(parts);
+        site
+    }
+
+    pub fn configure_without_api(&self, parts: &[&str]) {
+        self.write("iocsync.toml", format!("state_dir = 'state'\n{}\n", parts.join("\n")));
     }
 
     pub fn config_text(&self, parts: &[&str]) -> String {

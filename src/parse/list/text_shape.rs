@@ -1,14 +1,23 @@
-//! Notes the signs that a text feed is not what its publisher meant to send: a message, a cut line or a mistyped range.
+//! Notes the signs that a text feed is not what its publisher meant to send: a message or a cut line.
 
 use std::io::{self, BufRead, Read};
 
-use super::lines::{self, Line};
-use crate::model::{AddressSet, Family, Observable};
+use super::plain::{self, Line};
+use super::{hosts, values};
+use crate::model::{Family, Observable};
 
 /// A feed with more rows than this is not a message.
 const MAX_MESSAGE_ROWS: u64 = 10;
-/// No feed means to list more than a /8 with one `first-last` row.
-const MAX_PLAUSIBLE_RANGE: u64 = 1 << 24;
+const OUTAGE_WORDS: [&str; 8] = [
+    "unavailable",
+    "unreachable",
+    "maintenance",
+    "temporarily",
+    "exceeded",
+    "unauthorized",
+    "please",
+    "sorry",
+];
 /// A longer line is no value, so it need not be held back whole.
 const MAX_HELD_BYTES: u64 = 64 << 10;
 
@@ -19,7 +28,6 @@ pub struct TextShape {
     /// The value that the feed ends in, if no line break follows it.
     pub open_value: Option<Observable>,
     pub ends_with_line_break: bool,
-    pub has_vast_range: bool,
 }
 
 /// A row that begins with a value.
@@ -33,17 +41,21 @@ pub struct ShortRow {
 
 impl TextShape {
     /// `rows_before` is how many rows came before this one.
-    pub(super) fn note_row(&mut self, line: &Line<'_>, rows_before: u64) {
+    pub(super) fn note_row(&mut self, text: &str, rows_before: u64) {
         if rows_before >= MAX_MESSAGE_ROWS {
             self.short_rows.clear();
             return;
+        }
+        let Some(mut line) = plain::parse(text) else { return };
+        if let Some(super::lines::Rule::Map(_, names)) = hosts::parse(text) {
+            line = Line { values: names, ..Line::default() };
         }
         let text = line.values.iter().chain(&line.other_cells).copied().collect::<Vec<_>>().join(" ");
         let first_cell = line.values.first().copied().unwrap_or_default();
         let word = first_cell.split_whitespace().next().unwrap_or_default();
         let is_address = match Observable::detect(word.trim_start_matches("*.")) {
             Some(value) => value.kind.family() == Family::Ip,
-            None if lines::address_range(word).is_some() => true,
+            None if values::address_range(word).is_some() => true,
             None => return,
         };
         // The further cells of a row without a header are columns, unless a space shows that it is a sentence.
@@ -52,15 +64,21 @@ impl TextShape {
             if is_row_of_cells { "" } else { text.trim_start().strip_prefix(word).unwrap_or_default() };
         self.short_rows.push(ShortRow { is_address, remark: remark.into(), line: text.clone() });
     }
+}
 
-    pub(super) fn note_range(&mut self, networks: &[ipnet::IpNet]) {
-        self.has_vast_range |= AddressSet::from(networks.to_vec()).coverage().ipv4 > MAX_PLAUSIBLE_RANGE;
-    }
+/// Whether a line is a sentence such as `feeds.example is temporarily unavailable`, which a server may append to a list.
+pub(super) fn tells_of_outage(line: &Line<'_>) -> bool {
+    let mut words = line.values.iter().flat_map(|cell| cell.split_whitespace()).skip(1);
+    words.any(|word| {
+        let word = word.trim_matches(|c: char| c.is_ascii_punctuation());
+        OUTAGE_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known))
+    })
 }
 
 /// Whether a value at the very end of a feed, with no line break after it, may be used.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum OpenLine {
+    #[default]
     Read,
     /// Nothing shows that the reply is complete, so the value may be only the start of another.
     Withhold,
@@ -89,7 +107,7 @@ impl<R: BufRead> LastLine<R> {
         }
         self.ends_with_line_break = line.ends_with(b"\n");
         if !self.ends_with_line_break && self.input.fill_buf()?.is_empty() {
-            self.open_value = lines::last_value(&String::from_utf8_lossy(line));
+            self.open_value = plain::last_value(&String::from_utf8_lossy(line));
             if self.open_value.is_some() && self.open_line == OpenLine::Withhold {
                 line.clear();
             }

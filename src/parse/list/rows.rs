@@ -1,0 +1,215 @@
+//! Turns a row of any format into listings: its type, values, confidence, dates and expiry.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::names::{self, Field, TypeLabel};
+use super::{Options, fields, values};
+use crate::model::{AddressSet, Confidence, Family, Listing, Observable, RowStatus, Time};
+use crate::parse::ioc::is_false_positive;
+use crate::parse::{Ioc, IocVisitor, RowError, RowStats};
+
+/// The most that the copies of one row's listing may add up to.
+const MAX_COPIED_LISTING_BYTES: usize = 4 << 20;
+/// Any IPv4 range fits in this many networks. An IPv6 range can need 254.
+const MAX_NETWORKS_IN_RANGE: usize = 64;
+/// No feed means to list more than a /8 with one `first-last` row.
+const MAX_PLAUSIBLE_RANGE: u64 = 1 << 24;
+pub const OTHER_TYPE: RowError = RowError::Ignored("of a type that cannot be blocked");
+pub const NOT_FOR_DETECTION: RowError = RowError::Ignored("not marked for detection");
+
+/// One row, as a parser found it.
+#[derive(Default)]
+pub struct FeedRow<'a> {
+    /// Each cell holds one value, a range, or several values.
+    pub cells: Vec<Cow<'a, str>>,
+    /// Of two items for one field, the first that has a value counts.
+    pub fields: Vec<(Field, Cow<'a, str>)>,
+    /// This has what the parser has read for itself.
+    pub listing: Listing,
+    /// The row says that its values must not be blocked, whatever other rows say.
+    pub is_exception: bool,
+}
+
+pub struct RowReader<'a> {
+    pub options: &'a Options,
+    pub visitor: &'a mut dyn IocVisitor,
+}
+
+impl FeedRow<'_> {
+    fn field(&self, wanted: Field) -> Option<&str> {
+        let texts = self.fields.iter().filter(|(field, _)| *field == wanted).map(|(_, text)| text.trim());
+        texts.into_iter().find(|text| !fields::is_placeholder(text))
+    }
+
+    fn time(&self, field: Field, stats: &mut RowStats) -> Option<Time> {
+        let text = self.field(field).filter(|text| *text != "0" && !text.starts_with("0000-"))?;
+        let time = fields::time(text);
+        if time.is_none() {
+            stats.count_unreadable_field("not a date, or one that can be read in two ways", text);
+        }
+        time
+    }
+
+    fn is_inactive(&self) -> bool {
+        self.field(Field::IsActive).and_then(fields::flag) == Some(false)
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        self.field(Field::IsWithdrawn).and_then(fields::flag) == Some(true)
+            || self.field(Field::Confidence).is_some_and(is_false_positive)
+    }
+}
+
+impl RowReader<'_> {
+    /// Visits the row's values, and counts the row. `raw_row` is given if it alone decides what the row says.
+    pub fn read(
+        &mut self,
+        mut row: FeedRow<'_>,
+        raw_row: Option<&[u8]>,
+        stats: &mut RowStats,
+        row_text: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let found = if row.is_inactive() { Err(NOT_FOR_DETECTION) } else { find_values(&row, stats) };
+        let found = match found {
+            Ok(found) => found,
+            Err(error) => {
+                stats.count(Some(error), row_text);
+                return Ok(());
+            }
+        };
+        let unreadable_before = stats.unreadable_fields;
+        let listing = self.take_listing(&mut row, stats);
+        let expiry = self.expiry(&row, &listing, stats);
+        let mut error = found.iter().find_map(|value| value.as_ref().err().copied());
+        let mut status = if row.is_exception {
+            RowStatus::Exempt
+        } else if row.is_withdrawn() {
+            RowStatus::FalsePositive
+        } else if expiry.is_some_and(|expiry| expiry <= self.options.now) {
+            RowStatus::Expired
+        } else if found.len() > 1 && listing.size_for(found.len()) > MAX_COPIED_LISTING_BYTES {
+            error = Some(RowError::Invalid("over 4 MiB, counted once for each of its values"));
+            RowStatus::Unreadable
+        } else {
+            expiry.inspect(|expiry| stats.note_expiry(*expiry));
+            RowStatus::Listed(listing)
+        };
+        stats.count(error, row_text);
+
+        // A row that expires, or that has something to be counted, must be read again in every poll.
+        let is_constant = expiry.is_none() && stats.unreadable_fields == unreadable_before;
+        let raw_row = raw_row.filter(|_| found.len() == 1 && is_constant);
+        let mut found = found.into_iter().flatten().peekable();
+        while let Some(value) = found.next() {
+            let is_last = found.peek().is_none();
+            let status =
+                if is_last { std::mem::replace(&mut status, RowStatus::Unreadable) } else { status.clone() };
+            self.visitor.visit(Ioc { value: Some(value), status, error: None }, raw_row)?;
+        }
+        Ok(())
+    }
+
+    fn take_listing(&self, row: &mut FeedRow<'_>, stats: &mut RowStats) -> Listing {
+        let listing = std::mem::take(&mut row.listing);
+        if row.fields.is_empty() {
+            return listing;
+        }
+        let grade = row.field(Field::Confidence).filter(|text| !is_false_positive(text)).map(|text| {
+            fields::confidence(text).unwrap_or_else(|| {
+                stats.count_unreadable_field("not a confidence", text);
+                self.options.fallback_confidence.unwrap_or(Confidence::Low)
+            })
+        });
+        let publishers = || row.field(Field::Publishers).map(|cell| cell.split('|').map(publisher_name));
+        Listing {
+            confidence: listing.confidence.or(grade),
+            reason: listing.reason.or_else(|| row.field(Field::Note).map(Into::into)),
+            first_seen: listing.first_seen.or_else(|| row.time(Field::FirstSeen, stats)),
+            last_seen: listing.last_seen.or_else(|| row.time(Field::LastSeen, stats)),
+            tags: listing
+                .tags
+                .or_else(|| row.field(Field::Tags).map(|cell| sorted_unique(cell.split(['|', ','])))),
+            publishers: listing.publishers.or_else(|| publishers().map(sorted_unique)),
+            source_count: listing.source_count.or_else(|| row.field(Field::SourceCount)?.parse().ok()),
+            extra: listing.extra,
+        }
+    }
+
+    /// Returns the row's own expiry, or when it becomes older than `max_age` if that is earlier.
+    fn expiry(&self, row: &FeedRow<'_>, listing: &Listing, stats: &mut RowStats) -> Option<Time> {
+        let date = listing.last_seen.max(listing.first_seen).filter(|date| *date > Time::EPOCH);
+        let too_old_at = date.zip(self.options.max_age).map(|(date, max_age)| date + max_age);
+        row.time(Field::Expires, stats).into_iter().chain(too_old_at).min()
+    }
+}
+
+/// Returns each of the row's values, or why a cell holds none. It fails if the whole row is to be ignored.
+fn find_values(
+    row: &FeedRow<'_>,
+    stats: &mut RowStats,
+) -> Result<Vec<Result<Observable, RowError>>, RowError> {
+    if row.cells.is_empty() {
+        return Err(RowError::Invalid("not an indicator"));
+    }
+    let labels = row.field(Field::Type).unwrap_or_default();
+    let mut found = Vec::with_capacity(1);
+    for cell in &row.cells {
+        // A composite type, such as MISP's `filename|md5` or `ip-dst|port`, has a value for each of its parts.
+        for (label, text) in labels.split('|').zip(cell.splitn(labels.split('|').count(), '|')) {
+            match if label.is_empty() { TypeLabel::Unknown } else { names::type_label(label) } {
+                TypeLabel::Other => {}
+                TypeLabel::Unknown => read_cell(text, None, &mut found, stats),
+                TypeLabel::Family(family) => read_cell(text, Some(family), &mut found, stats),
+            }
+        }
+    }
+    if found.is_empty() { Err(OTHER_TYPE) } else { Ok(found) }
+}
+
+fn read_cell(
+    cell: &str,
+    family: Option<Family>,
+    found: &mut Vec<Result<Observable, RowError>>,
+    stats: &mut RowStats,
+) {
+    let cell = cell.trim();
+    if let Some(networks) = values::address_range(cell) {
+        if networks.len() > MAX_NETWORKS_IN_RANGE {
+            found.push(Err(RowError::Invalid("a range that takes more than 64 CIDR networks")));
+            return;
+        }
+        stats.has_vast_range |= AddressSet::from(networks.clone()).coverage().ipv4 > MAX_PLAUSIBLE_RANGE;
+        found.extend(networks.into_iter().map(|network| Ok(network.into())));
+    } else if let Some(pieces) = values::several_values(cell) {
+        found.extend(pieces.into_iter().map(|piece| read_value(piece, family)));
+    } else {
+        found.push(read_value(cell, family));
+    }
+}
+
+/// Feeds label types in many ways, so a family is used only if the value parses as one of it.
+fn read_value(text: &str, family: Option<Family>) -> Result<Observable, RowError> {
+    let value = match family.and_then(|family| Observable::parse(family, values::without_wildcard(text)).ok())
+    {
+        Some(value) => Some(value),
+        // What stands in the place of a file's hash is the file's name.
+        None if family == Some(Family::Hash) => {
+            values::detect(text).filter(|value| value.kind.family() != Family::Domain)
+        }
+        None => values::detect(text),
+    };
+    value.ok_or(RowError::Invalid("not an indicator"))
+}
+
+/// Drops whatever follows the last colon in an item of the `sources` column.
+fn publisher_name(item: &str) -> &str {
+    item.rsplit_once(':').map_or(item, |(name, _)| name)
+}
+
+fn sorted_unique<'a>(items: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let items: BTreeSet<&str> = items.map(str::trim).filter(|item| !item.is_empty()).collect();
+    items.into_iter().map(str::to_owned).collect()
+}

@@ -1,0 +1,228 @@
+//! Reads STIX indicators, from a bundle or from a TAXII page.
+
+use std::io::Read;
+
+use anyhow::Result;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::names::Field;
+use super::rows::{FeedRow, RowReader};
+use super::{Options, fields};
+use crate::model::{Listing, Time};
+use crate::parse::envelope::{RowVisitor, TAXII_ROWS, visit_rows};
+use crate::parse::{Envelope, Ioc, Row, RowError, RowStats};
+
+/// Tells a STIX object from a plain JSON row, which may have a `created` field too.
+pub fn is_object(row: &Row<'_>) -> bool {
+    let has_stix_id = || row.fields().any(|(name, json)| name == "id" && json.contains("--"));
+    (row.has("spec_version") || row.has("created"))
+        && (row.has("pattern") && !row.has("value") || has_stix_id())
+}
+
+/// One version of an object. Of two versions, the greater is in force.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Version {
+    id_hash: u64,
+    /// STIX allows no version after a revocation.
+    is_revoked: bool,
+    modified: Time,
+}
+
+impl Version {
+    fn take(id: &str, row: &mut Row<'_>) -> Self {
+        Self {
+            id_hash: xxh3_64(id.as_bytes()),
+            is_revoked: row.take("revoked") == Some(true),
+            modified: row.time("modified").or_else(|| row.time("created")).unwrap_or_default(),
+        }
+    }
+}
+
+/// The first pass over a bundle, which collects the version of each indicator.
+#[derive(Default)]
+pub struct Versions(Vec<Version>);
+
+impl RowVisitor for Versions {
+    fn is_known(&mut self, _: &str) -> bool {
+        false
+    }
+
+    fn visit(&mut self, mut row: Row<'_>, _: &str, stats: &mut RowStats) -> Result<()> {
+        stats.received += 1;
+        if let Some(id) = row.text("id").filter(|id| id.starts_with("indicator--")) {
+            self.0.push(Version::take(&id, &mut row));
+        }
+        Ok(())
+    }
+}
+
+impl Versions {
+    pub fn finish(mut self) -> LatestVersions {
+        self.0.sort_unstable();
+        let by_id = self.0.chunk_by(|first, second| first.id_hash == second.id_hash);
+        LatestVersions(by_id.filter(|versions| versions.len() > 1).filter_map(<[_]>::last).copied().collect())
+    }
+}
+
+/// The latest version of each indicator that a bundle has more than once, in order.
+#[derive(Default)]
+pub struct LatestVersions(Vec<Version>);
+
+impl LatestVersions {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn supersede(&self, version: Version) -> bool {
+        let found = self.0.binary_search_by_key(&version.id_hash, |latest| latest.id_hash);
+        found.is_ok_and(|index| self.0[index] > version)
+    }
+}
+
+pub(super) fn read_object(
+    mut row: Row<'_>,
+    json: &str,
+    latest: &LatestVersions,
+    reader: &mut RowReader<'_>,
+    stats: &mut RowStats,
+) -> Result<()> {
+    let id = row.text("id").unwrap_or_default();
+    let version = Version::take(&id, &mut row);
+    let is_withdrawn = version.is_revoked || latest.supersede(version);
+    match indicator(row, version, is_withdrawn) {
+        Ok(row) => reader.read(row, Some(json.as_bytes()), stats, || json.into()),
+        Err(error) => {
+            stats.count(Some(error), || json.into());
+            Ok(())
+        }
+    }
+}
+
+fn indicator<'a>(mut row: Row<'a>, version: Version, is_withdrawn: bool) -> Result<FeedRow<'a>, RowError> {
+    // A bundle's other objects are not indicators, not even its bare observables.
+    let pattern = row.text("pattern").ok_or(RowError::Ignored("a STIX object that is not an indicator"))?;
+    let values = pattern_values(&pattern).ok_or(RowError::UnknownType)?;
+    let is_benign = row.names("indicator_types", |_| None).is_some_and(|types| types == ["benign"]);
+    let mut fields = Vec::from_iter(row.text("valid_until").map(|until| (Field::Expires, until)));
+    if is_withdrawn || is_benign {
+        fields.push((Field::IsWithdrawn, "true".into()));
+    }
+    let listing = Listing {
+        confidence: row.number("confidence").map(fields::grade),
+        reason: row.first_of(&["description", "name"]),
+        first_seen: row.time("valid_from"),
+        last_seen: Some(version.modified).filter(|modified| *modified > Time::EPOCH),
+        tags: row.names("labels", |_| None),
+        ..Listing::default()
+    };
+    Ok(FeedRow { cells: values.into_iter().map(Into::into).collect(), fields, listing, is_exception: false })
+}
+
+/// Returns the values of a pattern that consists of comparisons joined by OR. Any other pattern gives `None`, because
+/// blocking its values would block more than the pattern matches.
+fn pattern_values(pattern: &str) -> Option<Vec<String>> {
+    let is_bracket = |c: char| c.is_whitespace() || "[]()".contains(c);
+    let mut values = Vec::new();
+    let mut rest = pattern;
+    loop {
+        let (path, value, after) = comparison(rest.trim_start_matches(is_bracket))?;
+        rest = after.trim_start_matches(is_bracket);
+        // MISP states the type of an address in a comparison of its own.
+        if matches!(path, "network-traffic:dst_ref.type" | "network-traffic:src_ref.type") {
+            rest = rest.strip_prefix("AND")?;
+            continue;
+        }
+        values.push(is_indicator_path(path).then_some(value)?);
+        if rest.is_empty() {
+            return Some(values);
+        }
+        rest = rest.strip_prefix("OR")?;
+    }
+}
+
+/// Splits `PATH = 'VALUE'` off the text, and returns the path, the value and the rest.
+fn comparison(text: &str) -> Option<(&str, String, &str)> {
+    let (path, rest) = text.split_at(text.find(|c: char| c == '=' || c.is_whitespace())?);
+    let rest = rest.trim_start();
+    let quoted =
+        rest.strip_prefix('=').or_else(|| rest.strip_prefix("ISSUBSET"))?.trim_start().strip_prefix('\'')?;
+    let mut value = String::new();
+    let mut chars = quoted.chars();
+    loop {
+        match chars.next()? {
+            '\'' => return Some((path, value, chars.as_str())),
+            '\\' => value.push(chars.next()?),
+            other => value.push(other),
+        }
+    }
+}
+
+fn is_indicator_path(path: &str) -> bool {
+    const TYPES: [&str; 6] =
+        ["ipv4-addr", "ipv6-addr", "domain-name", "url", "email-addr", "x-cryptocurrency-wallet"];
+    if let Some(algorithm) = path.strip_prefix("file:hashes.") {
+        let algorithm = algorithm.replace(['\'', '"', '-'], "").to_ascii_lowercase();
+        return matches!(algorithm.as_str(), "md5" | "sha1" | "sha256" | "sha512");
+    }
+    matches!(path, "network-traffic:dst_ref.value" | "network-traffic:src_ref.value")
+        || path.strip_suffix(":value").is_some_and(|kind| TYPES.contains(&kind))
+}
+
+/// One version of an indicator on a TAXII server.
+pub struct StixObject {
+    pub id: String,
+    pub modified: Time,
+    /// When the indicator expires, if that is still to come.
+    pub expires: Option<Time>,
+    pub iocs: Vec<Ioc>,
+}
+
+/// Visits each indicator on a page of a TAXII collection. One that cannot be read has no values, so that it still
+/// replaces its earlier version.
+pub fn read_taxii_page(
+    page: impl Read,
+    now: Time,
+    visit: &mut dyn FnMut(StixObject) -> Result<()>,
+) -> Result<Envelope> {
+    visit_rows(page, &TAXII_ROWS, &mut TaxiiRows { options: Options { now, ..Options::default() }, visit })
+}
+
+struct TaxiiRows<'a> {
+    options: Options,
+    visit: &'a mut dyn FnMut(StixObject) -> Result<()>,
+}
+
+impl RowVisitor for TaxiiRows<'_> {
+    fn is_known(&mut self, _: &str) -> bool {
+        false
+    }
+
+    fn visit(&mut self, mut row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()> {
+        let Some(id) = row.id("id").filter(|id| id.starts_with("indicator--")) else {
+            stats.count(Some(RowError::Ignored("a STIX object that is not an indicator")), String::new);
+            return Ok(());
+        };
+        let version = Version::take(&id, &mut row);
+        let mut iocs = Vec::new();
+        // One bad object must not stop the collection, so it does not count as a sign of a bad reply.
+        let mut own_stats = RowStats::default();
+        let error = match indicator(row, version, version.is_revoked) {
+            Ok(row) => {
+                RowReader { options: &self.options, visitor: &mut iocs }.read(
+                    row,
+                    None,
+                    &mut own_stats,
+                    String::new,
+                )?;
+                own_stats.skipped() > 0
+            }
+            Err(_) => !version.is_revoked,
+        };
+        stats.count(error.then_some(RowError::UnknownType), || json.into());
+        stats.unreadable_fields += own_stats.unreadable_fields;
+        stats
+            .field_samples
+            .extend(own_stats.field_samples.into_iter().take(usize::from(stats.field_samples.is_empty())));
+        (self.visit)(StixObject { id, modified: version.modified, expires: own_stats.next_expiry, iocs })
+    }
+}

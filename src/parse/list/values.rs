@@ -1,0 +1,98 @@
+//! Finds the values in the text of one cell.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+
+use crate::model::{Family, IndicatorType, Observable, networks_between, refang};
+
+/// These end the names of files, and are not top-level domains.
+const FILE_EXTENSIONS: [&str; 30] = [
+    "exe", "dll", "sys", "scr", "msi", "bat", "cmd", "ps1", "vbs", "js", "jar", "hta", "lnk", "elf", "bin",
+    "apk", "doc", "docx", "docm", "xls", "xlsx", "xlsm", "pdf", "rtf", "txt", "rar", "7z", "iso", "php",
+    "tmp",
+];
+/// RFC 2606 reserves these top-level domains, so the Public Suffix List lacks them.
+const RESERVED_DOMAINS: [&str; 3] = ["example", "invalid", "test"];
+
+/// Parses an address range, written `first-last`, into CIDR networks.
+pub fn address_range(text: &str) -> Option<Vec<IpNet>> {
+    let (first, last) = text.split_once(['-', '–'])?;
+    let networks: Vec<IpNet> = networks_between(address(first)?, address(last)?).collect();
+    if networks.is_empty() { None } else { Some(networks) }
+}
+
+pub fn address(text: &str) -> Option<IpAddr> {
+    refang(text).parse().ok()
+}
+
+/// Returns the prefix length of a netmask such as `255.255.255.0`.
+pub fn netmask_length(text: &str) -> Option<u8> {
+    let mask = text.parse::<Ipv4Addr>().ok().filter(|mask| mask.octets()[0] == u8::MAX)?;
+    ipnet::ipv4_mask_to_prefix(mask).ok()
+}
+
+/// Drops the `*.` or `.` that stands for a name's subdomains.
+pub fn without_wildcard(text: &str) -> &str {
+    text.strip_prefix("*.").or_else(|| text.strip_prefix('.')).unwrap_or(text)
+}
+
+/// Parses a value whose type is not given.
+pub fn detect(text: &str) -> Option<Observable> {
+    Observable::detect(without_wildcard(text)).filter(|value| !is_file_name(value))
+}
+
+fn is_file_name(value: &Observable) -> bool {
+    value.kind == IndicatorType::Domain
+        && value.value.rsplit_once('.').is_some_and(|(_, last_label)| FILE_EXTENSIONS.contains(&last_label))
+}
+
+pub fn is_value(cell: &str) -> bool {
+    detect(cell).is_some() || address_range(cell).is_some()
+}
+
+/// Returns the family of a cell that surely holds values. A name counts only under a real top-level domain, so a
+/// malware family such as `win.qakbot` does not.
+pub fn certain_family(cell: &str) -> Option<Family> {
+    if address_range(cell).is_some() {
+        return Some(Family::Ip);
+    }
+    let value = detect(cell).or_else(|| detect(several_values(cell)?.first()?))?;
+    let has_real_suffix = || {
+        psl::suffix(value.value.as_bytes()).is_some_and(|suffix| {
+            suffix.is_known() || RESERVED_DOMAINS.iter().any(|domain| suffix.as_bytes() == domain.as_bytes())
+        })
+    };
+    (value.kind != IndicatorType::Domain || has_real_suffix()).then(|| value.kind.family())
+}
+
+/// Splits a cell that holds several values, such as a file's three hashes.
+pub fn several_values(cell: &str) -> Option<Vec<&str>> {
+    let is_separator = |c: char| matches!(c, ',' | ';' | '|' | '\n');
+    if !cell.contains(|c: char| is_separator(c) || c == ' ') || cell.contains("://") {
+        return None;
+    }
+    let pieces: Vec<&str> =
+        cell.split(|c: char| is_separator(c) || c == ' ').filter(|piece| !piece.is_empty()).collect();
+    // After a space, a second address or name is a remark on the first.
+    let is_acceptable =
+        |value: Observable| value.kind.family() == Family::Hash || cell.contains(is_separator);
+    let are_values = pieces.len() > 1 && pieces.iter().all(|piece| detect(piece).is_some_and(is_acceptable));
+    are_values.then_some(pieces)
+}
+
+/// Returns the first word of a cell, unless the rest continues the value, as in `192.0.2.0 /24`.
+pub fn without_remark(cell: &str) -> &str {
+    match cell.split_once(char::is_whitespace) {
+        // In `a.example/#from elsewhere`, the `#` may begin either a fragment or a comment.
+        Some((word, _)) if word.contains('#') && !word.contains("://") => cell,
+        Some((word, rest)) if !rest.trim_start().starts_with(['/', '.']) => word,
+        _ => cell,
+    }
+}
+
+/// Whether a URL leads to a report on another of the row's values, as `https://lookup.example/ip/192.0.2.1` does.
+pub fn is_report_on(url: &Observable, other: &Observable) -> bool {
+    let path = url.without_scheme().split_once('/').map_or("", |(_, path)| path);
+    path.contains(&other.value) && url.inner_host().as_ref() != Some(other)
+}

@@ -1,0 +1,102 @@
+//! Judges a poll of a source that protects. Too little protection lets harm through, and too much unblocks attackers.
+
+use std::collections::BTreeSet;
+
+use super::{Check, Limits, Suspicion};
+use crate::model::{AddressSet, Coverage, IndicatorType, Observable};
+use crate::protect::is_public_suffix;
+
+/// A source may not add a range wider than these prefixes, for IPv4 and IPv6.
+const WIDEST_ADDED: [u8; 2] = [12, 20];
+/// The large clouds have wider ranges than that, so a first poll may have them up to these.
+const WIDEST_AT_FIRST: [u8; 2] = [9, 16];
+
+/// What a poll would do to a source's protection.
+pub struct ProtectionChange<'a> {
+    pub before: &'a BTreeSet<Observable>,
+    pub after: &'a BTreeSet<Observable>,
+    /// The most entries that the source had in the last day.
+    pub peak: u64,
+    /// Whether this is the first poll under the source's present settings.
+    pub is_first: bool,
+    /// A local file's owner may add anything to it.
+    pub is_local: bool,
+}
+
+impl ProtectionChange<'_> {
+    pub fn suspicion(&self, limits: &Limits) -> Option<Suspicion> {
+        if !limits.is_on(Check::Protection) {
+            return None;
+        }
+        let (from, to) = (self.before.len() as u64, self.after.len() as u64);
+        let is_emptied = to == 0 && !self.is_local;
+        if !self.is_first && to < from && (is_emptied || limits.is_large_loss(self.peak, to)) {
+            return Some(Suspicion::ProtectionShrinks { from: self.peak, to });
+        }
+        if self.is_local {
+            return None;
+        }
+        if let Some(value) = self.after.difference(self.before).find(|value| self.is_too_wide(value)) {
+            return Some(Suspicion::ProtectionTooWide { value: value.to_string() });
+        }
+        let (before, after) = (coverage(self.before), coverage(self.after));
+        // Going back to the day's peak is a fix.
+        let has_more_entries = to > self.peak && limits.is_large_loss(to, from);
+        let has_more_addresses =
+            limits.is_flooding(before.ipv4, after.ipv4) || limits.is_flooding(before.ipv6, after.ipv6);
+        (!self.is_first && (has_more_entries || has_more_addresses)).then_some(Suspicion::ProtectionGrows)
+    }
+
+    fn is_too_wide(&self, value: &Observable) -> bool {
+        if let Some(range) = value.range() {
+            let [ipv4, ipv6] = if self.is_first { WIDEST_AT_FIRST } else { WIDEST_ADDED };
+            return range.prefix_len() < if value.kind == IndicatorType::Ipv4 { ipv4 } else { ipv6 };
+        }
+        // A vendor's first list may name its own hosting platform, whose tenants are never protected by that.
+        let is_platform = || {
+            psl::suffix(["_.", &value.value].concat().as_bytes())
+                .is_some_and(|suffix| suffix.typ() == Some(psl::Type::Private))
+        };
+        value.kind == IndicatorType::Domain
+            && is_public_suffix(&value.value)
+            && !(self.is_first && is_platform())
+    }
+}
+
+fn coverage(values: &BTreeSet<Observable>) -> Coverage {
+    values.iter().filter_map(Observable::network).collect::<AddressSet>().coverage()
+}
+
+#[cfg(test)]
+#[test]
+fn a_loss_a_wide_entry_and_sharp_growth_are_held() {
+    let hosts = |count: usize, more: &[&str]| -> BTreeSet<Observable> {
+        let texts = (0..count)
+            .map(|number| format!("host{number}.example"))
+            .chain(more.iter().map(ToString::to_string));
+        texts.map(|text| Observable::detect(&text).unwrap()).collect()
+    };
+    for (after, if_later, if_first) in [
+        (hosts(60, &["45.0.0.0/24"]), false, false),
+        (hosts(25, &[]), false, false),
+        (hosts(24, &[]), true, false),
+        (hosts(101, &[]), true, false),
+        (hosts(50, &["45.0.0.0/12"]), true, false),
+        (hosts(50, &["45.0.0.0/8"]), true, true),
+        (hosts(50, &["co.uk"]), true, true),
+        (hosts(50, &["github.io"]), true, false),
+    ] {
+        let before = hosts(50, &[]);
+        let is_held = |is_first| {
+            let change =
+                ProtectionChange { before: &before, after: &after, peak: 50, is_first, is_local: false };
+            change.suspicion(&Limits::default()).is_some()
+        };
+        assert_eq!(
+            (is_held(false), is_held(true)),
+            (if_later, if_first),
+            "{:?}",
+            after.symmetric_difference(&before).next()
+        );
+    }
+}

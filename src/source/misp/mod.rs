@@ -1,0 +1,151 @@
+//! The `misp` source, which reads a MISP feed or a server's REST search.
+//!
+//! Only attributes that are flagged for detection become indicators.
+
+mod feed;
+mod search;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use url::Url;
+
+use super::access::{self, Access, Fetcher};
+use super::parts::{Merge, PartRows};
+use super::run::bad_reply;
+use super::{HasAccess, Profile, Run, Source};
+use crate::api;
+use crate::fetch::{Body, Client};
+use crate::model::{Cause, Confidence, Kind, Period, Time};
+use crate::parse::Envelope;
+use crate::parse::list::{self, Format, Options};
+use crate::policy::guard::Limits;
+use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
+use crate::store::{Part, SourceWriter};
+
+const DEFAULT_WINDOW: Duration = Duration::from_hours(30 * 24);
+
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Misp {
+    /// This is the URL of the folder that holds `manifest.json`, or with `key` that of a MISP server. It may be a secret.
+    #[cfg_attr(test, schemars(extend("x-default" = "the service's feed")))]
+    url: Option<Secret>,
+    /// This secret holds a MISP server's API key. The source then reads the server's REST search.
+    key: Option<Secret>,
+    /// This secret holds the token for the service's longer manifest.
+    feed_token: Option<Secret>,
+    /// The feed's indicators get this grade.
+    #[cfg_attr(test, schemars(extend("default" = "medium")))]
+    confidence: Option<Confidence>,
+    /// MISP events older than this are dropped.
+    #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_WINDOW))))]
+    window: Option<Period>,
+    #[serde(skip)]
+    access: Access,
+}
+
+/// Where a poll gets its events.
+enum Publisher {
+    /// The URL is that of the feed's folder.
+    Feed(HttpUrl),
+    /// The URL is that of the search.
+    Server(Url),
+}
+
+impl HasAccess for Misp {
+    fn with_access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+}
+
+impl Check for Misp {
+    fn check(&self) -> Result<(), InvalidKey> {
+        require(self.url.is_some() || self.key.is_none(), "key", "needs the server's `url`")?;
+        require(
+            self.url.is_none() || self.feed_token.is_none(),
+            "feed_token",
+            "is for the service's own feed, which has no `url`",
+        )?;
+        self.url.iter().try_for_each(|url| self.access.check_url(url))
+    }
+}
+
+impl Misp {
+    fn window(&self) -> Duration {
+        self.window.map_or(DEFAULT_WINDOW, |window| window.0)
+    }
+
+    fn merge(&self) -> Merge {
+        let confidence = self.confidence.unwrap_or(Confidence::Medium);
+        Merge { confidence: Some(confidence), window: Some(self.window()), ..Merge::default() }
+    }
+
+    async fn connect(&self, fetcher: &mut Fetcher) -> Result<(Client, Publisher)> {
+        let url = match &self.url {
+            Some(url) => fetcher.read_url(&self.access, url).await?,
+            None => HttpUrl(fetcher.site_url("/misp")?),
+        };
+        let mut client = fetcher.client(&self.access, &url.0).await?;
+        if let Some(key) = &self.key {
+            fetcher.add_credential(&mut client, "authorization", key).await?;
+        }
+        let publisher = if url.0.path().trim_end_matches('/').ends_with("/restSearch") {
+            Publisher::Server(url.0)
+        } else if self.key.is_some() {
+            Publisher::Server(url.below("/attributes/restSearch"))
+        } else {
+            Publisher::Feed(url)
+        };
+        Ok((client, publisher))
+    }
+}
+
+/// Stores the attributes in `body` as one part. `row_date` is their `last_seen`, unless they are to keep their own.
+fn store_part(
+    source: &SourceWriter<'_>,
+    part: &Part<'_>,
+    row_date: Option<Time>,
+    body: &Body,
+) -> Result<Envelope> {
+    let mut rows = PartRows { writer: source.replace_part(part, Cause::Retracted)?, date: row_date };
+    let options = Options { format: Some(Format::Misp), ..Options::default() };
+    list::read(&|| body.reader(), &options, &mut rows).with_context(|| bad_reply(part.id))
+}
+
+#[async_trait::async_trait]
+impl Source for Misp {
+    fn profile(&self) -> Profile {
+        Profile::keyless(Kind::Indicator)
+    }
+
+    fn needs_api(&self) -> bool {
+        self.url.is_none()
+    }
+
+    fn host(&self) -> Option<String> {
+        access::host_of(self.url.as_ref()?)
+    }
+
+    fn secrets(&self) -> Vec<&Secret> {
+        self.access.secrets().chain(&self.url).chain(&self.key).chain(&self.feed_token).collect()
+    }
+
+    async fn probe(&self, fetcher: &mut Fetcher, _: &Limits, now: Time) -> Result<Option<String>> {
+        Ok(Some(match self.connect(fetcher).await? {
+            (mut client, Publisher::Feed(folder)) => feed::probe(self, fetcher, &mut client, &folder).await?,
+            (mut client, Publisher::Server(url)) => {
+                search::probe(&mut client, url, now - self.window()).await?
+            }
+        }))
+    }
+
+    async fn poll(&self, run: &mut Run) -> api::Result<()> {
+        match self.connect(&mut run.fetcher).await? {
+            (mut client, Publisher::Feed(folder)) => feed::poll(self, run, &mut client, &folder).await,
+            (mut client, Publisher::Server(url)) => search::poll(self, run, &mut client, url).await,
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Keeps the parts in which some sources get their indicators: STIX objects, MISP events and clusters.
+//!
+//! Several parts may name one value, so a change to a part only marks its values as changed. A merge then makes the
+//! listings of those values from all their parts, under the same guards as any other poll.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::column::{Columns, Packed};
+use super::db::Db;
+use super::key::Key;
+use super::listings::ListingColumns;
+use super::sources::{SourceReader, SourceWriter};
+use super::{MergeRules, SnapshotBuilder};
+use crate::model::{Cause, DAY, Listing, Observable, RowStatus, Time};
+
+/// A part that lists nothing is remembered for this long, so that an older version of it is not taken for news.
+const EMPTY_PART_KEPT: Duration = DAY.saturating_mul(180);
+
+pub struct Part<'a> {
+    pub id: &'a str,
+    pub date: Time,
+    pub expires: Option<Time>,
+}
+
+/// Adds rows to one part.
+pub struct PartWriter<'a> {
+    db: Db<'a>,
+    source: &'a str,
+    number: i64,
+    /// This is false while the next merge will read every row anyway.
+    marks_changes: bool,
+}
+
+impl PartWriter<'_> {
+    pub fn add(&self, value: &Observable, listing: Listing) -> Result<()> {
+        let key = Key::of(value);
+        let listing = Packed(ListingColumns::pack(listing)?);
+        self.db.run("INSERT INTO part_rows VALUES (?, ?, ?)", (self.number, &key, listing))?;
+        if self.marks_changes {
+            self.db.run("INSERT OR IGNORE INTO changed_keys VALUES (?, ?, 0)", (self.source, &key))?;
+        }
+        Ok(())
+    }
+}
+
+impl SourceReader<'_> {
+    pub fn part_date(&self, id: &str) -> Result<Option<Time>> {
+        self.db.value("SELECT date FROM parts WHERE source = ? AND id = ?", [self.name, id])
+    }
+
+    /// Returns the date of each part, by its id.
+    pub fn part_dates(&self) -> Result<BTreeMap<String, Time>> {
+        let sql = "SELECT id, date FROM parts WHERE source = ?";
+        Ok(self.db.all(sql, [self.name], |row| row.try_into())?.into_iter().collect())
+    }
+}
+
+impl<'a> SourceWriter<'a> {
+    /// Stores a part without rows, in the place of any earlier version. `cause` is why that version's values go.
+    pub fn replace_part(&self, part: &Part<'_>, cause: Cause) -> Result<PartWriter<'a>> {
+        self.remove_part(part.id, cause)?;
+        let db = self.tx.db;
+        let sql = "INSERT INTO parts (source, id, date, expires) VALUES (?, ?, ?, ?)";
+        db.run(sql, (self.name, part.id, part.date, part.expires))?;
+        let number = db.last_insert_id();
+        let sql = "SELECT control ->> 'parts_merged_with' IS NOT NULL FROM sources WHERE name = ?";
+        Ok(PartWriter {
+            db,
+            source: self.name,
+            number,
+            marks_changes: db.value(sql, [self.name])? == Some(true),
+        })
+    }
+
+    /// Stores a part that lists nothing.
+    pub fn end_part(&self, id: &str, date: Time, cause: Cause) -> Result<()> {
+        self.replace_part(&Part { id, date, expires: Some(self.now + EMPTY_PART_KEPT) }, cause).map(drop)
+    }
+
+    /// Returns whether the part had any rows.
+    pub fn remove_part(&self, id: &str, cause: Cause) -> Result<bool> {
+        let db = self.tx.db;
+        let sql = "SELECT number FROM parts WHERE source = ? AND id = ?";
+        let Some(number) = db.value::<i64>(sql, [self.name, id])? else { return Ok(false) };
+        let sql = "INSERT OR REPLACE INTO changed_keys SELECT ?, key, ? FROM part_rows WHERE part = ?";
+        let rows = db.count_changed(sql, (self.name, cause == Cause::Expired, number))?;
+        db.run("DELETE FROM parts WHERE number = ?", [number])?;
+        Ok(rows > 0)
+    }
+
+    /// Empties the parts whose own expiry has passed.
+    pub fn expire_parts(&self, now: Time) -> Result<()> {
+        let sql = "SELECT id, date FROM parts WHERE source = ? AND expires <= ? LIMIT 1";
+        while let Some((id, date)) =
+            self.tx.db.one(sql, (self.name, now), |row| <(String, Time)>::try_from(row))?
+        {
+            if self.remove_part(&id, Cause::Expired)? {
+                self.replace_part(
+                    &Part { id: &id, date, expires: Some(now + EMPTY_PART_KEPT) },
+                    Cause::Expired,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the parts that are dated `limit` or earlier.
+    pub fn remove_parts_until(&self, limit: Time, cause: Cause) -> Result<()> {
+        let sql = "SELECT id FROM parts WHERE source = ? AND date <= ?";
+        for id in self.tx.db.all(sql, (self.name, limit), |row| row.get::<_, String>(0))? {
+            self.remove_part(&id, cause)?;
+        }
+        Ok(())
+    }
+
+    /// Drops every part. The listings stay until the next merge.
+    pub fn forget_parts(&self) -> Result<()> {
+        self.tx.db.run("DELETE FROM parts WHERE source = ?", [self.name])?;
+        self.tx.db.run("DELETE FROM changed_keys WHERE source = ?", [self.name])?;
+        self.update_control(|control| control.parts_merged_with = None)
+    }
+
+    /// Makes the listings match the parts, as far as the guard allows. `prepare` applies the source's settings to a
+    /// row, and `settings` is their digest. While that stays the same, only the changed values are read.
+    pub fn merge_parts(
+        &self,
+        settings: &str,
+        prepare: impl Fn(&Observable, Listing) -> Option<Listing>,
+        rules: &MergeRules<'_>,
+    ) -> Result<()> {
+        let db = self.tx.db;
+        let control = self.reader().control()?;
+        let is_partial = control.parts_merged_with.as_deref() == Some(settings) && !control.was_rolled_back;
+        let mut builder = SnapshotBuilder::new(self.tx.folder);
+        if !self.push_changed_keys(&mut builder)? && is_partial {
+            return Ok(());
+        }
+        let mut statement = db.prepare(if is_partial {
+            "SELECT key, listing FROM changed_keys CROSS JOIN part_rows USING (key) CROSS JOIN parts ON part = number
+             WHERE changed_keys.source = ?1 AND parts.source = ?1"
+        } else {
+            "SELECT key, listing FROM part_rows CROSS JOIN parts ON part = number WHERE source = ?1"
+        })?;
+        let mut rows = statement.query([self.name])?;
+        while let Some(row) = rows.next()? {
+            let value = row.get::<_, Key>(0)?.value()?;
+            if let Some(listing) = prepare(&value, row.packed::<ListingColumns>(1)?.unpack()?) {
+                builder.push(&value, RowStatus::Listed(listing), None)?;
+            }
+        }
+        let mut snapshot = builder.finish()?;
+        snapshot.is_partial = is_partial;
+
+        // What is held must be judged again in the next poll, so its keys stay marked.
+        let is_settled = self.merge(snapshot, rules)?.settled;
+        if is_settled {
+            db.run("DELETE FROM changed_keys WHERE source = ?", [self.name])?;
+        }
+        self.update_control(|control| {
+            control.parts_merged_with = (is_settled || is_partial).then(|| settings.into())
+        })
+    }
+
+    /// Withdraws each changed value, unless a row of some part lists it as well. Returns whether there are any.
+    fn push_changed_keys(&self, builder: &mut SnapshotBuilder) -> Result<bool> {
+        let mut statement = self.tx.db.prepare("SELECT key, expired FROM changed_keys WHERE source = ?")?;
+        let mut rows = statement.query([self.name])?;
+        let mut has_changes = false;
+        while let Some(row) = rows.next()? {
+            let status = if row.get(1)? { RowStatus::Expired } else { RowStatus::FalsePositive };
+            builder.push(&row.get::<_, Key>(0)?.value()?, status, None)?;
+            has_changes = true;
+        }
+        Ok(has_changes)
+    }
+}
