@@ -103,7 +103,16 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         row.sample = fetcher.redact(&row.sample);
     }
     match preview.values.as_ref().filter(|_| !invocation.json) {
-        Some(values) => print_values(values)?,
+        Some(values) => {
+            print_values(values)?;
+            if let Some(RejectedRow { reason, sample }) = preview.rejected_samples.first() {
+                tracing::warn!(
+                    "{} rejected, such as {sample} ({reason})",
+                    count(preview.rejected_rows, "row")
+                );
+            }
+            preview.why_empty.iter().for_each(|why| tracing::warn!("the feed is empty: {why}"));
+        }
         None => invocation.print(&preview, preview.describe())?,
     }
     Ok(Exit::Success)

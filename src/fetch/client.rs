@@ -10,6 +10,7 @@ use reqwest::header::{self, HeaderMap};
 use url::{Origin, Url};
 
 use super::{Reply, ReplyLimits, Validators, fetch};
+use crate::model::Time;
 use crate::sys::blocking;
 use crate::sys::net::{self, Tls};
 
@@ -47,11 +48,22 @@ pub struct FinalReply {
 pub struct StatusError {
     origin: String,
     pub status: StatusCode,
-    pub retry_after: Option<Duration>,
+    retry_after: Option<Duration>,
+    /// This is the date in `Retry-After`, which is needed if the reply does not tell the server's time.
+    retry_date: Option<Time>,
     advice: &'static str,
 }
 
 impl StatusError {
+    /// Returns how long the server has asked the client to wait.
+    pub fn retry_after(&self, now: Time) -> Option<Duration> {
+        self.retry_after.or(self.retry_date.map(|date| date.since(now)))
+    }
+
+    pub fn asks_to_wait(&self) -> bool {
+        self.retry_after.is_some() || self.retry_date.is_some()
+    }
+
     pub fn is_denial(&self) -> bool {
         matches!(self.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
     }
@@ -127,8 +139,13 @@ impl Client {
 
     fn status_error(&self, url: &Url, reply: &Reply) -> StatusError {
         let origin = url.origin().ascii_serialization();
-        let error =
-            StatusError { origin, status: reply.status, retry_after: reply.retry_after(), advice: "" };
+        let error = StatusError {
+            origin,
+            status: reply.status,
+            retry_after: reply.retry_after(),
+            retry_date: reply.header(header::RETRY_AFTER).and_then(Time::from_http_date),
+            advice: "",
+        };
         let advice = match (error.is_denial(), url.origin() == self.settings.origin) {
             (false, _) => "",
             (true, true) => "; check this source's credentials",

@@ -3,6 +3,9 @@
 //! Most expressions can match only a value that holds some literal text. One automaton finds those texts, and only the
 //! expressions whose text it finds are run.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
 use aho_corasick::AhoCorasick;
 use anyhow::{Context, Result, bail, ensure};
 use regex_lite::{Regex, RegexBuilder};
@@ -48,6 +51,8 @@ pub struct PatternsBuilder {
     expressions: Vec<Regex>,
     unfiltered: Vec<usize>,
     compiled_bytes: usize,
+    /// How many expressions each literal stands for.
+    uses: HashMap<Literal, usize>,
 }
 
 impl PatternsBuilder {
@@ -62,8 +67,16 @@ impl PatternsBuilder {
         let expression = self.compile(source, ignores_case)?;
         self.expressions.push(expression);
         let parsed = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(source);
-        match parsed.ok().as_ref().and_then(required_literals) {
+        // A text that many expressions share, such as `.example.com`, would make all of them run.
+        let merit = |set: &Vec<Literal>| {
+            let uses: usize = set.iter().filter_map(|literal| self.uses.get(literal)).sum();
+            (Reverse(uses), shortest_length(set))
+        };
+        match parsed.iter().flat_map(required_literals).max_by_key(merit) {
             Some(literals) => {
+                for literal in &literals {
+                    *self.uses.entry(literal.clone()).or_default() += 1;
+                }
                 self.expression_of.extend(literals.iter().map(|_| Some(index)));
                 self.literals.extend(literals);
             }
@@ -99,21 +112,25 @@ impl PatternsBuilder {
     }
 }
 
-/// Returns texts of which every match holds at least one, if there are such texts. Longer texts are preferred.
-fn required_literals(expression: &Hir) -> Option<Vec<Literal>> {
+/// Returns sets of texts. Every match holds at least one text of each set.
+fn required_literals(expression: &Hir) -> Vec<Vec<Literal>> {
     match expression.kind() {
-        HirKind::Literal(literal) => Some(vec![literal.0.clone()]),
+        HirKind::Literal(literal) => vec![vec![literal.0.clone()]],
         HirKind::Capture(group) => required_literals(&group.sub),
         HirKind::Repetition(repetition) if repetition.min > 0 => required_literals(&repetition.sub),
-        HirKind::Concat(parts) => {
-            let shortest = |literals: &Vec<Literal>| literals.iter().map(|literal| literal.len()).min();
-            parts.iter().filter_map(required_literals).max_by_key(shortest)
-        }
+        HirKind::Concat(parts) => parts.iter().flat_map(required_literals).collect(),
         HirKind::Alternation(branches) => {
-            Some(branches.iter().map(required_literals).collect::<Option<Vec<_>>>()?.concat())
+            let longest_set =
+                |branch| required_literals(branch).into_iter().max_by_key(|set| shortest_length(set));
+            let of_branches: Option<Vec<_>> = branches.iter().map(longest_set).collect();
+            of_branches.map(|sets| sets.concat()).into_iter().collect()
         }
-        _ => None,
+        _ => Vec::new(),
     }
+}
+
+fn shortest_length(literals: &[Literal]) -> usize {
+    literals.iter().map(|literal| literal.len()).min().unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -20,6 +20,9 @@ const PLAIN_HTTP_ERROR: &str =
     "over plain http anyone on the way could change the feed; use https, or set `allow_http = true`";
 /// A part of a secret URL that is at least this long may be a key.
 const MIN_KEY_BYTES: usize = 8;
+/// Removing anything shorter would garble ordinary words.
+const MIN_SECRET_BYTES: usize = 4;
+const REDACTED: &str = "[redacted]";
 
 #[derive(Debug, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -126,15 +129,28 @@ impl Fetcher {
 
     /// Removes the secrets from text that a server may have written.
     pub fn redact(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().map(ExposeSecret::expose_secret);
-        secrets.fold(text.into(), |text: String, secret| text.replace(secret, "[redacted]"))
+        let mut text = text.to_owned();
+        for secret in self.secrets.iter().map(ExposeSecret::expose_secret) {
+            text = text.replace(secret, REDACTED);
+            // A quotation may have been shortened in the middle of a secret.
+            if text.contains('…') {
+                for (length, _) in
+                    secret.char_indices().rev().filter(|(length, _)| *length >= MIN_SECRET_BYTES)
+                {
+                    text = text.replace(&format!("{}…", &secret[..length]), REDACTED);
+                }
+            }
+        }
+        text
     }
 
     pub async fn read_secret(&mut self, secret: &Secret) -> Result<SecretString> {
         let text = secret.read().await?;
-        // Of `Bearer KEY`, a server would quote only the key.
-        let words = text.expose_secret().split(' ').filter(|word| word.len() >= MIN_KEY_BYTES);
-        self.secrets.extend(words.map(Into::into));
+        // Of `Bearer KEY`, a server would quote only the key. It may quote that as a URL has it.
+        let key = text.expose_secret().rsplit(' ').next().unwrap_or_default();
+        let encoded: String = url::form_urlencoded::byte_serialize(key.as_bytes()).collect();
+        let forms = [text.expose_secret(), key, &encoded];
+        self.secrets.extend(forms.into_iter().filter(|form| form.len() >= MIN_SECRET_BYTES).map(Into::into));
         Ok(text)
     }
 

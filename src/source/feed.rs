@@ -145,7 +145,7 @@ impl Feed {
     }
 
     /// A local file costs nothing to read, so its rows expire on time. Those of a remote feed expire at the next poll.
-    fn schedule_expiry(&self, run: &mut Run, next_expiry: Option<Time>) {
+    pub fn schedule_expiry(&self, run: &mut Run, next_expiry: Option<Time>) {
         let earliest = run.clock.now() + MIN_EXPIRY_DELAY;
         run.poll_again_at =
             next_expiry.filter(|_| self.local_file.is_some()).map(|expiry| expiry.max(earliest));

@@ -133,8 +133,9 @@ impl Registration {
                 Ok(Arc::new(source))
             },
             #[cfg(test)]
+            describe: settings::schema::Table::of::<S>,
+            #[cfg(test)]
             has_access: true,
-            ..Self::of::<S>()
         }
     }
 }

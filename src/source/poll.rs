@@ -85,8 +85,8 @@ pub fn next_poll(settings: &Settings, status: &SourceStatus, interval: Duration,
 pub fn deferred_until(settings: &Settings, status: &SourceStatus, now: Time) -> Option<Time> {
     let wait = status.wait.as_ref().filter(|wait| wait.address == settings.address)?;
     // An edit may be what mends a failing source.
-    let is_mended = status.error.is_some() && status.settings != settings.digest;
-    let applies = wait.is_retry_after || settings.shortest_interval().is_some() && !is_mended;
+    let was_edited_since_failure = status.error.is_some() && status.settings != settings.digest;
+    let applies = wait.is_retry_after || settings.shortest_interval().is_some() && !was_edited_since_failure;
     // No wait is longer than the limit, unless the clock has been set back.
     (applies && now < wait.until && wait.until <= now + LONGEST_WAIT + HOUR).then_some(wait.until)
 }
@@ -219,13 +219,13 @@ impl FinishedPoll {
             return Some(self.now + LOCAL_BACKOFF.delay(failures, self.jitter));
         }
         // The same file would be downloaded and refused again. The service's bad replies are usually brief faults.
-        let is_in_vain = self.has_refused_body() && plugin.profile().calls.is_empty();
-        (!is_in_vain).then(|| self.now + BACKOFF.delay(failures, self.jitter))
+        let would_fetch_same_body = self.has_refused_body() && plugin.profile().calls.is_empty();
+        (!would_fetch_same_body).then(|| self.now + BACKOFF.delay(failures, self.jitter))
     }
 
     fn wait(&self) -> Option<Wait> {
         let refusal = self.error().and_then(|error| error.downcast_ref::<StatusError>());
-        let retry_after = refusal.and_then(|refusal| refusal.retry_after);
+        let retry_after = refusal.and_then(|refusal| refusal.retry_after(self.now));
         // A request that was not answered, or that lacked a valid key, took nothing from the publisher.
         let was_served = self.result.is_ok()
             || self.has_refused_body()

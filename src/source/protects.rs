@@ -11,7 +11,7 @@ use super::run::bad_reply;
 use super::{Run, Source};
 use crate::api;
 use crate::fetch::Validators;
-use crate::model::{DAY, Observable, Time};
+use crate::model::{ChangeCounts, DAY, Observable, Time};
 use crate::policy::absence::Scope;
 use crate::policy::guard::ProtectionChange;
 use crate::store::Snapshot;
@@ -25,7 +25,9 @@ const MAX_ENTRIES: usize = 500_000;
 struct Cursor {
     /// The settings that the entries in force were read with.
     scope: Option<Scope>,
-    /// These are empty while a poll is held, so that the next is judged again.
+    /// The settings of a poll that was held. Once it has been approved, they are those of the entries in force.
+    held_scope: Option<Scope>,
+    /// These are empty while a poll is held or a row will expire, so that the feed is read again.
     validators: Validators,
     peak: Option<Peak>,
 }
@@ -41,7 +43,11 @@ struct Peak {
 pub async fn poll(list: &List, run: &mut Run) -> api::Result<()> {
     let url = list.read_url(&mut run.fetcher).await?;
     let mut feed = list.feed(url.as_ref())?;
-    let cursor: Cursor = run.state().await?.unwrap_or_default();
+    let mut cursor: Cursor = run.state().await?.unwrap_or_default();
+    let name = run.name.clone();
+    if run.store.read(move |store| store.source(&name).hold()).await?.is_none() {
+        cursor.scope = cursor.held_scope.take().or(cursor.scope);
+    }
     let is_first = cursor.scope.as_ref() != Some(&feed.scope);
     let validators = if is_first { Validators::default() } else { cursor.validators.clone() };
     let now = run.clock.now();
@@ -60,8 +66,10 @@ pub async fn poll(list: &List, run: &mut Run) -> api::Result<()> {
         .with_context(|| bad_reply(&origin))?;
     run.note(&mut envelope, None).await?;
     run.findings.why_empty = envelope.rows.why_empty();
+    let validators = if envelope.rows.next_expiry.is_some() { Validators::default() } else { validators };
+    feed.schedule_expiry(run, envelope.rows.next_expiry);
 
-    let committed = run.commit(move |source| {
+    let committed = run.commit_and_return(move |source| {
         let before = source.reader().protection_entries()?;
         let present = Peak { entries: before.len() as u64, seen_at: now };
         let is_recent = |peak: &Peak| peak.entries > present.entries && now.since(peak.seen_at) < DAY;
@@ -70,12 +78,20 @@ pub async fn poll(list: &List, run: &mut Run) -> api::Result<()> {
             ProtectionChange { before: &before, after: &after, peak: peak.entries, is_first, is_local };
         if let Some(reason) = change.suspicion(&rules.limits) {
             source.hold_protection(&before, &after, reason, now)?;
-            return Ok(Cursor { validators: Validators::default(), ..cursor });
+            let held = Cursor { held_scope: Some(feed.scope), validators: Validators::default(), ..cursor };
+            return Ok((held, ChangeCounts::default()));
         }
         source.accept_protection(&before, &after)?;
-        Ok(Cursor { scope: Some(feed.scope), validators, peak: Some(peak).filter(|_| !is_first) })
+        let peak = Some(peak).filter(|_| !is_first);
+        let (added, removed) =
+            (after.difference(&before).count() as u64, before.difference(&after).count() as u64);
+        Ok((
+            Cursor { scope: Some(feed.scope), held_scope: None, validators, peak },
+            ChangeCounts { added, updated: 0, removed },
+        ))
     });
-    Ok(committed.await?)
+    run.counts = committed.await?;
+    Ok(())
 }
 
 /// A first poll that is empty would end the lists' wait with no protection. This blocks.

@@ -164,7 +164,8 @@ impl<'a> SourceWriter<'a> {
         })
     }
 
-    /// Withdraws each changed value, unless a row of some part lists it as well. Returns whether there are any.
+    /// Marks each changed value as withdrawn. A row from any part overrides the mark.
+    /// Returns whether there are any.
     fn push_changed_keys(&self, builder: &mut SnapshotBuilder) -> Result<bool> {
         let mut statement = self.tx.db.prepare("SELECT key, expired FROM changed_keys WHERE source = ?")?;
         let mut rows = statement.query([self.name])?;

@@ -42,7 +42,8 @@ fn credentials_go_to_their_own_origin_and_no_other() {
 
 #[test]
 fn a_secret_that_the_server_quotes_reaches_no_output() {
-    let web = Web::serving(&format!("The key {SECRET} has no access\n"));
+    // The second key straddles the end of what is quoted.
+    let web = Web::serving(&format!("The key {SECRET} has no access{}{SECRET}\n", "!".repeat(242)));
     for keys in
         ["url = { file = 'feed.url' }".into(), format!("url = '{}'\ntoken = '{SECRET}'", web.url("/"))]
     {
@@ -50,7 +51,7 @@ fn a_secret_that_the_server_quotes_reaches_no_output() {
         site.write("feed.url", web.url(&format!("/feed?key={SECRET}")));
         for command in [&["once"][..], &["status"], &["check", "--online"], &["preview", "feed"]] {
             let ran = site.run(command).exits(1).says("[redacted]");
-            assert!(!ran.all().contains(SECRET), "{}", ran.all());
+            assert!(!ran.all().contains(&SECRET[..6]), "{}", ran.all());
         }
     }
 }

@@ -109,3 +109,14 @@ fn a_vendors_file_can_be_a_protection_file() {
     site.run(&["once"]).exits(0);
     assert_eq!(site.list(), ["a.example"]);
 }
+
+#[test]
+fn the_guard_judges_the_poll_after_an_approved_first_one() {
+    let web = Web::serving(&(names(0..50) + "203.0.0.0/8\n"));
+    let site = site_with(&web, "protects = true");
+    site.run(&["once"]).exits(1);
+    site.run(&["approve", "vendor"]).exits(0);
+    assert_eq!(site.list(), ["198.51.100.7", "tenant.github.io"]);
+    web.serve(&names(0..1));
+    site.run(&["once"]).exits(1).says("shrink from 51 to 1");
+}

@@ -213,3 +213,19 @@ fn medallion_is_discovered_paged_and_followed_through_a_revocation() {
     assert_eq!(site.sync(), ["removed domain:host7.example retracted", "added domain:new.example"]);
     assert_eq!(site.sync(), [""; 0]);
 }
+
+#[test]
+fn objects_of_one_date_that_straddle_two_pages_are_all_read() {
+    let web = Web::start(|request| {
+        let after = request.parameter("added_after").unwrap_or_default();
+        let dates = [0, 1, 1, 2].map(date_added);
+        let newer: Vec<usize> = (0..dates.len()).filter(|index| dates[*index] > after).collect();
+        let page = &newer[..newer.len().min(2)];
+        let first = format!("x-taxii-date-added-first: {}", dates[page[0]]);
+        let last = format!("x-taxii-date-added-last: {}", dates[page[page.len() - 1]]);
+        let objects = &numbered(dates.len())[page[0]..][..page.len()];
+        reply(200, &[&first, &last], json!({"more": newer.len() > 2, "objects": objects}).to_string())
+    });
+    let site = Site::without_api(&[&web.source("isac", "taxii", "/api/collections/ID/"), EVENTS]);
+    assert_eq!(site.sync().len(), 4);
+}

@@ -79,7 +79,7 @@ impl Start {
     }
 
     pub fn is_array(&self) -> bool {
-        self.text.starts_with('[')
+        self.after_comments().starts_with('[')
     }
 
     fn may_be_stix(&self) -> bool {
@@ -89,12 +89,12 @@ impl Start {
     }
 
     fn is_json(&self) -> bool {
-        let after_bracket = self.text.strip_prefix('[').map(str::trim_start);
+        let after_bracket = self.after_comments().strip_prefix('[').map(str::trim_start);
         after_bracket.is_some_and(|rest| rest.starts_with(['{', '"', ']']))
             || self.after_comments().starts_with('{')
     }
 
-    /// JSON Lines may begin with comments.
+    /// JSON may begin with comments.
     fn after_comments(&self) -> &str {
         let mut rest = self.text.as_str();
         while rest.starts_with('#') || rest.starts_with("//") {

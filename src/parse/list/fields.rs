@@ -32,12 +32,32 @@ pub fn is_placeholder(text: &str) -> bool {
     ["", "-", "none", "null", "n/a", "na", "never"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
+/// A spreadsheet may write 1 as `1.0`.
 pub fn flag(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "y" => Some(true),
-        "0" | "false" | "no" | "n" => Some(false),
+    match text.to_ascii_lowercase().trim_end_matches(".0").trim_end_matches(",0") {
+        "1" | "true" | "yes" | "y" | "t" => Some(true),
+        "0" | "false" | "no" | "n" | "f" => Some(false),
         _ => None,
     }
+}
+
+/// Whether a row's action or status says that its value is not to be blocked.
+pub fn is_acquittal(text: &str) -> bool {
+    const BEGINNINGS: [&str; 12] = [
+        "allow",
+        "whitelist",
+        "permit",
+        "benign",
+        "harmless",
+        "false",
+        "inactive",
+        "disabled",
+        "revoked",
+        "deleted",
+        "removed",
+        "expired",
+    ];
+    BEGINNINGS.iter().any(|word| text.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word)))
 }
 
 /// Reads a grade, a score from 0 to 100, or a fraction such as `0.9`.

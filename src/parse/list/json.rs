@@ -25,6 +25,7 @@ const MAX_GROUPS: usize = 1000;
 /// This many rows of each array are examined for values.
 const ROWS_EXAMINED: u64 = 20;
 const MAX_QUOTED_CHARS: usize = 200;
+const MIN_HEX_ID_BYTES: usize = 8;
 /// This stands for every id in the path of a group.
 const ANY_ID: &str = "*";
 
@@ -32,7 +33,7 @@ const ANY_ID: &str = "*";
 enum Place {
     Lines,
     /// The rows are in a bare array, or in one of [`ROW_ARRAYS`].
-    UsualArray,
+    KnownArray,
     /// The document is one object or several, each of which is a row.
     Objects,
     /// Each path, such as `result.urls`, leads to an array of rows, or to an object that has them by id.
@@ -69,16 +70,16 @@ fn find_place(
         return Ok(Place::Lines);
     }
     let top_level = || start.keys.iter().filter(|key| key.depth == 1);
-    let has_usual_array = top_level().any(|key| key.holds_array && ROW_ARRAYS.contains(&key.name.as_str()));
-    if start.is_array() || has_usual_array && keys.is_empty() {
-        return Ok(Place::UsualArray);
+    let has_known_array = top_level().any(|key| key.holds_array && ROW_ARRAYS.contains(&key.name.as_str()));
+    if start.is_array() || has_known_array && keys.is_empty() {
+        return Ok(Place::KnownArray);
     }
     let is_value_key = |name: &str| names::value_name(name).is_some() || keys.iter().any(|key| key == name);
     let may_be_row =
         top_level().any(|key| !key.holds_array && is_value_key(&key.name) || key.name == "pattern");
 
     let mut survey = Survey { keys, groups: BTreeMap::new() };
-    let mut scanner = Scanner::new(input.open()?);
+    let mut scanner = Scanner::new(input.open_json()?);
     ensure!(scanner.peek()? == Some(b'{'), "it is not a JSON object or array");
     walk(&mut scanner, "", 0, &mut |scanner, path, id| survey.examine(scanner, path, id))?;
     let groups = survey.groups;
@@ -89,7 +90,7 @@ fn find_place(
         return Ok(Place::Groups(named));
     }
     if groups.keys().any(|path| ROW_ARRAYS.contains(&path.as_str())) {
-        return Ok(Place::UsualArray);
+        return Ok(Place::KnownArray);
     }
     if may_be_row && (scanner.peek()?.is_some() || !groups.values().any(|group| group.has_values)) {
         return Ok(Place::Objects);
@@ -139,14 +140,23 @@ fn walk<R: Read>(
         if values::certain_family(name).is_some_and(|family| family != crate::model::Family::Hash) {
             return visit(scanner, &child(ANY_ID), Some(name));
         }
-        let is_id = name.contains(|c: char| c.is_ascii_digit()) && names::value_name(name).is_none();
         match scanner.peek()? {
-            Some(b'[' | b'{') if is_id => visit(scanner, &child(ANY_ID), None),
+            Some(b'[' | b'{') if is_id(name) => visit(scanner, &child(ANY_ID), None),
             Some(b'[') => visit(scanner, &child(name), None),
             Some(b'{') if depth < MAX_DEPTH => walk(scanner, &child(name), depth + 1, visit),
             _ => scanner.next_value().map(drop),
         }
     })
+}
+
+/// Tells an id, such as `17`, `IOC-17` or a UUID, from a name that has a digit, such as `blocked_v4`.
+fn is_id(key: &str) -> bool {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_hex =
+        key.len() >= MIN_HEX_ID_BYTES && key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let has_serial = key.rsplit(['-', '_']).next().is_some_and(is_number)
+        || key.matches(|c: char| c.is_ascii_digit()).count() > 3;
+    (is_hex || has_serial) && names::value_name(key).is_none() && !names::is_context(key)
 }
 
 #[derive(Default)]
@@ -187,16 +197,16 @@ fn read_place(input: Input<'_>, place: &Place, visitor: &mut dyn RowVisitor) -> 
     let mut envelope = Envelope::default();
     let stats = &mut envelope.rows;
     match place {
-        Place::UsualArray => return visit_rows(input.open()?, &ROW_ARRAYS, visitor),
-        Place::Lines => read_lines(input.open()?, stats, visitor)?,
+        Place::KnownArray => return visit_rows(input.open_json()?, &ROW_ARRAYS, visitor),
+        Place::Lines => read_lines(input.open_json()?, stats, visitor)?,
         Place::Objects => {
-            let mut scanner = Scanner::new(input.open()?);
+            let mut scanner = Scanner::new(input.open_json()?);
             while scanner.peek()?.is_some() {
                 read_any_row(scanner.next_value()?, stats, visitor)?;
             }
         }
         Place::Groups(paths) => {
-            let mut scanner = Scanner::new(input.open()?);
+            let mut scanner = Scanner::new(input.open_json()?);
             walk(&mut scanner, "", 0, &mut |scanner, path, value_key| {
                 let is_wanted = paths.iter().any(|wanted| wanted == path);
                 match (scanner.peek()?, value_key) {

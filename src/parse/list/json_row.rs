@@ -16,6 +16,8 @@ use crate::parse::row::json_text;
 use crate::parse::{Row, RowError, RowStats};
 use crate::sys::text::printable;
 
+/// Only this many keys of a row are considered for its indicator.
+const MAX_CANDIDATES: usize = 64;
 const MAX_KEYS_REPORTED: usize = 10;
 const MAX_KEY_CHARS: usize = 60;
 /// A pulse's name and tags, counted once for each of its indicators, may take this much.
@@ -63,6 +65,12 @@ impl<'a, 'r> JsonRows<'a, 'r> {
         }
         let field = |(name, json)| Some((names::field(name)?, scalar_text(json)?));
         let mut fields: Vec<(Field, Cow<'_, str>)> = row.fields().filter_map(field).collect();
+        let prefix_length = fields.iter().find(|(field, _)| *field == Field::PrefixLength);
+        if let ([cell], Some((_, length))) = (&mut cells[..], prefix_length)
+            && let Some(network) = values::network_at(cell, length)
+        {
+            *cell = network.to_string().into();
+        }
         let mut listing = RowDetails::read(row).listing;
         if let Some(pulse) = pulse {
             listing = listing.over(pulse);
@@ -185,7 +193,10 @@ fn candidates<'a>(row: &Row<'a>, keys: &[String]) -> Vec<Candidate<'a>> {
             .filter(|candidate| !candidate.texts.is_empty())
     };
     if keys.is_empty() {
-        row.fields().filter_map(|(key, json)| candidate(key, Some(names::value_name(key)?), json)).collect()
+        row.fields()
+            .filter_map(|(key, json)| candidate(key, Some(names::value_name(key)?), json))
+            .take(MAX_CANDIDATES)
+            .collect()
     } else {
         keys.iter().filter_map(|key| candidate(key, None, find(row, key)?)).collect()
     }
@@ -224,7 +235,10 @@ fn choose_by_family(mut parsed: Vec<(Candidate<'_>, Observable)>) -> Result<Vec<
     // A row that is about a URL may give its host and address too, which other sites may share.
     if let Some(index) = parsed.iter().position(|(_, value)| value.kind.family() == Family::Url) {
         let (candidate, url) = parsed.remove(index);
-        if !parsed.iter().any(|(_, other)| values::is_report_on(&url, other)) {
+        let is_reference = parsed
+            .iter()
+            .any(|(_, other)| values::is_report_on(&url, other) || values::is_unrelated_name(&url, other));
+        if !is_reference {
             return Ok(vec![candidate]);
         }
     }
@@ -232,21 +246,34 @@ fn choose_by_family(mut parsed: Vec<(Candidate<'_>, Observable)>) -> Result<Vec<
         return Ok(Vec::new());
     };
     let (best_key, family) = (best.key.clone(), best_value.kind.family());
-    let is_host = |value: &Observable| matches!(value.kind.family(), Family::Ip | Family::Domain);
-    // A name beside an address may be the threat, or only the provider's. The usual key is trusted if it comes first.
-    let first_host = parsed.iter().find(|(_, value)| is_host(value));
-    let rival =
-        first_host.filter(|(_, value)| is_host(best_value) && value.kind.family() != family).or_else(|| {
-            let is_other_end =
-                |key: &str| names::is_destination_address(&best_key) && names::is_source_address(key);
-            parsed.iter().find(|(candidate, _)| is_other_end(&candidate.key))
-        });
-    if let Some((rival, _)) = rival {
-        let [first, second] = [&rival.key, &best_key].map(|key| printable(key, MAX_KEY_CHARS));
+    if let Some(rival) =
+        earlier_host_of_other_family(&parsed, family).or_else(|| other_end(&parsed, &best_key))
+    {
+        let [first, second] = [rival, &best_key].map(|key| printable(key, MAX_KEY_CHARS));
         bail!("its rows have both `{first}` and `{second}`; name the one to block in `column`");
     }
     parsed.retain(|(candidate, value)| {
         candidate.key == best_key || family == Family::Hash && value.kind.family() == family
     });
     Ok(parsed.into_iter().map(|(candidate, _)| candidate).collect())
+}
+
+/// A name beside an address may be the threat, or only the provider's. So the highest-ranked key, whose value is of
+/// `family`, is trusted only if it also comes first.
+fn earlier_host_of_other_family<'a>(
+    parsed: &'a [(Candidate<'_>, Observable)],
+    family: Family,
+) -> Option<&'a str> {
+    let is_host = |family| matches!(family, Family::Ip | Family::Domain);
+    let (first, value) = parsed.iter().find(|(_, value)| is_host(value.kind.family()))?;
+    (is_host(family) && value.kind.family() != family).then_some(&first.key)
+}
+
+/// Finds the key of a connection's other end. Either end may be the threat.
+fn other_end<'a>(parsed: &'a [(Candidate<'_>, Observable)], key: &str) -> Option<&'a str> {
+    let is_other_end = |other: &&str| {
+        names::is_source_address(key) && names::is_destination_address(other)
+            || names::is_destination_address(key) && names::is_source_address(other)
+    };
+    parsed.iter().map(|(candidate, _)| candidate.key.as_str()).find(is_other_end)
 }

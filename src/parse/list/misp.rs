@@ -36,7 +36,7 @@ pub fn misp_manifest(text: &str) -> Result<BTreeMap<String, Time>> {
 /// Visits the attributes that are marked for detection (`to_ids`) and have a supported type.
 pub(super) fn read(input: Input<'_>, reader: &mut RowReader<'_>) -> Result<Envelope> {
     let mut envelope = Envelope::default();
-    let mut scanner = Scanner::new(input.open()?).with_max_value_bytes(MAX_EVENT_BYTES);
+    let mut scanner = Scanner::new(input.open_json()?).with_max_value_bytes(MAX_EVENT_BYTES);
     let mut document = Document { reader, stats: &mut envelope.rows, is_misp: false, has_events: false };
     while scanner.peek()?.is_some() {
         document.read_wrapper(&mut scanner, 0)?;

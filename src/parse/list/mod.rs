@@ -4,8 +4,10 @@
 
 mod adblock;
 mod cells;
+mod columns;
 mod detect;
 mod fields;
+mod header;
 mod hosts;
 mod json;
 mod json_row;
@@ -115,6 +117,15 @@ impl<'a> Input<'a> {
     fn open(self) -> io::Result<Box<dyn BufRead + 'a>> {
         Ok(Box::new(BufReader::new(crate::sys::text::decoder(self.0()?)?)))
     }
+
+    /// Like [`Self::open`], but skips any comment lines before the JSON.
+    fn open_json(self) -> io::Result<Box<dyn BufRead + 'a>> {
+        let mut text = self.open()?;
+        while matches!(text.fill_buf()?.first(), Some(b'#' | b'/' | b'\n')) {
+            text.skip_until(b'\n')?;
+        }
+        Ok(text)
+    }
 }
 
 pub fn is_range_file(open: Open<'_>) -> bool {
@@ -126,7 +137,11 @@ pub fn read(open: Open<'_>, options: &Options, visitor: &mut dyn IocVisitor) -> 
     let input = Input(open);
     let start = detect::Start::read(input)?;
     let reader = &mut RowReader { options, visitor };
-    let format = options.format.or_else(|| start.json_format());
+    let detected = match start.json_format() {
+        Some(Format::Ranges) if !options.columns.is_empty() => Some(Format::Json),
+        detected => detected,
+    };
+    let format = options.format.or(detected);
     anyhow::ensure!(
         options.services.is_empty() || format == Some(Format::Ranges),
         "`services` selects among a vendor's ranges, and this is not such a file"

@@ -65,15 +65,15 @@ pub fn value_name(name: &str) -> Option<ValueName> {
         "url" => (Tier::Type, 2),
         "hash" => (Tier::Type, 3),
         "address" => (Tier::Type, 4),
-        "ips" | "ipaddress" | "ipv4" | "ipv6" | "dstip" | "addresses" | "cidr" | "network" | "range" => {
-            (Tier::Type, 5)
-        }
-        "domains" | "host" | "hostname" | "fqdn" | "md5" | "sha1" | "sha256" => (Tier::Type, 6),
-        "email" => (Tier::Type, 7),
+        "ips" | "ipaddress" | "ipv4" | "ipv6" | "dstip" | "addresses" | "cidr" => (Tier::Type, 5),
+        "network" | "range" => (Tier::Type, 6),
+        "domains" | "host" | "hostname" | "fqdn" | "md5" | "sha1" | "sha256" => (Tier::Type, 7),
+        "email" => (Tier::Type, 8),
         "ipaddr" | "ipaddresses" | "ipv4address" | "ipv6address" | "iprange" | "ipprefix" | "ipnetwork"
         | "prefix" | "subnet" | "netblock" | "cidrs" | "networks" | "ranges" | "srcip" | "sourceip"
         | "saddr" | "domainname" | "hostnames" | "hosts" | "urls" | "uri" | "hashes" | "filehash"
-        | "md5hash" | "sha1hash" | "sha256hash" | "sha512" | "sha512hash" => (Tier::Fallback, 0),
+        | "md5hash" | "sha1hash" | "sha256hash" | "sha512" | "sha512hash" | "destip" | "destinationip"
+        | "daddr" => (Tier::Fallback, 0),
         _ => return None,
     };
     Some(ValueName { tier, rank })
@@ -90,12 +90,21 @@ pub fn is_destination_address(name: &str) -> bool {
 
 /// Whether a column or an array is about something other than the threat, although it may hold addresses or URLs.
 pub fn is_context(name: &str) -> bool {
-    const WORDS: [&str; 20] = [
-        "report", "victim", "target", "sensor", "honeypot", "submit", "contact", "referen", "link", "note",
-        "comment", "descr", "allow", "white", "except", "ignore", "benign", "safe", "trusted", "error",
+    const WORDS: [&str; 27] = [
+        "delet", "remov", "revok", "expired", "unblock", "ja3", "jarm", "report", "victim", "target",
+        "sensor", "honeypot", "submit", "contact", "referen", "link", "note", "comment", "descr", "allow",
+        "white", "except", "ignore", "benign", "safe", "trusted", "error",
     ];
     let name = name.to_lowercase();
     WORDS.iter().any(|word| name.contains(word))
+}
+
+/// Whether a column is one that a lookup adds to an address, which shows that each row is about a single host.
+pub fn is_lookup_result(name: &str) -> bool {
+    matches!(
+        Folded::of(name).as_str(),
+        "asn" | "asname" | "isp" | "org" | "country" | "countrycode" | "rdns" | "ptr"
+    )
 }
 
 /// What a column or key says about the row's value.
@@ -110,9 +119,13 @@ pub enum Field {
     Publishers,
     SourceCount,
     Note,
+    /// Unless this is true, the publisher does not want the value to be blocked.
+    ToIds,
     /// If this is false, the publisher does not want the value to be blocked.
     IsActive,
     IsWithdrawn,
+    /// This may say that the value is harmless, or is to be allowed.
+    Verdict,
     RangeStart,
     RangeEnd,
     PrefixLength,
@@ -131,20 +144,23 @@ pub fn field(name: &str) -> Option<Field> {
         "lastseen" | "lastseenutc" | "lastseenat" | "lastonline" | "lastreported" | "lastreportedat"
         | "updated" | "updatedat" | "lastupdated" | "modified" | "utc" => Field::LastSeen,
         "expires" | "expiresat" | "expiry" | "expirydate" | "expiration" | "expirationdate"
-        | "validuntil" | "validto" => Field::Expires,
+        | "validuntil" | "validto" | "expirationtime" | "expirationdatetime" | "expireson" => Field::Expires,
         "tags" => Field::Tags,
         "sources" => Field::Publishers,
         "sourcecount" => Field::SourceCount,
         "reason" | "comment" | "comments" | "description" | "note" | "notes" | "listingreason" => Field::Note,
-        "toids" | "isactive" | "active" => Field::IsActive,
-        "revoked" | "deleted" | "falsepositive" => Field::IsWithdrawn,
+        "toids" => Field::ToIds,
+        "isactive" | "active" | "enabled" => Field::IsActive,
+        "action" | "status" | "state" | "verdict" | "classification" | "disposition" => Field::Verdict,
+        "revoked" | "deleted" | "falsepositive" | "whitelisted" | "allowlisted" | "benign" => {
+            Field::IsWithdrawn
+        }
         "start" | "startip" | "ipstart" | "startaddress" | "firstip" | "first" | "from" | "ipfrom" => {
             Field::RangeStart
         }
         "end" | "endip" | "ipend" | "endaddress" | "lastip" | "last" | "to" | "ipto" => Field::RangeEnd,
-        "prefix" | "prefixlength" | "prefixlen" | "mask" | "netmask" | "subnetmask" | "cidr" | "bits" => {
-            Field::PrefixLength
-        }
+        "prefix" | "prefixlength" | "prefixlen" | "masklen" | "mask" | "netmask" | "subnetmask" | "cidr"
+        | "bits" => Field::PrefixLength,
         _ => return None,
     })
 }

@@ -1,6 +1,7 @@
 //! Reads a line that has a value first, and perhaps remarks or further cells after it.
 
 use std::borrow::Cow;
+use std::net::Ipv4Addr;
 
 use super::cells::{DELIMITERS, unquote};
 use super::lines::is_comment;
@@ -102,13 +103,31 @@ impl<'a> Line<'a> {
 /// Reads an address and a netmask, or a first address, a last address and perhaps the prefix length.
 fn network_in_cells([first, second, third]: [&str; 3]) -> Option<String> {
     let start = values::address(first)?;
-    if let Some(length) = values::netmask_length(second) {
+    // Cisco writes a netmask inverted, as `0.0.0.255`.
+    let inverted =
+        second.parse::<Ipv4Addr>().ok().filter(|mask| !mask.is_unspecified()).map(|mask| (!mask).to_string());
+    if let Some(length) = values::netmask_length(second).or_else(|| values::netmask_length(&inverted?)) {
         return Some(format!("{start}/{length}"));
     }
     let mut networks = networks_between(start, values::address(second)?);
     let network = networks.next().filter(|_| networks.next().is_none())?;
     let has_prefix_length = third.trim_start_matches('/').parse() == Ok(network.prefix_len());
     (has_prefix_length || network.prefix_len() <= LONGEST_IMPLIED_PREFIX).then(|| network.to_string())
+}
+
+/// Whether a line ends in the word with which Postfix, ipset or a proxy's rules make an exception.
+pub fn is_allow_rule(line: &str) -> bool {
+    line.rsplit_once([' ', '\t', ',']).is_some_and(|(rule, word)| {
+        matches!(word, "OK" | "PERMIT" | "DIRECT" | "nomatch") && !rule.contains('#')
+    })
+}
+
+/// Returns the values of a line that has three or more of one family, and nothing else.
+pub fn all_values(line: &str) -> Option<Vec<&str>> {
+    let is_separator = |c: char| c.is_whitespace() || DELIMITERS.contains(&c);
+    let cells: Vec<&str> = line.split(is_separator).map(unquote).filter(|cell| !cell.is_empty()).collect();
+    let family = values::certain_family(cells.get(2)?)?;
+    cells.iter().all(|cell| values::certain_family(cell) == Some(family)).then_some(cells)
 }
 
 /// Returns the value that a line ends in, if the line has no comment. That is the only value which a cut can change.

@@ -53,8 +53,19 @@ impl FeedRow<'_> {
         time
     }
 
-    fn is_inactive(&self) -> bool {
-        self.field(Field::IsActive).and_then(fields::flag) == Some(false)
+    /// Fails if the publisher does not want the row's values to be blocked.
+    fn check_is_for_detection(&self) -> Result<(), RowError> {
+        let to_ids = self
+            .field(Field::ToIds)
+            .map(|text| fields::flag(text).ok_or(RowError::Invalid("its `to_ids` cannot be read")));
+        let is_inactive = self.field(Field::IsActive).and_then(fields::flag) == Some(false);
+        let is_acquitted =
+            self.fields.iter().any(|(field, text)| *field == Field::Verdict && fields::is_acquittal(text));
+        if to_ids.transpose()? == Some(false) || is_inactive || is_acquitted {
+            Err(NOT_FOR_DETECTION)
+        } else {
+            Ok(())
+        }
     }
 
     fn is_withdrawn(&self) -> bool {
@@ -64,7 +75,8 @@ impl FeedRow<'_> {
 }
 
 impl RowReader<'_> {
-    /// Visits the row's values, and counts the row. `raw_row` is given if it alone decides what the row says.
+    /// Visits the row's values, and counts the row. Pass `raw_row` only if the same bytes always give the same
+    /// listing. The next poll can then skip the row.
     pub fn read(
         &mut self,
         mut row: FeedRow<'_>,
@@ -72,7 +84,7 @@ impl RowReader<'_> {
         stats: &mut RowStats,
         row_text: impl FnOnce() -> String,
     ) -> Result<()> {
-        let found = if row.is_inactive() { Err(NOT_FOR_DETECTION) } else { find_values(&row, stats) };
+        let found = row.check_is_for_detection().and_then(|()| find_values(&row, stats));
         let found = match found {
             Ok(found) => found,
             Err(error) => {
@@ -155,11 +167,16 @@ fn find_values(
         return Err(RowError::Invalid("not an indicator"));
     }
     let labels = row.field(Field::Type).unwrap_or_default();
+    // A composite type, such as MISP's `filename|md5` or `ip-dst|port`, has a value for each of its two parts.
+    let (first_label, second_label) =
+        labels.split_once('|').map_or((labels, None), |(first, second)| (first, Some(second)));
+    let first_type = if first_label.is_empty() { TypeLabel::Unknown } else { names::type_label(first_label) };
+    let second_type = second_label.map(names::type_label);
     let mut found = Vec::with_capacity(1);
     for cell in &row.cells {
-        // A composite type, such as MISP's `filename|md5` or `ip-dst|port`, has a value for each of its parts.
-        for (label, text) in labels.split('|').zip(cell.splitn(labels.split('|').count(), '|')) {
-            match if label.is_empty() { TypeLabel::Unknown } else { names::type_label(label) } {
+        let texts = cell.splitn(if second_type.is_some() { 2 } else { 1 }, '|');
+        for (label, text) in std::iter::once(first_type).chain(second_type).zip(texts) {
+            match label {
                 TypeLabel::Other => {}
                 TypeLabel::Unknown => read_cell(text, None, &mut found, stats),
                 TypeLabel::Family(family) => read_cell(text, Some(family), &mut found, stats),

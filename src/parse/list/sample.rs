@@ -11,10 +11,11 @@ const MAX_ROWS: usize = 200;
 const MAX_BYTES: usize = 2 << 20;
 /// A header in a comment is looked for in this many comments before the first row.
 const MAX_COMMENTS: usize = 100;
+const MAX_TITLES_BEFORE_COMMENTS: usize = 1;
 
 #[derive(Default)]
 pub struct Sample {
-    /// The comments before the first row, without their markers.
+    /// The comments before the rows, without their markers.
     pub comments: Vec<String>,
     /// The lines that are neither blank nor comments.
     pub lines: Vec<SampleLine>,
@@ -42,7 +43,9 @@ impl Sample {
             if !is_comment(cells::unquote(&text)) && !text.trim().is_empty() {
                 bytes += text.len();
                 sample.lines.push(SampleLine { number: lines.number, text: text.clone() });
-            } else if sample.lines.is_empty() && text.len() < MAX_BYTES / MAX_COMMENTS {
+            } else if sample.lines.len() <= MAX_TITLES_BEFORE_COMMENTS
+                && text.len() < MAX_BYTES / MAX_COMMENTS
+            {
                 sample.add_comment(&text);
             }
         }

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use anyhow::Result;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::names::Field;
 use super::rows::{FeedRow, RowReader};
@@ -30,10 +30,14 @@ struct Version {
 
 impl Version {
     fn take(id: &str, row: &mut Row<'_>) -> Self {
+        let modified = row.time("modified").or_else(|| row.time("created"));
+        // Objects without dates are not versions of each other, unless they also have the same pattern.
+        let pattern = row.fields().find(|(name, _)| *name == "pattern" && modified.is_none());
+        let seed = pattern.map_or(0, |(_, json)| xxh3_64(json.as_bytes()));
         Self {
-            id_hash: xxh3_64(id.as_bytes()),
+            id_hash: xxh3_64_with_seed(id.as_bytes(), seed),
             is_revoked: row.take("revoked") == Some(true),
-            modified: row.time("modified").or_else(|| row.time("created")).unwrap_or_default(),
+            modified: modified.unwrap_or_default(),
         }
     }
 }

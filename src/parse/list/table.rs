@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::io::BufRead;
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
+use ipnet::IpNet;
 
 use super::cells;
 use super::layout::Layout;
@@ -84,13 +86,11 @@ impl Layout {
     /// Joins an address with the column that has the end of its range, or its prefix length.
     pub fn range_in(&self, cells: &[Cow<'_, str>]) -> Option<String> {
         let field = |field| filled_cell(cells, self.column_of(field)?);
-        let (end, mask) = (field(Field::RangeEnd), field(Field::PrefixLength));
-        let start = end.or(mask).and_then(|_| values::address(filled_cell(cells, self.value_columns[0])?))?;
-        if let Some(end) = end {
-            return Some(format!("{start}-{end}"));
+        let start = filled_cell(cells, self.value_columns[0])?;
+        match field(Field::RangeEnd) {
+            Some(end) => Some(format!("{start}-{end}")),
+            None => values::network_at(start, field(Field::PrefixLength)?).map(|network| network.to_string()),
         }
-        let length = values::netmask_length(mask?).map(|length| length.to_string());
-        Some(format!("{start}/{}", length.as_deref().or(mask)?.trim_start_matches('/')))
     }
 
     pub fn feed_row<'a>(&self, cells: &'a [Cow<'a, str>]) -> FeedRow<'a> {
@@ -106,6 +106,7 @@ impl Layout {
         }
         if listed.len() > 1 && !self.is_chosen {
             drop_context_of_url(&mut listed);
+            drop_enclosing_ranges(&mut listed);
         }
         let field = |(field, column): &(Field, usize)| Some((*field, filled_cell(cells, *column)?.into()));
         FeedRow {
@@ -123,17 +124,28 @@ impl Layout {
 /// an address or a hash may give the URL of a report.
 fn drop_context_of_url(cells: &mut Vec<&str>) {
     let found: Vec<Observable> = cells.iter().filter_map(|cell| values::detect(cell)).collect();
+    // The host of an invalid URL must not be blocked in its place.
+    if let Some(invalid) = cells.iter().copied().find(|cell| cell.contains("://") && !is_value(cell)) {
+        *cells = vec![invalid];
+        return;
+    }
     let Some(url) = found.iter().find(|value| value.kind.family() == Family::Url) else { return };
-    let host = url.inner_host().map(|host| host.value).unwrap_or_default();
     let is_report = found.iter().any(|other| other != url && values::is_report_on(url, other));
     // Columns whose names have nothing to do with each other are separate lists.
-    let has_other_name =
-        found.iter().any(|value| value.kind.family() == Family::Domain && !host.ends_with(&value.value));
+    let has_other_name = found.iter().any(|other| values::is_unrelated_name(url, other));
     cells.retain(|cell| match values::detect(cell).map(|value| value.kind.family()) {
         Some(Family::Url) => !is_report,
         Some(Family::Ip | Family::Domain) => is_report || has_other_name,
         _ => true,
     });
+}
+
+/// A range beside one of its own addresses is the network that the host is in.
+fn drop_enclosing_ranges(cells: &mut Vec<&str>) {
+    let addresses: Vec<IpAddr> = cells.iter().filter_map(|cell| values::address(cell)).collect();
+    let encloses =
+        |range: IpNet| addresses.iter().any(|address| range.contains(address) && *address != range.network());
+    cells.retain(|cell| !cell.parse().is_ok_and(encloses));
 }
 
 fn filled_cell<'a>(cells: &'a [Cow<'a, str>], column: usize) -> Option<&'a str> {

@@ -62,6 +62,8 @@ fn plain_lines() {
         ("192.0.2.0\t192.0.2.255\t24\t900\n198.51.100.0 255.255.255.128\n", "192.0.2.0/24 198.51.100.0/25"),
         ("ip,192.0.2.1\ndomain,a.example\nfilename,invoice.zip\n", "192.0.2.1 a.example"),
         ("1,a.example,192.0.2.1\n2,b.example,192.0.2.1\n", "a.example b.example"),
+        ("192.0.2.0-3\n198.51.100.0 0.0.0.255\n203.0.113.1 OK\n", "192.0.2.0/30 198.51.100.0/24"),
+        ("192.0.2.1, 192.0.2.5, 192.0.2.9\n", "192.0.2.1 192.0.2.5 192.0.2.9"),
         ("a.example\nb.example\ninvoice.exe\n", "a.example b.example"),
         (
             "ExitNode MD5\nPublished 2026-01-01 10:00:00\nExitAddress 192.0.2.1 2026-01-01 11:00:00\n",
@@ -167,6 +169,26 @@ fn tables() {
             "192.0.2.1 a.example",
         ),
         ("Start\tEnd\tNetblock\temail\n192.0.2.0\t192.0.2.255\t24\tabuse@isp.example\n", "192.0.2.0/24"),
+        ("ip,prefix_length\n192.0.2.7,24\n", "192.0.2.7"),
+        ("ip,network\n192.0.2.7,192.0.2.0/24\n", "192.0.2.7"),
+        ("ip,isp,domain\n192.0.2.1,An ISP,isp.example\n", "192.0.2.1"),
+        (
+            "ip,url\n192.0.2.1,https://news.example/a\n192.0.2.2,https://news.example/a\n",
+            "192.0.2.1 192.0.2.2",
+        ),
+        ("url,ip\nhttp://[bad/x,192.0.2.1\nhttp://a.example/,192.0.2.1\n", "http://a.example/"),
+        (
+            "Domains,IPs,URLs\na.example,192.0.2.1,http://b.example/x\n",
+            "192.0.2.1 a.example http://b.example/x",
+        ),
+        (
+            "value,action,to_ids\na.example,Block,1.0\nb.example,Allowed,1\nc.example,,0.0\nd.example,,FALSCH\n",
+            "a.example",
+        ),
+        (
+            "Title,,\n# date,DstIP,port\n2026-01-01,192.0.2.1,1\n2026-01-01,192.0.2.2,1\n",
+            "192.0.2.1 192.0.2.2",
+        ),
         ("network,prefix_length\n192.0.2.0,24\n", "192.0.2.0/24"),
         (
             "Indicator,Data,Note\nDescription,https://news.example/post,\nIP,192.0.2.1,\nsha1,SHA1X,\n",
@@ -231,6 +253,16 @@ fn json_documents() {
             "192.0.2.0/24 2001:db8::/48",
         ),
         (r#"{"results":[]}"#, ""),
+        ("// saved today\n{\"data\":[\"a.example\"]}", "a.example"),
+        (r#"[{"domain":"a.example","url":"https://news.example/report"}]"#, "a.example"),
+        (
+            r#"[{"ip":"192.0.2.0","prefix":24},{"ip":"198.51.100.1","classification":"benign"}]"#,
+            "192.0.2.0/24",
+        ),
+        (
+            r#"{"syncToken":1,"items":[{"network":"192.0.2.0","cidr":"192.0.2.0/24","mask":"255.255.255.0"}]}"#,
+            "192.0.2.0/24",
+        ),
     ]);
 }
 
@@ -277,6 +309,10 @@ fn an_ambiguous_feed_is_refused_until_column_settles_it() {
             "https://a.example/",
         ),
         (r#"[{"domain":"a.example","ip":"192.0.2.1"}]"#, "domain", "a.example"),
+        (r#"[{"src_ip":"192.0.2.1","dest_ip":"198.51.100.1"}]"#, "dest_ip", "198.51.100.1"),
+        (r#"{"blacklist_v4":["192.0.2.1"],"whitelist_v4":["198.51.100.1"]}"#, "blacklist_v4", "192.0.2.1"),
+        (r#"{"new":[],"deleted":[{"value":"192.0.2.1"}]}"#, "new", ""),
+        ("# ja3_md5,reason\nMD5,A client\n", "ja3_md5", "MD5"),
         (r#"[{"source":{"ip":"192.0.2.1"}}]"#, "source.ip", "192.0.2.1"),
         (r#"{"whitelist":["ok.example"],"blacklist":["a.example"]}"#, "blacklist", "a.example"),
     ] {
@@ -303,6 +339,8 @@ fn a_broken_feed_is_refused_with_its_cause() {
         assert!(refusal.starts_with("refused") && refusal.contains(cause), "{text}: {refusal}");
     }
     let as_hosts = Options { format: Some(Format::Hosts), ..Options::default() };
+    assert_eq!(outcome("0.0.0.0 a.example\n192.0.2.1 nas.example\n", as_hosts.clone()), "a.example");
+    assert_eq!(outcome("192.0.2.1 a.example\n", as_hosts.clone()), "a.example");
     assert!(outcome("a.example\n", as_hosts).contains("not in the syntax that `format` names"));
 }
 

@@ -3,7 +3,7 @@
 use std::io::BufRead;
 use std::net::IpAddr;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::detect::Start;
 use super::layout::Layout;
@@ -16,6 +16,8 @@ use super::text_shape::{self, LastLine, OpenLine};
 use super::{Format, Input, adblock, hosts, resolver, rpz, table};
 use crate::model::RowStatus;
 use crate::parse::{Envelope, Ioc, RowError};
+
+const ALLOW_RULE: &str = "a rule that allows its value";
 
 /// Returns `None` for a line that is not in the parser's syntax.
 type LineParser = for<'a> fn(&'a str) -> Option<Rule<'a>>;
@@ -44,13 +46,23 @@ struct Syntax {
     format: Format,
     /// Whether the operator has named the format, so that a line in any other is invalid.
     is_chosen: bool,
+    /// The addresses that most of the feed's names lead to.
     sinkholes: Vec<IpAddr>,
+    /// The operator has said that the feed maps names to be blocked, and it has no sinkhole to tell them by.
+    blocks_every_mapping: bool,
+    /// A feed of one line may have all its values on that line.
+    has_one_line: bool,
 }
 
 impl Syntax {
     fn of(sample: &Sample, chosen: Option<Format>) -> Self {
-        let mut syntax =
-            Self { format: chosen.unwrap_or_default(), is_chosen: chosen.is_some(), sinkholes: Vec::new() };
+        let mut syntax = Self {
+            format: chosen.unwrap_or_default(),
+            is_chosen: chosen.is_some(),
+            sinkholes: Vec::new(),
+            blocks_every_mapping: false,
+            has_one_line: sample.lines.len() == 1,
+        };
         let rules: Vec<(Format, Rule<'_>)> =
             sample.lines.iter().filter_map(|line| syntax.parse(line.text.trim())).collect();
         let mapped = |(_, rule): &(Format, Rule<'_>)| {
@@ -64,6 +76,7 @@ impl Syntax {
             syntax.sinkholes = hosts::sinkholes(&addresses);
         }
         if syntax.is_chosen {
+            syntax.blocks_every_mapping = !addresses.iter().any(|address| syntax.is_sinkhole(*address));
             return syntax;
         }
         let lines_in = |wanted: Format| {
@@ -94,9 +107,7 @@ impl Syntax {
     }
 
     fn is_sinkhole(&self, address: IpAddr) -> bool {
-        hosts::leads_nowhere(address)
-            || self.sinkholes.contains(&address)
-            || self.is_chosen && self.sinkholes.is_empty()
+        hosts::leads_nowhere(address) || self.sinkholes.contains(&address) || self.blocks_every_mapping
     }
 
     /// Returns `None` for a line that is to be read as a plain one.
@@ -105,7 +116,12 @@ impl Syntax {
             Some((_, Rule::Map(address, names))) if self.is_sinkhole(address) => Some(Rule::Block(names)),
             Some((Format::Hosts, Rule::Map(..))) if self.format != Format::Hosts => None,
             Some((_, rule)) => Some(rule),
-            None => (self.format == Format::Adblock).then(|| adblock::parse_pattern(line)),
+            None if self.format == Format::Adblock => Some(adblock::parse_pattern(line)),
+            None if plain::is_allow_rule(line) => Some(Rule::Ignored(ALLOW_RULE)),
+            None if self.has_one_line && self.format == Format::Plain => {
+                plain::all_values(line).map(Rule::Block)
+            }
+            None => None,
         }
     }
 }
@@ -140,7 +156,12 @@ pub(super) fn read(input: Input<'_>, start: &Start, reader: &mut RowReader<'_>) 
     }
     envelope.shape.text.open_value = text.open_value;
     envelope.shape.text.ends_with_line_break = text.ends_with_line_break;
-    envelope.rows.verify(start.announced_count())?;
+    envelope.rows.verify(start.announced_count()).map_err(|error| match envelope.shape.format {
+        Format::Plain if envelope.rows.received > 1 && start.announced_count().is_none() => {
+            anyhow!("{error}; if the values are further along each line, give their position in `column`")
+        }
+        _ => error,
+    })?;
     Ok(envelope)
 }
 
@@ -153,7 +174,12 @@ fn read_lines(
 ) -> Result<()> {
     let Envelope { rows: stats, shape, .. } = envelope;
     // The same line may say something else in a file of another syntax, so the syntax is a part of the raw row.
-    let mut raw_row = serde_json::to_vec(&(syntax.format, &syntax.sinkholes))?;
+    let mut raw_row = serde_json::to_vec(&(
+        syntax.format,
+        &syntax.sinkholes,
+        syntax.blocks_every_mapping,
+        syntax.has_one_line,
+    ))?;
     let syntax_bytes = raw_row.len();
     let mut heading = String::new();
     let mut text = String::new();
@@ -234,6 +260,8 @@ fn read_table(
         raw_row.extend_from_slice(text.trim_end().as_bytes());
         if reader.visitor.is_known(&raw_row) {
             stats.received += 1;
+        } else if layout.headings.is_empty() && plain::is_allow_rule(text.trim()) {
+            stats.count(Some(RowError::Ignored(ALLOW_RULE)), String::new);
         } else if let Some(cells) = layout.split(&text, number)? {
             reader
                 .read(layout.feed_row(&cells), Some(&raw_row), stats, || format!("line {number}: {text}"))?;

@@ -18,7 +18,16 @@ const RESERVED_DOMAINS: [&str; 3] = ["example", "invalid", "test"];
 /// Parses an address range, written `first-last`, into CIDR networks.
 pub fn address_range(text: &str) -> Option<Vec<IpNet>> {
     let (first, last) = text.split_once(['-', '–'])?;
-    let networks: Vec<IpNet> = networks_between(address(first)?, address(last)?).collect();
+    let first = address(first)?;
+    // In `192.0.2.10-20`, the end has only its last octet.
+    let shortened = || match (first, last.trim().parse()) {
+        (IpAddr::V4(first), Ok(octet)) => {
+            let [a, b, c, _] = first.octets();
+            Some([a, b, c, octet].into())
+        }
+        _ => None,
+    };
+    let networks: Vec<IpNet> = networks_between(first, address(last).or_else(shortened)?).collect();
     if networks.is_empty() { None } else { Some(networks) }
 }
 
@@ -30,6 +39,13 @@ pub fn address(text: &str) -> Option<IpAddr> {
 pub fn netmask_length(text: &str) -> Option<u8> {
     let mask = text.parse::<Ipv4Addr>().ok().filter(|mask| mask.octets()[0] == u8::MAX)?;
     ipnet::ipv4_mask_to_prefix(mask).ok()
+}
+
+/// Joins an address and a prefix length or netmask, if the address is the first of that network. Otherwise the length
+/// only describes the network that a host is in.
+pub fn network_at(address_text: &str, length: &str) -> Option<IpNet> {
+    let length = netmask_length(length).or_else(|| length.trim_start_matches('/').parse().ok())?;
+    IpNet::new(address(address_text)?, length).ok().filter(|network| *network == network.trunc())
 }
 
 /// Drops the `*.` or `.` that stands for a name's subdomains.
@@ -95,4 +111,11 @@ pub fn without_remark(cell: &str) -> &str {
 pub fn is_report_on(url: &Observable, other: &Observable) -> bool {
     let path = url.without_scheme().split_once('/').map_or("", |(_, path)| path);
     path.contains(&other.value) && url.inner_host().as_ref() != Some(other)
+}
+
+/// Whether `other` is a name that the URL's host is neither at nor beneath, apart from a leading `www.`.
+pub fn is_unrelated_name(url: &Observable, other: &Observable) -> bool {
+    let host = url.inner_host().filter(|host| host.kind == IndicatorType::Domain);
+    other.kind == IndicatorType::Domain
+        && host.is_some_and(|host| !host.value.ends_with(other.value.trim_start_matches("www.")))
 }

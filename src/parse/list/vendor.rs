@@ -49,7 +49,7 @@ pub fn is_range_file(keys: &[Key]) -> bool {
 
 pub(super) fn read(input: Input<'_>, reader: &mut RowReader<'_>) -> Result<Envelope> {
     let mut text = String::new();
-    input.open()?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
+    input.open_json()?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
     ensure!(text.len() as u64 <= MAX_BYTES, "it is larger than 32 MiB");
     let json: &RawValue = serde_json::from_str(&text).context("it is not valid JSON")?;
 
@@ -103,7 +103,10 @@ impl Walk<'_, '_> {
             if depth == 0 && holds_texts {
                 self.labels.push(key.into());
             }
-            self.visit(json, key, depth + 1)?;
+            // A bare address beside a range is a part of its description, such as its netmask.
+            if !json.starts_with('"') || json.contains('/') {
+                self.visit(json, key, depth + 1)?;
+            }
             self.labels.truncate(own_labels);
         }
         self.labels.truncate(outer_labels);

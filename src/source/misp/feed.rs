@@ -154,7 +154,7 @@ fn is_fault_of_one_event(error: &anyhow::Error) -> bool {
     let is_about_the_file = |refusal: &StatusError| {
         use StatusCode as Code;
         let status = refusal.status;
-        refusal.retry_after.is_none()
+        !refusal.asks_to_wait()
             && [Code::NOT_FOUND, Code::GONE, Code::FORBIDDEN, Code::INTERNAL_SERVER_ERROR].contains(&status)
     };
     error.is::<BadReply>() || error.is::<TooLarge>() || error.downcast_ref().is_some_and(is_about_the_file)

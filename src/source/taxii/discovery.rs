@@ -73,7 +73,7 @@ pub async fn objects_url(client: &mut Client, url: HttpUrl, wanted: Option<&str>
 fn is_closed(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<crate::fetch::StatusError>()
-        .is_some_and(|refusal| refusal.status.is_client_error() && refusal.retry_after.is_none())
+        .is_some_and(|refusal| refusal.status.is_client_error() && !refusal.asks_to_wait())
 }
 
 /// Returns the URL of the list of collections of each API root.

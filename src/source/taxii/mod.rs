@@ -188,6 +188,8 @@ struct Paging {
     next: Option<String>,
     /// The latest `X-TAXII-Date-Added-Last` so far.
     last_added: Option<Time>,
+    /// Whether the last page had objects of several dates.
+    has_several_dates: bool,
     /// The server's time at its first reply.
     first_reply_at: Option<Time>,
     last_digest: String,
@@ -200,8 +202,10 @@ impl Paging {
             "it says that there is more, but sends the same page again"
         );
         self.last_digest.clone_from(&reply.body.digest);
-        let header = reply.headers.get("x-taxii-date-added-last").and_then(|value| value.to_str().ok());
-        self.last_added = self.last_added.max(header.and_then(|text| text.parse().ok()));
+        let date_in = |header: &str| reply.headers.get(header)?.to_str().ok()?.parse::<Time>().ok();
+        self.last_added = self.last_added.max(date_in("x-taxii-date-added-last"));
+        self.has_several_dates =
+            date_in("x-taxii-date-added-first").is_some_and(|first| Some(first) < self.last_added);
         self.first_reply_at = self.first_reply_at.or(reply.date());
         Ok(())
     }
@@ -210,7 +214,9 @@ impl Paging {
     fn turn_page(&mut self, next: Option<String>) {
         self.next = next.filter(|next| !next.is_empty());
         if self.next.is_none() {
-            self.added_after = self.added_after.max(self.last_added);
+            // The next page may begin with objects of this page's last date. But a whole page of one date would repeat.
+            let overlap = if self.has_several_dates { DATE_STEP } else { Duration::ZERO };
+            self.added_after = self.added_after.max(self.last_added.map(|date| date - overlap));
         }
     }
 

@@ -5,6 +5,8 @@ mod dump;
 mod interrupted;
 mod recipe;
 
+use serde_json::json;
+
 use crate::support::*;
 
 /// A small store. Each format's was made by the same steps, with the config `1.toml`.
@@ -27,6 +29,29 @@ fn format_1_opens_whole() {
 #[test]
 fn format_2_opens_whole() {
     FORMAT_2.assert_whole(&FORMAT_2.restore());
+}
+
+/// The frozen stores have no `misp` or `threats` source, so this adds one of each with a cursor as format 2 wrote it.
+#[test]
+fn the_events_and_clusters_in_a_released_cursor_are_not_fetched_again() {
+    const EVENT: &str = "00000000-0000-4000-8000-000000000000";
+    let now = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap();
+    let part = |key| json!({"date": now, "rows": [[key, {"confidence": "medium", "last_seen": now}]]});
+    let site = FORMAT_2.restore();
+    let cursors = [
+        ("misp", json!({EVENT: part("domain:event.example")})),
+        ("threats", json!({"position": {"longest_page": 0}, "iocs": {"c1": part("domain:cluster.example")}})),
+    ];
+    for (name, cursor) in cursors {
+        let sql = "INSERT INTO sources VALUES (?1, ?1, ?2, NULL, '{}')";
+        site.database().execute(sql, [name, &cursor.to_string()]).unwrap();
+    }
+    let web = web::Web::serving(&json!({EVENT: {"timestamp": now.as_second()}}).to_string());
+    let sources = web.source("misp", "misp", "/") + "[sources.threats]\ntype = 'threats'\nfetch = ['iocs']\n";
+    site.write("iocsync.toml", site.read("iocsync.toml") + "\n" + &sources);
+    let answer = site.json(&["once"]);
+    assert_eq!(["misp", "threats"].map(|name| &answer["sources"][name]["added"]), [1, 1], "{answer}");
+    assert_eq!(web.requests().len(), 1);
 }
 
 impl SmallStore {

@@ -27,7 +27,7 @@ if [ -e "$1.last-batch" ]; then mv "$1.last-batch" "$1.blocked"; fi
 
 /// Later steps replace the comments, and edit the values.
 const CONFIG: &str = r#"state_dir = "state"
-guard = { shrink_entries = 3 }
+guard = { shrink_entries = 2 }
 
 [api]
 base_url = "@API@"
