@@ -79,6 +79,8 @@ impl Drafter<'_> {
         }
 
         tracing::debug!(sink = self.context.name, "rendering the list");
+        // A list's large buffers get pages of their own, which would come on top of what the last poll has freed.
+        crate::sys::memory::trim();
         let Choice { selected, hold, basis } =
             self.list.choose(store, protection, self.limits, self.list_state)?;
         let Some((selected, counts)) = selected else { return Ok(Draft { hold, ..leave_alone }) };

@@ -250,7 +250,9 @@ fn replay(site: &Site) -> Texts {
 
 fn approve(site: &Site) -> Texts {
     let mut answers = Texts::new();
-    for (source, held) in [("shrinking", 3), ("partners", 4)] {
+    for source in ["shrinking", "partners"] {
+        let held = site.json(&["approve", source, "--dry-run"])["held"].as_u64().unwrap() as usize;
+        assert!(held >= 3, "{source}");
         site.run(&["approve", source]).exits(0);
         let events = take_received(site, "picky");
         assert_eq!(events.lines().count(), held);

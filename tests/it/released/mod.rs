@@ -38,6 +38,7 @@ fn the_events_and_clusters_in_a_released_cursor_are_not_fetched_again() {
     let now = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap();
     let part = |key| json!({"date": now, "rows": [[key, {"confidence": "medium", "last_seen": now}]]});
     let site = FORMAT_2.restore();
+    site.world().lists.insert("/threats".into(), Vec::new());
     let cursors = [
         ("misp", json!({EVENT: part("domain:event.example")})),
         ("threats", json!({"position": {"longest_page": 0}, "iocs": {"c1": part("domain:cluster.example")}})),
