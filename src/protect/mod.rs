@@ -214,7 +214,9 @@ impl Protection {
                 .is_some_and(|rules| rules.find_subtree(name).or(rules.find_name(name)).is_some())
                 || lookup.is_on(Group::Popular) && popular::contains(name);
         }
-        services.zip(value.network()).is_some_and(|(rules, network)| rules.addresses.covers(network))
+        services
+            .zip(value.network())
+            .is_some_and(|(rules, network)| rules.may_overlap(network) && rules.addresses.covers(network))
     }
 
     fn with_users_rules(mut self, rule_sets: impl IntoIterator<Item = Arc<RuleSet>>) -> Self {
@@ -275,8 +277,10 @@ impl<'a> Lookup<'a> {
     }
 
     fn judge_network(self, network: IpNet) -> Protected {
-        let overlaps: Vec<IpNet> =
-            self.layers().flat_map(|layer| layer.rules.addresses.within(network)).collect();
+        let mut overlaps = Vec::new();
+        for layer in self.layers().filter(|layer| layer.rules.may_overlap(network)) {
+            overlaps.extend(layer.rules.addresses.within(network));
+        }
         let overlaps = if overlaps.is_empty() { AddressSet::default() } else { overlaps.into() };
         if overlaps.covers(network) {
             return self.address_reason(network).map(str::to_owned).into();

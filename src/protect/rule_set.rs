@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -29,6 +30,8 @@ pub struct RuleSet {
     networks: Vec<(IpNet, Reason)>,
     /// The union of `networks`.
     pub(super) addresses: AddressSet,
+    /// A bit for each IPv4 /16 that has any of `addresses`. It answers most lookups without a search.
+    touched_blocks: Vec<u64>,
     /// These are in the order of [`compare_names`], and a rule with subdomains comes after one without.
     names: Vec<NameRule>,
     values: HashMap<String, Reason>,
@@ -50,7 +53,36 @@ pub fn compare_names(first: &str, second: &str) -> Ordering {
     first.bytes().rev().cmp(second.bytes().rev())
 }
 
+/// Returns the number of the IPv4 /16 that holds the address.
+fn block_of(address: Ipv4Addr) -> usize {
+    (address.to_bits() >> 16) as usize
+}
+
+fn touched_blocks(addresses: &AddressSet) -> Vec<u64> {
+    let mut bits = Vec::new();
+    for network in addresses.networks() {
+        let IpNet::V4(network) = network else { break };
+        let last = block_of(network.broadcast());
+        bits.resize(bits.len().max(last / 64 + 1), 0);
+        for block in block_of(network.network())..=last {
+            bits[block / 64] |= 1 << (block % 64);
+        }
+    }
+    bits
+}
+
 impl RuleSet {
+    /// If this is false, no rule has any address of `network`.
+    pub(super) fn may_overlap(&self, network: IpNet) -> bool {
+        match network {
+            IpNet::V4(network) if network.prefix_len() >= 16 => {
+                let block = block_of(network.addr());
+                self.touched_blocks.get(block / 64).is_some_and(|bits| bits & 1 << (block % 64) != 0)
+            }
+            _ => true,
+        }
+    }
+
     /// Finds the narrowest rule that has the first address of `network`.
     pub(super) fn find_address(&self, network: IpNet) -> Option<Match<'_>> {
         let address = IpNet::from(network.network());
@@ -151,6 +183,7 @@ impl RuleSetBuilder {
         });
         rules.names.shrink_to_fit();
         rules.addresses = rules.networks.iter().map(|(network, _)| *network).collect();
+        rules.touched_blocks = touched_blocks(&rules.addresses);
         rules.fingerprints = self.hasher.finish();
         rules
     }
@@ -163,5 +196,23 @@ impl RuleSetBuilder {
         let reason = Reason::from(text);
         self.reasons.insert(reason.clone());
         reason
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(1000))]
+
+    #[test]
+    fn the_quick_test_misses_no_overlap(
+        texts in proptest::collection::vec(r"(0|45|255)\.(0|1|63|64|255)\.[01]\.0/(7|15|16|17|32)|2001:db8::/32", 2..6)
+    ) {
+        let mut builder = RuleSetBuilder::default();
+        for text in &texts[1..] {
+            builder.add(Entry::parse(text).unwrap(), "");
+        }
+        let rules = builder.finish();
+        let network = crate::model::parse_network(&texts[0]).unwrap();
+        proptest::prop_assert!(rules.may_overlap(network) || rules.addresses.within(network).next().is_none());
     }
 }

@@ -1,4 +1,4 @@
-//! The catalogue of named feeds in `config/presets.toml`.
+//! The catalogue of named feeds in `presets.toml`.
 
 use std::sync::LazyLock;
 
@@ -16,7 +16,7 @@ pub static PRESETS: LazyLock<Vec<Preset>> = LazyLock::new(|| {
     struct Catalogue {
         preset: Vec<Preset>,
     }
-    let catalogue = toml::from_str::<Catalogue>(include_str!("../../config/presets.toml"));
+    let catalogue = toml::from_str::<Catalogue>(include_str!("presets.toml"));
     catalogue.expect("a test reads the catalogue").preset
 });
 
