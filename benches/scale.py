@@ -9,11 +9,12 @@ import subprocess
 import sys
 
 import following
+import matching
 import outputs
 import polling
 import rig
 
-BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, following.taxii, outputs.stix, outputs.syslog, outputs.nftables, outputs.server]}
+BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, following.taxii, matching.match, outputs.stix, outputs.syslog, outputs.nftables, outputs.server]}
 
 names = sys.argv[1:] or BENCHMARKS
 if not set(names) <= set(BENCHMARKS):

@@ -1,6 +1,6 @@
 //! Gives the same bytes to each of our parsers, and what they accept to each format. `tests/fuzz/run` drives this file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::FutureExt;
 
@@ -10,7 +10,7 @@ use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
 use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, Record, RowStatus, Time};
 use crate::parse::list::{self, Column, OpenLine, Options};
-use crate::parse::{self, Ioc};
+use crate::parse::{self, Ioc, log};
 use crate::schedule::Account;
 use crate::{protect, server, sink, sys};
 
@@ -32,6 +32,7 @@ fn parse_all(bytes: &[u8]) -> Accepted {
     read_other_replies(&text, &mut accepted);
     read_as_files(bytes, &text, &mut accepted);
     read_from_peers(bytes, &text, &mut accepted);
+    read_log(&text, &mut accepted);
     accepted
 }
 
@@ -110,6 +111,20 @@ fn read_from_peers(bytes: &[u8], text: &str, accepted: &mut Accepted) {
     accepted.insert("accept-encoding", server::accepts_gzip(text).into());
 }
 
+fn read_log(text: &str, accepted: &mut Accepted) {
+    let calendar = log::Calendar { zone: jiff::tz::TimeZone::UTC, latest: Time::from_seconds(1_800_000_000) };
+    let mut parser = log::Parser::default();
+    let mut formats = BTreeSet::new();
+    for (number, line) in (1..).zip(text.split('\n')) {
+        formats.extend(parser.parse(line, number, &mut |value, facts| {
+            facts.time.read(&calendar);
+            let value = value.normalise().map(|value| value.value).unwrap_or_default();
+            assert!(!value.contains(char::is_control), "{value:?} would break a line");
+        }));
+    }
+    accepted.insert("log formats", formats.len());
+}
+
 /// Returns how many of the rows list an indicator.
 fn render_indicators(rows: Vec<Ioc>) -> usize {
     rows.into_iter().filter_map(indicator_entry).map(render).count()
@@ -167,6 +182,7 @@ mod tests {
         ("feed.xml", "rss", 1),
         // The range of addresses becomes four networks.
         ("list.txt", "list", 13),
+        ("lines.log", "log formats", 11),
         ("misp.json", "misp event", 2),
         ("misp-manifest.json", "misp manifest", 1),
         ("period.txt", "period", 1),

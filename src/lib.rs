@@ -19,6 +19,7 @@ mod protect;
 mod schedule;
 mod server;
 mod settings;
+mod sightings;
 #[doc(hidden)]
 pub mod sim;
 mod sink;

@@ -11,6 +11,7 @@ use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
 use crate::config::Config;
 use crate::daemon::{Engine, find_rename_candidates, protection};
+use crate::model::Kind;
 use crate::model::{DAY, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit, Plan, Priority};
 use crate::settings::{self, Secret};
@@ -83,6 +84,17 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     for (name, source) in &config.sources {
         let warning = source.preset().and_then(|preset| preset.warning.as_ref());
         findings.warnings.extend(warning.map(|warning| format!("source {name}: {warning}")));
+    }
+    // The daemon's user may be able to read a log that this one cannot.
+    for (name, log) in BTreeMap::clone(&config.logs) {
+        findings.warnings.extend(
+            blocking(move || log.check_files()).await.err().map(|error| format!("log {name}: {error:#}")),
+        );
+    }
+    if !config.logs.is_empty() && !config.sinks.values().any(|sink| sink.filter.can_admit(Kind::Sighting)) {
+        findings
+            .warnings
+            .push("no sink has `sighting` in its filter's `kinds`, so sightings make no events".into());
     }
     findings.lines.push(describe_valid_config(&config));
     if args.online {

@@ -12,16 +12,17 @@ use super::{Exit, Invocation, UsageError, table};
 use crate::config::{Config, Location};
 use crate::daemon::control::{self, Request};
 use crate::inspect::Status;
-use crate::model::HOUR;
+use crate::model::{Action, Event, HOUR, Sighting};
 use crate::settings::Secret;
 use crate::sim::{self, Simulator};
-use crate::store::Store;
+use crate::store::sightings::Database;
 use crate::sys::{blocking, clock, signals};
 
 const CONFIG: &str = include_str!("../../config/demo.toml");
 const BASE_URL_PLACEHOLDER: &str = "http://127.0.0.1:8080/api/public/v1";
 /// The first sync is dated this long ago, so that the second sync happens at the present time.
 const HOURS_BETWEEN_SYNCS: u32 = 48;
+const LOG_FILE: &str = "resolver.log";
 const MAX_CHANGES_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
@@ -70,6 +71,8 @@ async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
 
     print_line("A first sync, against a simulated service with invented data:")?;
     let past_clock = clock::behind(HOUR * HOURS_BETWEEN_SYNCS);
+    let log = (folder.join(LOG_FILE), sim::story::resolver_log(&simulator.world()));
+    blocking(move || std::fs::write(log.0, log.1)).await?;
     let first = control::execute(&config, &past_clock, "demo", Request::Sync).await?;
     let store = invocation.store(&config).await?;
     let status = Status::read(&config.setup(), &store, invocation.clock.now()).await?;
@@ -78,24 +81,35 @@ async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
     let last_seq = store.read(|store| store.journal().head()).await?;
     sim::story::two_days_later(&mut simulator.world());
     let second = invocation.execute(&config, "demo", Request::Sync).await?;
-    let changes = changes_after(&store, last_seq).await?;
+    let mut changes = store.read(|store| store.journal().latest(MAX_CHANGES_SHOWN)).await?;
+    changes.retain(|event| event.seq > last_seq);
+    changes.reverse();
     print_line("\nTwo days later the feed has changed. A second sync finds:")?;
-    print_indented(&changes)?;
+    print_indented(&table(changes.iter().map(|event| [event.record().title().into(), event.describe()])))?;
 
     print_next_steps(folder)?;
+    for sighting in blocking(move || sightings_of_added(store.folder(), &changes)).await? {
+        print_line("\nOne of the new indicators is in the resolver's log of two days ago:")?;
+        print_line(&format!("  {}  {}", sighting.first_seen.to_rfc3339_seconds(), sighting.sentence()))?;
+    }
     Ok(Exit::success_if(first.succeeded() && second.succeeded()))
 }
 
-/// Returns a table of the journal's changes after `seq`, oldest first.
-async fn changes_after(store: &Store, seq: u64) -> Result<Vec<String>> {
-    let events = store.read(|store| store.journal().latest(MAX_CHANGES_SHOWN)).await?;
-    let new_events = events.iter().rev().filter(|event| event.seq > seq);
-    Ok(table(new_events.map(|event| [event.record().title().into(), event.describe()])))
+/// This blocks.
+fn sightings_of_added(state_dir: &Path, changes: &[Event]) -> Result<Vec<Sighting>> {
+    let mut sightings = Vec::new();
+    Database::create(state_dir)?.read(|activity| {
+        for event in changes.iter().filter(|event| event.action == Action::Added) {
+            sightings.extend(activity.sightings_of(&event.key, 1)?.iter().map(|state| state.record()));
+        }
+        Ok(sightings)
+    })
 }
 
 fn print_next_steps(folder: &Path) -> Result<()> {
     let files = [
         ("out/events.jsonl", "every change, as JSON Lines"),
+        ("out/sightings.jsonl", "the machines here that contacted an indicator"),
         ("out/addresses.txt", "merged ranges, without the public resolver that the feed listed"),
         ("out/rpz.zone", "a policy zone for a DNS resolver"),
         ("out/stix/", "STIX 2.1 objects"),
@@ -104,7 +118,9 @@ fn print_next_steps(folder: &Path) -> Result<()> {
     print_line("\nOpen:")?;
     print_indented(&table(rows))?;
     let config_path = folder.join("iocsync.toml");
-    print_line(&format!("\nAsk why:\n  iocsync --config {} explain 8.8.8.8", config_path.display()))
+    let command = format!("iocsync --config {}", config_path.display());
+    print_line(&format!("\nAsk why:\n  {command} explain 8.8.8.8"))?;
+    print_line(&format!("\nSearch a log:\n  {command} match {}", folder.join(LOG_FILE).display()))
 }
 
 /// Writes the demo's config and key. Files are deleted only from a folder whose config is an earlier demo's, and only

@@ -5,7 +5,8 @@ use anyhow::{Context, Result, ensure};
 use super::{Exit, Invocation, table};
 use crate::api::Api;
 use crate::daemon::{Engine, protection};
-use crate::inspect::{Explanation, Verdict};
+use crate::inspect::{Contacts, Explanation, Verdict};
+use crate::sys::blocking;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +21,8 @@ pub struct Args {
 struct JsonOutput {
     #[serde(flatten)]
     explanation: Explanation,
+    #[serde(flatten)]
+    contacts: Option<Contacts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     lookup: Option<serde_json::Value>,
 }
@@ -32,7 +35,18 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let protection = protection::in_force(&config, store, now).await?;
     let explanation = Explanation::read(&config.setup(), store, protection, &args.value, now).await?;
 
+    let state_dir = config.state_dir.clone();
+    let (contacts, explanation) =
+        blocking(move || (Contacts::read(&state_dir, &explanation), explanation)).await;
+    // The verdict matters more, and does not rest on the logs.
+    let contacts = contacts.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+
     let mut lines = describe(&explanation);
+    if let Some(contacts) = &contacts {
+        lines.push(String::new());
+        lines.push("Contacts from here".into());
+        lines.extend(contacts.describe().iter().map(|line| format!("  {line}")));
+    }
     let mut lookup = None;
     if args.online {
         ensure!(config.error_in_files.is_none(), "--online needs a valid config");
@@ -44,7 +58,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         lines.extend(serde_json::to_string_pretty(&reply)?.lines().map(|line| format!("  {line}")));
         lookup = Some(reply);
     }
-    invocation.print(&JsonOutput { explanation, lookup }, lines)?;
+    invocation.print(&JsonOutput { explanation, contacts, lookup }, lines)?;
     Ok(Exit::Success)
 }
 

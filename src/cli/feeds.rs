@@ -1,12 +1,19 @@
-//! `iocsync feeds` lists the configured sources, or the presets.
+//! `iocsync feeds` scores the configured sources, or lists the presets.
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Exit, Invocation, table};
-use crate::inspect::{Status, relative_time};
+use crate::daemon::protection;
+use crate::inspect::{Score, Status, compare_sources, relative_time, score_sources};
 use crate::model::{Time, format_duration};
 use crate::source::preset::{PRESETS, Preset};
+
+const LEGEND: [&str; 3] = [
+    "UNIQUE: entries that no other source has. FIRST: how often it listed a shared value before the others.",
+    "ALLOWED: allowances that it caused. ONLY ITS: hits that no other source had.",
+    "FIRST, TURNOVER and the hits cover the last 30 days.",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +31,10 @@ struct Feed<'a> {
     entries: Option<u64>,
     last_change: Option<Time>,
     state: &'static str,
+    trial: bool,
+    /// A source that gives no indicators has no score.
+    #[serde(flatten)]
+    score: Option<Score>,
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
@@ -33,8 +44,14 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     }
     let config = invocation.config_in_force().await?;
     let now = invocation.clock.now();
-    let status =
-        Status::read(&config.setup(), &invocation.store_or_scratch(&config).await?.store, now).await?;
+    let opened = invocation.store_or_scratch(&config).await?;
+    let setup = config.setup();
+    let status = Status::read(&setup, &opened.store, now).await?;
+    let protection = protection::in_force(&config, &opened.store, now).await?;
+    let scores = opened
+        .store
+        .read(move |store| score_sources(&setup, store, &compare_sources(store, &protection, now)?, now));
+    let mut scores = scores.await?;
     let mut feeds = Vec::new();
     for (name, source) in &config.sources {
         let health = status.sources.get(name);
@@ -45,21 +62,81 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
             entries: health.and_then(|health| health.entries),
             last_change: health.and_then(|health| health.last_change),
             state: health.map_or("not polled yet", |health| health.state()),
+            trial: source.is_on_trial,
+            score: scores.remove(name),
         });
     }
+    invocation.print(&feeds, describe(&feeds, now))?;
+    Ok(Exit::Success)
+}
+
+fn describe(feeds: &[Feed<'_>], now: Time) -> Vec<String> {
     let rows = feeds.iter().map(|feed| {
-        let entries = feed.entries.map_or("-".into(), |entries| entries.to_string());
         [
             feed.name.into(),
             feed.preset.unwrap_or(feed.kind).into(),
-            entries,
+            number(feed.entries),
             relative_time(feed.last_change, now),
             feed.state.into(),
         ]
     });
     let headings = ["SOURCE", "FEED", "ENTRIES", "CHANGED", "STATE"].map(String::from);
-    invocation.print(&feeds, table(std::iter::once(headings).chain(rows)))?;
-    Ok(Exit::Success)
+    let mut lines = table(std::iter::once(headings).chain(rows));
+    let scores = Vec::from_iter(feeds.iter().filter_map(|feed| Some((feed.name, feed.score.as_ref()?))));
+    if scores.is_empty() {
+        return lines;
+    }
+    let headings = [
+        "SOURCE",
+        "IPV4",
+        "UNIQUE",
+        "LARGEST OVERLAP",
+        "FIRST",
+        "TURNOVER",
+        "PROTECTED",
+        "ALLOWED",
+        "HITS",
+        "ONLY ITS",
+    ];
+    let rows = scores.iter().map(|(name, score)| score_row(name, score));
+    lines.push(String::new());
+    lines.extend(table(std::iter::once(headings.map(String::from)).chain(rows)));
+    lines.push(String::new());
+    lines.extend(LEGEND.map(String::from));
+    if scores.iter().all(|(_, score)| score.hits.is_none()) {
+        lines.push("Hits are counted once the config has a `[logs.NAME]` table.".into());
+    }
+    lines
+}
+
+fn score_row(name: &str, score: &Score) -> [String; 10] {
+    let overlap = score.largest_overlap.as_ref();
+    [
+        name.into(),
+        score.ipv4_addresses.to_string(),
+        percent(score.unique_share),
+        overlap.map_or("-".into(), |overlap| format!("{} in {}", percent(overlap.share), overlap.source)),
+        percent(score.first_share),
+        percent(score.turnover),
+        score.protected_entries.to_string(),
+        score.allowances_caused.to_string(),
+        number(score.hits),
+        number(score.unique_hits),
+    ]
+}
+
+fn number(number: Option<u64>) -> String {
+    number.map_or("-".into(), |number| number.to_string())
+}
+
+/// Rounding must not make a few look like none, or most look like all.
+fn percent(share: Option<f64>) -> String {
+    match share.map(|share| share * 100.0) {
+        None => "-".into(),
+        Some(percent) if percent > 0.0 && percent < 1.0 => "<1%".into(),
+        Some(percent) if percent > 99.0 && percent < 100.0 => ">99%".into(),
+        Some(percent) => format!("{percent:.0}%"),
+    }
 }
 
 fn describe_presets() -> Vec<String> {

@@ -22,6 +22,8 @@ mod init;
 mod invocation;
 mod log;
 mod manual;
+mod matching;
+mod named_feed;
 mod once;
 mod pause;
 mod preview;
@@ -82,7 +84,7 @@ enum Command {
     Check(check::Args),
     /// Show how a file, a URL or a preset would be read, without storing anything
     Preview(preview::Args),
-    /// List the configured sources, or with --presets the named feeds
+    /// Score the configured sources, or with --presets list the named feeds
     Feeds(feeds::Args),
     /// Run the daemon
     Run,
@@ -96,6 +98,8 @@ enum Command {
     Health,
     /// Tell whether a value is blocked, where, who reported it, and why
     Explain(explain::Args),
+    /// Find the indicators in logs, or with --try those of a feed that is not configured
+    Match(matching::Args),
     /// Unblock a value now
     Allow(by_hand::Args),
     /// Block a value by hand
@@ -203,6 +207,7 @@ async fn dispatch(command: Command, invocation: Invocation) -> Result<Exit> {
         Command::Status => status::run(&invocation).await,
         Command::Health => health::run(&invocation).await,
         Command::Explain(args) => explain::run(args, &invocation).await,
+        Command::Match(args) => matching::run(args, &invocation).await,
         Command::Allow(args) => allow::run(args, &invocation).await,
         Command::Approve(args) => approve::run(args, &invocation).await,
         Command::Block(args) => block::run(args, &invocation).await,

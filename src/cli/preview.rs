@@ -1,23 +1,16 @@
 //! `iocsync preview` shows how a feed would be read. It stores nothing, and needs no config.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::{Exit, Invocation, UsageError, table};
-use crate::config::{Config, Location};
-use crate::daemon::protection;
+use super::named_feed::{self, FeedOptions, NamedFeed};
+use super::{Exit, Invocation, table};
 use crate::model::{Confidence, IndicatorType, Protected, RejectedRow};
 use crate::parse::list::Format;
-use crate::policy::guard::Limits;
-use crate::protect::{self, Protection, ProtectionInputs};
-use crate::settings::{Node, Origin};
-use crate::source::preset::Preset;
-use crate::source::{self, Fetcher, WholeFeed};
-use crate::store::Store;
+use crate::protect::Protection;
+use crate::source::WholeFeed;
 use crate::sys::blocking;
 use crate::sys::text::count;
 
@@ -29,15 +22,8 @@ pub struct Args {
     /// A file, a URL, a preset, or the name of a configured list source
     #[arg(value_name = "FILE|URL|PRESET")]
     feed: String,
-    /// The feed's format, if its own syntax does not tell
-    #[arg(long)]
-    format: Option<String>,
-    /// The header, JSON key or position from 1 of the values
-    #[arg(long)]
-    column: Option<String>,
-    /// Any other key of a list source, such as max_age=30d or key.file=feed.key
-    #[arg(long = "with", value_name = "KEY=VALUE")]
-    keys: Vec<String>,
+    #[command(flatten)]
+    options: FeedOptions,
     /// Print every value that the feed lists, one on each line, and nothing else
     #[arg(long)]
     values: bool,
@@ -75,30 +61,15 @@ struct ProtectedValue {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
-    let path = invocation.config_path.clone();
-    let has_config = blocking(move || {
-        Location::find(path).is_ok_and(|location| location.path.is_some_and(|path| path.exists()))
-    });
-    let config = if has_config.await { Some(invocation.config_in_force().await?) } else { None };
-    let feed = args.feed.clone();
-    let is_file = blocking(move || Path::new(&feed).exists()).await;
-    let settings = source_settings(&args, is_file, config.as_deref())?;
-    let list = settings.plugin.as_list().context("only a list source can be previewed")?;
-
-    let folder = blocking(tempfile::tempdir).await.context("cannot make a temporary folder")?;
-    let mut fetcher = Fetcher::new(config.as_ref().and_then(|config| config.api.as_ref()), folder.path());
-    let limits = config.as_ref().map_or_else(Limits::default, |config| config.guard.clone());
-    let fetched = list.fetch_whole(&mut fetcher, &limits, invocation.clock.now()).await;
-    let feed = fetched.map_err(|error| anyhow!(fetcher.redact(&format!("{error:#}"))))?;
-
-    let protection =
-        load_protection(config, invocation, folder.path()).await?.for_list(&[], settings.disable_protection);
+    let NamedFeed { contents, settings, protection, fetcher, scratch_folder: _kept, .. } =
+        named_feed::fetch(&args.feed, &args.options, invocation).await?;
+    let protection = protection.for_list(&[], settings.disable_protection);
     let empty = Preview {
         protects: settings.plugin.protects(),
         values: args.values.then(Vec::new),
         ..Preview::default()
     };
-    let mut preview = blocking(move || empty.filled(feed, &protection)).await?;
+    let mut preview = blocking(move || empty.filled(contents, &protection)).await?;
     for row in preview.rejected_samples.iter_mut().chain(&mut preview.unreadable_samples) {
         row.sample = fetcher.redact(&row.sample);
     }
@@ -124,68 +95,6 @@ fn print_values(values: &[String]) -> Result<()> {
     let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     values.iter().try_for_each(|value| writeln!(out, "{value}"))?;
     Ok(out.flush()?)
-}
-
-fn source_settings(
-    args: &Args,
-    is_file: bool,
-    config: Option<&Config>,
-) -> Result<source::Settings, UsageError> {
-    let usage_error = |error: crate::settings::Error| UsageError(error.to_string());
-    let configured = config.and_then(|config| config.sources.get(&args.feed)).filter(|_| !is_file);
-    let mut table =
-        configured.map_or_else(|| Node::empty(Origin::Flag("preview")), |source| source.table.clone());
-    let mut set = |flag, key: &str, text: &str| {
-        let path: Vec<String> = key.split('.').map(Into::into).collect();
-        table.set(&path, Origin::Flag(flag), text).map_err(usage_error)
-    };
-    if configured.is_none() {
-        let looks_like_path = is_file || args.feed.contains(['/', '.']);
-        let key = if args.feed.contains("://") {
-            "url"
-        } else if looks_like_path {
-            "path"
-        } else {
-            "preset"
-        };
-        if key == "preset" {
-            Preset::named(&args.feed)
-                .map_err(|error| UsageError(format!("`{}` is not a file, and {error}", args.feed)))?;
-        }
-        set("preview", "type", "list")?;
-        set("preview", key, &args.feed)?;
-    }
-    if let Some(format) = &args.format {
-        set("--format", "format", format)?;
-    }
-    if let Some(column) = &args.column {
-        set("--column", "column", column)?;
-    }
-    for pair in &args.keys {
-        let (key, value) = pair.split_once('=').ok_or_else(|| UsageError("--with takes KEY=VALUE".into()))?;
-        set("--with", key, value)?;
-    }
-    source::Settings::parse(table).map_err(usage_error)
-}
-
-/// Returns the config's protection, or without a config the built-in groups.
-async fn load_protection(
-    config: Option<Arc<Config>>,
-    invocation: &Invocation,
-    scratch: &Path,
-) -> Result<Arc<Protection>> {
-    let Some(config) = config else {
-        return Ok(blocking(|| {
-            Arc::new(Protection::configured(&protect::Settings::default(), ProtectionInputs::default()))
-        })
-        .await);
-    };
-    // The store may be missing, closed to this user, or in need of an upgrade, which a preview must not begin.
-    let store = match Store::existing_if_current(&config.state_dir).await {
-        Ok(Some(store)) => store,
-        _ => Store::create(scratch).await?,
-    };
-    protection::in_force(&config, &store, invocation.clock.now()).await
 }
 
 impl Preview {

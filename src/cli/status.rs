@@ -51,6 +51,10 @@ fn describe(status: &Status) -> Vec<String> {
         lines.push(String::new());
         lines.extend(sink_table(status));
     }
+    if !status.logs.is_empty() {
+        lines.push(String::new());
+        lines.extend(log_table(status));
+    }
     let notes = status.notes();
     if !notes.is_empty() {
         lines.push(String::new());
@@ -97,6 +101,21 @@ fn sink_table(status: &Status) -> Vec<String> {
     for (name, sink) in &status.sinks {
         let last_change = relative_time(sink.status.last_success, status.time);
         rows.push([name.clone(), sink.state().into(), last_change, sink.summary()]);
+    }
+    table(rows)
+}
+
+fn log_table(status: &Status) -> Vec<String> {
+    let mut rows = vec![["LOG", "STATE", "LINES", "HITS", "LAST LINE"].map(String::from)];
+    for (name, log) in &status.logs {
+        let last_line = relative_time(log.0.last_line, status.time);
+        rows.push([
+            name.clone(),
+            log.state().into(),
+            log.0.lines.to_string(),
+            log.0.hits.to_string(),
+            last_line,
+        ]);
     }
     table(rows)
 }

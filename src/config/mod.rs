@@ -18,7 +18,7 @@ use crate::model::Kind;
 use crate::policy::guard;
 use crate::settings::{Error, UsageError};
 use crate::store::Retention;
-use crate::{api, protect, server, sink, source};
+use crate::{api, protect, server, sightings, sink, source};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -31,6 +31,7 @@ pub struct Config {
     pub polling_digest: String,
     pub sources: BTreeMap<String, source::Settings>,
     pub sinks: BTreeMap<String, sink::Settings>,
+    pub logs: Arc<BTreeMap<String, sightings::Settings>>,
     pub protect: protect::Settings,
     pub journal: Retention,
     pub guard: guard::Limits,
@@ -55,7 +56,9 @@ impl Config {
         };
         let mut names = Vec::new();
         for (name, source) in &self.sources {
-            if source.plugin.profile().kinds.iter().any(accepts_kind) && sink.filter.can_admit_from(name) {
+            let mut kinds = source.plugin.profile().kinds;
+            kinds.retain(|kind| *kind != Kind::Indicator || !source.is_on_trial);
+            if kinds.iter().any(accepts_kind) && sink.filter.can_admit_from(name) {
                 names.push(name.clone());
             }
         }
@@ -88,6 +91,7 @@ impl Config {
             sources: self.sources.clone(),
             sinks: self.sinks.clone(),
             sources_of: self.sinks.iter().map(|(name, sink)| (name.clone(), self.sources_of(sink))).collect(),
+            logs: self.logs.clone(),
             guard: self.guard.clone(),
             config_error: self.error_in_files.clone(),
         })

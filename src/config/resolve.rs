@@ -2,18 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use super::Config;
 use super::load::{self, Location, RawConfig};
 use crate::model::MANUAL_SOURCE;
 use crate::settings::{Error, FilePath, InvalidKey, Node, nearest, require};
-use crate::{server, sink, source};
+use crate::{server, sightings, sink, source};
 
-const TOP_LEVEL_KEYS: [&str; 10] =
-    ["state_dir", "include", "api", "sources", "sinks", "protect", "guard", "health", "journal", "server"];
+const TOP_LEVEL_KEYS: [&str; 11] = [
+    "state_dir",
+    "include",
+    "api",
+    "sources",
+    "sinks",
+    "logs",
+    "protect",
+    "guard",
+    "health",
+    "journal",
+    "server",
+];
 /// The files that iocsync keeps in the state folder.
-const STATE_FILES: [&str; 5] =
-    ["iocsync.db", "iocsync.db-wal", "iocsync.db-shm", "iocsync.lock", super::running::FILE_NAME];
+const STATE_FILES: [&str; 6] = [
+    "iocsync.db",
+    "iocsync.db-wal",
+    "iocsync.db-shm",
+    "iocsync.lock",
+    super::running::FILE_NAME,
+    crate::store::sightings::FILE_NAME,
+];
 const MAX_NAME_BYTES: usize = 64;
 
 /// The table of one source, sink or TAXII collection.
@@ -43,6 +61,7 @@ pub fn resolve(
         api: api.map(Node::parse_checked).transpose()?,
         sources: BTreeMap::new(),
         sinks: BTreeMap::new(),
+        logs: Arc::new(parse_logs(root.take("logs"))?),
         protect: root.take("protect").map(Node::parse_checked).transpose()?.unwrap_or_default(),
         guard: root.take_as("guard")?.unwrap_or_default(),
         health: root.take_as("health")?.unwrap_or_default(),
@@ -68,6 +87,7 @@ pub fn resolve(
     }
     check_renames("source", config.sources.iter().map(|(name, source)| (name, &source.renamed_from)))?;
     check_renames("sink", config.sinks.iter().map(|(name, sink)| (name, &sink.renamed_from)))?;
+    check_renames("log", config.logs.iter().map(|(name, log)| (name, &log.renamed_from)))?;
     if let Some(server) = server {
         check_clients(&config).map_err(|invalid| server.locate_error(invalid))?;
     }
@@ -86,7 +106,7 @@ fn check_top_level_keys(root: &Node) -> Result<(), Error> {
 fn table_digests(root: &Node) -> Result<BTreeMap<String, String>, Error> {
     let mut digests = BTreeMap::new();
     for (key, node) in root.clone().into_entries()? {
-        if key == "sources" || key == "sinks" {
+        if ["sources", "sinks", "logs"].contains(&key.as_str()) {
             digests.extend(
                 node.into_entries()?
                     .into_iter()
@@ -128,6 +148,13 @@ fn take_collections(server: &mut Node) -> Result<Vec<NamedTable>, Error> {
         Some(collections) => named_tables(Some(collections)),
         None => Ok(vec![NamedTable { name: "all".into(), table: Node::empty(server.place.origin.clone()) }]),
     }
+}
+
+fn parse_logs(parent: Option<Node>) -> Result<BTreeMap<String, sightings::Settings>, Error> {
+    named_tables(parent)?
+        .into_iter()
+        .map(|NamedTable { name, table }| Ok((name, table.parse_checked()?)))
+        .collect()
 }
 
 fn parse_server(table: &Node) -> Result<server::Settings, Error> {
@@ -201,7 +228,8 @@ fn check_output_is_unused(config: &Config, output: &Path) -> Result<(), InvalidK
     }
     let is_input = config.files().iter().any(|file| is_output(file))
         || STATE_FILES.iter().any(|name| is_output(&config.state_dir.join(name)))
-        || config.sources.values().any(|source| source.plugin.input().is_some_and(is_output));
+        || config.sources.values().any(|source| source.plugin.input().is_some_and(is_output))
+        || config.logs.values().any(|log| log.follows(&output));
     require(!is_input, "path", "iocsync reads that file")
 }
 

@@ -17,6 +17,7 @@ use crate::api::Key;
 use crate::config::Config;
 use crate::model::{Audit, Kind, Operation, Operator, Time};
 use crate::settings::{self, Secret};
+use crate::sightings;
 use crate::sink::{self, DeliveryOutcome, RunMode};
 use crate::source::Outcome;
 use crate::source::backfill::Progress;
@@ -39,7 +40,7 @@ pub enum Request {
     Reconcile,
     /// Do the same, and then let every sink catch up.
     Deliver,
-    /// Poll every source, then let every sink catch up.
+    /// Poll every source and read the logs, then let every sink catch up.
     Sync,
     Approve {
         source: String,
@@ -169,7 +170,14 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
     match request {
         Request::Reconcile => return Ok(answer),
         Request::Deliver => {}
-        Request::Sync => answer.sources = poll_all(engine, running).await?,
+        Request::Sync => {
+            // A line that was written before the polls is a contact that came before their indicators.
+            if running.is_some() {
+                read_logs(engine, running).await?;
+            }
+            answer.sources = poll_all(engine, running).await?;
+            read_logs(engine, running).await?;
+        }
         Request::Approve { source, by } => {
             let outcome = approve(engine, source.clone(), by).await?;
             apply_protecting_sources(engine, running).await?;
@@ -189,6 +197,14 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
         answer.sinks.insert(name, outcome?);
     }
     Ok(answer)
+}
+
+async fn read_logs(engine: &Engine, running: Option<&Handles>) -> Result<()> {
+    match running.map(|handles| &handles.logs) {
+        Some(Some(logs)) => logs.catch_up().await,
+        None if !engine.config.logs.is_empty() => sightings::read_once(engine.log_context()).await,
+        _ => Ok(()),
+    }
 }
 
 async fn catch_up(engine: &Engine, running: Option<&Handles>, sink: &str) -> Result<DeliveryOutcome> {

@@ -18,7 +18,7 @@ use crate::store::lock::Lock;
 use crate::store::{FileUpdate, LedgerHandle, SinkHandle, Store};
 use crate::sys::clock::Clock;
 use crate::sys::shared::Shared;
-use crate::{settings, source};
+use crate::{settings, sightings, source};
 
 /// Checking a larger database at every start would take seconds.
 const VERIFY_UP_TO_BYTES: u64 = 32 << 20;
@@ -164,7 +164,17 @@ impl Engine {
     }
 
     pub async fn prune(&self) -> Result<()> {
-        self.store.prune(&self.config.journal, self.clock.now()).await
+        self.store.prune(&self.config.journal, self.clock.now()).await?;
+        sightings::prune(self.log_context()).await
+    }
+
+    pub fn log_context(&self) -> sightings::Context {
+        sightings::Context {
+            logs: self.config.logs.clone(),
+            store: self.store.clone(),
+            clock: self.clock.clone(),
+            protection: self.protection.clone(),
+        }
     }
 
     pub fn worker(&self, name: &str, mode: RunMode) -> Result<Worker> {

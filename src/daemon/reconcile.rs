@@ -152,6 +152,9 @@ impl Reconciler<'_> {
             let writer = tx.source_writer(name, now);
             writer.register(source.type_name.into())?;
             writer.set_protects(source.plugin.protects())?;
+            if stored_sources.iter().all(|stored| stored.name != *name) {
+                writer.set_on_trial(source.is_on_trial)?;
+            }
             let found = suspected.iter().find(|rename| rename.is_source && rename.name == *name);
             writer.update_control(|control| {
                 self.follow_rename(&mut control.rename, found, |old| config.sources.contains_key(old));
@@ -164,12 +167,17 @@ impl Reconciler<'_> {
                 writer.retire(rules, protection, server_now)?;
                 continue;
             };
-            if source.plugin.protects() {
-                // What the source listed is about to be protected, so there is nothing to hold.
-                if writer.reader().listed()?.indicators > 0 {
-                    let limits = Limits { disable: vec![Check::Shrinking], ..Limits::default() };
-                    writer.withdraw_listings(&Arc::new(Rules::new(limits)), protection, server_now)?;
-                }
+            // The operator has said that what the source lists must not be blocked, so there is nothing to hold.
+            let blocks_nothing = source.plugin.protects() || source.is_on_trial;
+            if blocks_nothing
+                && writer.reader().control()?.trial.is_none()
+                && writer.reader().listed()?.indicators > 0
+            {
+                let limits = Limits { disable: vec![Check::Shrinking], ..Limits::default() };
+                writer.withdraw_listings(&Arc::new(Rules::new(limits)), protection, server_now)?;
+            }
+            writer.set_on_trial(source.is_on_trial)?;
+            if blocks_nothing {
                 continue;
             }
             // A source that has been edited to give no indicators would never withdraw those that it gave.

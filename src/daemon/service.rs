@@ -362,6 +362,12 @@ impl Service {
             return Err(error);
         }
         self.engine = next;
+        // An edit of `remember` must take effect now, and not within the hour.
+        if !old.logs.is_empty()
+            && let Err(error) = crate::sightings::prune(self.engine.log_context()).await
+        {
+            tracing::error!("{error:#}");
+        }
         self.save_config().await;
         // A list's own protection changes no record, but the list checks it when it is notified.
         self.engine.notifier.notify_sinks();

@@ -1,4 +1,4 @@
-//! The daemon's tasks. There is one for each source and each sink, so that none can hold up another.
+//! The daemon's tasks. There is one for each source, one for each sink and one for the logs, so that none can hold up another.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Engine;
 use super::heartbeat::Heartbeat;
 use super::poller::Poller;
+use crate::sightings;
 use crate::sink::{self, RunMode};
 use crate::source::Outcome;
 
@@ -31,6 +32,7 @@ type PollRequest = oneshot::Sender<Outcome>;
 pub struct Handles {
     sources: BTreeMap<String, mpsc::Sender<PollRequest>>,
     pub sinks: BTreeMap<String, sink::Handle>,
+    pub logs: Option<sightings::Handle>,
 }
 
 impl Handles {
@@ -81,6 +83,7 @@ impl Task {
 pub struct TaskSet {
     sources: BTreeMap<String, Task>,
     sinks: BTreeMap<String, Task>,
+    logs: Option<Task>,
     pub handles: Handles,
 }
 
@@ -92,8 +95,11 @@ impl TaskSet {
         let sinks = self.sinks.extract_if(.., |name, task| {
             next.and_then(|engine| sink_digest(engine, name)).as_ref() != Some(&task.digest)
         });
+        let logs = self.logs.take_if(|task| next.map(logs_digest).as_ref() != Some(&task.digest));
         let deadline = Instant::now() + STOP_GRACE;
-        join_all(sources.chain(sinks).map(|(_, task)| task.finish(deadline))).await;
+        join_all(sources.chain(sinks).map(|(_, task)| task).chain(logs).map(|task| task.finish(deadline)))
+            .await;
+        self.handles.logs.take_if(|_| self.logs.is_none());
         self.handles.sources.retain(|name, _| self.sources.contains_key(name));
         self.handles.sinks.retain(|name, _| self.sinks.contains_key(name));
     }
@@ -109,6 +115,13 @@ impl TaskSet {
             if !self.sources.contains_key(name) {
                 self.start_source(engine, name)?;
             }
+        }
+        if self.logs.is_none() && !engine.config.logs.is_empty() {
+            let stop = CancellationToken::new();
+            let (handle, follow) = sightings::follow(engine.log_context(), stop.clone());
+            self.handles.logs = Some(handle);
+            self.logs =
+                Some(Task { digest: logs_digest(engine), stop, join: tokio::spawn(follow), heartbeat: None });
         }
         Ok(())
     }
@@ -137,15 +150,21 @@ impl TaskSet {
     }
 
     /// Returns the name of a task that has ended by itself, which only a bug can cause.
-    pub fn crashed_task(&self) -> Option<&String> {
-        let (name, _) = self.sources.iter().chain(&self.sinks).find(|(_, task)| task.join.is_finished())?;
-        Some(name)
+    pub fn crashed_task(&self) -> Option<&str> {
+        let named = self.sources.iter().chain(&self.sinks).map(|(name, task)| (name.as_str(), task));
+        let mut tasks = named.chain(self.logs.iter().map(|task| ("logs", task)));
+        tasks.find(|(_, task)| task.join.is_finished()).map(|(name, _)| name)
     }
 
     pub fn is_stuck(&self) -> bool {
         let mut heartbeats = self.sources.values().filter_map(|task| task.heartbeat.as_ref());
         heartbeats.any(|heartbeat| heartbeat.silence() > LONGEST_POLL)
     }
+}
+
+fn logs_digest(engine: &Engine) -> String {
+    let tables = engine.config.table_digests.iter().filter(|(name, _)| name.starts_with("logs."));
+    tables.map(|(name, digest)| format!("{name} {digest} ")).collect()
 }
 
 /// Returns a digest of what a sink's task is started with, or `None` if the sink is not configured.

@@ -3,6 +3,7 @@
 use super::explain::{Explanation, MatchedRecord, Verdict};
 use super::presence::Presence;
 use crate::model::Listing;
+use crate::store::TrialListing;
 
 impl Explanation {
     /// Returns the verdict as a sentence.
@@ -53,7 +54,16 @@ impl Explanation {
             let since = block.created.to_rfc3339_seconds();
             lines.push(format!("{} is blocked by hand{scope} since {since}{until}{reason}", block.key));
         }
-        if self.records.is_empty() && self.holds.is_empty() && self.verdict != Verdict::Unreadable {
+        for TrialListing { key, source, since, listing } in &self.trials {
+            let since = since.to_rfc3339_seconds();
+            lines.push(format!("{source} lists {key} since {since}, but is on trial and blocks nothing"));
+            lines.push(format!("  {source} says: {}", describe_listing(listing)));
+        }
+        if self.records.is_empty()
+            && self.holds.is_empty()
+            && self.trials.is_empty()
+            && self.verdict != Verdict::Unreadable
+        {
             lines.push("no source has reported it".into());
         }
         lines.extend(self.records.iter().flat_map(describe_record));

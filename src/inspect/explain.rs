@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::presence::{Presence, Reason, presence_in_sink};
 use super::{Question, Setup};
 use crate::model::{
-    Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id, parents,
+    Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id,
 };
 use crate::protect::Protection;
-use crate::store::{KeyedEntry, Reader, Store};
+use crate::store::{KeyedEntry, Reader, Store, TrialListing};
 
 const MAX_MATCHED_REPORTS: usize = 10;
 /// At most this many of the indicators inside a range, or of the URLs on a host, are shown.
@@ -61,6 +61,9 @@ pub struct Explanation {
     /// The value's own record comes first, then the records of the ranges or parent names that contain the value,
     /// and then some of those inside it.
     pub records: Vec<MatchedRecord>,
+    /// What the sources on trial list of the value, or around it. No output has any of that.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<TrialListing>,
     /// One sentence for each held change to the value.
     pub holds: Vec<String>,
     /// The blocks of the value, or of a range or parent name around it.
@@ -124,6 +127,7 @@ impl Explanation {
             blocked_in: Vec::new(),
             protected: None,
             records: Vec::new(),
+            trials: Vec::new(),
             holds: Vec::new(),
             blocks: Vec::new(),
             sinks: BTreeMap::new(),
@@ -157,11 +161,12 @@ impl Explanation {
         question: &Question,
         now: Time,
     ) -> Result<()> {
-        let covering = covering_values(&question.value);
+        let covering = question.value.covering();
         for (index, candidate) in covering.iter().enumerate() {
             let relation =
                 if index == 0 && question.pieces.is_empty() { Relation::Same } else { Relation::Around };
             self.records.extend(read_indicator(store, candidate, relation)?);
+            self.trials.extend(store.trial_listings(candidate)?);
             self.holds.extend(describe_holds(store, candidate, relation)?);
         }
         for inner in values_inside(store, question)? {
@@ -260,28 +265,6 @@ fn values_inside(store: &Reader<'_>, question: &Question) -> Result<Vec<Observab
         urls.extend(indicators.beginning_with(&prefix, MAX_RECORDS_INSIDE - urls.len(), is_on_host)?);
     }
     Ok(urls)
-}
-
-/// Returns the value itself, then a URL's host, then each wider range or parent name.
-fn covering_values(value: &Observable) -> Vec<Observable> {
-    let mut values = vec![value.clone()];
-    let url_host = if value.kind == IndicatorType::Url { value.inner_host() } else { None };
-    if let Some(host) = &url_host {
-        values.push(host.clone());
-    }
-    let host = url_host.as_ref().unwrap_or(value);
-    if let Some(mut network) = host.network() {
-        while let Some(wider) = network.supernet() {
-            values.push(Observable::from(wider));
-            network = wider;
-        }
-    }
-    if host.kind == IndicatorType::Domain {
-        for name in parents(&host.value) {
-            values.push(Observable { kind: IndicatorType::Domain, value: name.into() });
-        }
-    }
-    values
 }
 
 fn read_indicator(

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::policy::guard::Limits;
-use crate::{api, sink, source};
+use crate::{api, sightings, sink, source};
 
 #[derive(Debug)]
 pub struct Setup {
@@ -16,6 +17,7 @@ pub struct Setup {
     pub sinks: BTreeMap<String, sink::Settings>,
     /// The sources whose records each sink can receive.
     pub sources_of: BTreeMap<String, Vec<String>>,
+    pub logs: Arc<BTreeMap<String, sightings::Settings>>,
     pub guard: Limits,
     /// What is wrong with the config files, if this is the older config that the daemon runs on.
     pub config_error: Option<String>,

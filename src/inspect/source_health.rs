@@ -49,6 +49,8 @@ pub struct SourceHealth {
     /// Why the feed lists nothing, if it has nothing to list.
     pub why_empty: Option<String>,
     pub protects: bool,
+    /// Whether the source has `enforce = false`.
+    pub trial: bool,
     #[serde(skip)]
     stale_after: Duration,
     /// Whether its polls have been slowed a great deal, because the key has fewer credits than were planned for.
@@ -103,7 +105,11 @@ impl SourceHealth {
         let configured = settings.is_some();
         let source = store.source(&name);
         let control = source.control()?;
-        let listed = source.listed()?;
+        let mut listed = source.listed()?;
+        if let Some(trial) = control.trial {
+            listed.indicators = trial.entries;
+            listed.changed = trial.changed;
+        }
         let gives_indicators =
             settings.is_none_or(|settings| settings.plugin.profile().kinds.contains(&Kind::Indicator));
         let protects = control.protecting.is_some();
@@ -149,6 +155,7 @@ impl SourceHealth {
             unreadable_field: status.unreadable_field,
             why_empty: status.why_empty,
             protects,
+            trial: control.trial.is_some(),
             stale_after: planned_interval.max(MIN_STALE_AFTER),
             is_short_of_credits,
             failing_since: status.failing_since,
@@ -172,6 +179,7 @@ impl SourceHealth {
             Self { waiting_for_credits: true, .. } => "waiting for credits",
             Self { last_success: None, .. } => "not polled yet",
             Self { frozen: true, .. } => "frozen",
+            Self { trial: true, .. } => "on trial",
             _ => "ok",
         }
     }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::{ConfigSummary, Problem, Setup, SinkHealth, SourceHealth};
+use super::{ConfigSummary, LogHealth, Problem, Setup, SinkHealth, SourceHealth};
 use crate::model::{MINUTE, ProblemKind, Time, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
@@ -35,6 +35,8 @@ pub struct Status {
     pub credits: Option<Credits>,
     pub sources: BTreeMap<String, SourceHealth>,
     pub sinks: BTreeMap<String, SinkHealth>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub logs: BTreeMap<String, LogHealth>,
     /// The time on the API server's clock. The times in `sources` use that clock.
     #[serde(skip)]
     pub server_time: Time,
@@ -116,6 +118,9 @@ impl Status {
         for (name, sink) in &self.sinks {
             notes.extend(sink.notes(self.time).iter().map(|note| format!("{name}: {note}")));
         }
+        for (name, log) in &self.logs {
+            notes.extend(log.notes().iter().map(|note| format!("log {name}: {note}")));
+        }
         notes
     }
 
@@ -130,6 +135,7 @@ impl Status {
             credits: None,
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
+            logs: BTreeMap::new(),
             server_time: time,
             clock_warning: None,
         }
@@ -158,6 +164,10 @@ impl Status {
         status.add_own_problems(setup, store)?;
         status.add_sources(setup, store, &budget)?;
         status.add_sinks(setup, store)?;
+        for (name, log) in LogHealth::read_all(setup) {
+            status.add_problems(&format!("log {name}"), log.problem());
+            status.logs.insert(name, log);
+        }
         let known = store.known_problems()?;
         for problem in status.problems.iter_mut().filter(|problem| problem.since.is_none()) {
             problem.since =

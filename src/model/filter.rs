@@ -34,7 +34,7 @@ impl schemars::JsonSchema for Filter {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct Conditions {
-    /// A record must be of one of these kinds. Only a sink that names `health` or `audit` here receives them.
+    /// A record must be of one of these kinds. Only a sink that names `health`, `audit` or `sighting` here receives them.
     kinds: Option<Vec<Kind>>,
     /// An event must have one of these actions, as this sink would see it. A list cannot test this.
     actions: Option<Vec<Action>>,
@@ -230,7 +230,11 @@ impl Conditions {
                 Record::Threat(threat) => {
                     threat.score_in_tens() >= self.min_threat_score.map(|score| score / 10)
                 }
-                Record::Alert(_) | Record::Exposure(_) | Record::Health(_) | Record::Audit(_) => true,
+                Record::Alert(_)
+                | Record::Exposure(_)
+                | Record::Health(_)
+                | Record::Audit(_)
+                | Record::Sighting(_) => true,
             }
     }
 
@@ -268,7 +272,7 @@ impl Conditions {
             }
             Kind::Victim => self.groups.is_some() || self.countries.is_some() || self.sectors.is_some(),
             Kind::Threat => self.min_threat_score.is_some(),
-            Kind::Alert | Kind::Exposure | Kind::Health | Kind::Audit => false,
+            Kind::Alert | Kind::Exposure | Kind::Health | Kind::Audit | Kind::Sighting => false,
         }
     }
 

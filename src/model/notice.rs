@@ -54,6 +54,8 @@ pub enum ProblemKind {
     Gap,
     UnfinishedBackfill,
     RefusedEvents,
+    /// A log cannot be read, or none of its lines is understood.
+    LogFailing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString, IntoStaticStr)]

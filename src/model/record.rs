@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Alert, Audit, Exposure, Health, Indicator, Threat, Time, Victim, Vulnerability};
+use super::{Alert, Audit, Exposure, Health, Indicator, Sighting, Threat, Time, Victim, Vulnerability};
 
 /// The fields that we do not model, as they arrived. A change in them never makes an event.
 pub type Extra = BTreeMap<String, serde_json::Value>;
@@ -49,12 +49,13 @@ pub enum Kind {
     Exposure,
     Health,
     Audit,
+    Sighting,
 }
 
 impl Kind {
-    /// Whether the records are about iocsync itself. A sink receives those only if its filter names their kind.
+    /// Whether iocsync makes the records itself. A sink receives those only if its filter names their kind.
     pub fn is_opt_in(self) -> bool {
-        matches!(self, Self::Health | Self::Audit)
+        matches!(self, Self::Health | Self::Audit | Self::Sighting)
     }
 }
 
@@ -69,6 +70,7 @@ pub enum Record {
     Exposure(Box<Exposure>),
     Health(Box<Health>),
     Audit(Box<Audit>),
+    Sighting(Box<Sighting>),
 }
 
 impl Record {
@@ -82,6 +84,7 @@ impl Record {
             Self::Exposure(_) => Kind::Exposure,
             Self::Health(_) => Kind::Health,
             Self::Audit(_) => Kind::Audit,
+            Self::Sighting(_) => Kind::Sighting,
         }
     }
 
@@ -103,6 +106,7 @@ impl Record {
             Self::Exposure(_) => None,
             Self::Health(health) => Some(health.since),
             Self::Audit(audit) => Some(audit.time),
+            Self::Sighting(sighting) => Some(sighting.last_seen),
         }
     }
 
@@ -136,6 +140,7 @@ impl Record {
             Self::Exposure(exposure) => exposure.title.as_ref().unwrap_or(&exposure.subject),
             Self::Health(health) => &health.title,
             Self::Audit(audit) => &audit.title,
+            Self::Sighting(sighting) => &sighting.value,
         }
     }
 
@@ -150,6 +155,7 @@ impl Record {
             Self::Exposure(exposure) => exposure.description.as_deref(),
             Self::Health(health) => health.description.as_deref(),
             Self::Audit(audit) => audit.by.reason.as_deref(),
+            Self::Sighting(sighting) => sighting.reason.as_deref(),
         }
     }
 
@@ -164,6 +170,7 @@ impl Record {
             Self::Exposure(exposure) => (&mut exposure.description, &mut exposure.extra),
             Self::Health(health) => (&mut health.description, &mut health.extra),
             Self::Audit(audit) => (&mut audit.by.reason, &mut audit.extra),
+            Self::Sighting(sighting) => (&mut sighting.reason, &mut sighting.extra),
         }
     }
 
@@ -213,6 +220,7 @@ impl Record {
             Self::Exposure(exposure) => Fields::Exposure(exposure),
             Self::Health(health) => Fields::Health(health),
             Self::Audit(audit) => Fields::Audit(audit),
+            Self::Sighting(sighting) => Fields::Sighting(sighting),
         }
     }
 }
@@ -229,6 +237,7 @@ pub enum Fields<'a> {
     Exposure(&'a Exposure),
     Health(&'a Health),
     Audit(&'a Audit),
+    Sighting(&'a Sighting),
 }
 
 /// A record and where it came from. This is everything that a filter can test.
@@ -260,6 +269,7 @@ impl Entry {
             (Record::Exposure(before), Record::Exposure(record)) => {
                 previous.note("strength", &before.strength, &record.strength)
             }
+            (Record::Sighting(before), Record::Sighting(record)) => before.compare(record, &mut previous),
             (Record::Victim(before), Record::Victim(record)) => before.compare(record, &mut previous),
             _ => {}
         }

@@ -7,6 +7,7 @@ mod context;
 mod envelope;
 mod ioc;
 pub mod list;
+pub mod log;
 mod row;
 mod rss;
 mod scanner;

@@ -18,21 +18,48 @@ pub struct Containers {
     prefix_lengths: BTreeSet<u8>,
     /// There may be millions of names, so only their hashes are kept.
     names: HashMap<u64, usize>,
-    source_sets: Vec<Vec<String>>,
-    set_numbers: BTreeMap<Vec<String>, usize>,
+    source_sets: SourceSets,
+}
+
+/// Gives each set of sources a number, since very many values share a few sets.
+#[derive(Default)]
+pub struct SourceSets {
+    sets: Vec<Vec<String>>,
+    numbers: BTreeMap<Vec<String>, usize>,
+}
+
+impl SourceSets {
+    pub fn number_of(&mut self, sources: &[String]) -> usize {
+        if let Some(number) = self.numbers.get(sources) {
+            return *number;
+        }
+        self.sets.push(sources.into());
+        self.numbers.insert(sources.into(), self.sets.len() - 1);
+        self.sets.len() - 1
+    }
+
+    pub fn get(&self, number: usize) -> &[String] {
+        &self.sets[number]
+    }
 }
 
 impl Containers {
     /// A protected range or name, such as a public suffix, says nothing about what is inside it.
     pub fn add(&mut self, entry: &Entry) {
         let Some(indicator) = entry.record.indicator().filter(|indicator| indicator.active) else { return };
-        if indicator.kind == IndicatorType::Domain {
-            let sources = self.number_of(&entry.sources);
-            self.names.insert(xxh3_64(indicator.value.as_bytes()), sources);
-        } else if indicator.value.contains('/')
-            && let Some(range) = indicator.observable().range()
+        if indicator.kind == IndicatorType::Domain || indicator.value.contains('/') {
+            self.add_value(&indicator.observable(), &entry.sources);
+        }
+    }
+
+    pub fn add_value(&mut self, value: &Observable, sources: &[String]) {
+        if value.kind == IndicatorType::Domain {
+            let sources = self.source_sets.number_of(sources);
+            self.names.insert(xxh3_64(value.value.as_bytes()), sources);
+        } else if value.value.contains('/')
+            && let Some(range) = value.range()
         {
-            let sources = self.number_of(&entry.sources);
+            let sources = self.source_sets.number_of(sources);
             self.prefix_lengths.insert(range.prefix_len());
             self.ranges.insert(range, sources);
         }
@@ -51,7 +78,7 @@ impl Containers {
             sets.extend(supernets.filter_map(|supernet| self.ranges.get(&supernet.trunc())));
         }
         let sources: BTreeSet<&String> =
-            sets.into_iter().flat_map(|number| &self.source_sets[*number]).collect();
+            sets.into_iter().flat_map(|number| self.source_sets.get(*number)).collect();
         sources.into_iter().cloned().collect()
     }
 
@@ -61,15 +88,6 @@ impl Containers {
             indicator.covered_by = self.sources_around(&indicator.observable());
         }
         entry
-    }
-
-    fn number_of(&mut self, sources: &[String]) -> usize {
-        if let Some(number) = self.set_numbers.get(sources) {
-            return *number;
-        }
-        self.source_sets.push(sources.into());
-        self.set_numbers.insert(sources.into(), self.source_sets.len() - 1);
-        self.source_sets.len() - 1
     }
 }
 

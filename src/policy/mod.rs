@@ -8,5 +8,6 @@ pub mod merge;
 pub mod publish;
 pub mod reply;
 mod select;
+pub mod sighting;
 
 pub use select::{Counts, Decision, Detail, Policy, Selection};

@@ -11,7 +11,8 @@ use headers::{Authorization, HeaderMapExt};
 use secrecy::ExposeSecret;
 
 use super::HttpError;
-use super::settings::{Client, Network, Settings};
+use super::settings::{Client, Settings};
+use crate::settings::Network;
 
 const UNAUTHORIZED: HttpError = HttpError::new(StatusCode::UNAUTHORIZED, "a valid credential is needed");
 const FORBIDDEN: HttpError = HttpError::new(StatusCode::FORBIDDEN, "the [server] settings do not allow this");

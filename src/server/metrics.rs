@@ -7,7 +7,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 
 use super::{HttpError, RequestContext, Resource};
-use crate::inspect::{Credits, SinkHealth, SourceHealth, Status};
+use crate::inspect::{Credits, LogHealth, Score, SinkHealth, SourceHealth, Status};
 use crate::model::{ProblemKind, Time};
 
 struct Metric<T> {
@@ -121,6 +121,11 @@ const SOURCE_METRICS: &[Metric<SourceHealth>] = &[
         read: |source| Some(source.pause.is_some().into()),
     },
     Metric {
+        name: "source_trial",
+        help: "Whether the source is on trial.",
+        read: |source| Some(source.trial.into()),
+    },
+    Metric {
         name: "source_gaps",
         help: "Gaps not yet acknowledged.",
         read: |source| Some(source.gaps.iter().filter(|gap| !gap.acknowledged).count() as u64),
@@ -129,6 +134,105 @@ const SOURCE_METRICS: &[Metric<SourceHealth>] = &[
         name: "source_rejected_rows",
         help: "Rows of the last poll that could not be read.",
         read: |source| Some(source.rejected_rows),
+    },
+];
+
+const SCORE_METRICS: &[Metric<Score>] = &[
+    Metric {
+        name: "source_ipv4_addresses",
+        help: "IPv4 addresses that the source covers.",
+        read: |score| Some(score.ipv4_addresses),
+    },
+    Metric {
+        name: "source_ipv6_networks",
+        help: "IPv6 /48 networks that the source covers.",
+        read: |score| Some(score.ipv6_networks),
+    },
+    Metric {
+        name: "source_unique_entries",
+        help: "Entries that no other source has.",
+        read: |score| Some(score.unique_entries),
+    },
+    Metric {
+        name: "source_largest_overlap_entries",
+        help: "The most entries that one other source has too.",
+        read: |score| Some(score.largest_overlap.as_ref().map_or(0, |overlap| overlap.entries)),
+    },
+    Metric {
+        name: "source_listed_first",
+        help: "Values that it listed before another source, in 30 days.",
+        read: |score| Some(score.listed_first),
+    },
+    Metric {
+        name: "source_listed_later",
+        help: "Values that it listed after another source, in 30 days.",
+        read: |score| Some(score.listed_later),
+    },
+    Metric {
+        name: "source_added_entries",
+        help: "Entries added in 30 days.",
+        read: |score| Some(score.added),
+    },
+    Metric {
+        name: "source_removed_entries",
+        help: "Entries removed in 30 days.",
+        read: |score| Some(score.removed),
+    },
+    Metric {
+        name: "source_protected_entries",
+        help: "Entries that are protected, wholly or in part.",
+        read: |score| Some(score.protected_entries),
+    },
+    Metric {
+        name: "source_allowances_caused",
+        help: "Allowances in force for values that it listed.",
+        read: |score| Some(score.allowances_caused),
+    },
+    Metric { name: "source_hits", help: "Contacts with its entries in 30 days.", read: |score| score.hits },
+    Metric {
+        name: "source_unique_hits",
+        help: "Those contacts that matched no other source.",
+        read: |score| score.unique_hits,
+    },
+];
+
+const LOG_METRICS: &[Metric<LogHealth>] = &[
+    Metric {
+        name: "log_up",
+        help: "Whether the log can be read.",
+        read: |log| Some(log.0.error.is_none().into()),
+    },
+    Metric { name: "log_lines_total", help: "Lines read.", read: |log| Some(log.0.lines) },
+    Metric {
+        name: "log_unrecognised_lines_total",
+        help: "Lines with no known format and no value.",
+        read: |log| Some(log.0.unrecognised_lines),
+    },
+    Metric {
+        name: "log_dropped_lines_total",
+        help: "Lines that were too long or came too fast.",
+        read: |log| Some(log.0.dropped_lines),
+    },
+    Metric {
+        name: "log_refused_total",
+        help: "Datagrams and connections that were refused.",
+        read: |log| Some(log.0.refused),
+    },
+    Metric { name: "log_hits_total", help: "Contacts with an indicator.", read: |log| Some(log.0.hits) },
+    Metric {
+        name: "log_dropped_hits_total",
+        help: "Hits for whose sighting there was no room.",
+        read: |log| Some(log.0.dropped_hits),
+    },
+    Metric {
+        name: "log_evicted_contacts_total",
+        help: "Contacts that were forgotten early.",
+        read: |log| Some(log.0.evicted_contacts),
+    },
+    Metric {
+        name: "log_last_line_timestamp_seconds",
+        help: "When the last line was read.",
+        read: |log| log.0.last_line.map(unix_seconds),
     },
 ];
 
@@ -183,10 +287,13 @@ fn unix_seconds(time: Time) -> u64 {
 pub async fn serve(Extension(request): Extension<RequestContext>) -> Result<impl IntoResponse, HttpError> {
     request.authorize(Resource::Metrics)?;
     let status = Status::read(&request.state.setup, &request.state.store, request.state.clock.now()).await?;
+    let scores = request.state.score_cache.scores(&request.state).await?;
     let mut text = String::new();
     write_metrics(&mut text, STATUS_METRICS, &without_labels(Some(&status)));
     write_metrics(&mut text, CREDIT_METRICS, &without_labels(status.credits.as_ref()));
     write_metrics(&mut text, SOURCE_METRICS, &labelled_by_name("source", &status.sources));
+    write_metrics(&mut text, SCORE_METRICS, &labelled_by_name("source", &scores));
+    write_metrics(&mut text, LOG_METRICS, &labelled_by_name("log", &status.logs));
     write_metrics(&mut text, SINK_METRICS, &labelled_by_name("sink", &status.sinks));
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

@@ -10,6 +10,7 @@ mod listener;
 mod lists;
 mod metrics;
 mod page;
+mod score_cache;
 mod settings;
 mod taxii;
 mod webhook;
@@ -30,6 +31,7 @@ use self::access::{AccessControl, Resource};
 use self::error::HttpError;
 use self::list_cache::{FetchLog, ListCache};
 use self::listener::Listener;
+use self::score_cache::ScoreCache;
 use crate::inspect::Setup;
 use crate::protect::SharedProtection;
 use crate::sink::taxii::IdIndex;
@@ -61,6 +63,7 @@ struct ServerState {
     access: AccessControl,
     tls: Option<Arc<rustls::ServerConfig>>,
     webhook: Option<webhook::Receiver>,
+    score_cache: ScoreCache,
     list_cache: Arc<ListCache>,
     fetch_log: Arc<FetchLog>,
     taxii_ids: Arc<IdIndex>,
@@ -128,6 +131,7 @@ impl Server {
                 access,
                 tls,
                 webhook,
+                score_cache: ScoreCache::default(),
                 list_cache,
                 fetch_log,
                 taxii_ids,

@@ -5,11 +5,10 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::model::{Period, parse_network};
-use crate::settings::{Check, FilePath, InvalidKey, Secret, require};
+use crate::model::Period;
+use crate::settings::{Check, FilePath, InvalidKey, Network, Secret, require};
 
 /// The key `collections` is parsed elsewhere, since each collection becomes a sink.
 #[derive(Clone, Debug, Deserialize)]
@@ -90,18 +89,6 @@ pub struct Webhook {
     /// Polls that the webhook triggers are at least this far apart.
     #[cfg_attr(test, schemars(extend("default" = "1m")))]
     pub min_interval: Option<Period>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Network(pub IpNet);
-
-impl TryFrom<String> for Network {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        parse_network(&text).map(Self).ok_or("expected an address or a CIDR range")
-    }
 }
 
 impl Check for Settings {

@@ -2,9 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use ipnet::IpNet;
 use serde::Deserialize;
 use url::Url;
 
+use crate::model::parse_network;
 use crate::sys::atomic::Access;
 use crate::sys::child::Command;
 use crate::sys::path::FilePath;
@@ -76,6 +78,19 @@ impl TryFrom<NumberOrText> for Size {
             NumberOrText::Text(text) => text.parse::<bytesize::ByteSize>().ok().map(|size| size.0),
         };
         bytes.filter(|bytes| *bytes > 0).map(Self).ok_or("expected a size above 0, such as \"10MB\"")
+    }
+}
+
+/// An address or a CIDR range.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Network(pub IpNet);
+
+impl TryFrom<String> for Network {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        parse_network(&text).map(Self).ok_or("expected an address or a CIDR range")
     }
 }
 

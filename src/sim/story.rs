@@ -41,6 +41,24 @@ pub fn first_day(hours_ago: i64) -> World {
     world
 }
 
+/// Returns what Unbound logged in the hour before the first sync. One name in it is not yet an indicator.
+pub(crate) fn resolver_log(first_day: &World) -> String {
+    let queries = [
+        (55, "10.0.0.5", "www.newspaper.example", "NOERROR"),
+        (41, "10.0.0.23", "invoice-download.example", "NOERROR"),
+        (40, "10.0.0.23", "cdn.invoice-download.example", "NOERROR"),
+        (12, "10.0.0.8", "mail.office.example", "NOERROR"),
+        (3, "10.0.0.5", "login-portal.example", "REFUSED"),
+    ];
+    let mut log = String::new();
+    for (minutes_ago, client, name, code) in queries {
+        let seconds = first_day.now().as_second() - 60 * minutes_ago;
+        let query = format!("[{seconds}] unbound[611:0] info: {client} {name}. A IN");
+        log += &format!("{query}\n{query} {code} 0.012000 0 58\n");
+    }
+    log
+}
+
 /// Makes the changes that the demo's second sync finds.
 pub fn two_days_later(world: &mut World) {
     world.advance_hours(48);

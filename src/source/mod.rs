@@ -252,15 +252,19 @@ pub struct Settings {
     pub renamed_from: Option<String>,
     /// The groups of protection that do not apply to the values which this source lists.
     pub disable_protection: Groups,
+    /// Whether the source has `enforce = false`.
+    pub is_on_trial: bool,
 }
 
 impl Settings {
     pub fn parse(mut node: Node) -> Result<Self, settings::Error> {
         let table = node.clone();
-        // Neither key changes what the source fetches, so they are no part of its digest.
+        // These keys do not change what the source fetches, so they are no part of its digest.
         let renamed_from = node.take_as("renamed_from")?;
         let disable_protection =
             Groups::of(&node.take_as::<Vec<Group>>("disable_protection")?.unwrap_or_default());
+        let enforce_place = node.place_of("enforce");
+        let is_on_trial = node.take_as("enforce")? == Some(false);
         let digest = node.digest();
         let address = node.clone().take_keys(&["url", "path", "preset"]).digest();
         let table_place = node.place.clone();
@@ -272,10 +276,23 @@ impl Settings {
         }
         let plugin = (type_name.registration().parse)(node);
         let plugin = plugin.map_err(|error| {
-            error.with_extra_keys(&table_place, &["interval", "renamed_from", "disable_protection"])
+            error
+                .with_extra_keys(&table_place, &["interval", "renamed_from", "disable_protection", "enforce"])
         })?;
-        let settings =
-            Self { type_name, plugin, interval, table, digest, address, renamed_from, disable_protection };
+        if is_on_trial && !plugin.profile().kinds.contains(&Kind::Indicator) {
+            return Err(enforce_place.error("only a source of indicators can be put on trial"));
+        }
+        let settings = Self {
+            type_name,
+            plugin,
+            interval,
+            table,
+            digest,
+            address,
+            renamed_from,
+            disable_protection,
+            is_on_trial,
+        };
         if let Some(list) = settings.plugin.as_list()
             && let Some(preset) = list.preset.filter(|_| !list.is_mirror())
             && interval.is_some_and(|interval| interval < preset.interval.0)

@@ -40,6 +40,8 @@ pub struct SourceControl {
     pub accepted_as_frozen: Option<Time>,
     /// This is set while the source has `protects`.
     pub protecting: Option<SourceProgress>,
+    /// This is set while the source has `enforce = false`.
+    pub trial: Option<super::Trial>,
     /// A digest of the settings under which the listings last matched the source's parts, apart from `changed_keys`.
     pub parts_merged_with: Option<String>,
 }

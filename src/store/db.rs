@@ -41,8 +41,12 @@ pub enum Meta {
     Pruned,
     /// This rises with each transaction that may change a list.
     Revision,
+    /// The last batch of sightings that was journalled.
+    SightingBatch,
     /// A random id that tells this store from others.
     StoreId,
+    /// This rises whenever a source on trial gains or loses an entry.
+    TrialRevision,
     /// The last version that was given out.
     Version,
 }

@@ -17,6 +17,7 @@ use super::listings::{
 };
 use super::revisions::Revisions;
 use super::row_index::{RowHash, RowIndex};
+use super::turnover::TurnoverCounter;
 use super::{Tx, agreement};
 use crate::model::{Action, IndicatorState, IndicatorType, Listing, Standing, Summary, Time};
 use crate::policy::merge::{self, Edit, Edited};
@@ -36,6 +37,7 @@ pub struct EditedSource {
     pub name: String,
     pub id: SourceId,
     pub index: RowIndex,
+    turnover: TurnoverCounter,
 }
 
 /// Rows that wait to be inserted together.
@@ -98,7 +100,8 @@ impl<'a> Editor<'a> {
 
     pub fn for_source(self, name: &str, index: RowIndex) -> Result<Self> {
         let id = SourceNames::register(self.tx.db, name)?;
-        Ok(Self { source: Some(EditedSource { name: name.into(), id, index }), ..self })
+        let turnover = TurnoverCounter::new(self.tx.db, id, index.len() == 0)?;
+        Ok(Self { source: Some(EditedSource { name: name.into(), id, index, turnover }), ..self })
     }
 
     /// Marks the events as those of a backfill.
@@ -146,6 +149,7 @@ impl<'a> Editor<'a> {
         {
             return Ok(());
         }
+        self.count_turnover(&key, known.as_ref(), &edit)?;
         let cause = if let Edit::Unlist(cause) = edit { Some(cause) } else { None };
         let brings_listing = matches!(edit, Edit::List(_) | Edit::Backfill(..));
         let is_cover = matches!(edit, Edit::Cover(_));
@@ -220,6 +224,7 @@ impl<'a> Editor<'a> {
         self.flush()?;
         if let Some(source) = &self.source {
             source.index.save(self.tx.db, source.id)?;
+            source.turnover.save(self.tx.db, self.now)?;
             if self.head > self.first_head && !self.is_backfill {
                 let sql = "UPDATE source_names SET changed = ?, changed_after = ? WHERE id = ?";
                 self.tx.db.run(sql, (self.now, self.first_head, source.id.0))?;
@@ -228,6 +233,22 @@ impl<'a> Editor<'a> {
         for (kind, revisions) in self.revisions {
             revisions.add_to(self.tx.db, kind)?;
             self.tx.note_lists_may_change();
+        }
+        Ok(())
+    }
+
+    fn count_turnover(&mut self, key: &Key, known: Option<&Known>, edit: &Edit) -> Result<()> {
+        let Some(source) = &mut self.source else { return Ok(()) };
+        let live = known.map(|known| &known.row.state).filter(|state| state.is_live());
+        let is_listed = live.is_some_and(|state| state.listing_of(source.id).is_some());
+        match edit {
+            Edit::List(_) if !is_listed => source.turnover.count_addition(
+                self.tx.db,
+                key,
+                live.map(StateRef::sources).unwrap_or_default(),
+            )?,
+            Edit::Unlist(_) if is_listed => source.turnover.count_removal(),
+            _ => {}
         }
         Ok(())
     }

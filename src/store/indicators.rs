@@ -161,6 +161,20 @@ impl Indicators<'_> {
         Ok(found)
     }
 
+    /// Visits the value of every indicator that has one of these standings. This is the quickest way to read them all.
+    pub fn each_value(&self, standings: &[Standing], visit: &mut dyn FnMut(&Observable)) -> Result<()> {
+        let mut statement = self.0.prepare("SELECT key, standing FROM indicators")?;
+        let mut rows = statement.query([])?;
+        let mut value = Observable { kind: IndicatorType::Ipv4, value: String::new() };
+        while let Some(row) = rows.next()? {
+            if standings.contains(&row.code(1)?) {
+                value.kind = key::unpack(row.get_ref(0)?.as_blob()?, &mut value.value)?;
+                visit(&value);
+            }
+        }
+        Ok(())
+    }
+
     /// Visits the indicators of one type that were live at the seq `as_of`, as they were then.
     pub fn each_as_of(&self, kind: IndicatorType, as_of: u64, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
         let _ = self.each_resolved(kind, &Key::default(), Some(as_of), &mut |resolved, created| {

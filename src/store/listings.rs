@@ -81,6 +81,10 @@ impl StateRef {
         self.listings.iter().map(|listing| listing.id)
     }
 
+    pub fn sources(&self) -> Vec<SourceId> {
+        self.listings.iter().map(|listing| listing.source).collect()
+    }
+
     pub fn listing_of(&self, source: SourceId) -> Option<u64> {
         self.listings.iter().find(|listing| listing.source == source).map(|listing| listing.id)
     }

@@ -1,4 +1,4 @@
-//! Everything that iocsync remembers, in one SQLite file. Only this module speaks SQL.
+//! Everything that iocsync remembers, in one SQLite file, with a second for what it learns from logs. Only this module speaks SQL.
 //!
 //! Work happens in closures. [`Store::read`] lends a consistent [`Reader`], and [`Store::write`] a [`Tx`] that commits
 //! whole or not at all, so rows, their events and the cursor that covers them are always stored together. Both give a
@@ -41,6 +41,7 @@ mod reports;
 mod revisions;
 mod rollback;
 mod row_index;
+pub mod sightings;
 mod sinks;
 mod snapshot;
 mod sorter;
@@ -48,6 +49,8 @@ mod sources;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod trial;
+mod turnover;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -76,6 +79,7 @@ pub use sinks::{Batch, SinkKind, SinkStatus, SinkWriter};
 pub use snapshot::{Snapshot, SnapshotBuilder};
 pub use sources::{RecordedGap, SourceReader, SourceStatus, SourceWriter, StoredSource, Wait};
 pub use transaction::{Reader, Tx};
+pub use trial::{Trial, TrialListing};
 
 use self::db::Db;
 use self::lock::Lock;
@@ -179,12 +183,16 @@ impl Store {
         &self,
         work: impl FnOnce(&Reader<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.off_the_runtime(move |shared| {
-            let mut result = None;
-            shared.read(Box::new(|reader| work(reader).map(|value| result = Some(value))))?;
-            result.context("the read did not run")
-        })
-        .await
+        let store = self.clone();
+        blocking(move || store.read_blocking(work)).await
+    }
+
+    /// Like [`Self::read`], for a caller that is already off the runtime.
+    pub fn read_blocking<T>(&self, work: impl FnOnce(&Reader<'_>) -> Result<T>) -> Result<T> {
+        let mut result = None;
+        let read = self.0.read(Box::new(|reader| work(reader).map(|value| result = Some(value))));
+        read.map_err(|error| open::explain_error(error, &self.0.folder.join(FILE_NAME)))?;
+        result.context("the read did not run")
     }
 
     pub async fn write<T: Send + 'static>(

@@ -1,4 +1,4 @@
-//! Keeps the audit trail and the problems that are known, and journals `audit` and `health` events.
+//! Keeps the audit trail and the problems that are known, and journals `audit`, `health` and `sighting` events.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -7,9 +7,10 @@ use uuid::Uuid;
 use super::column::{Columns, Json};
 use super::db::Meta;
 use super::journal::{Content, CopiedChange, NewSegment};
+use super::sightings::{Announcement, Announcements};
 use super::sinks::Filters;
 use super::{Reader, Tx};
-use crate::model::{Action, Audit, Entry, Health, Record, Time};
+use crate::model::{Action, Audit, Entry, Health, Kind, Record, Time};
 
 /// The `sources` of an event that is about iocsync itself.
 const OWN_SOURCE: &str = "iocsync";
@@ -59,7 +60,27 @@ impl Tx<'_> {
         self.journal_notice(key, action, Record::Health(Box::new(health)), created, now)
     }
 
+    /// Journals a batch of sightings, unless that has been done. They come from another database, so a crash can
+    /// make a batch come twice.
+    pub fn journal_sightings(&self, batch: &Announcements, now: Time) -> Result<()> {
+        if self.db.meta::<Uuid>(Meta::SightingBatch)? == batch.id || !self.is_wanted(Kind::Sighting)? {
+            return Ok(());
+        }
+        for Announcement { entry, before, created } in &batch.sightings {
+            let Record::Sighting(sighting) = &entry.record else { continue };
+            let action = if before.is_some() { Action::Updated } else { Action::Added };
+            self.append_copy(&sighting.key(), action, entry, before.as_ref(), *created, now)?;
+        }
+        self.db.set_meta(Meta::SightingBatch, &batch.id)
+    }
+
     /// Nothing is journalled unless a sink has asked for the record's kind.
+    fn is_wanted(&self, kind: Kind) -> Result<bool> {
+        let sql = "SELECT filters FROM sinks WHERE position IS NOT NULL";
+        let filters: Vec<Filters> = self.db.all(sql, [], |row| row.json(0))?;
+        Ok(filters.iter().any(|filters| filters.current.can_admit(kind)))
+    }
+
     fn journal_notice(
         &self,
         key: &str,
@@ -68,11 +89,22 @@ impl Tx<'_> {
         created: Time,
         now: Time,
     ) -> Result<()> {
-        let sql = "SELECT filters FROM sinks WHERE position IS NOT NULL";
-        let filters: Vec<Filters> = self.db.all(sql, [], |row| row.json(0))?;
-        if !filters.iter().any(|filters| filters.current.can_admit(record.kind())) {
+        if !self.is_wanted(record.kind())? {
             return Ok(());
         }
+        let entry = Entry { sources: vec![OWN_SOURCE.into()], customer: None, record };
+        self.append_copy(key, action, &entry, None, created, now)
+    }
+
+    fn append_copy(
+        &self,
+        key: &str,
+        action: Action,
+        entry: &Entry,
+        before: Option<&Entry>,
+        created: Time,
+        now: Time,
+    ) -> Result<()> {
         let segment = NewSegment { content: Content::Copies, backfill: false, audience: None };
         let change = CopiedChange {
             seq: self.extend_journal(segment, 1, now)?,
@@ -82,8 +114,8 @@ impl Tx<'_> {
             prior: None,
             created,
             key,
-            entry: &Entry { sources: vec![OWN_SOURCE.into()], customer: None, record },
-            before: None,
+            entry,
+            before,
         };
         change.insert(self.db)
     }

@@ -85,6 +85,7 @@ fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u
     prune_reports(db, server_now)?;
     db.run("DELETE FROM ledger WHERE time < ?", [server_now - LEDGER_KEPT])?;
     db.run("DELETE FROM daily_changes WHERE day < ?", [now - STATISTICS_KEPT])?;
+    db.run("DELETE FROM turnover WHERE day < ?", [now - STATISTICS_KEPT])?;
     db.run("DELETE FROM gaps WHERE acknowledged AND end < ?", [now - STATISTICS_KEPT])?;
     db.run("DELETE FROM fetches WHERE last < ?", [now - FETCHES_KEPT])?;
     db.run("DELETE FROM rejects WHERE time < ?", [old])?;

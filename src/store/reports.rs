@@ -140,6 +140,7 @@ fn key_of(record: &Record, customer: Option<u64>) -> String {
         Record::Threat(threat) => format!("threat:{}", threat.cluster_id),
         Record::Alert(alert) => format!("alert:{}:{}", alert.alert_source, alert.trigger_id),
         Record::Exposure(exposure) => format!("exposure:{}", exposure.subject),
+        Record::Sighting(sighting) => sighting.key(),
         Record::Health(_) | Record::Audit(_) => format!("{}:{}", record.kind(), record.title()),
     };
     match customer {

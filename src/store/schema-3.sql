@@ -176,3 +176,23 @@ CREATE TABLE changed_keys (
     expired INTEGER NOT NULL,               -- whether the change was that a part expired
     PRIMARY KEY (source, key)
 ) WITHOUT ROWID;
+
+-- What the sources with `enforce = false` list. None of it is an indicator, so no output can have it.
+CREATE TABLE trial_entries (
+    key     BLOB NOT NULL,
+    source  INTEGER NOT NULL,               -- in source_names
+    added   INTEGER NOT NULL,
+    listing BLOB NOT NULL,                  -- ListingColumns
+    PRIMARY KEY (key, source)
+) WITHOUT ROWID;
+
+-- How each source's listings changed on each day, apart from its first sync.
+CREATE TABLE turnover (
+    source  INTEGER NOT NULL,               -- in source_names
+    day     INTEGER NOT NULL,
+    added   INTEGER NOT NULL,
+    removed INTEGER NOT NULL,
+    earlier INTEGER NOT NULL,               -- how often a second source listed a value that only this one had
+    later   INTEGER NOT NULL,               -- how often it listed a value that another had already
+    PRIMARY KEY (source, day)
+) WITHOUT ROWID;

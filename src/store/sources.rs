@@ -117,6 +117,9 @@ impl SourceReader<'_> {
     }
 
     pub fn listed(&self) -> Result<Listed> {
+        if let Some(trial) = self.control()?.trial {
+            return Ok(Listed { indicators: trial.entries, changed: trial.changed });
+        }
         let sql = "SELECT coalesce(listings, 0), changed FROM source_names WHERE name = ?";
         let listed =
             self.db.one(sql, [self.name], |row| Ok(Listed { indicators: row.get(0)?, changed: row.get(1)? }));
@@ -194,7 +197,10 @@ impl<'a> SourceWriter<'a> {
 
     /// Makes the source's listings match `snapshot`, as far as the guard allows.
     pub fn merge(&self, snapshot: Snapshot, rules: &MergeRules<'_>) -> Result<Merged> {
-        merge::merge(self.tx, self.name, snapshot, rules, self.now)
+        match self.reader().control()?.trial {
+            Some(trial) => self.merge_trial(trial, snapshot, rules),
+            None => merge::merge(self.tx, self.name, snapshot, rules, self.now),
+        }
     }
 
     /// Stores the rows of a backfill whose values are not known. `standing_of` returns `None` for a row to leave out.
@@ -204,6 +210,7 @@ impl<'a> SourceWriter<'a> {
         protection: &Protection,
         standing_of: impl Fn(&Listing) -> Option<Standing>,
     ) -> Result<()> {
+        ensure!(self.reader().control()?.trial.is_none(), "a source on trial has no history");
         let mut editor = self.editor(protection)?.for_backfill();
         while let Some(batch) = snapshot.next_batch()? {
             let mut edits = Vec::new();
@@ -278,6 +285,7 @@ impl<'a> SourceWriter<'a> {
 
     /// Forgets a source that has left the config, once its listings have gone.
     pub fn retire(&self, rules: &Arc<Rules>, protection: &Protection, server_now: Time) -> Result<()> {
+        self.set_on_trial(false)?;
         // If the source comes back, its feed must be compared again even if that has not changed.
         self.tx.db.run("UPDATE sources SET cursor = NULL WHERE name = ?", [self.name])?;
         self.forget_parts()?;

@@ -131,6 +131,7 @@ pub struct Tx<'a> {
     time: Cell<Time>,
     pub(super) last_segment: RefCell<Option<NewSegment>>,
     counts: Cell<ChangeCounts>,
+    trial_counts: Cell<ChangeCounts>,
     lists_may_change: Cell<bool>,
 }
 
@@ -151,6 +152,7 @@ impl<'a> Tx<'a> {
             time: Cell::default(),
             last_segment: RefCell::default(),
             counts: Cell::default(),
+            trial_counts: Cell::default(),
             lists_may_change: Cell::default(),
         }
     }
@@ -193,9 +195,11 @@ impl<'a> Tx<'a> {
         if self.config_error()? == error { Ok(()) } else { self.db.set_meta(Meta::ConfigError, &error) }
     }
 
-    /// Returns how many events this transaction has journalled for every sink.
+    /// Returns how many events this transaction has journalled for every sink, with the changes to entries on trial.
     pub fn change_counts(&self) -> ChangeCounts {
-        self.counts.get()
+        let mut counts = self.counts.get();
+        counts += self.trial_counts.get();
+        counts
     }
 
     /// Returns a time that is later for each transaction, even if the clock has gone back.
@@ -215,6 +219,12 @@ impl<'a> Tx<'a> {
         let mut counts = self.counts.get();
         counts.count(action);
         self.counts.set(counts);
+    }
+
+    pub(super) fn count_trial_change(&self, action: Action) {
+        let mut counts = self.trial_counts.get();
+        counts.count(action);
+        self.trial_counts.set(counts);
     }
 
     pub(super) fn note_lists_may_change(&self) {

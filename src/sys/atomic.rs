@@ -65,8 +65,12 @@ pub struct FileIdentity {
 }
 
 impl FileIdentity {
+    pub fn of(file: &fs::Metadata) -> Self {
+        Self { device: file.dev(), inode: file.ino() }
+    }
+
     pub fn at(path: &Path) -> Option<Self> {
-        fs::metadata(path).ok().map(|file| Self { device: file.dev(), inode: file.ino() })
+        fs::metadata(path).ok().map(|file| Self::of(&file))
     }
 }
 

@@ -16,6 +16,8 @@ fn the_demo_shows_each_kind_of_change_and_can_be_run_again() {
             .says("removed (retracted)")
             .says("updated (confidence was \"low\")");
         assert_eq!(ran.stderr, "");
+        let last_line = ran.stdout.lines().last().unwrap();
+        assert!(last_line.contains("10.0.0.23 contacted") && last_line.contains("before it was listed"));
     }
     assert_eq!(
         site.lines("iocsync-demo/out/addresses.txt"),

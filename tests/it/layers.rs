@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 7] = [
     &["fetch", "parse", "protect", "schedule"],
     &["format", "policy"],
     &["store"],
-    &["api", "source", "sink"],
+    &["api", "source", "sink", "sightings"],
     &["inspect", "server"],
     &["sim", "config", "daemon", "cli"],
 ];

@@ -26,6 +26,7 @@ mod layers;
 mod lifecycle;
 mod limits;
 mod lists;
+mod logs;
 mod misp;
 mod model;
 mod protecting;

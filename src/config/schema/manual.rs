@@ -37,6 +37,7 @@ fn render_sections(tables: &Tables) -> BTreeMap<&str, String> {
         ("sources", render_registry(&tables.sources)),
         ("access", render_table(&tables.access)),
         ("sinks", render_registry(&tables.sinks)),
+        ("log", render_table(&tables.log)),
         ("protect", render_table(&tables.protect)),
         ("guard", render_table(&tables.guard)),
         ("health", render_table(&tables.health)),

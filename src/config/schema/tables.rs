@@ -15,7 +15,7 @@ use crate::policy::guard::{Limits, Share};
 use crate::settings::FilePath;
 use crate::settings::schema::{Table, choices, serde_names, simplify};
 use crate::store::Retention;
-use crate::{api, protect, server, sink, source};
+use crate::{api, protect, server, sightings, sink, source};
 
 const TYPE_DESCRIPTION: &str = "The type decides which other keys the table takes.";
 
@@ -27,6 +27,7 @@ pub struct Tables {
     /// The keys that the sources with a publisher of their own share.
     pub access: Table,
     pub sinks: Registry,
+    pub log: Table,
     pub protect: Table,
     pub guard: Table,
     pub health: Table,
@@ -63,6 +64,7 @@ impl Tables {
             sources: sources(generator),
             access: source::describe_access(generator),
             sinks: sinks(generator),
+            log: Table::of::<sightings::Settings>(generator),
             protect: Table::of::<protect::Settings>(generator),
             guard: Table::of::<Limits>(generator),
             health: Table::of::<HealthSettings>(generator),
@@ -99,6 +101,8 @@ impl Tables {
         root.add("api", "This table says how to reach the API, and how many credits to spend.", api);
         root.add("sources", "These tables are the sources, by name.", self.sources.schema());
         root.add("sinks", "These tables are the sinks, by name.", self.sinks.schema());
+        let logs = json!({"type": "object", "additionalProperties": self.log.schema});
+        root.add("logs", "These tables are the logs that are followed, by name.", logs);
         root.add("protect", "This table says what must never be blocked.", self.protect.schema.clone());
         root.add("guard", "This table says which changes are held.", self.guard.schema.clone());
         root.add("health", "This table says how iocsync reports on itself.", self.health.schema.clone());
@@ -190,6 +194,12 @@ fn sources(generator: &mut SchemaGenerator) -> Registry {
         "These built-in [groups](blocklists.md#protection) do not protect the values that this source lists.",
         generator.subschema_for::<Vec<protect::Group>>(),
     );
+    let enforce = shared.add(
+        "enforce",
+        "If this is false, the source is [on trial](logs.md#trying-a-feed): it is matched and scored, and blocks nothing.",
+        generator.subschema_for::<bool>(),
+    );
+    enforce["default"] = true.into();
     add_renamed_from(&mut shared, generator);
 
     let mut types = Vec::new();

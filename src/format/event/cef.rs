@@ -1,9 +1,11 @@
 //! Renders an event in ArcSight's Common Event Format (CEF).
 
+use std::net::IpAddr;
+
 use super::flat::{Field, FlatEvent};
-use super::{Level, class, matchable_indicator};
+use super::{Level, class, client_address, contacted_value, matchable_indicator};
 use crate::format::{VERSION, escape_with_backslashes, one_line, truncate_chars};
-use crate::model::{Event, Family, Indicator, IndicatorType, Kind};
+use crate::model::{Event, Family, IndicatorType, Kind, Observable, Record, Sighting};
 
 /// The length limit of a key that [`max_chars`] does not name.
 const DEFAULT_MAX_CHARS: usize = 1023;
@@ -32,10 +34,11 @@ fn extension_pairs(event: &Event) -> Vec<String> {
         pair("act", event.action.into()),
         pair("cat", kind.into()),
     ];
-    if let Some(indicator) = matchable_indicator(event)
-        && let Some(key) = standard_key(indicator)
-    {
-        pairs.push(pair(key, &indicator.value));
+    if let Some(indicator) = matchable_indicator(event) {
+        pairs.extend(standard_pairs(&indicator.observable()));
+    }
+    if let Record::Sighting(sighting) = event.record() {
+        pairs.extend(sighting_pairs(sighting));
     }
 
     let text_fields = [Field::Name, Field::Sources].iter().chain(kind_specific_fields(kind)).copied();
@@ -61,8 +64,29 @@ fn extension_pairs(event: &Event) -> Vec<String> {
     pairs
 }
 
+fn sighting_pairs(sighting: &Sighting) -> Vec<String> {
+    let mut pairs = contacted_value(sighting).map(|value| standard_pairs(&value)).unwrap_or_default();
+    match (&sighting.client, client_address(sighting)) {
+        (Some(client), Some(IpAddr::V4(_))) => pairs.push(pair("src", client)),
+        (Some(client), Some(IpAddr::V6(_))) => {
+            pairs.extend([pair("c6a2Label", "Source IPv6 Address"), pair("c6a2", client)]);
+        }
+        (Some(client), None) => pairs.push(pair("shost", client)),
+        (None, _) => {}
+    }
+    pairs.push(pair("cnt", &sighting.count.to_string()));
+    pairs.push(pair("start", &sighting.first_seen.millis().to_string()));
+    pairs.push(pair("end", &sighting.last_seen.millis().to_string()));
+    pairs
+}
+
+fn standard_pairs(value: &Observable) -> Vec<String> {
+    let label = (value.kind == IndicatorType::Ipv6).then(|| pair("c6a3Label", "Destination IPv6 Address"));
+    label.into_iter().chain(standard_key(value).map(|key| pair(key, &value.value))).collect()
+}
+
 /// Returns the key under which SIEM rules look for a value of the indicator's type.
-fn standard_key(indicator: &Indicator) -> Option<&'static str> {
+fn standard_key(indicator: &Observable) -> Option<&'static str> {
     match indicator.kind {
         IndicatorType::Ipv4 => Some("dst"),
         IndicatorType::Ipv6 => Some("c6a3"),
@@ -86,6 +110,9 @@ fn kind_specific_fields(kind: Kind) -> &'static [Field] {
         }
         Kind::Threat | Kind::Alert | Kind::Exposure | Kind::Health | Kind::Audit => {
             &[Field::Key, Field::Type, Field::Status, Field::Tags, Field::Severity, Field::Previous]
+        }
+        Kind::Sighting => {
+            &[Field::Indicator, Field::Blocked, Field::Retro, Field::Trial, Field::Key, Field::Previous]
         }
         Kind::Victim => {
             &[Field::Group, Field::Country, Field::Sector, Field::Status, Field::Key, Field::Previous]

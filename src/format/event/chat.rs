@@ -1,7 +1,7 @@
 //! Renders an event as a chat message, in which feed text cannot form a link, a mention or markup.
 
-use super::facts;
-use crate::model::{Event, Kind, Record, defang};
+use super::{client_address, facts};
+use crate::model::{Event, Kind, Record, Sighting, defang};
 use crate::sys::text::printable;
 
 const MAX_ACTION_CHARS: usize = 200;
@@ -14,6 +14,9 @@ const FULL_WIDTH_OFFSET: u32 = 0xfee0;
 
 pub fn message(event: &Event) -> String {
     let record = event.record();
+    if let Record::Sighting(sighting) = record {
+        return sighting_message(sighting, &event.entry.sources);
+    }
     let kind = match record.kind() {
         Kind::Victim => "ransomware claim",
         kind => kind.into(),
@@ -33,6 +36,30 @@ pub fn message(event: &Event) -> String {
     }
     if let Some(description) = record.description() {
         text += &format!("\n{}", neutralise(&printable(description, MAX_DESCRIPTION_CHARS)));
+    }
+    text
+}
+
+fn sighting_message(sighting: &Sighting, sources: &[String]) -> String {
+    let neutral = Sighting {
+        value: neutralise(&printable(&sighting.value, MAX_TITLE_CHARS)),
+        // An address makes no link, and the reader will want to copy it.
+        client: client_address(sighting)
+            .map(|address| address.to_string())
+            .or(sighting.client.as_deref().map(neutralise)),
+        ..sighting.clone()
+    };
+    let indicator = neutralise(&printable(&sighting.indicator, MAX_TITLE_CHARS));
+    let trial = if sighting.trial { ", on trial" } else { "" };
+    let mut text = format!(
+        "sighting: {}\nFrom {} to {}; {indicator} is listed by {}{trial}",
+        neutral.sentence(),
+        sighting.first_seen.to_rfc3339_seconds(),
+        sighting.last_seen.to_rfc3339_seconds(),
+        sources.join(", ")
+    );
+    if let Some(reason) = &sighting.reason {
+        text += &format!("\n{}", neutralise(&printable(reason, MAX_DESCRIPTION_CHARS)));
     }
     text
 }

@@ -8,11 +8,11 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
-use super::{Level, class, matchable_indicator};
+use super::{Level, class, client_address, contacted_value, matchable_indicator};
 use crate::format::stix::observable_type;
 use crate::model::{
     Action, Cause, Confidence, Event, Family, Fields, Indicator, IndicatorType, Kind, Previous, Record,
-    Severity, Time, Vulnerability,
+    Severity, Sighting, Time, Vulnerability,
 };
 
 const ECS_VERSION: &str = "8.17.0";
@@ -29,6 +29,7 @@ pub struct Document<'a> {
     threat: Option<ThreatFields<'a>>,
     vulnerability: Option<VulnerabilityFields<'a>>,
     organization: Option<Named<'a>>,
+    source: Option<SourceFields<'a>>,
     iocsync: CustomFields<'a>,
 }
 
@@ -55,6 +56,35 @@ struct EventFields {
     sequence: u64,
     severity: u8,
     reason: Option<Cause>,
+    start: Option<Time>,
+    end: Option<Time>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct SourceFields<'a> {
+    address: &'a str,
+    ip: Option<std::net::IpAddr>,
+}
+
+/// ECS puts the indicator that an event has matched here, where no rule takes it for a new indicator.
+#[derive(Serialize)]
+struct Enrichment<'a> {
+    indicator: MatchedIndicator<'a>,
+    matched: Matched<'a>,
+}
+
+#[derive(Serialize)]
+struct MatchedIndicator<'a> {
+    r#type: &'static str,
+    name: &'a str,
+    provider: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Matched<'a> {
+    atomic: &'a str,
+    occurred: Time,
 }
 
 #[skip_serializing_none]
@@ -63,6 +93,7 @@ struct ThreatFields<'a> {
     feed: Named<'a>,
     indicator: Option<IndicatorFields<'a>>,
     group: Option<Named<'a>>,
+    enrichments: Option<[Enrichment<'a>; 1]>,
 }
 
 #[skip_serializing_none]
@@ -128,12 +159,21 @@ impl<'a> Document<'a> {
             threat: None,
             vulnerability: None,
             organization: None,
+            source: None,
             iocsync: CustomFields::new(event, writer),
         };
         match record {
             Record::Vulnerability(cve) => document.vulnerability = Some(VulnerabilityFields::new(cve)),
             Record::Health(_) | Record::Audit(_) => {}
             _ => document.threat = Some(ThreatFields::new(event)),
+        }
+        if let Record::Sighting(sighting) = record {
+            document.message = sighting.sentence();
+            document.event.kind = "alert";
+            document.event.start = Some(sighting.first_seen);
+            document.event.end = Some(sighting.last_seen);
+            let ip = client_address(sighting);
+            document.source = sighting.client.as_deref().map(|address| SourceFields { address, ip });
         }
         if record.kind() == Kind::Victim {
             document.organization = Some(Named { name: record.title() });
@@ -162,21 +202,41 @@ impl EventFields {
             sequence: event.seq,
             severity: Level::of(event).out_of_ten(),
             reason: event.cause,
+            start: None,
+            end: None,
         }
     }
 }
 
 impl<'a> ThreatFields<'a> {
     fn new(event: &'a Event) -> Self {
-        let mut fields = Self { feed: Named { name: "iocsync" }, indicator: None, group: None };
+        let mut fields =
+            Self { feed: Named { name: "iocsync" }, indicator: None, group: None, enrichments: None };
         match event.record() {
             Record::Indicator(indicator) if indicator.active => {
                 fields.indicator = Some(IndicatorFields::new(indicator, event));
+            }
+            Record::Sighting(sighting) => {
+                fields.enrichments = Enrichment::new(sighting, &event.entry.sources).map(|found| [found]);
             }
             Record::Victim(victim) => fields.group = victim.group.as_deref().map(|name| Named { name }),
             _ => {}
         }
         fields
+    }
+}
+
+impl<'a> Enrichment<'a> {
+    fn new(sighting: &'a Sighting, provider: &'a [String]) -> Option<Self> {
+        let (_type, name) = sighting.indicator.split_once(':')?;
+        Some(Self {
+            indicator: MatchedIndicator {
+                r#type: observable_type(contacted_value(sighting)?.kind),
+                name,
+                provider,
+            },
+            matched: Matched { atomic: &sighting.value, occurred: sighting.last_seen },
+        })
     }
 }
 

@@ -39,6 +39,13 @@ pub enum Field {
     Previous,
     Description,
     Excluded,
+    Client,
+    Indicator,
+    Count,
+    FirstSeen,
+    Blocked,
+    Retro,
+    Trial,
 }
 
 impl Field {
@@ -108,6 +115,15 @@ impl FlatEvent {
                 flat.set(Field::Status, health.state);
             }
             Record::Audit(audit) => flat.set(Field::Type, audit.operation),
+            Record::Sighting(sighting) => {
+                flat.set_optional(Field::Client, sighting.client.as_ref());
+                flat.set(Field::Indicator, &sighting.indicator);
+                flat.set(Field::Count, sighting.count);
+                flat.set(Field::FirstSeen, sighting.first_seen);
+                flat.set_optional(Field::Blocked, sighting.blocked);
+                flat.set(Field::Retro, sighting.retro);
+                flat.set(Field::Trial, sighting.trial);
+            }
             Record::Victim(victim) => {
                 flat.set_optional(Field::Group, victim.group.as_ref());
                 flat.set_optional(Field::Country, victim.country.as_ref());

@@ -3,9 +3,9 @@
 //! LEEF has no escapes, so a delimiter inside a value is replaced with a space.
 
 use super::flat::{Field, FlatEvent};
-use super::{Level, class, matchable_indicator};
+use super::{Level, class, client_address, contacted_value, matchable_indicator};
 use crate::format::{VERSION, one_line};
-use crate::model::{Event, Family};
+use crate::model::{Event, Family, Indicator, Record};
 
 /// LEEF 1.0 allows only this delimiter. Any other needs LEEF 2.0, whose header declares it.
 pub const DEFAULT_DELIMITER: char = '\t';
@@ -31,10 +31,17 @@ fn attributes(event: &Event, delimiter: char) -> Vec<String> {
     add("devTime", &event.time.millis().to_string());
     add("cat", event.record().kind().into());
     add("sev", &Level::of(event).out_of_ten().to_string());
-    if let Some(indicator) = matchable_indicator(event) {
-        match indicator.kind.family() {
-            Family::Ip => add("dst", &indicator.value),
-            Family::Url => add("url", &indicator.value),
+    let mut value = matchable_indicator(event).map(Indicator::observable);
+    if let Record::Sighting(sighting) = event.record() {
+        value = contacted_value(sighting);
+        if let Some(client) = client_address(sighting) {
+            add("src", &client.to_string());
+        }
+    }
+    if let Some(value) = value {
+        match value.kind.family() {
+            Family::Ip => add("dst", &value.value),
+            Family::Url => add("url", &value.value),
             _ => {}
         }
     }

@@ -38,6 +38,9 @@ impl Level {
                 Some(Severity::Low) | None => Self::Low,
             },
             Record::Victim(_) | Record::Alert(_) | Record::Exposure(_) => Self::Medium,
+            Record::Sighting(sighting) if sighting.trial => Self::Low,
+            Record::Sighting(sighting) if sighting.blocked == Some(true) => Self::Medium,
+            Record::Sighting(_) => Self::High,
             Record::Health(health) if health.state == HealthState::Began => Self::High,
             Record::Health(_) | Record::Audit(_) => Self::Info,
             Record::Threat(threat) => match threat.score_in_tens() {

@@ -10,6 +10,8 @@ mod ocsf;
 mod summary;
 mod truncate;
 
+use std::net::IpAddr;
+
 use serde::Deserialize;
 
 use self::flat::{Field, FlatEvent};
@@ -17,7 +19,7 @@ pub use self::level::Level;
 pub use self::summary::facts;
 pub use self::truncate::render_within;
 use super::csv_row;
-use crate::model::{Action, Event, Family, Indicator};
+use crate::model::{Action, Event, Family, Indicator, Observable, Sighting};
 
 /// Most events fit in a buffer of this size, which saves growing it twice.
 const TYPICAL_JSON_BYTES: usize = 512;
@@ -49,7 +51,7 @@ impl Format {
             Self::Cef => cef::render(event),
             Self::Leef => leef::render(event, leef::DEFAULT_DELIMITER),
             Self::Ecs => json(&ecs::Document::new(event, None)),
-            Self::Ocsf => json(&ocsf::Inventory::new(event)),
+            Self::Ocsf => ocsf::render(event),
             Self::Csv => {
                 let flat = FlatEvent::new(event);
                 csv_row(Field::ALL.iter().map(|field| flat.get(*field).unwrap_or_default()))
@@ -98,6 +100,17 @@ fn matchable_indicator(event: &Event) -> Option<&Indicator> {
     let indicator = event.record().indicator()?;
     let is_range = indicator.kind.family() == Family::Ip && indicator.value.contains('/');
     if indicator.active && !is_range { Some(indicator) } else { None }
+}
+
+/// Returns the value that a sighting's client contacted, with its type.
+fn contacted_value(sighting: &Sighting) -> Option<Observable> {
+    let indicator = Observable::from_key(&sighting.indicator)?;
+    Some(Observable { value: sighting.value.clone(), ..indicator })
+}
+
+/// Returns a sighting's client, unless the log gave its name or nothing.
+fn client_address(sighting: &Sighting) -> Option<IpAddr> {
+    sighting.client.as_ref()?.parse().ok()
 }
 
 #[cfg(test)]

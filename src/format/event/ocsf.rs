@@ -1,24 +1,26 @@
-//! Renders an event in OCSF's class OSINT Inventory Info.
+//! Renders a sighting as an OCSF Detection Finding, and any other event as OSINT Inventory Info.
 //!
-//! The class has no activity for a deletion, so a removed record or an inactive indicator gets an `expiration_time`.
+//! That class has no activity for a deletion, so a removed record or an inactive indicator gets an `expiration_time`.
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
-use super::{Level, class};
+use super::{Level, class, client_address, json};
 use crate::format::VERSION;
-use crate::model::{Action, Confidence, Event, Family, Observable, Record, parse_network};
+use crate::model::{Action, Confidence, Event, Family, Observable, Record, Sighting, parse_network};
 
 const SCHEMA_VERSION: &str = "1.5.0";
 const CATEGORY_DISCOVERY: u8 = 5;
 const CLASS_OSINT_INVENTORY_INFO: u16 = 5021;
 const ACTIVITY_COLLECT: u8 = 2;
-/// OCSF derives this id from the class and the activity.
-const TYPE_UID: u32 = CLASS_OSINT_INVENTORY_INFO as u32 * 100 + ACTIVITY_COLLECT as u32;
+const CATEGORY_FINDINGS: u8 = 2;
+const CLASS_DETECTION_FINDING: u16 = 2004;
+const ACTIVITY_CREATE: u8 = 1;
+const ACTIVITY_UPDATE: u8 = 2;
 
 #[derive(Serialize)]
-pub struct Inventory<'a> {
+struct Inventory<'a> {
     metadata: Metadata,
     category_uid: u8,
     class_uid: u16,
@@ -30,6 +32,43 @@ pub struct Inventory<'a> {
     osint: Vec<Osint<'a>>,
     /// The whole event, as the `jsonl` format writes it.
     unmapped: &'a Event,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Finding<'a> {
+    metadata: Metadata,
+    category_uid: u8,
+    class_uid: u16,
+    activity_id: u8,
+    type_uid: u32,
+    time: i64,
+    severity_id: u8,
+    message: String,
+    count: u64,
+    finding_info: FindingInfo<'a>,
+    evidences: Option<[Evidence<'a>; 1]>,
+    unmapped: &'a Event,
+}
+
+#[derive(Serialize)]
+struct FindingInfo<'a> {
+    uid: &'a str,
+    title: String,
+    first_seen_time: i64,
+    last_seen_time: i64,
+}
+
+#[derive(Serialize)]
+struct Evidence<'a> {
+    src_endpoint: Endpoint<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Endpoint<'a> {
+    Ip(&'a str),
+    Hostname(&'a str),
 }
 
 #[derive(Serialize)]
@@ -70,19 +109,62 @@ struct OsintType {
     name: &'static str,
 }
 
-impl<'a> Inventory<'a> {
-    pub fn new(event: &'a Event) -> Self {
+pub fn render(event: &Event) -> String {
+    match event.record() {
+        Record::Sighting(sighting) => json(&Finding::new(event, sighting)),
+        _ => json(&Inventory::new(event)),
+    }
+}
+
+fn type_uid(class: u16, activity: u8) -> u32 {
+    u32::from(class) * 100 + u32::from(activity)
+}
+
+impl Metadata {
+    fn new(event: &Event) -> Self {
         Self {
-            metadata: Metadata {
-                uid: event.id,
-                version: SCHEMA_VERSION,
-                sequence: event.seq,
-                product: Product { name: "iocsync", vendor_name: "iocsync", version: VERSION },
+            uid: event.id,
+            version: SCHEMA_VERSION,
+            sequence: event.seq,
+            product: Product { name: "iocsync", vendor_name: "iocsync", version: VERSION },
+        }
+    }
+}
+
+impl<'a> Finding<'a> {
+    fn new(event: &'a Event, sighting: &'a Sighting) -> Self {
+        let activity_id = if event.action == Action::Added { ACTIVITY_CREATE } else { ACTIVITY_UPDATE };
+        let endpoint = if client_address(sighting).is_some() { Endpoint::Ip } else { Endpoint::Hostname };
+        Self {
+            metadata: Metadata::new(event),
+            category_uid: CATEGORY_FINDINGS,
+            class_uid: CLASS_DETECTION_FINDING,
+            activity_id,
+            type_uid: type_uid(CLASS_DETECTION_FINDING, activity_id),
+            time: event.time.millis(),
+            severity_id: severity_id(Level::of(event)),
+            message: sighting.sentence(),
+            count: sighting.count,
+            finding_info: FindingInfo {
+                uid: &event.key,
+                title: format!("Contact with {}", sighting.indicator),
+                first_seen_time: sighting.first_seen.millis(),
+                last_seen_time: sighting.last_seen.millis(),
             },
+            evidences: sighting.client.as_deref().map(|client| [Evidence { src_endpoint: endpoint(client) }]),
+            unmapped: event,
+        }
+    }
+}
+
+impl<'a> Inventory<'a> {
+    fn new(event: &'a Event) -> Self {
+        Self {
+            metadata: Metadata::new(event),
             category_uid: CATEGORY_DISCOVERY,
             class_uid: CLASS_OSINT_INVENTORY_INFO,
             activity_id: ACTIVITY_COLLECT,
-            type_uid: TYPE_UID,
+            type_uid: type_uid(CLASS_OSINT_INVENTORY_INFO, ACTIVITY_COLLECT),
             time: event.time.millis(),
             severity_id: severity_id(Level::of(event)),
             message: class(event).replace('-', " "),

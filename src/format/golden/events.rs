@@ -66,6 +66,7 @@ fn sample_events() -> Vec<Event> {
         victim_events(),
         other_report_events(),
         notices_and_cut_range(),
+        sighting_events(),
     ]
     .concat();
     for (seq, event) in (1..).zip(&mut events) {
@@ -127,6 +128,25 @@ fn notices_and_cut_range() -> Vec<Event> {
     }});
     let range = indicator("203.0.113.0/30", json!({"confidence": "high", "excluded": ["203.0.113.1"]}));
     vec![began, ended, added("audit:1", &audit), range]
+}
+
+fn sighting_events() -> Vec<Event> {
+    let key = "sighting:domain:bad.example:10.0.0.5";
+    let mut record = json!({"sighting": {
+        "value": "www.bad.example", "indicator": "domain:bad.example", "client": "10.0.0.5", "count": 1,
+        "first_seen": "2026-09-03T11:40:00Z", "last_seen": "2026-09-03T11:40:00Z", "blocked": true, "log": "dns",
+        "reason": AWKWARD_TEXT,
+    }});
+    let first = added(key, &record);
+    record["sighting"]["count"] = json!(500);
+    record["sighting"]["last_seen"] = json!("2026-09-03T11:45:00Z");
+    record["sighting"]["blocked"] = json!(false);
+    let second = updated(&first, added(key, &record));
+    let retro = json!({"sighting": {
+        "value": "198.51.100.7", "indicator": "ipv4:198.51.100.0/24", "count": 2, "retro": true, "trial": true,
+        "first_seen": "2026-08-20T09:00:00Z", "last_seen": "2026-08-21T09:00:00Z", "log": "firewall",
+    }});
+    vec![first, second, added("sighting:ipv4:198.51.100.0/24:-", &retro)]
 }
 
 fn vulnerability_events() -> Vec<Event> {

@@ -3,12 +3,14 @@
 use super::{Object, Reference, Timestamp};
 use crate::format::escape_with_backslashes;
 use crate::model::{
-    Confidence, Event, Indicator, IndicatorType, Observable, Related, RelatedKind, Relationship, Threat,
-    Victim, Vulnerability,
+    Confidence, Event, Indicator, IndicatorType, Observable, Related, RelatedKind, Relationship, Sighting,
+    Threat, Victim, Vulnerability,
 };
 
 /// A CVE gets labels for at most this many vendors, and for as many products.
 const MAX_AFFECTED_LABELS: usize = 50;
+/// STIX allows no higher count.
+const MAX_SIGHTING_COUNT: u64 = 999_999_999;
 
 /// Returns the STIX cyber-observable type for an indicator type.
 pub fn observable_type(kind: IndicatorType) -> &'static str {
@@ -198,6 +200,24 @@ fn relationship_object(relationship: &Relationship) -> Object {
         target_ref: Some(target_id),
         ..Object::new("relationship", &key)
     }
+}
+
+pub fn sighting(event: &Event, sighting: &Sighting, publisher_id: &str) -> Object {
+    let mut object =
+        Object { name: None, description: Some(sighting.sentence()), ..record_object("sighting", event) };
+    object.set_property("sighting_of_ref", super::id("indicator", &sighting.indicator));
+    object.set_property("where_sighted_refs", [publisher_id]);
+    object.set_property("count", sighting.count.min(MAX_SIGHTING_COUNT));
+    object.set_property("first_seen", sighting.first_seen.to_rfc3339_millis());
+    object.set_property("last_seen", sighting.last_seen.to_rfc3339_millis());
+    object.add_named_label("client", sighting.client.as_ref());
+    object.add_named_label("blocked", sighting.blocked);
+    for (label, applies) in [("retro", sighting.retro), ("trial", sighting.trial)] {
+        if applies {
+            object.add_label(label);
+        }
+    }
+    object
 }
 
 /// Returns a note for an alert or an exposure, because STIX has no type for either.

@@ -101,6 +101,7 @@ impl Publisher {
             Record::Health(health) => {
                 vec![kinds::note(event, Some(&health.state.to_string()), &publisher_id)]
             }
+            Record::Sighting(sighting) => vec![kinds::sighting(event, sighting, &publisher_id)],
             Record::Audit(_) => vec![kinds::note(event, None, &publisher_id)],
             Record::Exposure(exposure) => {
                 vec![kinds::note(event, exposure.strength.as_deref(), &publisher_id)]

@@ -237,10 +237,32 @@ impl Observable {
         &self.value
     }
 
+    /// Returns the part of a URL that every log of a request shows: the host, the path and the query.
+    pub fn request_target(&self) -> &str {
+        let rest = self.without_scheme().split('#').next().unwrap_or_default();
+        let authority = rest.split('/').next().unwrap_or_default();
+        &rest[authority.rfind('@').map_or(0, |at| at + 1)..]
+    }
+
     /// Returns whether the value is a URL that names a site but no page on it.
     pub fn is_front_page(&self) -> bool {
         let without_fragment = self.without_scheme().split('#').next().unwrap_or_default();
         self.kind == IndicatorType::Url && !without_fragment.trim_end_matches(['/', '?', '*']).contains('/')
+    }
+
+    /// Returns the value itself, then a URL's host, then each wider range or parent name.
+    pub fn covering(&self) -> Vec<Self> {
+        let mut values = vec![self.clone()];
+        let url_host = if self.kind == IndicatorType::Url { self.inner_host() } else { None };
+        values.extend(url_host.clone());
+        let host = url_host.as_ref().unwrap_or(self);
+        if let Some(network) = host.network() {
+            values.extend(std::iter::successors(network.supernet(), IpNet::supernet).map(Self::from));
+        }
+        if host.kind == IndicatorType::Domain {
+            values.extend(parents(&host.value).map(|name| Self { kind: host.kind, value: name.into() }));
+        }
+        values
     }
 
     /// Returns the host of a URL, or the domain of an email address.

@@ -115,15 +115,29 @@ impl Journal<'_> {
         limit: u64,
         test: impl Fn(&Change) -> bool,
     ) -> Result<Option<bool>> {
-        let sql = "SELECT count(*) FROM (SELECT 1 FROM indicator_changes WHERE seq > ? LIMIT ?)";
-        let changes: u64 = self.0.value(sql, [position, limit + 1])?.unwrap_or(0);
-        if position < self.pruned()? || changes > limit {
+        if !self.has_few_indicator_changes(position, limit)? {
             return Ok(None);
         }
         let found = self.each_indicator_change(position + 1, |_, change| {
             Ok(if test(&change) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(Some(found.is_break()))
+    }
+
+    /// Returns the value of each indicator that has changed after `position`, or `None` as above.
+    pub fn changed_indicators(&self, position: u64, limit: u64) -> Result<Option<Vec<Observable>>> {
+        if !self.has_few_indicator_changes(position, limit)? {
+            return Ok(None);
+        }
+        let mut changed = Vec::new();
+        self.each_indicator_after(position, |_, key| changed.extend(Observable::from_key(key)))?;
+        Ok(Some(changed))
+    }
+
+    fn has_few_indicator_changes(&self, position: u64, limit: u64) -> Result<bool> {
+        let sql = "SELECT count(*) FROM (SELECT 1 FROM indicator_changes WHERE seq > ? LIMIT ?)";
+        let changes: u64 = self.0.value(sql, [position, limit + 1])?.unwrap_or(0);
+        Ok(position >= self.pruned()? && changes <= limit)
     }
 
     /// Visits each change of an indicator from the seq `first` on that is still stored, with its segment.

@@ -80,6 +80,23 @@ for id in {o.id for o in source.query([])}:
 }
 
 #[test]
+#[ignore = "needs Python's stix2 and stix2-validator"]
+fn a_sighting_is_valid_stix_and_refers_to_its_indicator() {
+    let kinds = "filter = { kinds = ['indicator', 'sighting'] }";
+    let site = Site::new(&[IOCS, EVENTS, STIX, kinds, "[logs.dns]\npath = 'dns.log'"]);
+    site.feed(["domain:bad.example", "ipv4:192.0.2.0/24"]);
+    site.write("dns.log", "");
+    site.sync();
+    site.write("dns.log", "dnsmasq[1]: query[A] www.bad.example from 10.0.0.5\n192.0.2.7\n");
+    site.sync();
+    validate_stix(&site, "out/stix");
+    let script = "import stix2
+source = stix2.FileSystemSource('out/stix')
+print(sorted(source.get(o.sighting_of_ref).name for o in source.query([stix2.Filter('type', '=', 'sighting')])))";
+    assert_eq!(python(&site, script).trim(), "['192.0.2.0/24', 'bad.example']");
+}
+
+#[test]
 #[ignore = "needs Python's pyvrl"]
 fn vectors_cef_parser_reads_back_the_values() {
     let site = eventful(&["[sinks.cef]\ntype = 'file'\nformat = 'cef'\npath = 'out/events.cef'"]);

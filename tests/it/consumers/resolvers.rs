@@ -1,7 +1,7 @@
 use super::*;
 
 /// Stands in for the internet: every name has an address, and one has a listed address.
-const UPSTREAM: &str = "@ 60 SOA localhost. h.localhost. 1 60 60 60 60\n@ 60 NS localhost.\n* 60 A 192.0.2.80\nv4 60 A 203.0.113.77\nv6 60 AAAA 2001:db8::7\n";
+pub const UPSTREAM: &str = "@ 60 SOA localhost. h.localhost. 1 60 60 60 60\n@ 60 NS localhost.\n* 60 A 192.0.2.80\nv4 60 A 203.0.113.77\nv6 60 AAAA 2001:db8::7\n";
 
 /// Starts a resolver on port 5353 and asks it each name, which must be blocked or not as given.
 fn resolves(site: &Site, feed: Feed, start: &str, names: &[(&str, bool)]) {

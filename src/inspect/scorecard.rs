@@ -1,0 +1,121 @@
+//! Scores each source, so that an operator can tell which feeds earn their place. Everything here blocks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Setup;
+use super::composition::{Composition, Compositions};
+use crate::model::{Kind, Observable, Time};
+use crate::store::Reader;
+use crate::store::sightings::Database;
+
+/// Changes and hits are counted over this long.
+const SCORED_PERIOD: Duration = Duration::from_hours(30 * 24);
+
+/// A share is from 0 to 1, and is `None` if there is nothing to take it of.
+#[derive(Debug, Serialize)]
+pub struct Score {
+    pub ipv4_addresses: u64,
+    /// IPv6 is counted in /48 networks.
+    pub ipv6_networks: u64,
+    pub unique_entries: u64,
+    pub unique_share: Option<f64>,
+    pub largest_overlap: Option<Overlap>,
+    /// How often another source came to list a value that only this one had.
+    pub listed_first: u64,
+    /// How often this source came to list a value that another had already.
+    pub listed_later: u64,
+    pub first_share: Option<f64>,
+    pub added: u64,
+    pub removed: u64,
+    /// The mean of `added` and `removed`, as a share of the entries. It may be above 1.
+    pub turnover: Option<f64>,
+    pub protected_entries: u64,
+    pub allowances_caused: u64,
+    /// This and `unique_hits` are `None` unless the config has a log.
+    pub hits: Option<u64>,
+    pub unique_hits: Option<u64>,
+}
+
+/// The other source that has the most of this one's entries.
+#[derive(Debug, Serialize)]
+pub struct Overlap {
+    pub source: String,
+    pub entries: u64,
+    pub share: Option<f64>,
+}
+
+/// Scores the sources that give indicators.
+pub fn score_sources(
+    setup: &Setup,
+    store: &Reader<'_>,
+    compositions: &Compositions,
+    now: Time,
+) -> Result<BTreeMap<String, Score>> {
+    let since = now - SCORED_PERIOD;
+    let allowances = allowances_by_source(store, now)?;
+    let mut activity = if setup.logs.is_empty() { None } else { Database::existing(&setup.state_dir)? };
+    let empty = Composition::default();
+    let mut scores = BTreeMap::new();
+    for (name, source) in &setup.sources {
+        if source.plugin.protects() || !source.plugin.profile().kinds.contains(&Kind::Indicator) {
+            continue;
+        }
+        let Composition { entries, addresses, unique, shared, protected } =
+            compositions.get(name).unwrap_or(&empty);
+        let turnover = store.source(name).turnover(since)?;
+        let names = Vec::from_iter(source.renamed_from.iter().chain([name]));
+        let hits =
+            activity.as_mut().map(|it| it.read(|activity| activity.hits_of(&names, since))).transpose()?;
+        let largest_overlap = shared.iter().rev().max_by_key(|(_, shared)| **shared);
+        let score = Score {
+            ipv4_addresses: addresses.ipv4,
+            ipv6_networks: addresses.ipv6,
+            unique_entries: *unique,
+            unique_share: share(*unique, *entries),
+            largest_overlap: largest_overlap.map(|(source, shared)| Overlap {
+                source: source.clone(),
+                entries: *shared,
+                share: share(*shared, *entries),
+            }),
+            listed_first: turnover.earlier,
+            listed_later: turnover.later,
+            first_share: share(turnover.earlier, turnover.earlier + turnover.later),
+            added: turnover.added,
+            removed: turnover.removed,
+            turnover: share(turnover.added + turnover.removed, 2 * entries),
+            protected_entries: *protected,
+            allowances_caused: allowances.get(name).copied().unwrap_or(0),
+            hits: hits.map(|hits| hits.all),
+            unique_hits: hits.map(|hits| hits.unique),
+        };
+        scores.insert(name.clone(), score);
+    }
+    Ok(scores)
+}
+
+fn share(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+/// A source caused an allowance if it lists the value or something around it, and that was live before the allowance.
+fn allowances_by_source(store: &Reader<'_>, now: Time) -> Result<BTreeMap<String, u64>> {
+    let mut counts = BTreeMap::new();
+    for allowance in store.allowances().in_force(now)? {
+        let mut sources = BTreeSet::new();
+        for value in Observable::from_key(&allowance.key).iter().flat_map(Observable::covering) {
+            if let Some(state) = store.indicators().get(&value)?
+                && store.indicators().live_since(&value)? <= Some(allowance.created)
+            {
+                sources.extend(state.listings.iter().map(|(source, _)| source.clone()));
+            }
+        }
+        for source in sources {
+            *counts.entry(source).or_default() += 1;
+        }
+    }
+    Ok(counts)
+}

@@ -1,0 +1,138 @@
+//! The values in a log line, and how a field of each kind gives them.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::Facts;
+use crate::model::{Family, Observable};
+
+/// A value as a log spells it. Only an address has been checked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Address(IpAddr),
+    Name(&'a str),
+    /// `authority` is `host` with any port. `path` has any query too.
+    Url {
+        scheme: &'a str,
+        host: &'a str,
+        authority: &'a str,
+        path: &'a str,
+    },
+    Hash(&'a str),
+    Email(&'a str),
+}
+
+impl Value<'_> {
+    /// Returns `None` if the text is not a valid value of its kind.
+    pub fn normalise(self) -> Option<Observable> {
+        match self {
+            Self::Address(address) => Some(ipnet::IpNet::from(address).into()),
+            Self::Name(name) => Observable::parse(Family::Domain, name).ok(),
+            Self::Url { scheme, authority, path, .. } => {
+                Observable::parse(Family::Url, &format!("{scheme}://{authority}{path}")).ok()
+            }
+            Self::Hash(hash) => Observable::parse(Family::Hash, hash).ok(),
+            Self::Email(mailbox) => Observable::parse(Family::Email, mailbox).ok(),
+        }
+    }
+}
+
+pub type Visitor<'a> = &'a mut dyn FnMut(Value<'_>, &Facts<'_>);
+
+/// Passes the values in a line's fields to a visitor.
+pub struct Finder<'a> {
+    visitor: Visitor<'a>,
+    pub has_found: bool,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(visitor: Visitor<'a>) -> Self {
+        Self { visitor, has_found: false }
+    }
+
+    pub fn value(&mut self, value: Value<'_>, facts: &Facts<'_>) {
+        self.has_found = true;
+        (self.visitor)(value, facts);
+    }
+
+    /// Returns whether the text is an address.
+    pub fn address(&mut self, text: &str, facts: &Facts<'_>) -> bool {
+        let Some(address) = parse_address(text) else { return false };
+        self.value(Value::Address(address), facts);
+        true
+    }
+
+    /// Takes both ends of a connection. The client of each is the other.
+    pub fn connection(&mut self, origin: &str, destination: &str, facts: &Facts<'_>) {
+        self.address(destination, &Facts { client: origin, ..*facts });
+        self.address(origin, &Facts { client: destination, is_origin: true, ..*facts });
+    }
+
+    /// Takes a field that holds a name or an address.
+    pub fn host(&mut self, text: &str, facts: &Facts<'_>) {
+        let text = text.strip_suffix('.').unwrap_or(text);
+        if !self.address(text, facts) && text.len() > 1 {
+            self.value(Value::Name(text), facts);
+        }
+    }
+
+    pub fn hash(&mut self, text: &str, facts: &Facts<'_>) {
+        if matches!(text.len(), 32 | 40 | 64 | 128) {
+            self.value(Value::Hash(text), facts);
+        }
+    }
+
+    /// Takes an HTTP request. `target` is a path on `authority`, a whole URL, or the `host:port` of a tunnel.
+    pub fn request(&mut self, authority: &str, target: &str, facts: &Facts<'_>) {
+        if target.starts_with('/') {
+            return self.page("http", authority, target, facts);
+        }
+        self.host(host_of(authority), facts);
+        self.url(target, facts);
+    }
+
+    /// Takes a URL and its host. Without a scheme or a path, the text is only a host.
+    pub fn url(&mut self, text: &str, facts: &Facts<'_>) {
+        let scheme_length = text.bytes().take_while(u8::is_ascii_alphabetic).count();
+        let (scheme, rest) = match text[scheme_length..].strip_prefix("://") {
+            Some(rest) => (Some(&text[..scheme_length]), rest),
+            None => (None, text),
+        };
+        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let authority = authority.rsplit('@').next().unwrap_or(authority);
+        if scheme.is_none() && path.is_empty() {
+            self.host(host_of(authority), facts);
+        } else {
+            self.page(scheme.unwrap_or("http"), authority, path, facts);
+        }
+    }
+
+    fn page(&mut self, scheme: &str, authority: &str, path: &str, facts: &Facts<'_>) {
+        let host = host_of(authority);
+        if host.len() > 1 {
+            self.host(host, facts);
+            self.value(Value::Url { scheme, host: host.trim_end_matches('.'), authority, path }, facts);
+        }
+    }
+}
+
+/// Takes the port and any brackets off `host:port`.
+fn host_of(authority: &str) -> &str {
+    if let Some(bracketed) = authority.strip_prefix('[') {
+        return bracketed.split(']').next().unwrap_or_default();
+    }
+    match authority.split_once(':') {
+        Some((host, port)) if !port.contains(':') => host,
+        _ => authority,
+    }
+}
+
+fn parse_address(text: &str) -> Option<IpAddr> {
+    if let Ok(address) = text.parse::<Ipv4Addr>() {
+        return Some(address.into());
+    }
+    // The parser of IPv6 is slow to refuse a name, and every such address has a colon among its first five bytes.
+    if !text.bytes().take(5).any(|byte| byte == b':') {
+        return None;
+    }
+    Some(text.parse::<std::net::Ipv6Addr>().ok()?.to_canonical())
+}

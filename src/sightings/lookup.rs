@@ -1,0 +1,136 @@
+//! Asks the store about the indicators that a value may match, and decides whether that is a hit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::model::{Entry, IndicatorState, Listings, Observable, Protected, Standing, Time};
+use crate::protect::Protection;
+use crate::store::{Reader, Store};
+use crate::sys::text::printable;
+
+const MAX_CACHED: usize = 20_000;
+const MAX_REASON_CHARS: usize = 200;
+
+/// Which indicators count.
+pub struct Scope<'a> {
+    pub standings: Vec<Standing>,
+    pub includes_trials: bool,
+    pub protection: Arc<Protection>,
+    /// Is given each indicator's record as if it were active.
+    pub admits: Box<dyn Fn(&Entry) -> bool + Send + 'a>,
+}
+
+impl Scope<'_> {
+    /// Takes the active indicators, and the entries on trial.
+    pub fn active(protection: Arc<Protection>) -> Self {
+        Self {
+            standings: vec![Standing::Live],
+            includes_trials: true,
+            protection,
+            admits: Box::new(|_| true),
+        }
+    }
+}
+
+/// The indicator that a value has hit.
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// The narrowest indicator around the value.
+    pub indicator: Observable,
+    /// Every source that lists the value, or anything around it.
+    pub sources: Vec<String>,
+    pub standing: Standing,
+    /// Whether only sources on trial list it.
+    pub trial: bool,
+    /// When the value first matched anything.
+    pub since: Option<Time>,
+    pub reason: Option<String>,
+}
+
+pub struct Lookup<'a> {
+    store: Store,
+    scope: Scope<'a>,
+    /// For each indicator, what the enforced sources say and what those on trial say.
+    cache: BTreeMap<Observable, Vec<Found>>,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(store: &Store, scope: Scope<'a>) -> Self {
+        Self { store: store.clone(), scope, cache: BTreeMap::new() }
+    }
+
+    /// `candidates` are the indicators that hold `value`, the narrowest first. This blocks.
+    pub fn find(&mut self, value: &Observable, candidates: &[Observable]) -> Result<Option<Found>> {
+        if self.cache.len() >= MAX_CACHED {
+            self.cache.clear();
+        }
+        for candidate in candidates {
+            if !self.cache.contains_key(candidate) {
+                let found = self.store.read_blocking(|store| self.scope.read(store, candidate))?;
+                self.cache.insert(candidate.clone(), found);
+            }
+        }
+        // A protected name may lie beneath a listed one, and a protected address inside a listed range.
+        let is_unprotected = |found: &&Found| {
+            found.indicator == *value || self.scope.protection.judge(value, &found.sources).reason().is_none()
+        };
+        let all: Vec<&Found> =
+            candidates.iter().flat_map(|candidate| &self.cache[candidate]).filter(is_unprotected).collect();
+        let Some(best) = all.iter().min_by_key(|found| (found.trial, found.standing != Standing::Live))
+        else {
+            return Ok(None);
+        };
+        let sources: BTreeSet<&String> = all.iter().flat_map(|found| &found.sources).collect();
+        Ok(Some(Found {
+            sources: sources.into_iter().cloned().collect(),
+            since: all.iter().filter(|found| found.trial == best.trial).filter_map(|found| found.since).min(),
+            ..(*best).clone()
+        }))
+    }
+}
+
+impl Scope<'_> {
+    fn read(&self, store: &Reader<'_>, indicator: &Observable) -> Result<Vec<Found>> {
+        let mut found = Vec::new();
+        if let Some(state) =
+            store.indicators().get(indicator)?.filter(|it| self.standings.contains(&it.standing))
+        {
+            let since = store.indicators().live_since(indicator)?;
+            found.extend(self.judge(indicator, state).map(|found| Found { since, ..found }));
+        }
+        for trial in store.trial_listings(indicator)?.into_iter().filter(|_| self.includes_trials) {
+            let state = IndicatorState {
+                standing: Standing::Live,
+                listings: Listings::of(&trial.source, trial.listing),
+                protected: Protected::No,
+                covered_by: Vec::new(),
+            };
+            found.extend(self.judge(indicator, state).map(|it| Found {
+                trial: true,
+                since: Some(trial.since),
+                ..it
+            }));
+        }
+        Ok(found)
+    }
+
+    fn judge(&self, indicator: &Observable, state: IndicatorState) -> Option<Found> {
+        let standing = state.standing;
+        let as_active = IndicatorState { standing: Standing::Live, protected: Protected::No, ..state };
+        let entry = as_active.into_entry(indicator.clone())?;
+        if self.protection.judge(indicator, &entry.sources).reason().is_some() || !(self.admits)(&entry) {
+            return None;
+        }
+        let reason = entry.record.description().map(|reason| printable(reason, MAX_REASON_CHARS));
+        Some(Found {
+            indicator: indicator.clone(),
+            sources: entry.sources,
+            standing,
+            trial: false,
+            since: None,
+            reason,
+        })
+    }
+}

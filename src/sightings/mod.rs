@@ -1,0 +1,31 @@
+//! Finds indicators in logs. `match` scans whole files on every core, and the daemon follows the logs in the config.
+//!
+//! Both take the same path. `lines` cuts bytes into chunks of whole lines, and `contact` parses them. `index` tells
+//! which indicators a value may match, and `lookup` asks the store about those. `join` counts the lines about one
+//! query once.
+
+mod announce;
+mod batch;
+mod contact;
+mod files;
+mod follow;
+mod index;
+mod join;
+mod lines;
+mod listener;
+mod lookup;
+mod retro;
+mod scan;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+pub use contact::{Contact, LineCounts};
+pub use follow::{Context, Handle, follow, prune, read_once};
+pub use index::Index;
+pub use join::{Joined, Joiner};
+pub use lines::{MAX_LINE_BYTES, open_log};
+pub use lookup::{Found, Lookup, Scope};
+pub use scan::{Scanned, scan};
+pub use settings::Settings;

@@ -1,0 +1,116 @@
+//! Defines the `[logs.NAME]` tables of the config.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use crate::model::{DAY, Period};
+use crate::settings::{Check, FilePath, InvalidKey, Network, Size, require};
+
+const DEFAULT_MAX_BYTES: u64 = 128_000_000;
+
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// The files that match this glob are followed.
+    pub path: Option<FilePath>,
+    /// Syslog is received here instead, as in `udp://127.0.0.1:5514` or `tcp://127.0.0.1:5514`.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub listen: Option<Endpoint>,
+    /// Syslog is taken only from these address ranges.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    #[cfg_attr(test, schemars(extend("x-default" = "loopback")))]
+    allow_from: Vec<Network>,
+    /// A contact is [kept](logs.md#what-is-stored-about-people) this long, for a later indicator to find. `0s` keeps none.
+    #[cfg_attr(test, schemars(extend("default" = "30d")))]
+    remember: Option<Period>,
+    /// The log adds this much to the room that contacts may take. When that is full, the oldest are forgotten.
+    #[cfg_attr(test, schemars(extend("default" = "128MB")))]
+    max_size: Option<Size>,
+    /// This was the table's name. Its files are not read again, and its contacts are kept.
+    pub renamed_from: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Endpoint {
+    Udp(SocketAddr),
+    Tcp(SocketAddr),
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let endpoint = match text.split_once("://") {
+            Some(("udp", address)) => address.parse().ok().map(Self::Udp),
+            Some(("tcp", address)) => address.parse().ok().map(Self::Tcp),
+            _ => None,
+        };
+        endpoint.ok_or("expected udp:// or tcp://, an address and a port, such as udp://127.0.0.1:5514")
+    }
+}
+
+impl Check for Settings {
+    fn check(&self) -> Result<(), InvalidKey> {
+        require(
+            self.path.is_some() != self.listen.is_some(),
+            "path",
+            "a log needs either `path` or `listen`",
+        )?;
+        if let Some(path) = &self.path {
+            require(!path.is_stdout(), "path", "must name files; `iocsync match` reads standard input")?;
+            let is_valid = glob::Pattern::new(&path.to_string_lossy()).is_ok();
+            require(is_valid, "path", "is not a valid glob")?;
+        }
+        match self.listen {
+            Some(Endpoint::Udp(address) | Endpoint::Tcp(address)) => require(
+                address.ip().is_loopback() || !self.allow_from.is_empty(),
+                "listen",
+                "is not a loopback address, so `allow_from` must name the senders",
+            ),
+            None => require(self.allow_from.is_empty(), "allow_from", "is for a log with `listen`"),
+        }
+    }
+}
+
+impl Settings {
+    pub fn remember(&self) -> Duration {
+        self.remember.map_or(DAY * 30, |period| period.0)
+    }
+
+    pub fn max_bytes(&self) -> u64 {
+        self.max_size.map_or(DEFAULT_MAX_BYTES, |size| size.0)
+    }
+
+    /// Whether the log would read a file at this path.
+    pub fn follows(&self, file: &Path) -> bool {
+        let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+        let pattern = self.path.as_ref().and_then(|path| glob::Pattern::new(&path.to_string_lossy()).ok());
+        pattern.is_some_and(|pattern| pattern.matches_path_with(file, options))
+    }
+
+    /// Fails if the log has files, and none can be found or one cannot be read. This blocks.
+    pub fn check_files(&self) -> anyhow::Result<()> {
+        let Some(pattern) = &self.path else { return Ok(()) };
+        let files = super::files::matching_files(pattern)?;
+        anyhow::ensure!(!files.is_empty(), "no file matches {}", pattern.display());
+        for path in files {
+            std::fs::File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn allows(&self, sender: IpAddr) -> bool {
+        let sender = sender.to_canonical();
+        match &self.allow_from[..] {
+            [] => sender.is_loopback(),
+            ranges => ranges.iter().any(|range| range.0.contains(&sender)),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use jiff::tz::TimeZone;
+use proptest::prelude::*;
+
+use super::lines::Splitter;
+use super::*;
+use crate::model::{IndicatorType, Observable, Tally, Time};
+use crate::parse::log::Calendar;
+
+fn contacts(log: &str, indicators: &[Observable]) -> Vec<Contact> {
+    let mut index = Index::default();
+    indicators.iter().for_each(|indicator| index.add(indicator));
+    let calendar = Calendar { zone: TimeZone::UTC, latest: Time::from_seconds(1_800_000_000) };
+    let mut all = Vec::new();
+    let scanned = scan(log.as_bytes(), 0, &index, &calendar, |scanned| {
+        if let Scanned::Lines(contacts, _) = scanned {
+            all.extend(contacts);
+        }
+        Ok(())
+    });
+    scanned.unwrap().unwrap();
+    all
+}
+
+/// Returns how many contacts with one indicator a log has, how many were blocked, and how many got through.
+fn tally(log: &str, indicator: &str) -> [u64; 3] {
+    let indicator = Observable::detect(indicator).unwrap();
+    let mut joiner = Joiner::default();
+    let mut tally = Tally::default();
+    for contact in contacts(log, std::slice::from_ref(&indicator)) {
+        tally.add(joiner.join(&contact, &indicator).tally);
+    }
+    [tally.count, tally.blocked, tally.got_through]
+}
+
+#[test]
+fn the_lines_of_one_query_are_one_contact_in_any_order_that_a_resolver_writes() {
+    let query = "unbound[1:0] info: 10.0.0.5 bad.example. A IN\n";
+    let policy =
+        "unbound[1:0] info: rpz: applied [ti] bad.example. rpz-local-data 10.0.0.5@1 bad.example. A IN\n";
+    let reply = "unbound[1:0] info: 10.0.0.5 bad.example. A IN NOERROR 0.0 1 42\n";
+    let count = |lines: &[&str]| tally(&lines.concat(), "bad.example");
+    assert_eq!(count(&[query, query, query]), [3, 0, 0]);
+    assert_eq!(count(&[reply, reply]), [2, 0, 2]);
+    assert_eq!(count(&[query, reply, query, reply]), [2, 0, 2]);
+    assert_eq!(count(&[query, query, policy, policy, reply, reply]), [2, 2, 0]);
+    assert_eq!(count(&[query, reply, query, policy, reply]), [2, 1, 1]);
+}
+
+#[test]
+fn no_query_is_lost_or_split_where_the_workers_divide_a_log() {
+    let query = "dnsmasq[1]: query[A] a.example from 10.0.0.5\ndnsmasq[1]: reply a.example is 192.0.2.7\n\
+                 dnsmasq[1]: reply a.example is 192.0.2.8\n";
+    let log = query.repeat(10_000);
+    assert_eq!(tally(&log, "a.example"), [10_000, 0, 10_000]);
+    assert_eq!(tally(&log, "192.0.2.0/24"), [10_000, 0, 10_000]);
+
+    let zeek =
+        |fields: &str, row: &str| format!("#fields\tts\t{fields}\n{}", format!("1\t{row}\n").repeat(30_000));
+    let log =
+        zeek("id.orig_h\tquery", "10.0.0.5\ta.example") + &zeek("query\tid.orig_h", "a.example\t10.0.0.5");
+    let contacts = contacts(&log, &[Observable::detect("a.example").unwrap()]);
+    assert_eq!(contacts.iter().filter(|it| it.client.as_deref() == Some("10.0.0.5")).count(), 60_000);
+    assert!(contacts.is_sorted_by_key(|contact| contact.line));
+}
+
+#[test]
+fn a_line_past_the_limit_is_counted_and_the_lines_around_it_keep_their_numbers() {
+    for (length, expected) in [(MAX_LINE_BYTES, (3, 0)), (MAX_LINE_BYTES + 1, (2, 1)), (9 << 20, (2, 1))] {
+        let mut log = b"first\n".chain(std::io::repeat(b'x').take(length as u64)).chain(&b"\nlast"[..]);
+        let mut splitter = Splitter::default();
+        let mut chunks = Vec::from_iter(std::iter::from_fn(|| splitter.read(&mut log).unwrap()));
+        chunks.push(splitter.finish());
+        let lines = chunks.iter().flat_map(|chunk| &chunk.bytes).filter(|byte| **byte == b'\n').count();
+        assert_eq!((lines, chunks.iter().map(|chunk| chunk.long_lines).sum()), expected);
+        assert_eq!(chunks.iter().map(|chunk| chunk.stream_bytes).sum::<u64>(), length as u64 + 11);
+        assert_eq!(chunks.last().unwrap().lines_before, 2);
+    }
+}
+
+/// These patterns allow few values, so that many of them are equal, nested or nearly alike.
+const HOST: &str = r"192\.0\.[23]\.(7|70|8|200)|2001:db8::(7|70|1:7)|((a|b|ab|A|a-b)\.){1,3}example";
+const INDICATOR: &str = concat!(
+    r"192\.0\.[23]\.(7|70|8)(/(23|24|29))?|2001:db8::7(/(64|112|124))?|((a|b|ab)\.){1,2}example",
+    r"|https?://(a|b)\.example/x{0,2}|(a{32}|b{32}|a{40})",
+);
+
+/// Returns a value, and a line that names it and nothing else that is listed.
+fn line_with_value() -> impl Strategy<Value = (String, String)> {
+    let host_lines = prop::sample::select(
+        &[
+            "@",
+            "Dec 26 21:20:00 host sshd[1]: refused connect from @ (22)",
+            "when=1.5,peer=\"@\";",
+            "It was @.",
+            "dnsmasq[1]: query[A] @ from 10.0.0.5",
+            "[1798320000] unbound[1:0] info: 10.0.0.5 @. A IN",
+            "client @0x1 10.0.0.5#1 (x): query: @ IN A + (10.0.0.53)",
+            "#fields\tts\tquery\tid.orig_h\n1\t@\t10.0.0.5",
+            r#"{"event_type":"tls","src_ip":"10.0.0.5","tls":{"sni":"@"}}"#,
+        ][..],
+    );
+    let url_lines = prop::sample::select(
+        &["@", "GET <@> 200", "1798320000.000 1 10.0.0.5 TCP_MISS/200 1 GET @ - HIER_NONE/- -"][..],
+    );
+    let fill = |(value, line): (String, &str)| {
+        let line = line.replace("@0x", "\0").replace('@', &value).replace('\0', "@0x");
+        (value, line)
+    };
+    prop_oneof![
+        4 => (HOST, host_lines).prop_map(fill),
+        1 => (r"https?://(a|b|a\.b)\.example/x{0,3}", url_lines).prop_map(fill),
+        1 => ("[aA]{32}|b{32,33}|a{40}", Just("sum=@ ok")).prop_map(fill),
+    ]
+}
+
+/// Compares one value with one indicator, as plainly as can be.
+fn is_hit(value: &str, indicator: &Observable) -> bool {
+    let value = value.to_lowercase();
+    let url = value.split_once("://").map(|(_scheme, rest)| rest);
+    let host = url.map_or(&*value, |url| url.split('/').next().unwrap());
+    match indicator.kind {
+        IndicatorType::Ipv4 | IndicatorType::Ipv6 => host
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|address| indicator.network().unwrap().contains(&address)),
+        IndicatorType::Domain => format!(".{host}").ends_with(&format!(".{}", indicator.value)),
+        IndicatorType::Url => url == indicator.value.split_once("://").map(|(_scheme, rest)| rest),
+        _ => value == indicator.value,
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(500))]
+
+    #[test]
+    fn the_matcher_agrees_with_a_naive_one(
+        indicators in prop::collection::vec(INDICATOR, 0..12),
+        entries in prop::collection::vec(line_with_value(), 0..30),
+    ) {
+        let indicators = Vec::from_iter(indicators.iter().map(|text| Observable::detect(text).unwrap()));
+        let mut log = String::new();
+        let mut expected = BTreeSet::new();
+        for (value, line) in &entries {
+            log += &format!("{line}\n");
+            let number = log.lines().count() as u64;
+            expected.extend(indicators.iter().filter(|it| is_hit(value, it)).map(|it| (number, it.clone())));
+        }
+        let mut actual = BTreeSet::new();
+        for contact in contacts(&log, &indicators) {
+            actual.extend(contact.candidates.into_iter().map(|candidate| (contact.line, candidate)));
+        }
+        prop_assert_eq!(actual, expected, "{}", log);
+    }
+}

@@ -1,0 +1,181 @@
+//! The second database, which holds what iocsync has learnt from logs.
+//!
+//! It is a file of its own so that a flood of log lines never takes the lock that polls and lists need, and so that
+//! what it says about people is in no backup and can be deleted alone. Everything here blocks.
+
+mod contacts;
+mod grouped;
+
+use std::collections::BTreeMap;
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::contacts::{ContactKey, StoredContact};
+pub use self::grouped::{Announcement, Announcements};
+use super::column::{Columns, Json};
+use super::db::Db;
+use super::open;
+use crate::model::{DAY, Time};
+use crate::sys::atomic::OWNER_ONLY;
+
+pub const FILE_NAME: &str = "sightings.db";
+const FORMAT: u32 = 1;
+
+/// How the reading of one log has gone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogStatus {
+    pub lines: u64,
+    /// The lines that have no known format and no value.
+    pub unrecognised_lines: u64,
+    /// The lines that were too long, or came faster than they could be read.
+    pub dropped_lines: u64,
+    pub invalid_clients: u64,
+    /// The datagrams and connections that came from an address outside `allow_from`, or beyond the limit.
+    pub refused: u64,
+    pub hits: u64,
+    /// The hits that made no sighting, because too many sightings were waiting to be sent.
+    pub dropped_hits: u64,
+    /// The contacts that were forgotten early, to stay within `max_size`.
+    pub evicted_contacts: u64,
+    pub last_line: Option<Time>,
+    pub error: Option<String>,
+}
+
+/// The hits on one source's entries.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SourceHits {
+    pub all: u64,
+    /// The hits that no other source had.
+    pub unique: u64,
+}
+
+pub struct Database {
+    path: PathBuf,
+    connection: Connection,
+}
+
+/// A transaction of the [`Database`].
+pub struct Activity<'a> {
+    db: Db<'a>,
+}
+
+impl Database {
+    pub fn create(folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE_NAME);
+        // Closing a file drops this process's SQLite locks on it, so an existing one must not be opened here.
+        let _ = OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(&path);
+        let mut database = Self::open(path)?;
+        let settings = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 4194304";
+        database.connection.execute_batch(settings).with_context(|| cannot_use(&database.path))?;
+        database.write(|activity| {
+            if activity.format()? == 0 {
+                activity.db.0.execute_batch(include_str!("schema.sql"))?;
+                activity.db.0.pragma_update(None, "user_version", FORMAT)?;
+            }
+            Ok(())
+        })?;
+        Ok(database)
+    }
+
+    /// Returns `None` if no log has been read yet.
+    pub fn existing(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE_NAME);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let mut database = Self::open(path)?;
+        Ok((database.read(|activity| activity.format())? > 0).then_some(database))
+    }
+
+    fn open(path: PathBuf) -> Result<Self> {
+        let connection = open::connect(&path, OpenFlags::empty()).with_context(|| cannot_use(&path))?;
+        // What has been forgotten about people must not stay in the file's free pages.
+        connection.execute_batch("PRAGMA secure_delete = ON").with_context(|| cannot_use(&path))?;
+        Ok(Self { path, connection })
+    }
+
+    pub fn read<T>(&mut self, work: impl FnOnce(&Activity<'_>) -> Result<T>) -> Result<T> {
+        self.transact(TransactionBehavior::Deferred, work)
+    }
+
+    pub fn write<T>(&mut self, work: impl FnOnce(&Activity<'_>) -> Result<T>) -> Result<T> {
+        self.transact(TransactionBehavior::Immediate, work)
+    }
+
+    fn transact<T>(
+        &mut self,
+        behaviour: TransactionBehavior,
+        work: impl FnOnce(&Activity<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let run = || {
+            let transaction = self.connection.transaction_with_behavior(behaviour)?;
+            let result = work(&Activity { db: Db(&transaction) })?;
+            transaction.commit()?;
+            anyhow::Ok(result)
+        };
+        run().with_context(|| cannot_use(&self.path))
+    }
+}
+
+fn cannot_use(path: &Path) -> String {
+    format!("cannot use {}", path.display())
+}
+
+impl Activity<'_> {
+    fn format(&self) -> Result<u32> {
+        let format = self.db.value("PRAGMA user_version", [])?.unwrap_or(0);
+        ensure!(format <= FORMAT, "it was written by a newer iocsync");
+        Ok(format)
+    }
+
+    pub fn log_statuses(&self) -> Result<BTreeMap<String, LogStatus>> {
+        let rows = self.db.all("SELECT name, status FROM logs", [], |row| Ok((row.get(0)?, row.json(1)?)))?;
+        Ok(rows.into_iter().collect())
+    }
+
+    pub fn log_position<T: DeserializeOwned>(&self, log: &str) -> Result<Option<T>> {
+        self.db.json("SELECT position FROM logs WHERE name = ?", [log])
+    }
+
+    pub fn save_log(&self, log: &str, status: &LogStatus, position: &impl Serialize) -> Result<()> {
+        self.db.run("INSERT OR REPLACE INTO logs VALUES (?, ?, ?)", (log, Json(status), Json(position)))
+    }
+
+    /// Changes nothing unless only the old name has state.
+    pub fn rename_log(&self, old: &str, new: &str) -> Result<()> {
+        if self.db.count_changed("UPDATE OR IGNORE logs SET name = ?2 WHERE name = ?1", [old, new])? > 0 {
+            self.db.run("UPDATE contacts SET log = ?2 WHERE log = ?1", [old, new])?;
+        }
+        Ok(())
+    }
+
+    pub fn count_hits(&self, source: &str, hits: SourceHits, now: Time) -> Result<()> {
+        self.db.run(
+            "INSERT INTO hits VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT DO UPDATE SET hits = hits + ?3, unique_hits = unique_hits + ?4",
+            (source, now.floor(DAY), hits.all, hits.unique),
+        )
+    }
+
+    /// `names` are a source's name, and any that it had before.
+    pub fn hits_of(&self, names: &[&String], since: Time) -> Result<SourceHits> {
+        let sql = "SELECT coalesce(sum(hits), 0), coalesce(sum(unique_hits), 0) FROM hits
+                   WHERE source IN (SELECT value FROM json_each(?)) AND day >= ?";
+        let read = |row: &rusqlite::Row<'_>| Ok(SourceHits { all: row.get(0)?, unique: row.get(1)? });
+        Ok(self.db.one(sql, (Json(names), since.floor(DAY)), read)?.unwrap_or_default())
+    }
+
+    /// Forgets the sightings and the counts of hits from before `old`, and gives free pages back to the file system.
+    pub fn prune(&self, old: Time) -> Result<()> {
+        self.db.run("DELETE FROM sightings WHERE changed < ? AND due IS NULL", [old])?;
+        self.db.run("DELETE FROM hits WHERE day < ?", [old])?;
+        self.db.all("PRAGMA incremental_vacuum", [], |_| Ok(())).map(drop)
+    }
+}

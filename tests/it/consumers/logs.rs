@@ -1,0 +1,272 @@
+//! The real programs enforce our lists and write their own logs. Both `match` and the daemon must find exactly the
+//! contacts that the test has made.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::resolvers::UPSTREAM;
+use super::*;
+use crate::logs::{SIGHTINGS, counts, hits, sighting_events};
+
+/// Each query's client, name and type. `idle.example` is listed too, and nobody asks for it.
+const QUERIES: [(&str, &str); 7] = [
+    ("127.0.0.5", "www.bad.example A"),
+    ("127.0.0.5", "www.bad.example A"),
+    ("127.0.0.5", "www.bad.example AAAA"),
+    ("127.0.0.6", "BAD.example A"),
+    ("127.0.0.6", "notbad.example A"),
+    ("127.0.0.6", "bad.example.fine.example A"),
+    ("127.0.0.7", "trial.example A"),
+];
+
+/// Makes an install that writes `list` in a format, and follows `program.log`.
+fn site_with_list(format: &str) -> Site {
+    let list = format!("[sinks.ti]\ntype = 'blocklist'\nformat = '{format}'\npath = 'list'");
+    let on_trial = local_source("new") + "enforce = false";
+    let site = Site::without_api(&[
+        &local_source("feed"),
+        &on_trial,
+        &list,
+        SIGHTINGS,
+        "[logs.real]\npath = 'program.log'",
+    ]);
+    site.write("feed.txt", "bad.example\nidle.example\n");
+    site.write("new.txt", "trial.example\n");
+    site.write("program.log", "");
+    site.sync();
+    site
+}
+
+/// `expected` has the count and the verdict of each indicator and client.
+#[track_caller]
+fn finds_exactly(site: &Site, expected: &Value) {
+    let mut matched: BTreeMap<String, (u64, Value)> = BTreeMap::new();
+    for hit in hits(site, &["program.log"]) {
+        let key = format!("{}:{}", hit["key"].as_str().unwrap(), hit["client"].as_str().unwrap());
+        let (count, blocked) = matched.entry(key).or_insert((0, hit["blocked"].clone()));
+        assert_eq!(*blocked, hit["blocked"], "{hit}");
+        assert!(hit["time"].is_string(), "{hit}");
+        *count += 1;
+    }
+    assert_eq!(json!(matched), *expected, "{}", site.read("program.log"));
+
+    site.sync();
+    let mut sighted = counts(site);
+    for (key, count) in sighted.as_object_mut().unwrap() {
+        let latest =
+            sighting_events(site).into_iter().rfind(|event| event["key"] == format!("sighting:{key}"));
+        *count = json!([count, latest.unwrap()["record"]["blocked"]]);
+    }
+    assert_eq!(sighted, *expected);
+}
+
+/// Starts a resolver on port 5353 beside the daemon, and makes the queries.
+fn check_resolver(site: &Site, start: &str, trial_blocked: Option<bool>) {
+    let _daemon = site.daemon();
+    let namespace = Namespace::new();
+    let _server = Process::start(
+        namespace.command(&format!("exec {start}")).current_dir(site.path("")),
+        &site.path("server.log"),
+    );
+    let dig = |client: &str, query: &str| {
+        namespace.run(&format!("dig -b {client} -p 5353 @127.0.0.1 +tries=1 +time=30 {query}")).stdout
+    };
+    eventually("it answers", || dig("127.0.0.1", "fine.example").contains("192.0.2.80"));
+    // BIND answers before it has loaded a policy zone, and that query must not be one of those counted.
+    eventually("it blocks", || dig("127.0.0.1", "ready.example").contains("NXDOMAIN"));
+    for (client, query) in QUERIES {
+        assert!(dig(client, query).contains("status: N"), "{query}");
+    }
+    dig("127.0.0.1", "last.example");
+    eventually("the log is written", || site.read("program.log").contains("last.example"));
+    let expected = json!({
+        "domain:bad.example:127.0.0.5": [3, true],
+        "domain:bad.example:127.0.0.6": [1, true],
+        "domain:trial.example:127.0.0.7": [1, trial_blocked],
+    });
+    finds_exactly(site, &expected);
+}
+
+/// Copies our zone, and adds a name that is no indicator.
+fn write_zones(site: &Site) {
+    site.write("up.zone", UPSTREAM);
+    site.write("rpz.zone", site.read("list") + "ready.example CNAME .\n");
+}
+
+#[test]
+#[ignore = "needs root and Unbound"]
+fn unbounds_log_gives_each_query_once() {
+    let site = site_with_list("rpz");
+    write_zones(&site);
+    let config = format!(
+        "server:\ninterface: 127.0.0.1@5353\nusername: ''\nchroot: ''\npidfile: ''\ndirectory: '{}'
+        logfile: program.log\nlog-queries: yes\nlog-replies: yes\nverbosity: 2\nmodule-config: 'respip iterator'
+        auth-zone:\nname: example.\nzonefile: up.zone\nfor-downstream: no\nfor-upstream: yes
+        rpz:\nname: rpz.iocsync.\nzonefile: rpz.zone\nrpz-log: yes\n",
+        site.path("").display()
+    );
+    site.write("unbound.conf", config);
+    check_resolver(&site, "unbound -d -c unbound.conf", Some(false));
+}
+
+#[test]
+#[ignore = "needs root and BIND"]
+fn binds_log_gives_each_query_once() {
+    let site = site_with_list("rpz");
+    write_zones(&site);
+    let config = r#"
+        options {
+            directory "."; pid-file none; session-keyfile none; listen-on port 5353 { 127.0.0.1; }; listen-on-v6 { none; };
+            allow-recursion { any; }; dnssec-validation no; querylog yes; response-policy { zone "rpz.iocsync"; };
+        };
+        controls { };
+        logging {
+            channel all { file "program.log"; print-time yes; print-category yes; print-severity yes; };
+            category default { all; }; category queries { all; }; category rpz { all; };
+        };
+        zone "example" { type primary; file "up.zone"; };
+        zone "rpz.iocsync" { type primary; file "rpz.zone"; };"#;
+    site.write("named.conf", config);
+    check_resolver(&site, "named -f -n 1 -c named.conf", None);
+}
+
+#[test]
+#[ignore = "needs root and dnsmasq"]
+fn dnsmasqs_log_gives_each_query_once_and_its_listing_at_the_start_none() {
+    const DNSMASQ: &str = "dnsmasq -k -C /dev/null --no-resolv --no-hosts --user=root --listen-address=127.0.0.1 --bind-interfaces --pid-file=";
+    for logging in ["--log-queries", "--log-queries=extra"] {
+        let site = site_with_list("dnsmasq");
+        let folder = site.path("").display().to_string();
+        let both = format!(
+            "{DNSMASQ} -p 5354 --address=/example/192.0.2.80 & {DNSMASQ} -p 5353 --server=127.0.0.1#5354 \
+             --server=/ready.example/ --conf-file={folder}/list {logging} --log-facility={folder}/program.log"
+        );
+        check_resolver(&site, &format!("unshare --pid --kill-child sh -c '{both}'"), Some(false));
+        assert!(site.read("program.log").contains("idle.example"));
+    }
+}
+
+#[test]
+#[ignore = "needs root and Squid"]
+fn squids_log_gives_names_urls_and_servers() {
+    let site = site_with_list("squid");
+    site.write("new.txt", "http://fine.example:8080/a.exe\n192.0.2.81\n");
+    site.write("hosts", "192.0.2.80 fine.example notbad.example\n192.0.2.81 other.example\n");
+    site.write("a.exe", "");
+    let folder = site.path("").display().to_string();
+    let config = format!(
+        "http_port 127.0.0.1:3128\nvisible_hostname test\npid_filename none\ncache deny all\npinger_enable off
+        hosts_file {folder}/hosts\ndns_nameservers 127.0.0.1\naccess_log stdio:{folder}/program.log\ncache_log /dev/null
+        acl ti dstdomain -n \"{folder}/list\"\nhttp_access deny ti\nhttp_access allow all\n"
+    );
+    site.write("squid.conf", config);
+    shell(&site, "chmod a+rx . && chmod a+rw program.log hosts list");
+    site.sync();
+    let _daemon = site.daemon();
+    let namespace = Namespace::new();
+    namespace.run("ip address add 192.0.2.80/24 dev lo").exits(0);
+    let start = |command: &str, log: &str| {
+        Process::start(
+            namespace.command(&format!("exec {command}")).current_dir(site.path("")),
+            &site.path(log),
+        )
+    };
+    let _web = start(
+        "python3 -c 'import http.server as h, socketserver as s; s.TCPServer((\"\", 8080), h.SimpleHTTPRequestHandler).serve_forever()'",
+        "web.log",
+    );
+    let _squid = start(&format!("squid -N -n {} -f squid.conf", namespace.0.replace('-', "")), "squid.log");
+    let get = |client: &str, url: &str| {
+        let curl = "curl -so /dev/null -w '%{http_code}' --noproxy '' -x 127.0.0.1:3128";
+        namespace.run(&format!("{curl} --interface {client} {url}")).stdout
+    };
+    eventually("it serves", || get("127.0.0.1", "http://notbad.example:8080/a.exe") == "200");
+    assert_eq!(get("127.0.0.5", "http://www.bad.example/"), "403");
+    get("127.0.0.5", "https://bad.example/");
+    assert_eq!(get("127.0.0.6", "http://fine.example:8080/a.exe"), "200");
+    assert_eq!(get("127.0.0.7", "http://other.example:8080/a.exe"), "200");
+    get("127.0.0.1", "http://fine.example:8080/a.exe2");
+    eventually("the log is written", || site.read("program.log").contains("a.exe2"));
+    let expected = json!({
+        "domain:bad.example:127.0.0.5": [2, true],
+        "url:http://fine.example:8080/a.exe:127.0.0.6": [1, false],
+        "ipv4:192.0.2.81:127.0.0.7": [1, false],
+    });
+    finds_exactly(&site, &expected);
+}
+
+/// Two lookups and a download. Suricata writes several events for each of them.
+const CAPTURE: &str = r#"
+from scapy.all import *
+def packet(a, b, layer): return Ether(src='02:00:00:00:00:01', dst='02:00:00:00:00:02') / IP(src=a, dst=b) / layer
+packets = []
+for port, name, answer in [(4000, 'www.bad.example', '192.0.2.80'), (4001, 'notbad.example', '192.0.2.70')]:
+    question = DNSQR(qname=name)
+    packets += [packet('10.0.0.5', '10.0.0.53', UDP(sport=port, dport=53) / DNS(id=port, rd=1, qd=question)),
+                packet('10.0.0.53', '10.0.0.5', UDP(sport=53, dport=port) / DNS(id=port, qr=1, qd=question, an=DNSRR(rrname=name, rdata=answer)))]
+request, reply = b'GET /a.exe HTTP/1.1\r\nHost: fine.example\r\n\r\n', b'HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nsample'
+sent = [100, 500]
+for side, flags, data in [(0, 'S', b''), (1, 'SA', b''), (0, 'A', b''), (0, 'PA', request), (1, 'PA', reply), (0, 'FA', b''), (1, 'FA', b''), (0, 'A', b'')]:
+    hosts, ports = ['10.0.0.6', '192.0.2.7'], [40000, 80]
+    tcp = TCP(sport=ports[side], dport=ports[1 - side], flags=flags, seq=sent[side], ack=0 if flags == 'S' else sent[1 - side])
+    packets.append(packet(hosts[side], hosts[1 - side], tcp / data))
+    sent[side] += len(data) + ('S' in flags or 'F' in flags)
+wrpcap('t.pcap', packets)
+"#;
+
+#[test]
+#[ignore = "needs root, Suricata and scapy"]
+fn suricatas_events_about_one_flow_are_one_contact() {
+    let site = site_with_list("suricata");
+    site.write(
+        "feed.txt",
+        format!("bad.example\nidle.example\n192.0.2.7\nhttp://fine.example/a.exe\n{SAMPLE_HASH}\n"),
+    );
+    site.sync();
+    let _daemon = site.daemon();
+    python(&site, CAPTURE);
+    let types = "[alert, dns, http, flow, {files: {force-hash: [sha256]}}]";
+    site.write(
+        "min.yaml",
+        format!("%YAML 1.1\n---\ndefault-rule-path: /mnt\noutputs:\n  - eve-log: {{enabled: yes, filename: program.log, types: {types}}}\n"),
+    );
+    let root = tool("debian-13").display().to_string();
+    let suricata = "suricata -c /mnt/min.yaml -S /mnt/list -l /mnt -r /mnt/t.pcap -k none --runmode single";
+    shell(&site, &format!("unshare -nm sh -ec 'mount --bind . {root}/mnt; chroot {root} {suricata}'"));
+    let kinds = distinct(&json_lines(&site.read("program.log")), "event_type");
+    assert_eq!(Vec::from_iter(kinds), ["alert", "dns", "fileinfo", "flow", "http"]);
+    let expected = json!({
+        "domain:bad.example:10.0.0.5": [1, false],
+        "ipv4:192.0.2.7:10.0.0.6": [1, false],
+        "url:http://fine.example/a.exe:10.0.0.6": [1, false],
+        format!("sha256:{SAMPLE_HASH}:10.0.0.6"): [1, false],
+    });
+    finds_exactly(&site, &expected);
+}
+
+#[test]
+#[ignore = "needs the logs in ../shared"]
+fn published_logs_are_recognised_and_give_their_clients() {
+    for (file, indicator, format, expected) in [
+        ("bind9.log", "example.com", "BIND", 4),
+        ("iptables.log", "195.54.160.107", "netfilter", 2),
+        ("palo-alto-threat.log", "1.2.3.2", "PAN-OS", 1),
+        ("suricata-eve.log", "1.2.3.4/31", "Suricata", 2),
+        ("zeek-conn.log", "208.80.152.3", "Zeek", 6),
+        ("zeek-dns.log", "upload.wikimedia.org", "Zeek", 8),
+        ("zeek-http.log", "upload.wikimedia.org", "Zeek", 12),
+    ] {
+        let site = Site::without_api(&[
+            &local_source("feed"),
+            EVENTS,
+            "[protect]\ndisable = ['special', 'popular', 'services']",
+        ]);
+        site.write("feed.txt", format!("{indicator}\n"));
+        site.sync();
+        let path = samples::shared(&format!("logs/{file}")).display().to_string();
+        site.run(&["match", &path]).exits(0).says(format);
+        let with_client = hits(&site, &[&path]).into_iter().filter(|hit| hit["client"].is_string());
+        assert_eq!(with_client.count(), expected, "{file}");
+    }
+}

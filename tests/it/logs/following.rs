@@ -1,0 +1,122 @@
+use nix::sys::signal::Signal;
+
+use super::*;
+
+const KEY: &str = "domain:bad.example:10.0.0.5";
+
+/// Numbered names make each piece of a log differ from the others, as times do in a real one.
+fn queries(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| query("10.0.0.5", &format!("n{number}.bad.example"))).collect()
+}
+
+fn rename(site: &Site, from: &str, to: &str) {
+    std::fs::rename(site.path(from), site.path(to)).unwrap();
+}
+
+/// Each way of rotating leaves `dns.log` empty, and its lines in another file.
+const ROTATIONS: [fn(&Site); 3] = [
+    |site| {
+        rename(site, "log/dns.log", "log/dns.log.1");
+        append(site, "log/dns.log", "");
+    },
+    |site| {
+        site.write("log/dns.log-20261226", site.read("log/dns.log"));
+        std::fs::File::create(site.path("log/dns.log")).unwrap();
+    },
+    |site| {
+        site.write("log/dns.log.1.gz", gzip(&site.read("log/dns.log")));
+        site.write("log/dns.log", "");
+    },
+];
+
+#[track_caller]
+fn has_counted(site: &Site, expected: u64) {
+    site.sync();
+    assert_eq!(counts(site), json!({KEY: expected}));
+}
+
+#[test]
+fn no_line_is_lost_or_repeated_when_a_log_is_rotated_while_the_daemon_runs_or_is_stopped() {
+    for (rotate, is_running) in ROTATIONS.into_iter().flat_map(|rotate| [(rotate, true), (rotate, false)]) {
+        let site = site_listing("bad.example", &[DNS_LOG]);
+        let _daemon = is_running.then(|| site.daemon());
+        append(&site, "log/dns.log", &queries(0..10));
+        has_counted(&site, 10);
+        append(&site, "log/dns.log", &queries(10..20));
+        rotate(&site);
+        append(&site, "log/dns.log", &queries(20..100));
+        has_counted(&site, 100);
+        has_counted(&site, 100);
+    }
+}
+
+#[test]
+fn a_file_is_read_after_its_renaming_and_a_line_only_when_it_is_whole() {
+    let site = site_listing("bad.example", &[DNS_LOG]);
+    let _daemon = site.daemon();
+    append(&site, "log/dns.log", &(queries(0..1) + "bad.example"));
+    has_counted(&site, 1);
+    ROTATIONS[0](&site);
+    has_counted(&site, 1);
+    append(&site, "log/dns.log.1", &(".org\n".to_owned() + &queries(1..5)));
+    has_counted(&site, 5);
+}
+
+#[test]
+fn a_killed_daemon_counts_every_query_once() {
+    let site = site_listing("bad.example", &[DNS_LOG]);
+    let mut chance = fastrand::Rng::with_seed(16);
+    for round in 0..5 {
+        append(&site, "log/dns.log", &queries(round * 4000..(round + 1) * 4000));
+        let mut daemon = site.daemon();
+        std::thread::sleep(std::time::Duration::from_millis(chance.u64(..1500)));
+        daemon.end(Signal::SIGKILL);
+    }
+    has_counted(&site, 20_000);
+    let counts = Vec::from_iter(sighting_events(&site).iter().map(|event| event["record"]["count"].as_u64()));
+    assert!(counts.is_sorted_by(|earlier, later| earlier < later), "{counts:?}");
+}
+
+#[test]
+fn a_restart_keeps_zeeks_columns_and_a_query_that_awaits_its_reply() {
+    let site = site_listing("bad.example", &["[logs.all]\npath = 'log/*.log'"]);
+    let row = "1798320000.0\tbad.example\t10.0.0.6\n";
+    append(&site, "log/zeek.log", &format!("#fields\tts\tquery\tid.orig_h\n{}", row.repeat(1000)));
+    append(&site, "log/dns.log", "dnsmasq[1]: query[A] bad.example from 10.0.0.5\n");
+    site.sync();
+    append(&site, "log/zeek.log", row);
+    append(&site, "log/dns.log", "dnsmasq[1]: config bad.example is NXDOMAIN\n");
+    site.sync();
+    assert_eq!(counts(&site), json!({KEY: 1, "domain:bad.example:10.0.0.6": 1001}));
+    assert_eq!(site.json(&["explain", "bad.example"])["sightings"][0]["blocked"], true);
+}
+
+#[test]
+fn a_renamed_table_reads_nothing_again() {
+    let site = site_listing("bad.example", &[DNS_LOG]);
+    append(&site, "log/dns.log", &queries(0..3));
+    has_counted(&site, 3);
+    let renamed = "[logs.resolver]\npath = 'log/dns.log'\nrenamed_from = 'dns'";
+    site.configure_without_api(&[&local_source("feed"), SIGHTINGS, renamed]);
+    has_counted(&site, 3);
+}
+
+#[test]
+fn a_log_that_is_missing_or_not_understood_is_a_problem_and_stops_no_list() {
+    let site = site_listing("bad.example", &[LIST, DNS_LOG]);
+    append(&site, "log/dns.log", &"no value here\n".repeat(50));
+    site.run(&["once"]);
+    site.run(&["status"]).exits(1).says("none of its 50 lines was understood");
+    std::fs::remove_file(site.path("log/dns.log")).unwrap();
+    site.write("feed.txt", "bad.example\nworse.example\n");
+    site.run(&["once"]);
+    site.run(&["status"]).exits(1).says("no file matches");
+    assert_eq!(site.list(), ["bad.example", "worse.example"]);
+}
+
+#[test]
+fn an_install_without_logs_keeps_no_database_for_them() {
+    let site = site_listing("bad.example", &[]);
+    site.daemon().end(Signal::SIGTERM);
+    assert!(!files_in(&site.path("state")).iter().any(|file| file.to_string_lossy().contains("sightings")));
+}

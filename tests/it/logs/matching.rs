@@ -1,0 +1,108 @@
+use super::*;
+
+const BLOCKED_QUERY: &str = "[1798320000] unbound[1:0] info: 10.0.0.5 www.bad.example. A IN
+[1798320000] unbound[1:0] info: rpz: applied [ti] *.bad.example. rpz-nxdomain 10.0.0.5@1 www.bad.example. A IN
+[1798320000] unbound[1:0] info: 10.0.0.5 www.bad.example. A IN NXDOMAIN 0.0 1 42
+";
+
+#[test]
+fn one_query_is_one_line_of_json_from_a_file_a_gzip_or_a_pipe() {
+    let site = site_listing("bad.example", &[]);
+    let log = query("10.0.0.5", "notbad.example") + BLOCKED_QUERY;
+    let expected = |file: &str| {
+        [json!({
+            "value": "www.bad.example", "key": "domain:bad.example", "client": "10.0.0.5",
+            "time": "2026-12-26T21:20:00Z", "blocked": true, "sources": ["feed"], "file": file, "line": 2,
+        })]
+    };
+    let utf16 = Vec::from_iter(format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes));
+    let windows = format!("\u{feff}{}", log.replace('\n', "\r\n").trim_end());
+    for (name, bytes) in [("a", log.clone().into()), ("b", gzip(&log)), ("c", utf16), ("d", windows.into())] {
+        site.write(name, bytes);
+        assert_eq!(hits(&site, &[name]), expected(name));
+    }
+    let piped =
+        Ran::of(site.command(&["match", "--json"]).stdin(std::fs::File::open(site.path("b")).unwrap()));
+    assert_eq!(json_lines(&piped.exits(0).stdout), expected("-"));
+}
+
+#[test]
+fn the_summary_ranks_indicators_by_their_clients_and_says_what_got_through() {
+    let site = site_listing("bad.example 192.0.2.0/24", &[]);
+    let passed = |client: &str| {
+        format!("1798323600.000 1 {client} TCP_MISS/200 1 GET http://a.example/ - HIER_DIRECT/192.0.2.7 -\n")
+    };
+    site.write("a.log", [BLOCKED_QUERY, &passed("10.0.0.6"), &passed("10.0.0.7"), "nothing\n"].concat());
+    assert_eq!(
+        site.run(&["match", "a.log"]).exits(0).stdout,
+        "192.0.2.0/24: 2 contacts from 2 clients, 2 got through
+  listed by feed
+  10.0.0.6  1 contact, 1 got through  2026-12-26T22:20:00Z  192.0.2.7
+  10.0.0.7  1 contact, 1 got through  2026-12-26T22:20:00Z  192.0.2.7
+
+bad.example: 1 contact from 1 client, 1 blocked
+  listed by feed
+  10.0.0.5  1 contact, 1 blocked  2026-12-26T21:20:00Z  www.bad.example
+
+Read 6 lines (3 Unbound, 2 Squid, 1 with no value).
+Found 3 contacts with 2 indicators from 3 clients, 2 got through, 1 blocked.
+"
+    );
+    site.write("clean.log", "192.0.3.7\nnotbad.example\n");
+    site.run(&["match", "clean.log"]).exits(0).says("No indicator was found.");
+}
+
+#[test]
+fn flags_narrow_the_indicators_or_add_the_removed_ones() {
+    let protect = "[protect]\nentries = ['ok.bad.example']";
+    let site =
+        site_listing("bad.example 192.0.2.7 gone.example", &[LIST, "filter = { types = ['ipv4'] }", protect]);
+    site.write("feed.txt", "bad.example\n192.0.2.7\n");
+    site.sync();
+    site.write("a.log", "bad.example\n192.0.2.7\n192.0.2.70\ngone.example\nwww.ok.bad.example\n");
+    assert_eq!(keys_hit(&site, &["a.log"]), ["domain:bad.example", "ipv4:192.0.2.7"]);
+    assert_eq!(keys_hit(&site, &["a.log", "--sink", "list"]), ["ipv4:192.0.2.7"]);
+    assert_eq!(keys_hit(&site, &["a.log", "--filter", "{ types = ['domain'] }"]), ["domain:bad.example"]);
+    let hunt = hits(&site, &["a.log", "--include", "historical,removed"]);
+    assert_eq!(
+        (hunt.len(), &hunt[2]["value"], &hunt[2]["standing"]),
+        (3, &json!("gone.example"), &json!("removed"))
+    );
+    site.run(&["match", "a.log", "--filter", "{ typos = ['domain'] }"]).exits(2).says("types");
+}
+
+#[test]
+fn a_log_that_cannot_be_read_or_understood_is_never_called_clean() {
+    let site = site_listing("bad.example", &[]);
+    let whole = gzip(
+        &(0..50_000).map(|number| query("10.0.0.5", &format!("{number}.bad.example"))).collect::<String>(),
+    );
+    site.write("cut.gz", &whole[..whole.len() / 2]);
+    site.write("junk", b"\x89\x00\xfe\x1b\x07\xc3\n".repeat(1000));
+    site.write("good.log", BLOCKED_QUERY);
+    for (log, cause) in [
+        ("cut.gz", "cannot read cut.gz after line"),
+        ("junk", "no line of junk was understood"),
+        ("missing", "cannot read missing: No such file"),
+        ("log", "cannot read log: Is a directory"),
+    ] {
+        let alone = site.run(&["match", log]).exits(1).says(cause).says("The search is incomplete");
+        assert!(!alone.stdout.contains("No indicator"), "{}", alone.stdout);
+        site.run(&["match", log, "good.log"]).exits(1).says("1 blocked");
+    }
+}
+
+#[test]
+fn hostile_lines_are_counted_and_stay_text() {
+    let site = site_listing("bad.example", &[]);
+    let forged = query("\u{1b}[2J=cmd|'calc'!A1", "bad.example");
+    let long = format!("{} bad.example\n", "x".repeat(3 << 20));
+    site.write("a.log", [forged.as_bytes(), long.as_bytes(), b"\xff\xfe bad.example \xff\n"].concat());
+    let ran = site.run(&["match", "a.log"]).exits(0).says("2 contacts with 1 indicator.");
+    let ran = ran
+        .says("skipped 1 line longer than")
+        .says("not text in 1 line")
+        .says("left out the client of 1 hit");
+    assert!(!ran.all().contains("calc"));
+    assert_eq!(Vec::from_iter(hits(&site, &["a.log"]).iter().map(|hit| &hit["line"])), [1, 3]);
+}
