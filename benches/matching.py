@@ -1,5 +1,7 @@
 """Matches made-up logs against a million indicators, beside `grepcidr` and a hash look-up in `mawk`."""
 
+import base64
+import hashlib
 import json
 import random
 import subprocess
@@ -25,7 +27,8 @@ MAWK = {
 
 def zeek(second, client, port, name, answer):
     flags = "1\tC_INTERNET\t1\tA\t0\tNOERROR\tF\tF\tT\tT\t0"
-    return f"{second:.6f}\tC{port:017x}\t{client}\t{port}\t10.0.0.53\t53\tudp\t{port}\t0.012345\t{name}\t{flags}\t{answer}\t300.000000\tF"
+    uid = base64.b64encode(hashlib.md5(str(second).encode()).digest(), b"xy").decode()[:17]
+    return f"{second:.6f}\tC{uid}\t{client}\t{port}\t10.0.0.53\t53\tudp\t{port}\t0.012345\t{name}\t{flags}\t{answer}\t300.000000\tF"
 
 
 def eve(second, client, port, name, answer):

@@ -1,12 +1,16 @@
 //! Turns a chunk of log lines into contacts.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
 use super::lines::Chunk;
 use crate::model::{Observable, Time, normalise_name};
 use crate::parse::log::{Calendar, Facts, Format, Parser, Step, Value};
+
+/// No line of a chunk is skipped until this many have been recognised, so that it is known whether a log is understood.
+pub const SAMPLED_LINES: u64 = 8;
 
 /// What one line says about one value.
 #[derive(Clone, Debug)]
@@ -28,6 +32,8 @@ pub struct Contact {
 #[derive(Clone, Debug, Default)]
 pub struct LineCounts {
     pub by_format: BTreeMap<Format, u64>,
+    /// The lines that were not parsed, because they name nothing that is wanted.
+    pub skipped: u64,
     /// The lines that have no known format and no value. Blank lines are not counted.
     pub unrecognised: u64,
     pub too_long: u64,
@@ -43,13 +49,14 @@ impl LineCounts {
     }
 
     pub fn total(&self) -> u64 {
-        self.recognised() + self.unrecognised + self.too_long
+        self.recognised() + self.skipped + self.unrecognised + self.too_long
     }
 
     pub fn add(&mut self, other: &Self) {
         for (format, lines) in &other.by_format {
             *self.by_format.entry(*format).or_default() += lines;
         }
+        self.skipped += other.skipped;
         self.unrecognised += other.unrecognised;
         self.too_long += other.too_long;
         self.binary += other.binary;
@@ -59,6 +66,11 @@ impl LineCounts {
 
 /// Decides which values become contacts.
 pub trait Selector {
+    /// Returns an offset within each line that may have a wanted value, in order, or `None` if any line may.
+    fn offsets_to_parse(&self, _lines: &[u8]) -> Option<Vec<usize>> {
+        None
+    }
+
     /// A quick test, before the value is normalised.
     fn may_want(&self, value: Value<'_>) -> bool;
 
@@ -74,21 +86,22 @@ pub fn read_chunk(
 ) -> (Vec<Contact>, LineCounts) {
     let mut contacts = Vec::new();
     let mut counts = LineCounts { too_long: chunk.long_lines, ..LineCounts::default() };
-    let converted;
-    let text = match str::from_utf8(&chunk.bytes) {
-        Ok(text) => text,
-        Err(_) => {
-            let lines = chunk.bytes.split(|byte| *byte == b'\n');
-            counts.binary = lines.filter(|line| str::from_utf8(line).is_err()).count() as u64;
-            converted = String::from_utf8_lossy(&chunk.bytes);
-            &converted
-        }
-    };
+    let mut offsets = selector.offsets_to_parse(&chunk.bytes).map(VecDeque::from);
+    let mut recognised = 0;
     let mut start = 0;
-    for (number, end) in (chunk.lines_before + 1..).zip(memchr::memchr_iter(b'\n', text.as_bytes())) {
-        // A file that was truncated under its writer has zero bytes before its first line.
-        let line = text[start..end].trim_start_matches('\0').trim_end_matches(['\r', '\0']);
+    for (number, end) in (chunk.lines_before + 1..).zip(memchr::memchr_iter(b'\n', &chunk.bytes)) {
+        let bytes = &chunk.bytes[start..end];
         start = end + 1;
+        let is_wanted = offsets.as_mut().is_none_or(|offsets| take_before(offsets, end));
+        // A line that begins with `#` may tell how to read the others.
+        if !is_wanted && recognised >= SAMPLED_LINES && !bytes.starts_with(b"#") {
+            counts.skipped += 1;
+            continue;
+        }
+        let line = String::from_utf8_lossy(bytes);
+        counts.binary += u64::from(matches!(line, Cow::Owned(_)));
+        // A file that was truncated under its writer has zero bytes before its first line.
+        let line = line.trim_start_matches('\0').trim_end_matches(['\r', '\0']);
         let mut visit = |value: Value<'_>, facts: &Facts<'_>| {
             if selector.may_want(value)
                 && let Some(value) = value.normalise()
@@ -100,11 +113,19 @@ pub fn read_chunk(
             }
         };
         match parser.parse(line, number, &mut visit) {
-            Some(format) => *counts.by_format.entry(format).or_default() += 1,
+            Some(format) => {
+                *counts.by_format.entry(format).or_default() += 1;
+                recognised += 1;
+            }
             None => counts.unrecognised += u64::from(!line.trim_ascii().is_empty()),
         }
     }
     (contacts, counts)
+}
+
+/// Removes the offsets before `end`, and returns whether there were any.
+fn take_before(offsets: &mut VecDeque<usize>, end: usize) -> bool {
+    std::iter::from_fn(|| offsets.pop_front_if(|offset| *offset < end)).count() > 0
 }
 
 impl Contact {

@@ -9,93 +9,106 @@ use std::net::IpAddr;
 use anyhow::Result;
 use hashbrown::HashTable;
 use ipnet::IpNet;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::model::{IndicatorType, Observable, Standing, parents};
-use crate::parse::log::Value;
+use crate::parse::log::{Value, host_of};
 use crate::store::Reader;
 
-/// The hosts of listed URLs are in the set too, under this seed, so that most URLs in a log need not be normalised.
-const URL_HOST_SEED: u64 = u64::MAX;
 const USUAL_SCHEMES: [&str; 2] = ["http", "https"];
 
+#[derive(Default)]
 pub struct Index {
-    hashes: HashTable<u64>,
-    /// For each /16, a bit for every prefix length that a listed range or address in it has.
-    ipv4_prefixes: Vec<u64>,
+    indicators: Hashes,
+    /// The hosts of the listed URLs and mailboxes. With them, most URLs in a log need not be normalised.
+    hosts: Hashes,
+    /// A bit is set for each listed text and each /24 that has anything listed. It rules out most values with one read.
+    bitmap: Bitmap,
+    ipv4_prefixes: BTreeSet<u8>,
     ipv6_prefixes: BTreeSet<u8>,
     /// The URLs whose text cannot be made from a request: those with a user name, a fragment or an unusual scheme.
     unusual_urls: HashMap<Box<str>, Vec<Observable>>,
-}
-
-impl Default for Index {
-    fn default() -> Self {
-        Self {
-            hashes: HashTable::new(),
-            ipv4_prefixes: vec![0; 1 << 16],
-            ipv6_prefixes: BTreeSet::new(),
-            unusual_urls: HashMap::new(),
-        }
-    }
 }
 
 impl Index {
     /// Reads the indicators that have one of these standings, and the entries on trial.
     pub fn load(store: &Reader<'_>, standings: &[Standing]) -> Result<Self> {
         let mut index = Self::default();
-        store.indicators().each_value(standings, &mut |value| index.add(value))?;
-        store.each_trial_entry(&mut |value, _| index.add(&value))?;
+        // One loop of insertions into a table of the right size is several times faster than growing it on the way.
+        let mut hashes = Vec::new();
+        store.indicators().each_value(standings, &mut |value| hashes.push(index.note(value)))?;
+        store.each_trial_entry(&mut |value, _| hashes.push(index.note(&value)))?;
+        index.indicators = Hashes(HashTable::with_capacity(hashes.len()));
+        hashes.into_iter().for_each(|hash| index.indicators.insert(hash));
         Ok(index)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.hashes.is_empty()
+        self.indicators.0.is_empty()
     }
 
     pub fn add(&mut self, indicator: &Observable) {
+        let hash = self.note(indicator);
+        self.indicators.insert(hash);
+    }
+
+    /// Stores all about an indicator but its own hash, which it returns.
+    fn note(&mut self, indicator: &Observable) -> u64 {
         if let Some(network) = indicator.network() {
-            self.add_prefix(network);
-            return self.insert(hash_network(network));
+            self.note_network(network);
+            return hash_network(network);
         }
-        self.insert(hash_text(indicator.kind, &indicator.value));
-        if indicator.kind != IndicatorType::Url {
-            return;
+        match (indicator.kind, indicator.value.as_str()) {
+            (IndicatorType::Url, _) => self.note_url(indicator),
+            (IndicatorType::Email, mailbox) => self.note_host(mailbox.rsplit('@').next().unwrap_or(mailbox)),
+            _ => {}
         }
-        let target = indicator.request_target();
-        let authority = target.split('/').next().unwrap_or_default();
-        let host = authority
-            .rsplit_once(':')
-            .filter(|_| !authority.ends_with(']'))
-            .map_or(authority, |(host, _)| host);
-        self.insert(xxh3_64_with_seed(host.as_bytes(), URL_HOST_SEED));
-        let scheme = indicator.value.strip_suffix(target).and_then(|start| start.strip_suffix("://"));
+        let hash = hash_text(&indicator.value);
+        self.bitmap.set(hash);
+        hash
+    }
+
+    fn note_host(&mut self, host: &str) {
+        self.hosts.insert(hash_host(host));
+        self.bitmap.set(
+            host.parse()
+                .ok()
+                .and_then(|address: IpAddr| ipv4_block(address.to_canonical()))
+                .unwrap_or(hash_text(host)),
+        );
+    }
+
+    fn note_url(&mut self, url: &Observable) {
+        let target = url.request_target();
+        self.note_host(host_of(target.split('/').next().unwrap_or_default()));
+        let scheme = url.value.strip_suffix(target).and_then(|start| start.strip_suffix("://"));
         if !scheme.is_some_and(|scheme| USUAL_SCHEMES.contains(&scheme)) {
             let urls = self.unusual_urls.entry(target.into()).or_default();
-            if !urls.contains(indicator) {
-                urls.push(indicator.clone());
+            if !urls.contains(url) {
+                urls.push(url.clone());
             }
         }
     }
 
-    fn add_prefix(&mut self, network: IpNet) {
-        match network {
-            IpNet::V4(network) => {
-                let [first, last] =
-                    [network.network(), network.broadcast()].map(|end| end.to_bits() as usize >> 16);
-                self.ipv4_prefixes[first..=last]
-                    .iter_mut()
-                    .for_each(|bits| *bits |= 1 << network.prefix_len());
-            }
-            IpNet::V6(network) => drop(self.ipv6_prefixes.insert(network.prefix_len())),
+    fn note_network(&mut self, network: IpNet) {
+        if let Some((first, last)) = ipv4_block(network.network()).zip(ipv4_block(network.broadcast())) {
+            (first..=last).for_each(|block| self.bitmap.set(block));
         }
+        let prefixes =
+            if network.addr().is_ipv4() { &mut self.ipv4_prefixes } else { &mut self.ipv6_prefixes };
+        prefixes.insert(network.prefix_len());
     }
 
-    fn insert(&mut self, hash: u64) {
-        self.hashes.entry(hash, |known| *known == hash, |known| *known).or_insert(hash);
+    /// Whether an address may be listed, or be the host of a listed URL.
+    pub(super) fn knows_address(&self, address: IpAddr) -> bool {
+        ipv4_block(address).is_none_or(|block| self.bitmap.has(block))
+            && (self.networks_around(address).next().is_some()
+                || self.hosts.has(hash_network(address.into())))
     }
 
-    fn has(&self, hash: u64) -> bool {
-        self.hashes.find(hash, |known| *known == hash).is_some()
+    /// Whether the text with this hash may be listed, or be the host of a listed URL or mailbox.
+    pub(super) fn knows_text(&self, hash: u64) -> bool {
+        self.bitmap.has(hash) && (self.indicators.has(hash) || self.hosts.has(hash))
     }
 
     /// A quick test that allocates nothing. If it is false, [`Self::candidates`] would return nothing.
@@ -105,12 +118,10 @@ impl Index {
             !text.bytes().fold(false, |odd, byte| odd | byte.is_ascii_uppercase() | !byte.is_ascii())
         };
         match value {
-            Value::Address(address) => self.networks_around(address, &mut |_| true),
+            Value::Address(address) => self.knows_address(address),
             Value::Name(name) => !is_normal(name) || self.names_around(name).next().is_some(),
             Value::Url { host, .. } => {
-                !is_normal(host)
-                    || host.contains([':', '%'])
-                    || self.has(xxh3_64_with_seed(host.as_bytes(), URL_HOST_SEED))
+                !is_normal(host) || host.contains('%') || self.hosts.has(hash_host(host))
             }
             Value::Hash(_) | Value::Email(_) => true,
         }
@@ -121,54 +132,87 @@ impl Index {
         let mut found = Vec::new();
         let like_value = |text: &str| Observable { kind: value.kind, value: text.into() };
         if let Some(network) = value.network() {
-            self.networks_around(network.addr(), &mut |network| {
-                found.push(network.into());
-                false
-            });
+            found.extend(self.networks_around(network.addr()).map(Observable::from));
         } else if value.kind == IndicatorType::Domain {
             found.extend(self.names_around(&value.value).map(like_value));
         } else if value.kind == IndicatorType::Url {
             let target = value.request_target();
             found.extend(USUAL_SCHEMES.map(|scheme| like_value(&format!("{scheme}://{target}"))));
-            found.retain(|url| self.has(hash_text(url.kind, &url.value)));
+            found.retain(|url| self.indicators.has(hash_text(&url.value)));
             found.extend(self.unusual_urls.get(target).into_iter().flatten().cloned());
             found.sort_by_key(|url| url != value);
-        } else if self.has(hash_text(value.kind, &value.value)) {
+        } else if self.indicators.has(hash_text(&value.value)) {
             found.push(value.clone());
         }
         found
     }
 
     fn names_around<'a>(&self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        std::iter::once(name)
-            .chain(parents(name))
-            .filter(|name| self.has(hash_text(IndicatorType::Domain, name)))
+        std::iter::once(name).chain(parents(name)).filter(|name| self.indicators.has(hash_text(name)))
     }
 
-    /// Visits the listed networks around an address, the narrowest first, until `stop` returns true.
-    fn networks_around(&self, address: IpAddr, stop: &mut impl FnMut(IpNet) -> bool) -> bool {
-        let mut stops_at = |length| {
-            let network = IpNet::new_assert(address, length).trunc();
-            self.has(hash_network(network)) && stop(network)
-        };
-        let IpAddr::V4(ipv4) = address else { return self.ipv6_prefixes.iter().rev().copied().any(stops_at) };
-        let mut lengths = self.ipv4_prefixes[ipv4.to_bits() as usize >> 16];
-        while let Some(longest) = lengths.checked_ilog2() {
-            if stops_at(longest as u8) {
-                return true;
-            }
-            lengths ^= 1 << longest;
-        }
-        false
+    /// Returns the listed networks around an address, the narrowest first.
+    fn networks_around(&self, address: IpAddr) -> impl Iterator<Item = IpNet> {
+        let prefixes = if address.is_ipv4() { &self.ipv4_prefixes } else { &self.ipv6_prefixes };
+        let may_be_listed = ipv4_block(address).is_none_or(|block| self.bitmap.has(block));
+        let lengths = prefixes.iter().rev().take_while(move |_| may_be_listed);
+        let networks = lengths.map(move |length| IpNet::new_assert(address, *length).trunc());
+        networks.filter(|network| self.indicators.has(hash_network(*network)))
     }
 }
 
-fn hash_text(kind: IndicatorType, text: &str) -> u64 {
-    xxh3_64_with_seed(text.as_bytes(), kind as u64)
+/// Has a bit for each /24. A hash is cut to as many bits.
+struct Bitmap(Vec<u64>);
+
+impl Default for Bitmap {
+    fn default() -> Self {
+        Self(vec![0; Self::WORDS as usize])
+    }
+}
+
+impl Bitmap {
+    const WORDS: u64 = (1 << 24) / 64;
+
+    fn set(&mut self, number: u64) {
+        self.0[(number / 64 % Self::WORDS) as usize] |= 1 << (number % 64);
+    }
+
+    fn has(&self, number: u64) -> bool {
+        self.0[(number / 64 % Self::WORDS) as usize] & 1 << (number % 64) != 0
+    }
+}
+
+/// Returns the number of an IPv4 address's /24.
+fn ipv4_block(address: IpAddr) -> Option<u64> {
+    let IpAddr::V4(address) = address else { return None };
+    Some((address.to_bits() >> 8).into())
+}
+
+/// A set of numbers that are hashes already.
+#[derive(Default)]
+struct Hashes(HashTable<u64>);
+
+impl Hashes {
+    fn insert(&mut self, hash: u64) {
+        self.0.entry(hash, |known| *known == hash, |known| *known).or_insert(hash);
+    }
+
+    fn has(&self, hash: u64) -> bool {
+        self.0.find(hash, |known| *known == hash).is_some()
+    }
+}
+
+pub(super) fn hash_text(text: impl AsRef<[u8]>) -> u64 {
+    xxh3_64(text.as_ref())
+}
+
+fn hash_host(host: &str) -> u64 {
+    host.parse()
+        .map_or_else(|_| hash_text(host), |address: IpAddr| hash_network(address.to_canonical().into()))
 }
 
 fn hash_network(network: IpNet) -> u64 {
-    let seed = (u64::from(network.prefix_len()) + 1) << 8;
+    let seed = u64::from(network.prefix_len()) + 1;
     match network.addr() {
         IpAddr::V4(address) => xxh3_64_with_seed(&address.octets(), seed),
         IpAddr::V6(address) => xxh3_64_with_seed(&address.octets(), seed),

@@ -2,7 +2,7 @@
 //!
 //! Both take the same path. `lines` cuts bytes into chunks of whole lines, and `contact` parses them. `index` tells
 //! which indicators a value may match, and `lookup` asks the store about those. `join` counts the lines about one
-//! query once.
+//! query once. `match` also has a `prefilter`, since it wants only the hits.
 
 mod announce;
 mod batch;
@@ -14,6 +14,8 @@ mod join;
 mod lines;
 mod listener;
 mod lookup;
+mod marks;
+mod prefilter;
 mod retro;
 mod scan;
 mod settings;

@@ -14,7 +14,7 @@ use memchr::memmem;
 
 use super::contact::{Selector, read_chunk};
 use super::lines::{Chunk, Splitter};
-use super::{Contact, Index, LineCounts};
+use super::{Contact, Index, LineCounts, prefilter};
 use crate::model::Observable;
 use crate::parse::log::{Calendar, Parser, Value, ZEEK_FIELDS_LINE};
 
@@ -38,6 +38,10 @@ struct Job {
 }
 
 impl Selector for Index {
+    fn offsets_to_parse(&self, lines: &[u8]) -> Option<Vec<usize>> {
+        (!has_dnsmasq_query(lines)).then(|| prefilter::offsets_to_parse(lines, self))
+    }
+
     fn may_want(&self, value: Value<'_>) -> bool {
         self.may_match(value)
     }
@@ -112,9 +116,13 @@ fn deal_out(mut log: impl Read, lines_before: u64, workers: &[SyncSender<Job>]) 
     Ok(())
 }
 
-/// Only dnsmasq's answers depend on the lines before them, so other logs need no overlap.
+/// Only dnsmasq's answers depend on the lines before them, so other logs need no overlap and may have lines skipped.
+fn has_dnsmasq_query(lines: &[u8]) -> bool {
+    memmem::find(lines, b"query[").is_some()
+}
+
 fn overlap_before(chunk: &Chunk, bytes: Vec<u8>) -> Chunk {
-    if memmem::find(&bytes, b"query[").is_none() {
+    if !has_dnsmasq_query(&bytes) {
         return Chunk::default();
     }
     let lines = memchr::memchr_iter(b'\n', &bytes).count() as u64;

@@ -4,10 +4,11 @@ use std::io::Read;
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
 
-use super::lines::Splitter;
+use super::contact::{SAMPLED_LINES, Selector, read_chunk};
+use super::lines::{Chunk, Splitter};
 use super::*;
 use crate::model::{IndicatorType, Observable, Tally, Time};
-use crate::parse::log::Calendar;
+use crate::parse::log::{Calendar, Parser, Value};
 
 fn contacts(log: &str, indicators: &[Observable]) -> Vec<Contact> {
     let mut index = Index::default();
@@ -140,7 +141,7 @@ proptest! {
         entries in prop::collection::vec(line_with_value(), 0..30),
     ) {
         let indicators = Vec::from_iter(indicators.iter().map(|text| Observable::detect(text).unwrap()));
-        let mut log = String::new();
+        let mut log = "sample.test\n".repeat(SAMPLED_LINES as usize);
         let mut expected = BTreeSet::new();
         for (value, line) in &entries {
             log += &format!("{line}\n");
@@ -152,5 +153,62 @@ proptest! {
             actual.extend(contact.candidates.into_iter().map(|candidate| (contact.line, candidate)));
         }
         prop_assert_eq!(actual, expected, "{}", log);
+    }
+}
+
+/// Has every line parsed.
+struct WithoutPrefilter<'a>(&'a Index);
+
+impl Selector for WithoutPrefilter<'_> {
+    fn may_want(&self, _: Value<'_>) -> bool {
+        true
+    }
+
+    fn select(&self, value: &Observable) -> Option<Vec<Observable>> {
+        self.0.select(value)
+    }
+}
+
+const LISTED: [&str; 9] = [
+    "bad.example",
+    "-i.example",
+    "xn--bcher-kva.example",
+    "192.0.2.7",
+    "2001:db8::7",
+    "http://page.example/a",
+    "http://[2001:db8::9]/a",
+    "m@mail.example",
+    "0cc175b9c0f1b6a831c399e269772661",
+];
+const SPELLINGS: &str = concat!(
+    r"(bad|BAD|x\.bad|-i|bücher)(\.|\[\.\]|\(\.\)|\[dot\]|\\u002e)example|192(\.|\[\.\])0\.2\.7|::ffff:c000:207",
+    r"|2001:db8::7|2001:DB8:0:0:0:0:0:7|(http://)?(page|%70age|Page)\.example\.?/a|http://\[2001:db8:0::9\]/a",
+    r"|m@mail\.example|0cc175b9c0f1b6a831c399e269772661|0CC175B9C0F1B6A831C399E269772661",
+);
+const SURROUNDINGS: &str = r"( |\.|:|-|_|/|%|é|a|x|1|src:|\[|\]|,){0,3}";
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(10_000))]
+
+    #[test]
+    fn the_prefilter_skips_no_line_that_has_a_hit(
+        (before, value, after) in (SURROUNDINGS, SPELLINGS, SURROUNDINGS),
+        line in prop::sample::select(&[
+            "@",
+            "12345 @",
+            r#"{"event_type":"tls","src_ip":"10.0.0.5","tls":{"sni":"@"}}"#,
+            "1798320000.000 1 10.0.0.5 TCP_MISS/200 1 GET @ - HIER_NONE/- -",
+        ][..]),
+    ) {
+        static INDEX: std::sync::LazyLock<Index> = std::sync::LazyLock::new(|| {
+            let mut index = Index::default();
+            LISTED.iter().for_each(|text| index.add(&Observable::detect(text).unwrap()));
+            index
+        });
+        let line = line.replace('@', &[before, value, after].concat());
+        let chunk = Chunk { bytes: format!("{line}\n").into(), ..Chunk::default() };
+        let calendar = Calendar { zone: TimeZone::UTC, latest: Time::EPOCH };
+        let (hits, _) = read_chunk(&mut Parser::default(), &chunk, &calendar, &WithoutPrefilter(&INDEX));
+        prop_assert!(hits.is_empty() || !prefilter::offsets_to_parse(&chunk.bytes, &INDEX).is_empty(), "{}", line);
     }
 }

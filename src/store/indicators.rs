@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result};
 use rusqlite::Row;
 
+use super::column::Coded;
 use super::column::{Code, Columns, Packed};
 use super::db::{Binder, Db, InsertRow};
 use super::journal::{Journal, indicator_as_of};
@@ -163,11 +164,11 @@ impl Indicators<'_> {
 
     /// Visits the value of every indicator that has one of these standings. This is the quickest way to read them all.
     pub fn each_value(&self, standings: &[Standing], visit: &mut dyn FnMut(&Observable)) -> Result<()> {
-        let mut statement = self.0.prepare("SELECT key, standing FROM indicators")?;
-        let mut rows = statement.query([])?;
+        let mut statement = self.0.prepare("SELECT key FROM indicators WHERE standing = ?")?;
         let mut value = Observable { kind: IndicatorType::Ipv4, value: String::new() };
-        while let Some(row) = rows.next()? {
-            if standings.contains(&row.code(1)?) {
+        for standing in standings {
+            let mut rows = statement.query([standing.code()])?;
+            while let Some(row) = rows.next()? {
                 value.kind = key::unpack(row.get_ref(0)?.as_blob()?, &mut value.value)?;
                 visit(&value);
             }

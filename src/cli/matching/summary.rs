@@ -199,13 +199,7 @@ impl IndicatorHits {
 
 fn describe_lines(reading: &Reading) -> String {
     let lines = &reading.lines;
-    let mut parts =
-        Vec::from_iter(lines.by_format.iter().map(|(format, number)| format!("{number} {format}")));
-    for (number, label) in [(lines.unrecognised, "with no value"), (lines.too_long, "too long")] {
-        if number > 0 {
-            parts.push(format!("{number} {label}"));
-        }
-    }
+    let parts = Vec::from_iter(lines.by_format.keys().map(ToString::to_string));
     let details = if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) };
     format!("Read {}{details}.", count(lines.total(), "line"))
 }

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use self::header::Message;
 pub use self::stamp::{Calendar, Stamp};
 use self::value::Finder;
-pub use self::value::{Value, Visitor};
+pub use self::value::{MAX_NAME_BYTES, Value, Visitor, host_of, parse_ipv4};
 pub use self::zeek::FIELDS_LINE as ZEEK_FIELDS_LINE;
 
 #[derive(

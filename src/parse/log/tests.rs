@@ -329,3 +329,12 @@ fn a_time_without_a_year_is_the_latest_that_is_not_in_the_future() {
     assert_eq!(read("Jan  9 12:00:00"), "2026-01-09T10:00:00Z");
     assert_eq!(read("Feb 29 12:00:00"), "2024-02-29T10:00:00Z");
 }
+
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(5000))]
+
+    #[test]
+    fn ipv4_is_read_as_the_standard_library_reads_it(text in r"([0-2]?[056]{0,2}\.){2,4}[0-2]?[056]{0,2}[x.]?") {
+        proptest::prop_assert_eq!(parse_ipv4(text.as_bytes()), text.parse().ok());
+    }
+}

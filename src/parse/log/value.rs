@@ -5,6 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use super::Facts;
 use crate::model::{Family, Observable};
 
+/// No valid name is longer in any script. Looking up each parent of a longer text would take quadratic time.
+pub const MAX_NAME_BYTES: usize = 1024;
+
 /// A value as a log spells it. Only an address has been checked.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
@@ -50,6 +53,9 @@ impl<'a> Finder<'a> {
     }
 
     pub fn value(&mut self, value: Value<'_>, facts: &Facts<'_>) {
+        if matches!(value, Value::Name(name) if name.len() > MAX_NAME_BYTES) {
+            return;
+        }
         self.has_found = true;
         (self.visitor)(value, facts);
     }
@@ -116,7 +122,7 @@ impl<'a> Finder<'a> {
 }
 
 /// Takes the port and any brackets off `host:port`.
-fn host_of(authority: &str) -> &str {
+pub fn host_of(authority: &str) -> &str {
     if let Some(bracketed) = authority.strip_prefix('[') {
         return bracketed.split(']').next().unwrap_or_default();
     }
@@ -126,8 +132,32 @@ fn host_of(authority: &str) -> &str {
     }
 }
 
+/// Accepts what the standard library does, but takes bytes and is faster. Most values in a log are IPv4 addresses.
+pub fn parse_ipv4(text: &[u8]) -> Option<Ipv4Addr> {
+    let mut octets = [0; 4];
+    let mut rest = text;
+    for (position, octet) in octets.iter_mut().enumerate() {
+        if position > 0 {
+            let [b'.', after_dot @ ..] = rest else { return None };
+            rest = after_dot;
+        }
+        let digit = |byte: &u8| u32::from(byte - b'0');
+        let number;
+        (number, rest) = match rest {
+            [a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', rest @ ..] => {
+                (digit(a) * 100 + digit(b) * 10 + digit(c), rest)
+            }
+            [a @ b'1'..=b'9', b @ b'0'..=b'9', rest @ ..] => (digit(a) * 10 + digit(b), rest),
+            [a @ b'0'..=b'9', rest @ ..] => (digit(a), rest),
+            _ => return None,
+        };
+        *octet = number.try_into().ok()?;
+    }
+    rest.is_empty().then(|| octets.into())
+}
+
 fn parse_address(text: &str) -> Option<IpAddr> {
-    if let Ok(address) = text.parse::<Ipv4Addr>() {
+    if let Some(address) = parse_ipv4(text.as_bytes()) {
         return Some(address.into());
     }
     // The parser of IPv6 is slow to refuse a name, and every such address has a colon among its first five bytes.

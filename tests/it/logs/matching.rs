@@ -44,7 +44,7 @@ bad.example: 1 contact from 1 client, 1 blocked
   listed by feed
   10.0.0.5  1 contact, 1 blocked  2026-12-26T21:20:00Z  www.bad.example
 
-Read 6 lines (3 Unbound, 2 Squid, 1 with no value).
+Read 6 lines (Unbound, Squid).
 Found 3 contacts with 2 indicators from 3 clients, 2 got through, 1 blocked.
 "
     );
