@@ -23,7 +23,7 @@ pub struct Composition {
     pub addresses: Coverage,
     /// How many entries no other source has, neither as they are nor inside a range or beneath a parent.
     pub unique: u64,
-    /// How many entries each other source has.
+    /// For each other source, how many of these entries it covers too.
     pub shared: BTreeMap<String, u64>,
     /// How many entries are protected, wholly or in part, other than by an allowance.
     pub protected: u64,

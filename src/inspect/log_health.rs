@@ -60,7 +60,7 @@ impl LogHealth {
         } else {
             return None;
         };
-        Some(problem.meanwhile("its contacts make no sightings, and polls and lists go on"))
+        Some(problem.meanwhile("the contacts in the unread lines are missed, and polls and lists go on"))
     }
 
     pub(super) fn notes(&self) -> Vec<String> {

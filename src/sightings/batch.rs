@@ -70,8 +70,7 @@ impl Batch {
     pub fn save(self, activity: &Activity<'_>, now: Time) -> Result<Vec<Hits>> {
         for (log, contacts) in &self.contacts {
             for ((key, client), tally) in contacts {
-                let (first_seen, last_seen) = (tally.first_seen.or(Some(now)), tally.last_seen.or(Some(now)));
-                activity.remember(key, client.as_deref(), log, &Tally { first_seen, last_seen, ..*tally })?;
+                activity.remember(key, client.as_deref(), log, tally)?;
             }
         }
         for (source, hits) in &self.by_source {

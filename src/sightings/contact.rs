@@ -7,12 +7,12 @@ use std::net::IpAddr;
 
 use super::lines::Chunk;
 use crate::model::{Observable, Time, normalise_name};
-use crate::parse::log::{Calendar, Facts, Format, Parser, Step, Value};
+use crate::parse::log::{Calendar, Facts, Format, LineKind, Parser, Value};
 
 /// No line of a chunk is skipped until this many have been recognised, so that it is known whether a log is understood.
 pub const SAMPLED_LINES: u64 = 8;
 
-/// What one line says about one value.
+/// What one line says about a contact with one value. Other lines may be about the same contact.
 #[derive(Clone, Debug)]
 pub struct Contact {
     pub value: Observable,
@@ -25,7 +25,7 @@ pub struct Contact {
     /// The indicators that may hold the value, the narrowest first.
     pub candidates: Vec<Observable>,
     pub(super) is_origin: bool,
-    pub(super) step: Step,
+    pub(super) line_kind: LineKind,
     pub(super) exchange: u64,
 }
 
@@ -146,7 +146,7 @@ impl Contact {
             line,
             candidates,
             is_origin: facts.is_origin,
-            step: facts.step,
+            line_kind: facts.line_kind,
             exchange: exchange.finish(),
         }
     }

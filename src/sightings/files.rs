@@ -1,7 +1,7 @@
 //! Follows the files of one log through rotation, truncation and restart. Everything here blocks.
 //!
-//! A position is known by the bytes before it, and not by its file's inode. So the same search finds the unread lines
-//! of a file that was renamed, copied and truncated, or compressed.
+//! A stored position identifies its file by hashes of the first bytes and of those before the offset, and not by its
+//! inode. So the same search finds the unread lines of a file that was renamed, copied and truncated, or compressed.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -288,10 +288,10 @@ fn rotated_from(path: &Path) -> Option<PathBuf> {
     let name = name.strip_suffix(".gz").unwrap_or(name);
     let original = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-' || c == '.');
     let suffix = &name[original.len()..];
-    // A name such as `10.0.0.1` or `firewall-2` is a sender's, not a rotation.
+    // A name such as `10.0.0.1`, `firewall-10.0.0.1` or `firewall-2` is a sender's, not a rotation.
     let is_rotation = match suffix.split_at_checked(1)? {
         (".", number) => !number.contains('.'),
-        ("-", date) => date.len() >= "20260101".len(),
+        ("-", date) => date.len() >= "20260101".len() && !date.contains('.'),
         _ => false,
     };
     (is_rotation && !original.is_empty()).then(|| path.with_file_name(original))

@@ -3,7 +3,7 @@
 //! It holds a 64-bit hash of each indicator and not its text, so a million take 18 MB. Nothing is ever taken out,
 //! because the store is asked about each match.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use anyhow::Result;
@@ -24,8 +24,9 @@ pub struct Index {
     hosts: Hashes,
     /// A bit is set for each listed text and each /24 that has anything listed. It rules out most values with one read.
     bitmap: Bitmap,
-    ipv4_prefixes: BTreeSet<u8>,
-    ipv6_prefixes: BTreeSet<u8>,
+    /// The prefix lengths that are in use, in rising order.
+    ipv4_prefixes: Vec<u8>,
+    ipv6_prefixes: Vec<u8>,
     /// The URLs whose text cannot be made from a request: those with a user name, a fragment or an unusual scheme.
     unusual_urls: HashMap<Box<str>, Vec<Observable>>,
 }
@@ -96,10 +97,13 @@ impl Index {
         }
         let prefixes =
             if network.addr().is_ipv4() { &mut self.ipv4_prefixes } else { &mut self.ipv6_prefixes };
-        prefixes.insert(network.prefix_len());
+        if let Err(position) = prefixes.binary_search(&network.prefix_len()) {
+            prefixes.insert(position, network.prefix_len());
+        }
     }
 
     /// Whether an address may be listed, or be the host of a listed URL.
+    #[inline]
     pub(super) fn knows_address(&self, address: IpAddr) -> bool {
         ipv4_block(address).is_none_or(|block| self.bitmap.has(block))
             && (self.networks_around(address).next().is_some()
@@ -132,7 +136,9 @@ impl Index {
         let mut found = Vec::new();
         let like_value = |text: &str| Observable { kind: value.kind, value: text.into() };
         if let Some(network) = value.network() {
-            found.extend(self.networks_around(network.addr()).map(Observable::from));
+            if self.knows_address(network.addr()) {
+                found.extend(self.networks_around(network.addr()).map(Observable::from));
+            }
         } else if value.kind == IndicatorType::Domain {
             found.extend(self.names_around(&value.value).map(like_value));
         } else if value.kind == IndicatorType::Url {
@@ -154,14 +160,12 @@ impl Index {
     /// Returns the listed networks around an address, the narrowest first.
     fn networks_around(&self, address: IpAddr) -> impl Iterator<Item = IpNet> {
         let prefixes = if address.is_ipv4() { &self.ipv4_prefixes } else { &self.ipv6_prefixes };
-        let may_be_listed = ipv4_block(address).is_none_or(|block| self.bitmap.has(block));
-        let lengths = prefixes.iter().rev().take_while(move |_| may_be_listed);
-        let networks = lengths.map(move |length| IpNet::new_assert(address, *length).trunc());
+        let networks = prefixes.iter().rev().map(move |length| IpNet::new_assert(address, *length).trunc());
         networks.filter(|network| self.indicators.has(hash_network(*network)))
     }
 }
 
-/// Has a bit for each /24. A hash is cut to as many bits.
+/// A filter of 2^24 bits, indexed by an address's /24 or by the low 24 bits of a hash.
 struct Bitmap(Vec<u64>);
 
 impl Default for Bitmap {

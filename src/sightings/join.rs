@@ -1,7 +1,7 @@
 //! Counts the lines about one query or connection as one contact.
 //!
-//! No line says which earlier line it belongs to, and many queries may be alike. But each contact has at most one line
-//! of each step. So the number of contacts is the number of lines of the commonest step.
+//! No line says which earlier line it belongs to, and identical queries share an exchange. But a query has at most one
+//! request and one reply, so the most frequent kind of line gives the number of queries. `Part` lines together count once.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,7 +10,7 @@ use strum::EnumCount;
 
 use super::Contact;
 use crate::model::{Observable, Tally};
-use crate::parse::log::Step;
+use crate::parse::log::LineKind;
 
 /// At least this many of the latest exchanges are remembered, and at most twice as many.
 const EXCHANGES_KEPT: usize = 25_000;
@@ -24,7 +24,7 @@ pub struct Joiner {
 /// The lines so far about contacts that are alike.
 #[derive(Default)]
 struct Lines {
-    by_step: [u64; Step::COUNT],
+    by_kind: [u64; LineKind::COUNT],
     contacts: u64,
     verdicts: u64,
     /// A blocked query may still get a reply that looks like success.
@@ -61,21 +61,22 @@ impl Lines {
         if self.last_line.replace(contact.line) == Some(contact.line) {
             return Tally::default();
         }
-        let lines_of_step = &mut self.by_step[contact.step as usize];
-        let is_new = match contact.step {
-            Step::Only => true,
-            Step::Part => self.contacts == 0,
-            _ => *lines_of_step == self.contacts,
+        let lines_of_kind = &mut self.by_kind[contact.line_kind as usize];
+        let is_new = match contact.line_kind {
+            LineKind::Only => true,
+            LineKind::Part => self.contacts == 0,
+            _ => *lines_of_kind == self.contacts,
         };
         self.contacts += u64::from(is_new);
-        *lines_of_step = if is_new { self.contacts } else { *lines_of_step + 1 };
+        *lines_of_kind = if is_new { self.contacts } else { *lines_of_kind + 1 };
 
         let mut verdict = contact.blocked.filter(|_| self.verdicts < self.contacts);
-        if contact.step == Step::Reply && self.blocks_awaiting_reply > 0 {
+        if contact.line_kind == LineKind::Reply && self.blocks_awaiting_reply > 0 {
             self.blocks_awaiting_reply -= 1;
             verdict = None;
         }
-        self.blocks_awaiting_reply += u64::from(contact.step == Step::Policy && verdict == Some(true));
+        self.blocks_awaiting_reply +=
+            u64::from(contact.line_kind == LineKind::Policy && verdict == Some(true));
         self.verdicts += u64::from(verdict.is_some());
         let time = contact.time.filter(|_| is_new);
         Tally {

@@ -15,6 +15,7 @@ mod lines;
 mod listener;
 mod lookup;
 mod marks;
+mod matcher;
 mod prefilter;
 mod retro;
 mod scan;

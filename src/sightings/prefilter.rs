@@ -23,14 +23,14 @@ pub fn offsets_to_parse(bytes: &[u8], index: &Index) -> Vec<usize> {
     each_run(&classes.hex_or_colon, &classes.colons.pairs(), |run| words.add_ipv6(run));
     each_run(&classes.hex_or_colon, &classes.hex_or_colon.full_bytes(), |run| words.add_hexadecimal(run));
     words.add_escapes(&classes.unusual);
-    let Words { mut unsure, addresses, hashes, .. } = words;
+    let Words { mut to_parse, addresses, hashes, .. } = words;
     // The index does not fit in the processor's cache. In a loop of their own, the look-ups wait for memory together.
-    unsure.extend(
+    to_parse.extend(
         addresses.iter().filter(|(_, address)| index.knows_address(*address)).map(|(offset, _)| offset),
     );
-    unsure.extend(hashes.iter().filter(|(_, hash)| index.knows_text(*hash)).map(|(offset, _)| offset));
-    unsure.sort_unstable();
-    unsure
+    to_parse.extend(hashes.iter().filter(|(_, hash)| index.knows_text(*hash)).map(|(offset, _)| offset));
+    to_parse.sort_unstable();
+    to_parse
 }
 
 /// Visits each of the runs that has one of these marks in it.
@@ -50,7 +50,7 @@ struct Words<'a> {
     addresses: Vec<(usize, IpAddr)>,
     /// The index's hashes of names, of their parents, and of files' hashes.
     hashes: Vec<(usize, u64)>,
-    unsure: Vec<usize>,
+    to_parse: Vec<usize>,
     lower_case: Vec<u8>,
 }
 
@@ -67,18 +67,18 @@ impl Words<'_> {
         );
         let is_plain = |byte: Option<&u8>| byte.is_none_or(u8::is_ascii_alphanumeric);
         if is_escaped || !is_plain(word.first()) || !is_plain(word.last()) {
-            return self.unsure.push(start);
+            return self.to_parse.push(start);
         }
         let Some(last_dot) = word.iter().rposition(|byte| *byte == b'.') else { return };
         if word[last_dot + 1].is_ascii_digit() {
             // Most such words are decimal numbers. One with three dots may have an address inside it.
             if word[..last_dot].iter().filter(|byte| **byte == b'.').nth(1).is_some() {
-                self.unsure.push(start);
+                self.to_parse.push(start);
             }
             return;
         }
         if word.len() > MAX_NAME_BYTES {
-            return self.unsure.push(start);
+            return self.to_parse.push(start);
         }
         let name = in_lower_case(word, &mut self.lower_case);
         self.hashes.push((start, hash_text(name)));
@@ -110,7 +110,7 @@ impl Words<'_> {
             str::from_utf8(&self.bytes[start..end]).ok().and_then(|text| text.parse::<Ipv6Addr>().ok());
         match address.filter(|_| !neighbours.into_iter().flatten().any(joins)) {
             Some(address) => self.addresses.push((start, address.to_canonical())),
-            None => self.unsure.push(start),
+            None => self.to_parse.push(start),
         }
     }
 
@@ -121,7 +121,7 @@ impl Words<'_> {
             let rest = &self.bytes[offset..];
             searched = offset + 1;
             if matches!(rest, [128..=255, ..] | [b'\\', b'u', ..] | [b'[', b'd', b'o', b't', ..]) {
-                self.unsure.push(offset);
+                self.to_parse.push(offset);
                 searched += memchr::memchr(b'\n', rest).unwrap_or(rest.len());
             }
         }

@@ -15,7 +15,7 @@ use super::contact::{Selector, read_chunk};
 use super::files::{Files, Position, Samples};
 use super::lines::{Chunk, Splitter};
 use super::listener::Inbox;
-use super::retro::Matcher;
+use super::matcher::Matcher;
 use super::{Contact, Context, Joiner, Settings};
 use crate::model::{Observable, Tally, Time};
 use crate::parse::log::{Calendar, Parser, Value};
@@ -41,7 +41,7 @@ pub struct Tracker {
 
 struct Log {
     input: Input,
-    account: Account,
+    state: LogState,
 }
 
 enum Input {
@@ -50,7 +50,7 @@ enum Input {
 }
 
 /// What is known about one log, apart from its input.
-struct Account {
+struct LogState {
     name: String,
     settings: Settings,
     status: LogStatus,
@@ -116,7 +116,7 @@ impl Tracker {
                 let (name, settings, saved) = (name.clone(), settings.clone(), (status.clone(), positions));
                 logs.push(Log {
                     input,
-                    account: Account { name, settings, status, joiner: Joiner::default(), saved },
+                    state: LogState { name, settings, status, joiner: Joiner::default(), saved },
                 });
             }
             Ok(())
@@ -130,10 +130,10 @@ impl Tracker {
     /// Does a bounded piece of work, and returns whether any log may have more lines.
     pub fn step(&mut self) -> Result<bool> {
         let now = self.recorder.context.clock.now();
-        if let Some(news) = self.recorder.matcher.refresh(self.recorder.context.protection.current())? {
+        if let Some(changed) = self.recorder.matcher.refresh(self.recorder.context.protection.current())? {
             self.save()?;
             let Recorder { database, matcher, .. } = &mut self.recorder;
-            let dropped = database.write(|activity| matcher.find_retro_sightings(activity, &news, now))?;
+            let dropped = database.write(|activity| matcher.find_retro_sightings(activity, &changed, now))?;
             count_dropped_hits(&mut self.logs, &dropped);
         }
         let mut has_more = false;
@@ -143,7 +143,7 @@ impl Tracker {
                 self.save()?;
             }
         }
-        let has_new_error = self.logs.iter().any(|log| log.account.status.error != log.account.saved.0.error);
+        let has_new_error = self.logs.iter().any(|log| log.state.status.error != log.state.saved.0.error);
         let wait = if self.recorder.batch.has_hits() { SAVE_HITS_AFTER } else { SAVE_CONTACTS_AFTER };
         if has_new_error || !(now - wait..=now).contains(&self.recorder.last_save) {
             self.save()?;
@@ -154,7 +154,7 @@ impl Tracker {
     pub fn save(&mut self) -> Result<()> {
         let Recorder { context, database, batch, last_save, .. } = &mut self.recorder;
         let now = context.clock.now();
-        if self.logs.iter().all(|log| log.account.saved == (log.account.status.clone(), log.positions())) {
+        if self.logs.iter().all(|log| log.state.saved == (log.state.status.clone(), log.positions())) {
             return Ok(());
         }
         let max_bytes = context.logs.values().map(Settings::max_bytes).fold(0, u64::saturating_add);
@@ -162,13 +162,13 @@ impl Tracker {
             count_dropped_hits(&mut self.logs, &std::mem::take(batch).save(activity, now)?);
             let evicted = activity.evict_contacts(max_bytes)?;
             for log in &mut self.logs {
-                log.account.status.evicted_contacts += evicted.get(&log.account.name).unwrap_or(&0);
-                activity.save_log(&log.account.name, &log.account.status, &log.positions())?;
+                log.state.status.evicted_contacts += evicted.get(&log.state.name).unwrap_or(&0);
+                activity.save_log(&log.state.name, &log.state.status, &log.positions())?;
             }
             Ok(())
         })?;
         for log in &mut self.logs {
-            log.account.saved = (log.account.status.clone(), log.positions());
+            log.state.saved = (log.state.status.clone(), log.positions());
         }
         *last_save = now;
         Ok(())
@@ -176,18 +176,18 @@ impl Tracker {
 
     /// Ends the tracker after an error. Its files will be read again, but what it had received is lost.
     pub fn count_unsaved_as_dropped(self) {
-        for Log { input, account } in self.logs {
+        for Log { input, state } in self.logs {
             if let Input::Syslog { inbox, .. } = input {
-                inbox.lock().dropped += account.status.lines - account.saved.0.lines;
+                inbox.lock().dropped += state.status.lines - state.saved.0.lines;
             }
         }
     }
 }
 
 fn count_dropped_hits(logs: &mut [Log], dropped: &[Hits]) {
-    for Log { account, .. } in logs {
-        let own = dropped.iter().filter(|hits| hits.log == account.name);
-        account.status.dropped_hits += own.map(|hits| hits.tally.count).sum::<u64>();
+    for Log { state, .. } in logs {
+        let own = dropped.iter().filter(|hits| hits.log == state.name);
+        state.status.dropped_hits += own.map(|hits| hits.tally.count).sum::<u64>();
     }
 }
 
@@ -200,17 +200,17 @@ impl Log {
     }
 
     fn read(&mut self, recorder: &mut Recorder, now: Time) -> Result<bool> {
-        let account = &mut self.account;
+        let state = &mut self.state;
         match &mut self.input {
-            Input::Files(files) => account.read_files(files, recorder, now),
+            Input::Files(files) => state.read_files(files, recorder, now),
             Input::Syslog { inbox, splitter, stream } => {
                 let received = inbox.take();
-                account.status.dropped_lines += received.dropped;
-                account.status.refused += received.refused;
-                account.set_error(received.error);
+                state.status.dropped_lines += received.dropped;
+                state.status.refused += received.refused;
+                state.set_error(received.error);
                 let mut lines = &received.lines[..];
                 while let Some(chunk) = splitter.read(&mut lines)? {
-                    account.record(stream, chunk, Written::JustNow(now), recorder)?;
+                    state.record(stream, chunk, Written::JustNow(now), recorder)?;
                 }
                 Ok(false)
             }
@@ -226,7 +226,7 @@ enum Written {
     Before(Time),
 }
 
-impl Account {
+impl LogState {
     fn read_files(&mut self, files: &mut Files<Stream>, recorder: &mut Recorder, now: Time) -> Result<bool> {
         let mut error = files.refresh(now).err();
         let mut has_more = false;

@@ -81,12 +81,12 @@ impl Report for Summary {
 
 impl Summary {
     /// Describes the `top` indicators that have the most clients, and then the whole.
-    pub fn describe(&self, reading: &Reading, is_trial: bool, top: usize) -> Vec<String> {
+    pub fn describe(&self, reading: &Reading, is_tried_feed: bool, top: usize) -> Vec<String> {
         let mut ranked = Vec::from_iter(self.indicators.values());
         ranked.sort_by_key(|hits| Reverse((hits.client_count(), hits.tally.count)));
         let mut lines = Vec::new();
         for hits in ranked.iter().take(top) {
-            lines.extend(hits.describe(is_trial));
+            lines.extend(hits.describe(is_tried_feed));
             lines.push(String::new());
         }
         if ranked.len() > top {
@@ -100,11 +100,11 @@ impl Summary {
             ));
         }
         lines.push(describe_lines(reading));
-        lines.extend(self.describe_total(reading, is_trial));
+        lines.extend(self.describe_total(reading, is_tried_feed));
         lines
     }
 
-    fn describe_total(&self, reading: &Reading, is_trial: bool) -> Vec<String> {
+    fn describe_total(&self, reading: &Reading, is_tried_feed: bool) -> Vec<String> {
         let mut lines = Vec::new();
         let clients: BTreeSet<&String> =
             self.indicators.values().flat_map(|hits| hits.clients.keys().flatten()).collect();
@@ -116,10 +116,14 @@ impl Summary {
         );
         if self.total.count == 0 && reading.failed_logs == 0 {
             lines.push(
-                if is_trial { "The feed would have blocked nothing." } else { "No indicator was found." }
-                    .into(),
+                if is_tried_feed {
+                    "The feed would have blocked nothing."
+                } else {
+                    "No indicator was found."
+                }
+                .into(),
             );
-        } else if self.total.count > 0 && is_trial {
+        } else if self.total.count > 0 && is_tried_feed {
             lines.push(format!("The feed would have blocked {contacts}."));
             let new = self.total.count - self.covered;
             lines.push(format!(
@@ -152,12 +156,12 @@ impl IndicatorHits {
         self.clients.len() - usize::from(self.clients.contains_key(&None))
     }
 
-    fn describe(&self, is_trial: bool) -> Vec<String> {
+    fn describe(&self, is_tried_feed: bool) -> Vec<String> {
         let contacts = count(self.tally.count, "contact");
         let clients = from_clients(self.client_count());
         let mut lines = vec![
             format!("{}: {contacts}{clients}{}", self.found.indicator, self.tally.describe_outcomes()),
-            format!("  {}", if is_trial { self.describe_cover() } else { self.describe_listing() }),
+            format!("  {}", if is_tried_feed { self.describe_cover() } else { self.describe_listing() }),
         ];
         let mut clients = Vec::from_iter(&self.clients);
         clients.sort_by_key(|(_, hits)| Reverse((hits.tally.got_through, hits.tally.count)));

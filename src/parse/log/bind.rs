@@ -1,7 +1,7 @@
 //! BIND's query log, its RPZ log, and the queries that it denies.
 
 use super::header::Message;
-use super::{Exchange, Facts, Finder, Format, Stamp, Step, starts_like};
+use super::{Exchange, Facts, Finder, Format, LineKind, Stamp, starts_like};
 
 /// A line may have its category and its severity before the client.
 const MAX_LABELS: usize = 2;
@@ -27,9 +27,9 @@ fn find_query(text: &str, time: Stamp<'_>, finder: &mut Finder<'_>) -> Option<Fo
     let text = if text.starts_with("view ") { text.split_once(": ")?.1 } else { text };
 
     let exchange = Exchange { name: asked, detail: port, number: 0 };
-    let facts = Facts { client, time, exchange, step: Step::Policy, ..Facts::default() };
+    let facts = Facts { client, time, exchange, line_kind: LineKind::Policy, ..Facts::default() };
     if let Some(query) = text.strip_prefix("query: ") {
-        finder.host(query.split(' ').next()?, &Facts { step: Step::Request, ..facts });
+        finder.host(query.split(' ').next()?, &Facts { line_kind: LineKind::Request, ..facts });
     } else if let Some((policy, rewritten)) = text.split_once(" rewrite ") {
         let is_passed = policy.starts_with("disabled ") || policy.ends_with("PASSTHRU");
         let facts = Facts { blocked: Some(!is_passed), ..facts };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::header::Message;
-use super::{Exchange, Facts, Finder, Format, Step, is_sinkhole};
+use super::{Exchange, Facts, Finder, Format, LineKind, is_sinkhole};
 
 const MAX_RECENT_QUERIES: usize = 64;
 /// A line with a longer name or client is not dnsmasq's own.
@@ -45,7 +45,7 @@ impl Queries {
             }
             _ => (None, &words[..]),
         };
-        let facts = Facts { time: message.time, step: Step::Part, ..Facts::default() };
+        let facts = Facts { time: message.time, line_kind: LineKind::Part, ..Facts::default() };
         let last_answer = self.last_answer.take();
         match *words {
             [kind, name, "from", client] if kind.starts_with("query[") => {

@@ -66,7 +66,7 @@ pub enum Format {
 
 /// Some programs write several lines for one query or connection. This says which of them a line is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumCount)]
-pub enum Step {
+pub enum LineKind {
     /// No other line is about the same contact.
     #[default]
     Only,
@@ -77,7 +77,7 @@ pub enum Step {
     File,
     /// The connection has ended.
     Flow,
-    /// Any number of lines may have this step, and all those of one exchange are one contact.
+    /// Any number of lines may be of this kind, and all those of one exchange are one contact.
     Part,
 }
 
@@ -90,7 +90,7 @@ pub struct Facts<'a> {
     pub blocked: Option<bool>,
     /// Whether the value is the address that began the connection.
     pub is_origin: bool,
-    pub step: Step,
+    pub line_kind: LineKind,
     /// The lines about one contact have the same exchange and client.
     pub exchange: Exchange<'a>,
 }

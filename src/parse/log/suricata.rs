@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::json::{Line, Text};
-use super::{Exchange, Facts, Finder, Stamp, Step, is_blocking_action, is_sinkhole};
+use super::{Exchange, Facts, Finder, LineKind, Stamp, is_blocking_action, is_sinkhole};
 
 const DNS_PORT: u16 = 53;
 
@@ -77,7 +77,7 @@ pub fn find_values(line: &Line<'_>, finder: &mut Finder<'_>) {
         time: Stamp::Iso(&line.timestamp),
         blocked: was_blocked(line),
         is_origin: false,
-        step: step(line),
+        line_kind: line_kind(line),
         exchange: Exchange { number: line.flow_id, ..Exchange::default() },
     };
     finder.host(&line.dns.rrname, &facts);
@@ -109,15 +109,15 @@ fn is_from_server(line: &Line<'_>) -> bool {
     }
 }
 
-fn step(line: &Line<'_>) -> Step {
+fn line_kind(line: &Line<'_>) -> LineKind {
     match &*line.event_type {
-        _ if line.flow_id == 0 && &*line.event_type != "dns" => Step::Only,
-        "dns" if matches!(&*line.dns.r#type, "answer" | "response") => Step::Reply,
-        "fileinfo" => Step::File,
-        "flow" => Step::Flow,
+        _ if line.flow_id == 0 && &*line.event_type != "dns" => LineKind::Only,
+        "dns" if matches!(&*line.dns.r#type, "answer" | "response") => LineKind::Reply,
+        "fileinfo" => LineKind::File,
+        "flow" => LineKind::Flow,
         // Several rules may match one request.
-        "alert" | "drop" | "anomaly" | "netflow" => Step::Part,
-        _ => Step::Request,
+        "alert" | "drop" | "anomaly" | "netflow" => LineKind::Part,
+        _ => LineKind::Request,
     }
 }
 

@@ -233,6 +233,15 @@ fn netfilter_gives_the_outer_packet_and_the_verdict_in_its_prefix() {
 }
 
 #[test]
+fn a_netfilter_prefix_is_read_by_whole_words() {
+    for (prefix, outcome) in [("DROP closed-port", ", blocked"), ("fw_accept:", ", passed"), ("dropbear", "")]
+    {
+        let found = read(Format::Netfilter, &format!("{prefix} IN=a OUT=b SRC=10.0.0.5 DST=192.0.2.7"));
+        assert_eq!(found[0], format!("192.0.2.7 from 10.0.0.5{outcome}"));
+    }
+}
+
+#[test]
 fn filterlog_has_its_addresses_in_other_columns_for_ipv6() {
     let log = r#"<134>Dec 26 23:20:00 filterlog[4]: 5,,,9,em1,match,block,in,4,0x0,,64,4,0,DF,6,tcp,60,10.0.0.5,192.0.2.7,5000,443
         <134>1 2026-12-26T21:20:01+00:00 fw.example filterlog 4 - [meta sequenceId="1"] 9,,,9,em1,match,pass,out,6,0x00,0x00000,64,udp,17,73,2001:db8::5,2001:db8::7,5000,443"#;

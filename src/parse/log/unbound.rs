@@ -1,7 +1,7 @@
 //! Unbound's `log-queries`, `log-replies`, `log-local-actions` and `rpz-log`. Its other lines name no contact.
 
 use super::header::Message;
-use super::{Exchange, Facts, Finder, Format, Step};
+use super::{Exchange, Facts, Finder, Format, LineKind};
 
 const PASSING_ACTIONS: [&str; 4] = ["passthru", "transparent", "inform", "disabled"];
 
@@ -10,12 +10,12 @@ pub fn parse(message: &Message<'_>, finder: &mut Finder<'_>) -> Format {
     let text = message.text.strip_prefix('[').and_then(|rest| rest.split_once("] "));
     let text = text.map_or(message.text, |(_, text)| text);
     let words: Vec<&str> = text.split(' ').collect();
-    let (client, name, kind, step, blocked) = match words[..] {
+    let (client, name, kind, line_kind, blocked) = match words[..] {
         ["info:", .., action, client, name, kind, "IN"] if client.contains('@') => {
             let is_passed = PASSING_ACTIONS.iter().any(|passing| action.ends_with(passing));
-            (client.split('@').next().unwrap_or_default(), name, kind, Step::Policy, Some(!is_passed))
+            (client.split('@').next().unwrap_or_default(), name, kind, LineKind::Policy, Some(!is_passed))
         }
-        ["info:" | "query:", client, name, kind, "IN"] => (client, name, kind, Step::Request, None),
+        ["info:" | "query:", client, name, kind, "IN"] => (client, name, kind, LineKind::Request, None),
         ["info:" | "reply:", client, name, kind, "IN", code, ..] => {
             // A name that does not exist gets the same NXDOMAIN as one that is blocked.
             let blocked = match code {
@@ -23,14 +23,17 @@ pub fn parse(message: &Message<'_>, finder: &mut Finder<'_>) -> Format {
                 "REFUSED" => Some(true),
                 _ => None,
             };
-            (client, name, kind, Step::Reply, blocked)
+            (client, name, kind, LineKind::Reply, blocked)
         }
         _ => return Format::Unbound,
     };
     // At a higher verbosity, lines such as `resolving a.example. A IN` have a word in the client's place.
     if !client.bytes().all(|byte| byte.is_ascii_alphabetic()) {
         let exchange = Exchange { name, detail: kind, number: 0 };
-        finder.host(name, &Facts { client, time: message.time, blocked, is_origin: false, step, exchange });
+        finder.host(
+            name,
+            &Facts { client, time: message.time, blocked, is_origin: false, line_kind, exchange },
+        );
     }
     Format::Unbound
 }

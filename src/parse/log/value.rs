@@ -133,6 +133,7 @@ pub fn host_of(authority: &str) -> &str {
 }
 
 /// Accepts what the standard library does, but takes bytes and is faster. Most values in a log are IPv4 addresses.
+#[inline]
 pub fn parse_ipv4(text: &[u8]) -> Option<Ipv4Addr> {
     let mut octets = [0; 4];
     let mut rest = text;

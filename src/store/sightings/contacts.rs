@@ -91,6 +91,14 @@ pub struct StoredContact {
 impl Activity<'_> {
     pub fn remember(&self, key: &ContactKey, client: Option<&str>, log: &str, tally: &Tally) -> Result<()> {
         let Tally { count, blocked, got_through, first_seen, last_seen } = tally;
+        // A reply that was read after its query had been stored adds only a verdict.
+        if *count == 0 {
+            return self.db.run(
+                "UPDATE contacts SET blocked = blocked + ?, got_through = got_through + ?
+                 WHERE key = ? AND client = ? AND log = ?",
+                (blocked, got_through, &key.0, client.unwrap_or_default(), log),
+            );
+        }
         self.db.run(
             "INSERT INTO contacts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE
              SET count = count + ?4, blocked = blocked + ?5, got_through = got_through + ?6,

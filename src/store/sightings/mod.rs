@@ -148,7 +148,7 @@ impl Activity<'_> {
         self.db.run("INSERT OR REPLACE INTO logs VALUES (?, ?, ?)", (log, Json(status), Json(position)))
     }
 
-    /// Changes nothing unless only the old name has state.
+    /// Moves a log's state to its new name, unless that name has state already.
     pub fn rename_log(&self, old: &str, new: &str) -> Result<()> {
         if self.db.count_changed("UPDATE OR IGNORE logs SET name = ?2 WHERE name = ?1", [old, new])? > 0 {
             self.db.run("UPDATE contacts SET log = ?2 WHERE log = ?1", [old, new])?;

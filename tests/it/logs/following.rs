@@ -92,6 +92,17 @@ fn a_restart_keeps_zeeks_columns_and_a_query_that_awaits_its_reply() {
 }
 
 #[test]
+fn a_glob_takes_files_named_after_their_senders_and_no_rotated_copy() {
+    let site = site_listing("bad.example", &["[logs.all]\npath = 'log/*'"]);
+    for (number, name) in
+        ["10.0.0.1", "fw-10.0.0.1", "fw-2", "dns.log.1", "dns.log-20261226"].iter().enumerate()
+    {
+        site.write(&format!("log/{name}"), queries(number..number + 1));
+    }
+    has_counted(&site, 3);
+}
+
+#[test]
 fn a_renamed_table_reads_nothing_again() {
     let site = site_listing("bad.example", &[DNS_LOG]);
     append(&site, "log/dns.log", &queries(0..3));

@@ -64,6 +64,22 @@ fn a_source_on_trial_blocks_nothing_until_it_is_enforced() {
 }
 
 #[test]
+fn a_contact_that_a_trial_matched_is_reported_again_when_an_enforced_source_lists_it() {
+    let site = site_listing("bad.example", &[DNS_LOG]);
+    site.write("new.txt", "shop.example\n");
+    site.configure_without_api(&[&local_source("feed"), ON_TRIAL, SIGHTINGS, DNS_LOG]);
+    append(&site, "log/dns.log", &query("10.0.0.6", "www.shop.example"));
+    site.sync();
+    site.write("feed.txt", "bad.example\nwww.shop.example\n");
+    site.sync();
+    let last = sighting_events(&site).pop().unwrap();
+    assert_eq!(
+        json!([last["sources"], last["record"]["trial"], last["record"]["retro"]]),
+        json!([["feed", "new"], null, true])
+    );
+}
+
+#[test]
 fn the_scorecard_compares_the_sources_as_json_and_as_metrics() {
     let address = format!("{}:9470", own_address());
     let site = site_listing("bad.example 192.0.2.0/24 old.example", &[LIST, DNS_LOG]);
