@@ -17,6 +17,7 @@ mod dry_run;
 mod explain;
 mod export;
 mod feeds;
+mod filter_flag;
 mod health;
 mod init;
 mod invocation;

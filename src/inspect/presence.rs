@@ -75,6 +75,7 @@ impl Presence {
                     inner.entry.record.title()
                 )
             }
+            None if !explanation.trials.is_empty() => "only a source on trial lists it".into(),
             None if explanation.holds.is_empty() => "no source has reported it".into(),
             None => "its addition is held".into(),
         };

@@ -23,6 +23,9 @@ pub struct Sighting {
     /// Whether only sources on trial list the indicator.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trial: bool,
+    /// Whether the indicator's address began every one of the connections, as a scanner does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inbound: bool,
     /// The name of the log that had the latest contact.
     pub log: String,
     /// The reason that the indicator's source gives.
@@ -50,12 +53,14 @@ impl Sighting {
             None => "",
         };
         let retro = if self.retro { ", before it was listed" } else { "" };
-        format!("{client} contacted {} {times}{retro}{outcome}", self.value)
+        let verb = if self.inbound { "was contacted by" } else { "contacted" };
+        format!("{client} {verb} {} {times}{retro}{outcome}", self.value)
     }
 
     pub(super) fn compare(&self, after: &Self, previous: &mut Previous) {
         previous.note("count", &self.count, &after.count);
         previous.note("blocked", &self.blocked, &after.blocked);
+        previous.note("inbound", &self.inbound, &after.inbound);
         previous.note("trial", &self.trial, &after.trial);
     }
 }
@@ -66,6 +71,8 @@ pub struct Tally {
     pub count: u64,
     pub blocked: u64,
     pub got_through: u64,
+    /// The connections that the value's address began.
+    pub inbound: u64,
     pub first_seen: Option<Time>,
     pub last_seen: Option<Time>,
 }
@@ -75,13 +82,15 @@ impl Tally {
         self.count += other.count;
         self.blocked += other.blocked;
         self.got_through += other.got_through;
+        self.inbound += other.inbound;
         self.first_seen = self.first_seen.into_iter().chain(other.first_seen).min();
         self.last_seen = self.last_seen.max(other.last_seen);
     }
 
     /// Returns a text such as `, 2 got through, 5 blocked`, which is empty if the log tells no outcome.
     pub fn describe_outcomes(&self) -> String {
-        let outcomes = [(self.got_through, "got through"), (self.blocked, "blocked")];
+        let outcomes =
+            [(self.inbound, "inbound"), (self.got_through, "got through"), (self.blocked, "blocked")];
         let known = outcomes.iter().filter(|(number, _)| *number > 0);
         known.map(|(number, label)| format!(", {number} {label}")).collect()
     }

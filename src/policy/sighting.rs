@@ -96,6 +96,7 @@ impl SightingState {
             blocked: tally.was_blocked(),
             retro,
             trial,
+            inbound: tally.inbound >= tally.count.max(1),
             log,
             reason,
             extra: Extra::new(),

@@ -24,7 +24,8 @@ pub struct Contact {
     pub line: u64,
     /// The indicators that may hold the value, the narrowest first.
     pub candidates: Vec<Observable>,
-    pub(super) is_origin: bool,
+    /// Whether the value is the address that began the connection.
+    pub is_origin: bool,
     pub(super) line_kind: LineKind,
     pub(super) exchange: u64,
 }
@@ -39,6 +40,8 @@ pub struct LineCounts {
     pub too_long: u64,
     /// The lines that are not UTF-8. They are searched all the same.
     pub binary: u64,
+    /// Those of them that have control characters too, and so are text in no other encoding either.
+    pub junk: u64,
     /// The contacts whose client is neither an address nor a name.
     pub invalid_clients: u64,
 }
@@ -60,6 +63,7 @@ impl LineCounts {
         self.unrecognised += other.unrecognised;
         self.too_long += other.too_long;
         self.binary += other.binary;
+        self.junk += other.junk;
         self.invalid_clients += other.invalid_clients;
     }
 }
@@ -99,9 +103,12 @@ pub fn read_chunk(
             continue;
         }
         let line = String::from_utf8_lossy(bytes);
-        counts.binary += u64::from(matches!(line, Cow::Owned(_)));
+        if matches!(line, Cow::Owned(_)) {
+            counts.binary += 1;
+            counts.junk += u64::from(line.contains(|c: char| c.is_control() && !c.is_whitespace()));
+        }
         // A file that was truncated under its writer has zero bytes before its first line.
-        let line = line.trim_start_matches('\0').trim_end_matches(['\r', '\0']);
+        let line = line.trim_start_matches('\0').trim_end_matches(['\r', '\0', ' ']);
         let mut visit = |value: Value<'_>, facts: &Facts<'_>| {
             if selector.may_want(value)
                 && let Some(value) = value.normalise()

@@ -3,6 +3,7 @@
 //! A stored position identifies its file by hashes of the first bytes and of those before the offset, and not by its
 //! inode. So the same search finds the unread lines of a file that was renamed, copied and truncated, or compressed.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -33,6 +34,8 @@ pub struct Position {
     samples: [u64; 2],
     /// When the file had last been modified.
     modified: Time,
+    /// When a rotated file was last of use. This is `None` while the glob matches the file.
+    last_used: Option<Time>,
 }
 
 /// The first and the last bytes that have been read of a file.
@@ -131,6 +134,7 @@ impl<S: Default> Followed<S> {
             offset: self.offset,
             samples: self.samples.hashes(),
             modified: self.modified,
+            last_used: (!self.is_current).then_some(self.last_used),
         }
     }
 
@@ -183,11 +187,28 @@ impl<S: Default> Files<S> {
         let truncated = self.open.extract_if(.., |file| !file.is_intact());
         self.lost.extend(truncated.map(|file| file.position()));
         let mut result = Ok(());
-        for position in std::mem::take(&mut self.lost) {
-            // A file that cannot be opened now must not be read from its start later.
-            if let Err(error) = self.find_again(&position, now) {
-                result = Err(error);
-                self.lost.push(position);
+        let mut positions = std::mem::take(&mut self.lost);
+        positions.sort_by_key(|position| (position.last_used.is_none(), position.modified));
+        let mut newest_by_path = BTreeMap::new();
+        for position in positions {
+            match self.find_again(&position, now) {
+                Ok(is_found) => drop(newest_by_path.insert(position.path.clone(), (position, is_found))),
+                // A file that cannot be opened now must not be read from its start later.
+                Err(error) => {
+                    result = Err(error);
+                    self.lost.push(position);
+                }
+            }
+        }
+        // Only now is it known which rotated files have a position of their own.
+        for (position, is_found) in newest_by_path.into_values() {
+            if is_found || position.offset == 0 {
+                self.open_rotated_after(&position, now);
+            } else if position.last_used.is_none() {
+                tracing::info!(
+                    "{} was truncated or replaced, and no copy of it was found",
+                    position.path.display()
+                );
             }
         }
         self.open.iter_mut().for_each(|file| file.is_current = false);
@@ -196,7 +217,9 @@ impl<S: Default> Files<S> {
             result = result.and(self.follow(path, now));
         }
         self.has_searched = true;
-        self.open.retain(|file| file.is_current || now.since(file.last_used) < ROTATED_FILE_KEPT);
+        self.open.retain(|file| {
+            file.is_current || file.is_catching_up || now.since(file.last_used) < ROTATED_FILE_KEPT
+        });
         // The lines of a rotated file came before those of the file that took its place.
         self.open.sort_by_key(|file| (file.is_current, file.modified));
         ensure!(paths.len() <= MAX_FILES, "{} matches more than {MAX_FILES} files", self.pattern.display());
@@ -218,46 +241,50 @@ impl<S: Default> Files<S> {
         Ok(())
     }
 
-    /// Opens the file that has a position's bytes, under its old name or a rotated one. Any file that was rotated
-    /// after that one has not been read at all.
-    fn find_again(&mut self, position: &Position, now: Time) -> Result<()> {
-        let mut relatives = relatives_of(&position.path);
-        relatives.retain(|(path, modified)| {
-            let is_open = self.open.iter().any(|file| Some(file.identity) == FileIdentity::at(path));
-            !is_open && (*modified >= position.modified || *path == position.path)
-        });
-        let mut is_found = false;
-        for (path, modified) in &relatives {
-            let offset = if is_found { 0 } else { position.offset };
-            let is_rotated = rotated_from(path).is_some_and(|original| original == position.path);
-            if (is_found || offset == 0) && !(is_rotated && *modified > position.modified) {
+    /// Opens the file that has a position's bytes, under its old name or a rotated one. Returns whether there is one.
+    fn find_again(&mut self, position: &Position, now: Time) -> Result<bool> {
+        if position.offset == 0 {
+            return Ok(false);
+        }
+        for (path, modified) in self.unopened_relatives(position) {
+            if modified < position.modified && path != position.path {
                 continue;
             }
-            match Followed::open(path, offset, now) {
-                Ok(file) if is_found || file.samples.hashes() == position.samples => {
-                    self.open.push(Followed {
-                        path: position.path.clone(),
-                        is_catching_up: !self.has_searched,
-                        ..file
-                    });
-                    is_found = true;
+            match Followed::open(&path, position.offset, now) {
+                Ok(file) if file.samples.hashes() == position.samples => {
+                    self.adopt(Followed { last_used: position.last_used.unwrap_or(now), ..file }, position);
+                    return Ok(true);
                 }
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && *path == position.path => {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && path == position.path => {
                     return Err(error).with_context(|| format!("cannot read {}", path.display()));
                 }
-                _ => continue,
-            }
-            if *path == position.path {
-                break;
+                _ => {}
             }
         }
-        if !is_found && position.offset > 0 {
-            tracing::info!(
-                "{} was truncated or replaced, and no copy of it was found",
-                position.path.display()
-            );
+        Ok(false)
+    }
+
+    /// Opens the files that were both begun and rotated after a position was stored. None of their lines has been read.
+    fn open_rotated_after(&mut self, position: &Position, now: Time) {
+        for (path, modified) in self.unopened_relatives(position) {
+            if modified > position.modified
+                && rotated_from(&path).is_some_and(|original| original == position.path)
+                && let Ok(file) = Followed::open(&path, 0, now)
+            {
+                self.adopt(file, position);
+            }
         }
-        Ok(())
+    }
+
+    fn unopened_relatives(&self, position: &Position) -> Vec<(PathBuf, Time)> {
+        let mut relatives = relatives_of(&position.path);
+        relatives
+            .retain(|(path, _)| self.open.iter().all(|file| Some(file.identity) != FileIdentity::at(path)));
+        relatives
+    }
+
+    fn adopt(&mut self, file: Followed<S>, position: &Position) {
+        self.open.push(Followed { path: position.path.clone(), is_catching_up: !self.has_searched, ..file });
     }
 }
 

@@ -83,6 +83,7 @@ impl Lines {
             count: is_new.into(),
             blocked: (verdict == Some(true)).into(),
             got_through: (verdict == Some(false)).into(),
+            inbound: (is_new && contact.is_origin).into(),
             first_seen: time,
             last_seen: time,
         }

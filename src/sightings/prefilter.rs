@@ -120,7 +120,13 @@ impl Words<'_> {
         while let Some(offset) = unusual.next_from(searched) {
             let rest = &self.bytes[offset..];
             searched = offset + 1;
-            if matches!(rest, [128..=255, ..] | [b'\\', b'u', ..] | [b'[', b'd', b'o', b't', ..]) {
+            if matches!(
+                rest,
+                [128..=255, ..]
+                    | [b'\\', b'u' | b'n' | b't', ..]
+                    | [b'[', b'd', b'o', b't', ..]
+                    | [b'#', b'0', b'1', ..]
+            ) {
                 self.to_parse.push(offset);
                 searched += memchr::memchr(b'\n', rest).unwrap_or(rest.len());
             }

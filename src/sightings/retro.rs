@@ -77,16 +77,7 @@ impl Matcher {
                 let value = Observable { value: state.hits.value.clone(), kind: indicator.kind };
                 let Some(found) = self.find(&value)?.filter(|found| !found.trial) else { continue };
                 let sources = found.sources;
-                state.add(
-                    Hits {
-                        sources,
-                        trial: false,
-                        retro: true,
-                        tally: Tally::default(),
-                        ..state.hits.clone()
-                    },
-                    now,
-                );
+                state.add(Hits { sources, trial: false, tally: Tally::default(), ..state.hits.clone() }, now);
                 activity.save_sighting(&state)?;
             }
         }

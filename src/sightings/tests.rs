@@ -185,7 +185,7 @@ const SPELLINGS: &str = concat!(
     r"|2001:db8::7|2001:DB8:0:0:0:0:0:7|(http://)?(page|%70age|Page)\.example\.?/a|http://\[2001:db8:0::9\]/a",
     r"|m@mail\.example|0cc175b9c0f1b6a831c399e269772661|0CC175B9C0F1B6A831C399E269772661",
 );
-const SURROUNDINGS: &str = r"( |\.|:|-|_|/|%|é|a|x|1|src:|\[|\]|,){0,3}";
+const SURROUNDINGS: &str = r"( |\.|:|-|_|/|%|é|a|x|1|src:|\[|\]|,|\\n|#011){0,3}";
 
 proptest! {
     #![proptest_config(crate::testing::seeded(10_000))]
@@ -196,6 +196,7 @@ proptest! {
         line in prop::sample::select(&[
             "@",
             "12345 @",
+            r#"{"log":"@"}"#,
             r#"{"event_type":"tls","src_ip":"10.0.0.5","tls":{"sni":"@"}}"#,
             "1798320000.000 1 10.0.0.5 TCP_MISS/200 1 GET @ - HIER_NONE/- -",
         ][..]),

@@ -21,6 +21,8 @@ struct HitLine {
     client: Option<String>,
     time: Option<Time>,
     blocked: Option<bool>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    inbound: bool,
     sources: Vec<String>,
     /// This is left out for a live indicator.
     standing: Option<Standing>,
@@ -68,6 +70,7 @@ impl Report for HitLines {
             client: contact.client,
             time: contact.time,
             blocked,
+            inbound: contact.is_origin,
             sources: matched.found.sources,
             standing: Some(matched.found.standing).filter(|standing| *standing != Standing::Live),
             trial: matched.found.trial,

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
-use crate::cli::UsageError;
 use crate::cli::named_feed::NamedFeed;
+use crate::cli::{UsageError, filter_flag};
 use crate::config::Config;
 use crate::model::{
     Confidence, Entry, Filter, Indicator, Kind, Listings, Observable, Protected, Standing, Time,
 };
 use crate::protect::Protection;
-use crate::settings::{self, Node, Origin};
 use crate::sightings::{Contact, Found, Index, Lookup, Scope};
 use crate::sink;
 use crate::store::{Reader, Store};
@@ -29,8 +28,7 @@ pub struct Narrowing {
 
 impl Narrowing {
     pub fn parse(filter: Option<&str>, sink: Option<&str>, config: Option<&Config>) -> Result<Self> {
-        let filter = filter.map(parse_filter).transpose().map_err(|error| UsageError(error.to_string()))?;
-        let filter = filter.unwrap_or_default();
+        let filter = filter.map(|text| filter_flag::parse(text, config)).transpose()?.unwrap_or_default();
         ensure!(filter.can_admit(Kind::Indicator), UsageError("--filter admits no indicator".into()));
         let Some(name) = sink else { return Ok(Self { filter, sink: None }) };
         let config = config.ok_or_else(|| UsageError("--sink needs a config".into()))?;
@@ -77,12 +75,6 @@ impl Narrowing {
         // No sink has what a source on trial lists.
         Ok(Scope { standings, includes_trials: self.sink.is_none(), protection, admits: Box::new(admits) })
     }
-}
-
-fn parse_filter(text: &str) -> Result<Filter, settings::Error> {
-    let mut table = Node::empty(Origin::Flag("--filter"));
-    table.set(&["filter".into()], Origin::Flag("--filter"), text)?;
-    Ok(table.take_as("filter")?.unwrap_or_default())
 }
 
 pub struct Match {

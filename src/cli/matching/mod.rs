@@ -178,6 +178,9 @@ impl Search<'_> {
                 Ok(()) if lines.total() > 0 && lines.recognised() == 0 => Some(format!(
                     "no line of {name} was understood: none has a known format, or an address, name, URL or hash"
                 )),
+                Ok(()) if lines.junk * 2 > lines.total() => Some(format!(
+                    "{name} is not text; only gzip is unpacked, so pipe another format through its own tool, such as xzcat"
+                )),
                 Ok(()) => None,
             };
             self.progress.suspend(|| {

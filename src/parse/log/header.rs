@@ -11,7 +11,15 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
+    /// rsyslog writes one line for several that were the same. It is read as one of them.
     pub fn parse(line: &'a str) -> Self {
+        let message = Self::parse_header(line);
+        let repeated =
+            message.text.strip_prefix("message repeated ").and_then(|rest| rest.split_once(" times: [ "));
+        Self { text: repeated.map_or(message.text, |(_, text)| text.trim_end_matches(']')), ..message }
+    }
+
+    fn parse_header(line: &'a str) -> Self {
         let line = without_priority(line);
         if starts_like(line, "1 9999-") || line.starts_with("1 - ") {
             return Self::parse_rfc5424(line).unwrap_or(Self { text: line, ..Self::default() });
@@ -61,6 +69,10 @@ fn take_time(line: &str) -> Option<(Stamp<'_>, &str)> {
         until_space(15).map(|(time, rest)| (Stamp::Syslog(time), rest))?
     } else if starts_like(line, "aaa 9 99:99:99") {
         until_space(14).map(|(time, rest)| (Stamp::Syslog(time), rest))?
+    } else if starts_like(line, "aaa aaa 99 99:99:99 9999 ") || starts_like(line, "aaa aaa  9 99:99:99 9999 ")
+    {
+        // This is OpenWrt's `logread`, which has the facility where others have the host.
+        (Stamp::Local { text: &line[4..24], format: "%b %e %H:%M:%S %Y" }, &line[24..])
     } else if starts_like(line, "[9999999999] ") {
         (Stamp::Epoch(&line[1..11]), &line[12..])
     } else {

@@ -47,6 +47,8 @@ pub struct Line<'a> {
     origin: Text<'a>,
     #[serde(rename = "id.resp_h")]
     destination: Text<'a>,
+    #[serde(rename = "id.resp_p")]
+    port: Option<&'a RawValue>,
     fuid: Text<'a>,
     conn_state: Text<'a>,
     query: Text<'a>,
@@ -79,6 +81,7 @@ pub fn parse(text: &str, finder: &mut Finder<'_>) -> Option<Format> {
         time: line.ts.map_or("", |time| time.get().trim_matches('"')),
         origin: &line.origin,
         destination: &line.destination,
+        port: line.port.map_or("", RawValue::get),
         state: &line.conn_state,
         query: &line.query,
         answers: &answers,

@@ -193,6 +193,24 @@ fn a_dnsmasq_answer_takes_its_client_from_the_query() {
 }
 
 #[test]
+fn openwrts_header_and_rsyslogs_repeats_are_taken_off() {
+    let log =
+        "Sat Dec 26 23:20:00 2026 daemon.info dnsmasq[1]: using only locally-known addresses for b.example
+        Sat Dec 26 23:20:00 2026 daemon.info dnsmasq[1]: query[A] a.example from 10.0.0.5
+        Dec 26 23:20:01 fw dnsmasq[1]: message repeated 5 times: [ query[A] a.example from 10.0.0.6]";
+    assert_eq!(
+        read(Format::Dnsmasq, log),
+        ["a.example from 10.0.0.5 at 21:20:00Z", "a.example from 10.0.0.6 at 21:20:01Z"]
+    );
+}
+
+#[test]
+fn zeek_gives_a_url_the_port_that_its_host_lacks() {
+    let json = r#"{"id.orig_h":"10.0.0.5","id.resp_p":8080,"host":"bad.example","uri":"/a"}"#;
+    assert_eq!(read(Format::Zeek, json)[1], "http://bad.example:8080/a from 10.0.0.5");
+}
+
+#[test]
 fn dnsmasq_serials_tell_two_queries_for_one_name_apart() {
     let messages = "1 10.0.0.5/1 query[A] a.example from 10.0.0.5
         2 10.0.0.6/1 query[A] a.example from 10.0.0.6
@@ -303,6 +321,8 @@ fn other_text_gives_whole_values() {
         ("version 1.192.0.2.7 or 192.0.2.7.1 at 12:30:45", &[]),
         (r#"GET "https://bad.example/a?b=1" ok"#, &["bad.example", "https://bad.example/a?b=1"]),
         ("hxxp://bad[.]example/a", &["bad.example", "http://bad.example/a"]),
+        (r#"{"log":"a\nhttp:\/\/bad.example\/a\n"}"#, &["bad.example", "http://bad.example/a"]),
+        ("host#011bad.example#011x", &["bad.example"]),
         ("from=<mallory@bad.example>", &["bad.example", "mallory@bad.example"]),
         ("«bücher.example» 访问bad.example失败", &["xn--bcher-kva.example", "bad.example"]),
         ("md5:0CC175B9C0F1B6A831C399E269772661", &["0cc175b9c0f1b6a831c399e269772661"]),

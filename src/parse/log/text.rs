@@ -3,6 +3,8 @@
 //! One pass cuts the line into words, and notes which kinds of byte each has. Few words could be a value, and only
 //! those are looked at again.
 
+use std::borrow::Cow;
+
 use super::{Facts, Finder, Value};
 use crate::model::refang;
 
@@ -14,6 +16,10 @@ const SHORTEST_HASH: usize = 32;
 /// Scripts from here on put no space between a word and a name, so their letters end a name.
 const FIRST_UNSPACED_SCRIPT: char = '\u{2e80}';
 const DEFANGED_DOTS: [&str; 4] = ["[.]", "(.)", "{.}", "[dot]"];
+const JSON_ESCAPES: [(&str, &str); 5] =
+    [(r"\\", " "), (r"\/", "/"), (r"\n", " "), (r"\t", " "), (r#"\""#, "\"")];
+/// rsyslog writes a tab and a line feed like this.
+const SYSLOG_ESCAPES: [(&str, &str); 2] = [("#011", " "), ("#012", " ")];
 
 const BYTE_CLASSES: [u8; 256] = {
     let mut classes = [0; 256];
@@ -32,11 +38,17 @@ const BYTE_CLASSES: [u8; 256] = {
 };
 
 pub fn scan(line: &str, facts: &Facts<'_>, finder: &mut Finder<'_>) {
-    if is_defanged(line) {
-        let plain = refang(line).replace("hxxp", "http");
-        return Scanner { line: &plain, facts, finder, url_end: 0 }.scan();
+    let mut line = Cow::from(line);
+    if is_defanged(&line) {
+        line = refang(&line).replace("hxxp", "http").into();
     }
-    Scanner { line, facts, finder, url_end: 0 }.scan();
+    let escapes = if line.starts_with('{') { &JSON_ESCAPES[..] } else { &SYSLOG_ESCAPES };
+    for (escape, plain) in escapes {
+        if line.contains(escape) {
+            line = line.replace(escape, plain).into();
+        }
+    }
+    Scanner { line: &line, facts, finder, url_end: 0 }.scan();
 }
 
 fn is_defanged(line: &str) -> bool {

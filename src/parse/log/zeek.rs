@@ -22,6 +22,7 @@ pub struct Row<'a> {
     pub time: &'a str,
     pub origin: &'a str,
     pub destination: &'a str,
+    pub port: &'a str,
     pub state: &'a str,
     pub query: &'a str,
     /// These are joined by commas.
@@ -55,6 +56,7 @@ fn field_named(name: &str) -> Option<Field> {
         "ts" => |row| &mut row.time,
         "id.orig_h" | "rx_hosts" => |row| &mut row.origin,
         "id.resp_h" | "tx_hosts" => |row| &mut row.destination,
+        "id.resp_p" => |row| &mut row.port,
         "conn_state" => |row| &mut row.state,
         "query" => |row| &mut row.query,
         "answers" => |row| &mut row.answers,
@@ -103,7 +105,13 @@ impl Row<'_> {
             finder.host(answer, &facts);
         }
         if !self.host.is_empty() || !self.uri.is_empty() {
-            finder.request(if self.host.is_empty() { self.destination } else { self.host }, self.uri, &facts);
+            let host = if self.host.is_empty() { self.destination } else { self.host };
+            // Older versions take the port off the `Host` header.
+            if matches!(self.port, "" | "80") || host.contains(':') {
+                finder.request(host, self.uri, &facts);
+            } else {
+                finder.request(&format!("{host}:{}", self.port), self.uri, &facts);
+            }
         }
         finder.host(self.server_name, &facts);
         for hash in self.hashes {

@@ -90,7 +90,7 @@ pub struct StoredContact {
 
 impl Activity<'_> {
     pub fn remember(&self, key: &ContactKey, client: Option<&str>, log: &str, tally: &Tally) -> Result<()> {
-        let Tally { count, blocked, got_through, first_seen, last_seen } = tally;
+        let Tally { count, blocked, got_through, inbound, first_seen, last_seen } = tally;
         // A reply that was read after its query had been stored adds only a verdict.
         if *count == 0 {
             return self.db.run(
@@ -100,10 +100,20 @@ impl Activity<'_> {
             );
         }
         self.db.run(
-            "INSERT INTO contacts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE
+            "INSERT INTO contacts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
              SET count = count + ?4, blocked = blocked + ?5, got_through = got_through + ?6,
-                 first_seen = min(first_seen, ?7), last_seen = max(last_seen, ?8)",
-            (&key.0, client.unwrap_or_default(), log, count, blocked, got_through, first_seen, last_seen),
+                 inbound = inbound + ?7, first_seen = min(first_seen, ?8), last_seen = max(last_seen, ?9)",
+            (
+                &key.0,
+                client.unwrap_or_default(),
+                log,
+                count,
+                blocked,
+                got_through,
+                inbound,
+                first_seen,
+                last_seen,
+            ),
         )
     }
 
@@ -122,12 +132,13 @@ impl Activity<'_> {
         let mut statement = self.db.prepare("SELECT * FROM contacts WHERE key BETWEEN ? AND ?")?;
         let mut rows = statement.query(ContactKey::bounds(indicator))?;
         while let Some(row) = rows.next()? {
-            let (key, client, log, count, blocked, got_through, first_seen, last_seen) = row.try_into()?;
+            let (key, client, log, count, blocked, got_through, inbound, first_seen, last_seen) =
+                row.try_into()?;
             let contact = StoredContact {
                 value: ContactKey(key).value().context("a contact has a malformed key")?,
                 client: Some(client).filter(|client: &String| !client.is_empty()),
                 log,
-                tally: Tally { count, blocked, got_through, first_seen, last_seen },
+                tally: Tally { count, blocked, got_through, inbound, first_seen, last_seen },
             };
             if visit(contact)?.is_break() {
                 break;

@@ -14,6 +14,7 @@ CREATE TABLE contacts (
     count       INTEGER NOT NULL,
     blocked     INTEGER NOT NULL,
     got_through INTEGER NOT NULL,
+    inbound     INTEGER NOT NULL,
     first_seen  INTEGER NOT NULL,
     last_seen   INTEGER NOT NULL,
     PRIMARY KEY (key, client, log)

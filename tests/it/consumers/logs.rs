@@ -246,6 +246,28 @@ fn suricatas_events_about_one_flow_are_one_contact() {
 }
 
 #[test]
+#[ignore = "needs logrotate"]
+fn logrotate_loses_and_repeats_no_line_in_any_mode() {
+    for mode in ["create", "copytruncate", "create\ncompress", "copytruncate\ncompress\ndelaycompress"] {
+        let site = site_with_list("plain");
+        site.write(
+            "rotate.conf",
+            format!("{} {{\nrotate 9\n{mode}\n}}\n", site.path("program.log").display()),
+        );
+        for round in 1..=6 {
+            let _daemon = (round % 3 == 0).then(|| site.daemon());
+            let write = |part| format!("echo {round}.{part}.bad.example >>program.log");
+            shell(
+                &site,
+                &format!("{}; logrotate -f -s rotate.state rotate.conf; {}", write("a"), write("b")),
+            );
+            site.sync();
+            assert_eq!(counts(&site), json!({"domain:bad.example:-": round * 2}), "{mode}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs the logs in ../shared"]
 fn published_logs_are_recognised_and_give_their_clients() {
     for (file, indicator, format, expected) in [

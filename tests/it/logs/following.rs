@@ -51,6 +51,23 @@ fn no_line_is_lost_or_repeated_when_a_log_is_rotated_while_the_daemon_runs_or_is
 }
 
 #[test]
+fn a_rotated_file_is_not_read_again_as_its_number_rises() {
+    let site = site_listing("bad.example", &[DNS_LOG]);
+    let mut written = 0;
+    for rotations in [1, 1, 2, 0, 1, 3] {
+        for _ in 0..rotations {
+            for number in (1..9).rev().filter(|number| site.path(&format!("log/dns.log.{number}")).exists()) {
+                rename(&site, &format!("log/dns.log.{number}"), &format!("log/dns.log.{}", number + 1));
+            }
+            ROTATIONS[0](&site);
+            append(&site, "log/dns.log", &queries(written..written + 10));
+            written += 10;
+        }
+        has_counted(&site, written as u64);
+    }
+}
+
+#[test]
 fn a_file_is_read_after_its_renaming_and_a_line_only_when_it_is_whole() {
     let site = site_listing("bad.example", &[DNS_LOG]);
     let _daemon = site.daemon();
@@ -93,7 +110,8 @@ fn a_restart_keeps_zeeks_columns_and_a_query_that_awaits_its_reply() {
 
 #[test]
 fn a_glob_takes_files_named_after_their_senders_and_no_rotated_copy() {
-    let site = site_listing("bad.example", &["[logs.all]\npath = 'log/*'"]);
+    let site = site_listing("bad.example", &[]);
+    site.configure_without_api(&[&local_source("feed"), SIGHTINGS, "[logs.all]\npath = 'log/*'"]);
     for (number, name) in
         ["10.0.0.1", "fw-10.0.0.1", "fw-2", "dns.log.1", "dns.log-20261226"].iter().enumerate()
     {

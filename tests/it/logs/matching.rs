@@ -69,6 +69,7 @@ fn flags_narrow_the_indicators_or_add_the_removed_ones() {
         (3, &json!("gone.example"), &json!("removed"))
     );
     site.run(&["match", "a.log", "--filter", "{ typos = ['domain'] }"]).exits(2).says("types");
+    site.run(&["match", "a.log", "--filter", "{ sources = ['fed'] }"]).exits(2).says("no source `fed`");
 }
 
 #[test]
@@ -79,10 +80,13 @@ fn a_log_that_cannot_be_read_or_understood_is_never_called_clean() {
     );
     site.write("cut.gz", &whole[..whole.len() / 2]);
     site.write("junk", b"\x89\x00\xfe\x1b\x07\xc3\n".repeat(1000));
+    let mut chance = fastrand::Rng::with_seed(16);
+    site.write("a.xz", Vec::from_iter((0..20_000).map(|_| chance.u8(..))));
     site.write("good.log", BLOCKED_QUERY);
     for (log, cause) in [
         ("cut.gz", "cannot read cut.gz after line"),
         ("junk", "no line of junk was understood"),
+        ("a.xz", "a.xz is not text"),
         ("missing", "cannot read missing: No such file"),
         ("log", "cannot read log: Is a directory"),
     ] {

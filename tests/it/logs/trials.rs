@@ -75,7 +75,7 @@ fn a_contact_that_a_trial_matched_is_reported_again_when_an_enforced_source_list
     let last = sighting_events(&site).pop().unwrap();
     assert_eq!(
         json!([last["sources"], last["record"]["trial"], last["record"]["retro"]]),
-        json!([["feed", "new"], null, true])
+        json!([["feed", "new"], null, null])
     );
 }
 
