@@ -8,7 +8,10 @@ use crate::api::wire;
 use crate::config::{Config, Location};
 use crate::format::event::{self, Format};
 use crate::format::stix::{Publisher, Tlp};
-use crate::model::{Entry, Event, Indicator, Listings, Observable, Period, Record, RowStatus, Time};
+use crate::model::watchlist::{Entries, Product, Watchlist};
+use crate::model::{
+    Entry, Event, Indicator, Listings, Observable, Period, Record, RowStatus, Time, Victim, Vulnerability,
+};
 use crate::parse::list::{self, Column, OpenLine, Options};
 use crate::parse::{self, Ioc, log};
 use crate::schedule::Account;
@@ -85,6 +88,24 @@ fn read_other_replies(text: &str, accepted: &mut Accepted) {
     accepted.insert("stix relationships", relationships);
     accepted.insert("misp manifest", list::misp_manifest(text).map_or(0, |events| events.len()));
     accepted.insert("time", text.parse::<Time>().is_ok().into());
+    let assets = parse::watchlist::read_assets(text).unwrap_or_default();
+    accepted.insert("assets", assets.len());
+    let organisations = parse::watchlist::read_organisations(text).unwrap_or_default();
+    accepted.insert("organisations", organisations.len());
+    let products = assets.into_iter().map(|it| Product { vendor: it.vendor, product: it.product }).collect();
+    for entries in [Entries::Products(products), Entries::Organisations(organisations)] {
+        let watchlist = Watchlist::new("fuzzed", &entries).expect("entries are JSON");
+        let text = Some(text.to_owned());
+        watchlist.find(&Record::Victim(Box::new(Victim {
+            name: text.clone(),
+            website: text.clone(),
+            ..Victim::default()
+        })));
+        watchlist.find(&Record::Vulnerability(Box::new(Vulnerability {
+            description: text,
+            ..Vulnerability::default()
+        })));
+    }
     accepted.insert("period", text.parse::<Period>().is_ok().into());
 }
 
@@ -201,6 +222,8 @@ mod tests {
         ("time.txt", "time", 1),
         ("warninglist.json", "protection file", 1),
         ("warninglist.json", "account", 1),
+        ("watchlist.csv", "assets", 2),
+        ("watchlist.csv", "organisations", 2),
     ];
 
     fn seed_folder() -> &'static Path {

@@ -62,7 +62,7 @@ pub fn key_header(key: &Key) -> anyhow::Result<HeaderMap> {
 }
 
 /// Returns the `Authorization` header, which the `headers` crate marks sensitive.
-fn bearer_header(token: &SecretString) -> anyhow::Result<HeaderMap> {
+pub fn bearer_header(token: &SecretString) -> anyhow::Result<HeaderMap> {
     let authorization = Authorization::bearer(token.expose_secret())
         .ok()
         .context("a credential holds characters that a header cannot")?;

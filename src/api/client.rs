@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{Mutex, watch};
 use url::Url;
 
@@ -20,6 +22,11 @@ use crate::schedule::Backoff;
 use crate::store::LedgerHandle;
 use crate::sys::blocking;
 use crate::sys::clock::Clock;
+
+/// The endpoints below this path are at `auth_url`.
+pub const AUTH_PATH: &str = "/api/auth/";
+const CI_EXCHANGE_PATH: &str = "/api/auth/ci/exchange";
+const MAX_QUOTED_CHARS: usize = 300;
 
 const MAX_ATTEMPTS: u32 = 3;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(5) };
@@ -117,6 +124,44 @@ impl Api {
         anyhow::ensure!(reply.status.is_success(), "{path}: HTTP {}", reply.status);
         serde_json::from_str(&reply.body.small_text())
             .with_context(|| format!("{path} did not answer with JSON"))
+    }
+
+    /// Makes one call that manages credentials, which costs no credits. It carries `token`, or else the key. The CI
+    /// exchange needs neither, since its token may be in the body.
+    pub async fn call_about_credentials(
+        &self,
+        request: &Request,
+        token: Option<SecretString>,
+    ) -> anyhow::Result<Reply> {
+        let (settings, path) = (self.settings(), &request.path);
+        let url =
+            if path.starts_with(AUTH_PATH) { settings.auth_url(path) } else { settings.base_url.below(path) };
+        let (credential, secret) = match token {
+            Some(token) => (super::auth::bearer_header(&token)?, Some(token)),
+            None if path == CI_EXCHANGE_PATH => (HeaderMap::new(), None),
+            None => {
+                let key = Key::read(settings).await?;
+                (key_header(&key)?, Some(key.secret.clone()))
+            }
+        };
+        let reply = self
+            .fetch_unmetered(self.request_to(url, request).headers(credential))
+            .await
+            .context(path.clone())?;
+        if !reply.status.is_success() {
+            let mut body = reply.body.small_text().to_string();
+            if let Some(secret) = secret {
+                body = body.replace(secret.expose_secret(), "[redacted]");
+            }
+            // An error may quote the token that the request's body had.
+            let detail = if request.json.is_some() && path == CI_EXCHANGE_PATH { "" } else { &body };
+            anyhow::bail!(
+                "{path}: HTTP {} {}",
+                reply.status,
+                crate::sys::text::printable(detail, MAX_QUOTED_CHARS)
+            );
+        }
+        Ok(reply)
     }
 
     /// Sends a request that the credit budget does not cover.
@@ -219,14 +264,16 @@ impl Api {
 
     async fn build_request(&self, request: &Request, key: &Key) -> Result<RequestBuilder> {
         let credential = self.credential_header(key).await?;
-        let url = self.settings().base_url.below(&request.path);
-        let mut builder = self.shared.http.request(request.method.clone(), url);
-        builder =
-            builder.query(&request.query).headers(credential).header(header::ACCEPT, "application/json");
-        if let Some(json) = &request.json {
-            builder = builder.header(header::CONTENT_TYPE, "application/json").body(json.clone());
+        Ok(self.request_to(self.settings().base_url.below(&request.path), request).headers(credential))
+    }
+
+    fn request_to(&self, url: Url, request: &Request) -> RequestBuilder {
+        let builder = self.shared.http.request(request.method.clone(), url);
+        let builder = builder.query(&request.query).header(header::ACCEPT, "application/json");
+        match &request.json {
+            Some(json) => builder.header(header::CONTENT_TYPE, "application/json").body(json.clone()),
+            None => builder,
         }
-        Ok(builder)
     }
 
     /// Records a 429 so that the next call waits, and returns the server's message.

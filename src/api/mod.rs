@@ -13,7 +13,7 @@ mod settings;
 pub mod wire;
 
 pub use account::ME;
-pub use client::Api;
+pub use client::{AUTH_PATH, Api};
 pub use error::{Error, Result};
 pub use key::Key;
 pub use meter::Needs;

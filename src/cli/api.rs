@@ -1,11 +1,13 @@
 //! `iocsync api` calls any endpoint of the service, prints the reply and says what the call cost.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
+use secrecy::SecretString;
 
-use super::{Exit, Invocation, UsageError};
+use super::{Exit, Invocation, OpenStore, UsageError};
 use crate::api::{self, Api, Request};
 use crate::config::Config;
 use crate::fetch::Reply;
@@ -20,14 +22,17 @@ const OFFSET_PAGED_PATHS: [&str; 2] = ["/alerts", "/mssp/customers"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The path below `base_url`, with any query, such as '/search?q=lockbit'
+    /// The path below `base_url`, with any query, such as '/search?q=lockbit'; or one that begins /api/auth/
     path: String,
-    /// The HTTP method [default: GET, or POST with --data]. Only GET is ever repeated
+    /// The HTTP method [default: GET, or POST with --data or below /api/auth/]. Only GET is ever repeated
     #[arg(short = 'X', long = "method", value_name = "METHOD")]
     method: Option<String>,
     /// A JSON body; @FILE reads it from a file, and @- from stdin
     #[arg(short, long, value_name = "JSON")]
     data: Option<String>,
+    /// Send the token in this file, or with - in stdin, in place of the key. /agent-keys needs a user's token
+    #[arg(long, value_name = "FILE", conflicts_with = "all")]
+    bearer: Option<std::path::PathBuf>,
     /// Follow the pages, printing each on a line
     #[arg(long, conflicts_with_all = ["method", "data"])]
     all: bool,
@@ -37,8 +42,31 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
-    let mut config = Config::clone(&*invocation.config().await?);
     let request = build_request(&args).await?;
+    if args.bearer.is_some() || request.path.starts_with(api::AUTH_PATH) {
+        let token = match args.bearer {
+            Some(file) => Some(blocking(move || read_token(&file)).await?),
+            None => None,
+        };
+        let (api, _store) = connect(invocation).await?;
+        let reply = api.call_about_credentials(&request, token).await?;
+        blocking(move || print_body(&reply, Layout::Verbatim)).await?;
+    } else {
+        call_and_print(invocation, request, args.all.then_some(args.max_pages)).await?;
+    }
+    Ok(Exit::Success)
+}
+
+/// This blocks.
+fn read_token(file: &Path) -> Result<SecretString> {
+    let text =
+        if file == "-" { std::io::read_to_string(std::io::stdin())? } else { crate::sys::text::read(file)? };
+    Ok(text.trim().into())
+}
+
+/// The client can be used for as long as the store is kept.
+async fn connect(invocation: &Invocation) -> Result<(Api, OpenStore)> {
+    let mut config = Config::clone(&*invocation.config().await?);
     if let Some(settings) = &mut config.api {
         // A token minted for the sources would lack this endpoint's scope.
         settings.use_key_directly();
@@ -52,36 +80,41 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     )
     .await?
     .context("the config has no `[api]` table")?;
+    Ok((api, opened))
+}
+
+/// Prints the reply and its cost. With `max_pages`, it follows the pages.
+pub async fn call_and_print(invocation: &Invocation, request: Request, max_pages: Option<u64>) -> Result<()> {
+    let (api, _store) = connect(invocation).await?;
     api.refresh().await?;
 
     let mut cost = 0;
-    let result = print_pages(&api, request, &args, &mut cost).await;
+    let result = print_pages(&api, request, max_pages, &mut cost).await;
     // The cost is printed after a failure too, since the earlier pages were paid for.
     let (_, budget) = api.account_and_credits().await?;
     match budget.available {
         Some(left) => eprintln!("cost: {}, {left} left today", count(cost, "credit")),
         None => eprintln!("cost: {}", count(cost, "credit")),
     }
-    result?;
-    Ok(Exit::Success)
+    result
 }
 
 /// Prints the reply and, under `--all`, the pages that follow. Adds the credits spent to `cost`.
-async fn print_pages(api: &Api, mut request: Request, args: &Args, cost: &mut u32) -> Result<()> {
+async fn print_pages(api: &Api, mut request: Request, max_pages: Option<u64>, cost: &mut u32) -> Result<()> {
     let mut pages = 0;
     loop {
         let reply = api.call(&request).await?;
         *cost += reply.cost;
         pages += 1;
-        if !args.all {
+        let Some(max_pages) = max_pages else {
             return blocking(move || print_body(&reply, Layout::Verbatim)).await;
-        }
+        };
         let next = blocking(move || {
             print_body(&reply, Layout::OneLine)?;
             anyhow::Ok(next_page_request(&reply, request))
         });
         let Some(next) = next.await? else { return Ok(()) };
-        if pages >= args.max_pages {
+        if pages >= max_pages {
             bail!("stopped after {}, and there are more; raise --max-pages", count(pages, "page"));
         }
         request = next;
@@ -94,7 +127,7 @@ async fn build_request(args: &Args) -> Result<Request> {
     let path = format!("/{}", path.trim_start_matches('/'));
     let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
 
-    let default_method = if args.data.is_some() { "POST" } else { "GET" };
+    let default_method = if args.data.is_some() || path.starts_with(api::AUTH_PATH) { "POST" } else { "GET" };
     let method = args.method.as_deref().unwrap_or(default_method).to_uppercase();
     let method = Method::from_bytes(method.as_bytes())
         .map_err(|_| UsageError("-X takes a method, such as POST".into()))?;

@@ -11,6 +11,7 @@ use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
 use crate::config::Config;
 use crate::daemon::{Engine, find_rename_candidates, protection};
+use crate::inspect::spelling;
 use crate::model::Kind;
 use crate::model::{DAY, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit, Plan, Priority};
@@ -44,6 +45,9 @@ struct Findings {
     /// Whether each sink is reachable.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     sinks: BTreeMap<String, bool>,
+    /// What is said of each watchlist.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    watchlists: BTreeMap<String, Vec<String>>,
     /// The text that is printed before the warnings and the problems.
     #[serde(skip)]
     lines: Vec<String>,
@@ -97,6 +101,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
             .push("no sink has `sighting` in its filter's `kinds`, so sightings make no events".into());
     }
     findings.lines.push(describe_valid_config(&config));
+    check_against_records(&config, store.as_ref(), &mut findings).await?;
     if args.online {
         check_online(&config, invocation, &mut findings).await?;
     }
@@ -106,6 +111,37 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     lines.extend(findings.problems.iter().map(|problem| format!("problem: {problem}")));
     invocation.print(&findings, lines)?;
     Ok(Exit::success_if(findings.problems.is_empty()))
+}
+
+/// Shows the watchlist entries and filter values that match nothing, and restricted data that is served openly.
+async fn check_against_records(
+    config: &Arc<Config>,
+    store: Option<&Store>,
+    findings: &mut Findings,
+) -> Result<()> {
+    for (name, file) in &config.watchlists {
+        if config.sinks.values().all(|sink| sink.filter.named_watchlists().all(|used| used != name)) {
+            findings.warnings.push(format!("no sink has `{name}` in its filter's `watchlists`"));
+        }
+        let watchlist = file.watchlist.clone();
+        let lines = match store {
+            Some(store) => store.read(move |store| spelling::review_watchlist(&watchlist, store)).await?,
+            None => vec![format!("Watchlist {name} has {}.", count(watchlist.labels().len(), "entry"))],
+        };
+        findings.lines.extend_from_slice(&lines);
+        findings.watchlists.insert(name.clone(), lines);
+    }
+    let Some(store) = store else { return Ok(()) };
+    findings.warnings.extend(config.restricted_outputs(store).await?);
+    let config = config.clone();
+    let unknown = store.read(move |store| {
+        spelling::unknown_filter_values(
+            &Vec::from_iter(config.sinks.iter().map(|(name, sink)| (name, &sink.filter))),
+            store,
+        )
+    });
+    findings.warnings.extend(unknown.await?);
+    Ok(())
 }
 
 async fn check_min_reports(config: &Config, store: Option<&Store>, findings: &mut Findings) {

@@ -11,6 +11,7 @@ use super::answer::answer_table;
 use super::{Exit, Invocation, UsageError, table};
 use crate::config::{Config, Location};
 use crate::daemon::control::{self, Request};
+use crate::format::event::facts;
 use crate::inspect::Status;
 use crate::model::{Action, Event, HOUR, Sighting};
 use crate::settings::Secret;
@@ -65,14 +66,13 @@ async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
     let config = blocking({
         let folder = folder.to_owned();
         let base_url = simulator.base_url();
-        move || set_up_folder(&folder, &base_url)
+        let log = sim::story::resolver_log(&simulator.world());
+        move || set_up_folder(&folder, &base_url, &log)
     });
     let config = Arc::new(config.await?);
 
     print_line("A first sync, against a simulated service with invented data:")?;
     let past_clock = clock::behind(HOUR * HOURS_BETWEEN_SYNCS);
-    let log = (folder.join(LOG_FILE), sim::story::resolver_log(&simulator.world()));
-    blocking(move || std::fs::write(log.0, log.1)).await?;
     let first = control::execute(&config, &past_clock, "demo", Request::Sync).await?;
     let store = invocation.store(&config).await?;
     let status = Status::read(&config.setup(), &store, invocation.clock.now()).await?;
@@ -86,6 +86,14 @@ async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
     changes.reverse();
     print_line("\nTwo days later the feed has changed. A second sync finds:")?;
     print_indented(&table(changes.iter().map(|event| [event.record().title().into(), event.describe()])))?;
+
+    print_line("\nTwo of those match the watchlists of suppliers and of products in use:")?;
+    let filter = &config.sinks["alerts"].filter;
+    for event in &changes {
+        print_indented(&Vec::from_iter(filter.matches(&event.entry).iter().map(|matched| {
+            format!("{} ({}) matches {matched}", event.record().title(), facts(&event.entry))
+        })))?;
+    }
 
     print_next_steps(folder)?;
     for sighting in blocking(move || sightings_of_added(store.folder(), &changes)).await? {
@@ -109,6 +117,7 @@ fn sightings_of_added(state_dir: &Path, changes: &[Event]) -> Result<Vec<Sightin
 fn print_next_steps(folder: &Path) -> Result<()> {
     let files = [
         ("out/events.jsonl", "every change, as JSON Lines"),
+        ("out/alerts.jsonl", "the claims and exploited CVEs that match a watchlist"),
         ("out/sightings.jsonl", "the machines here that contacted an indicator"),
         ("out/addresses.txt", "merged ranges, without the public resolver that the feed listed"),
         ("out/rpz.zone", "a policy zone for a DNS resolver"),
@@ -123,9 +132,9 @@ fn print_next_steps(folder: &Path) -> Result<()> {
     print_line(&format!("\nSearch a log:\n  {command} match {}", folder.join(LOG_FILE).display()))
 }
 
-/// Writes the demo's config and key. Files are deleted only from a folder whose config is an earlier demo's, and only
+/// Writes the demo's config and the files that it names. Files are deleted only from a folder whose config is an earlier demo's, and only
 /// the files that a demo makes. This blocks.
-fn set_up_folder(folder: &Path, base_url: &str) -> Result<Config> {
+fn set_up_folder(folder: &Path, base_url: &str, log: &str) -> Result<Config> {
     let config_path = std::path::absolute(folder.join("iocsync.toml"))?;
     let is_demo =
         std::fs::read_to_string(&config_path).is_ok_and(|text| text.lines().next() == CONFIG.lines().next());
@@ -142,7 +151,15 @@ fn set_up_folder(folder: &Path, base_url: &str) -> Result<Config> {
         }
     }
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    std::fs::write(folder.join("api.key"), sim::KEY)?;
+    let files = [
+        ("api.key", sim::KEY),
+        (LOG_FILE, log),
+        ("suppliers.csv", sim::story::SUPPLIERS),
+        ("assets.csv", sim::story::ASSETS),
+    ];
+    for (name, text) in files {
+        std::fs::write(folder.join(name), text)?;
+    }
     std::fs::write(&config_path, CONFIG.replace(BASE_URL_PLACEHOLDER, base_url))?;
 
     let mut config = Config::load(&Location::file_only(config_path))?;

@@ -4,16 +4,17 @@ use std::collections::HashSet;
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use strum::VariantNames;
 use uuid::Uuid;
 
-use super::{Exit, Invocation, UsageError};
+use super::filter_flag::{self, Included};
+use super::{Exit, Invocation, TimeArg, UsageError};
 use crate::config::Config;
 use crate::daemon::protection;
 use crate::format::stix::{Publisher, Tlp};
 use crate::format::{event, list};
-use crate::model::{Event, Filter, Kind, Time};
+use crate::model::{Action, Event, Filter, Kind, Range, Standing, Time};
 use crate::protect::Protection;
 use crate::settings::{self, Node, Origin};
 use crate::sink;
@@ -22,7 +23,7 @@ use crate::store::{KeyedEntry, Reader};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A list format (plain, nftables, rpz, …), an event format (jsonl, cef, leef, ecs, ocsf) or stix.
+    /// A list format (plain, nftables, rpz, …), an event format (jsonl, cef, cef-custom, leef, ecs, ocsf) or stix.
     /// csv is the lookup table of indicators, or event rows if the filter admits none
     #[arg(long, short, required_unless_present = "sink")]
     format: Option<String>,
@@ -35,6 +36,24 @@ pub struct Args {
     /// Any key of a blocklist sink, such as zone=rpz.example or max_entries=1000
     #[arg(long = "with", value_name = "KEY=VALUE")]
     keys: Vec<String>,
+    /// Only records dated at or after this: a date, a time or an age such as 7d
+    #[arg(long, value_name = "WHEN")]
+    since: Option<TimeArg>,
+    /// Only records dated before this
+    #[arg(long, value_name = "WHEN")]
+    until: Option<TimeArg>,
+    /// Also print these indicators, as inactive
+    #[arg(long, value_delimiter = ',', value_name = "WHICH")]
+    include: Vec<Included>,
+}
+
+/// Says which records become events.
+struct Selection {
+    filter: Filter,
+    /// A record without a date of its own counts from when it was first stored.
+    dates: Range,
+    other_standings: Vec<Standing>,
+    now: Time,
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
@@ -46,13 +65,20 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     };
     let base_list = base_sink.filter(|sink| sink.plugin.as_list().is_some());
     let table = blocklist_table(&args, base_list)?;
-    let filter: Option<Filter> = table.clone().take_as("filter").map_err(usage_error)?;
+    let filter = args.filter.as_deref().map(|text| filter_flag::parse(text, Some(&config))).transpose()?;
+    let filter: Option<Filter> = filter.or(table.clone().take_as("filter").map_err(usage_error)?);
     let filter = filter.or(base_sink.map(|sink| sink.filter.clone())).unwrap_or_default();
-
+    let resolve = |time: &Option<TimeArg>| time.as_ref().map(|time| time.resolve(now));
+    let dates =
+        Range::new(resolve(&args.since).unwrap_or(Time::EPOCH), resolve(&args.until).unwrap_or(Time::MAX));
+    let is_hunt = args.since.is_some() || args.until.is_some() || !args.include.is_empty();
+    let other_standings = args.include.iter().map(|included| included.standing()).collect();
+    let selection = Selection { filter, dates, other_standings, now };
     let store = invocation.store(&config).await?;
     let default_format = if base_list.is_some() { "plain" } else { "jsonl" };
     let format = args.format.as_deref().unwrap_or(default_format);
-    if is_list_format(format, &filter) {
+    if is_list_format(format, &selection.filter) && !(is_hunt && format == "csv") {
+        ensure!(!is_hunt, UsageError("--since, --until and --include need an event format or stix".into()));
         let name = args.sink.as_deref().unwrap_or("iocsync");
         let settings = sink::Settings::parse(name, table).map_err(usage_error)?;
         // The flags may name protection files that the config does not.
@@ -65,10 +91,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         });
         printed.await?;
     } else if format == "stix" {
-        store.read(move |store| print_bundle(store, &filter, now)).await?;
+        store.read(move |store| print_bundle(store, &selection)).await?;
     } else {
         let format = format.parse().map_err(|_| unknown_format_error())?;
-        store.read(move |store| print_events(store, &filter, format, now)).await?;
+        store.read(move |store| print_events(store, &selection, format)).await?;
     }
     Ok(Exit::Success)
 }
@@ -129,50 +155,67 @@ fn print_list(list: &Blocklist, store: &Reader<'_>, protection: &Protection, now
     Ok(out.flush()?)
 }
 
-/// Visits each live record that the filter admits, as an `added` event. These events are not in the journal.
+/// Visits each selected record as an event. These events are not in the journal.
 fn each_event(
     store: &Reader<'_>,
-    filter: &Filter,
-    now: Time,
+    selection: &Selection,
     mut visit: impl FnMut(Event) -> Result<()>,
 ) -> Result<()> {
+    let Selection { filter, dates, other_standings, now } = selection;
     let seq = store.journal().head()?;
+    let mut offer = |event: Event| {
+        let is_dated_within = dates.contains(event.record().date().unwrap_or(event.created).max(Time::EPOCH));
+        if !is_dated_within || !filter.admits(&event.entry) {
+            return Ok(());
+        }
+        visit(Event { seq, addressed: true, matched: filter.matches(&event.entry), ..event })
+    };
     let containers = store.containers_for(filter)?;
     store.each_record(|KeyedEntry { key, mut entry, created }| {
         if let Some(containers) = &containers {
             entry = containers.complete(entry);
         }
-        if !filter.admits(&entry) {
-            return Ok(());
+        offer(Event { created, version: created.max(*now), ..Event::added(key, entry, *now) })
+    })?;
+    let mut others = Vec::new();
+    store.indicators().each_value(other_standings, &mut |value| others.push(value.clone()))?;
+    for value in others {
+        let Some(state) = store.indicators().get(&value)? else { continue };
+        let (key, standing) = (value.key(), state.standing);
+        let last_event = store.journal().history(&key)?.into_iter().max_by_key(|event| event.seq);
+        match last_event.filter(|event| event.action == Action::Removed) {
+            Some(removal) => offer(removal)?,
+            None if standing == Standing::Historical => {
+                let event = state
+                    .into_entry(value)
+                    .map(|entry| Event { backfill: true, ..Event::added(key, entry, *now) });
+                event.into_iter().try_for_each(&mut offer)?;
+            }
+            // Its removal is older than the journal.
+            None => {}
         }
-        visit(Event {
-            seq,
-            addressed: true,
-            created,
-            version: now.max(created),
-            ..Event::added(key, entry, now)
-        })
-    })
+    }
+    Ok(())
 }
 
-fn print_events(store: &Reader<'_>, filter: &Filter, format: event::Format, now: Time) -> Result<()> {
+fn print_events(store: &Reader<'_>, selection: &Selection, format: event::Format) -> Result<()> {
     let mut out = BufWriter::new(std::io::stdout().lock());
     if let Some(header) = format.header() {
         writeln!(out, "{header}")?;
     }
-    each_event(store, filter, now, |event| Ok(writeln!(out, "{}", format.render(&event))?))?;
+    each_event(store, selection, |event| Ok(writeln!(out, "{}", format.render(&event))?))?;
     Ok(out.flush()?)
 }
 
 /// Writes each object as its record is read, so that the bundle need not fit in memory.
-fn print_bundle(store: &Reader<'_>, filter: &Filter, now: Time) -> Result<()> {
+fn print_bundle(store: &Reader<'_>, selection: &Selection) -> Result<()> {
     let mut out = BufWriter::new(std::io::stdout().lock());
     let publisher = Publisher::new(None, Tlp::default());
     let preamble = publisher.preamble().map(|object| event::json(&object)).join(",\n");
     write!(out, "{{\"type\":\"bundle\",\"id\":\"bundle--{}\",\"objects\":[\n{preamble}", Uuid::new_v4())?;
     // Several records can share a timeless object, and the bundle must hold it only once.
     let mut shared_ids = HashSet::new();
-    each_event(store, filter, now, |event| {
+    each_event(store, selection, |event| {
         for object in publisher.objects(&[event]) {
             let is_repeat = object.is_shared() && !shared_ids.insert(object.id.clone());
             if !is_repeat {

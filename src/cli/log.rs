@@ -63,6 +63,7 @@ impl Options {
         };
         // Libraries are not logged, since their messages could include a header with a secret.
         let own_messages = Targets::new().with_target("iocsync", level);
+        let own_messages = own_messages.with_target("progress", self.log_level.unwrap_or(LevelFilter::INFO));
         tracing_subscriber::registry().with(layer).with(own_messages).init();
     }
 

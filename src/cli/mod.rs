@@ -20,6 +20,7 @@ mod feeds;
 mod filter_flag;
 mod health;
 mod init;
+mod inventory;
 mod invocation;
 mod log;
 mod manual;
@@ -121,6 +122,9 @@ enum Command {
     Replay(replay::Args),
     /// Print the live records in any format
     Export(export::Args),
+    /// Send your asset file to the service, for its exposure reports
+    #[command(subcommand)]
+    Inventory(inventory::Command),
     /// Call any endpoint with our credentials, retries and ledger
     Api(api::Args),
     /// Copy the state to a file, also while the daemon runs
@@ -219,6 +223,7 @@ async fn dispatch(command: Command, invocation: Invocation) -> Result<Exit> {
         Command::Audit(args) => audit::run(args, &invocation).await,
         Command::Replay(args) => replay::run(args, &invocation).await,
         Command::Export(args) => export::run(args, &invocation).await,
+        Command::Inventory(command) => inventory::run(command, &invocation).await,
         Command::Api(args) => api::run(args, &invocation).await,
         Command::Backup(args) => backup::backup(args, &invocation).await,
         Command::Restore(args) => backup::restore(args, &invocation).await,

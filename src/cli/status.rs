@@ -12,7 +12,10 @@ pub async fn run(invocation: &Invocation) -> Result<Exit> {
     let setup = config.setup();
     let now = invocation.clock.now();
     let status = match Store::existing_without_waiting(&config.state_dir).await {
-        Ok(Some(store)) => Status::read(&setup, &store, now).await?,
+        Ok(Some(store)) => {
+            config.restricted_outputs(&store).await?.iter().for_each(|warning| tracing::warn!("{warning}"));
+            Status::read(&setup, &store, now).await?
+        }
         Ok(None) => Status::without_store(&setup, now),
         Err(error) => match error.downcast_ref::<UpgradePending>() {
             Some(pending) => Status::before_upgrade(pending, now),

@@ -33,12 +33,12 @@ pub(super) struct RawConfig {
 /// A config file as it was read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ConfigText {
-    pub(super) path: PathBuf,
-    text: String,
+    pub path: PathBuf,
+    pub text: String,
 }
 
 impl ConfigText {
-    fn read(path: &Path) -> Result<Self, Error> {
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
         Ok(Self { path: path.into(), text: text::read(path).map_err(Error::new)? })
     }
 

@@ -6,6 +6,7 @@ mod resolve;
 mod running;
 #[cfg(test)]
 mod schema;
+mod watchlist;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,11 +14,11 @@ use std::sync::Arc;
 
 pub use load::{Location, user_path};
 
-use crate::inspect::{HealthSettings, Setup};
-use crate::model::Kind;
+use crate::inspect::{HealthSettings, Setup, restricted_outputs};
+use crate::model::{Filter, Kind};
 use crate::policy::guard;
-use crate::settings::{Error, UsageError};
-use crate::store::Retention;
+use crate::settings::{Error, InvalidKey, UsageError, nearest};
+use crate::store::{Retention, Store};
 use crate::{api, protect, server, sightings, sink, source};
 
 #[derive(Clone, Debug)]
@@ -32,6 +33,7 @@ pub struct Config {
     pub sources: BTreeMap<String, source::Settings>,
     pub sinks: BTreeMap<String, sink::Settings>,
     pub logs: Arc<BTreeMap<String, sightings::Settings>>,
+    pub watchlists: BTreeMap<String, watchlist::WatchlistFile>,
     pub protect: protect::Settings,
     pub journal: Retention,
     pub guard: guard::Limits,
@@ -46,7 +48,21 @@ pub struct Config {
 
 impl Config {
     pub fn load(location: &Location) -> Result<Self, Error> {
-        resolve::resolve(location, location.read()?)
+        resolve::resolve(location, location.read()?, &[])
+    }
+
+    /// Checks the names in a filter, and gives it the entries of its watchlists.
+    pub fn complete_filter(&self, filter: &mut Filter) -> Result<(), InvalidKey> {
+        resolve::check_filter_sources(self, filter)?;
+        if let Some(unknown) = filter.named_watchlists().find(|name| !self.watchlists.contains_key(*name)) {
+            let hint = resolve::did_you_mean(nearest(unknown, self.watchlists.keys().map(String::as_str)));
+            return Err(InvalidKey(
+                "filter",
+                format!("`watchlists` names a watchlist that is not configured{hint}"),
+            ));
+        }
+        filter.load_watchlists(|name| self.watchlists.get(name).map(|file| &file.watchlist));
+        Ok(())
     }
 
     /// Returns the names of the sources whose records `sink` can receive.
@@ -118,6 +134,15 @@ impl Config {
         self.sources.iter().filter(|(_, source)| source.plugin.protects()).map(|(name, _)| name.as_str())
     }
 
+    /// Returns a warning for each output that serves restricted indicators without a credential.
+    pub async fn restricted_outputs(self: &Arc<Self>, store: &Store) -> anyhow::Result<Vec<String>> {
+        if !self.server.as_ref().is_some_and(|server| server.clients.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let config = self.clone();
+        store.read(move |store| restricted_outputs(&config.sinks, store)).await
+    }
+
     pub fn needs_key(&self) -> bool {
         self.sources.values().any(|source| !source.plugin.profile().calls.is_empty())
     }
@@ -134,6 +159,7 @@ impl Config {
             files.extend(server.files());
         }
         files.extend(self.protection_files());
+        files.extend(self.watchlists.values().map(|watchlist| watchlist.file.path.clone()));
         if let Some(api) = &self.api
             && let Some(key_file) = &api.key_file
         {

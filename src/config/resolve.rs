@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use super::Config;
 use super::load::{self, Location, RawConfig};
-use crate::model::MANUAL_SOURCE;
+use super::watchlist::WatchlistFile;
+use crate::model::{Filter, MANUAL_SOURCE};
 use crate::settings::{Error, FilePath, InvalidKey, Node, nearest, require};
 use crate::{server, sightings, sink, source};
 
-const TOP_LEVEL_KEYS: [&str; 11] = [
+const TOP_LEVEL_KEYS: [&str; 12] = [
     "state_dir",
     "include",
     "api",
     "sources",
     "sinks",
     "logs",
+    "watchlists",
     "protect",
     "guard",
     "health",
@@ -43,6 +45,7 @@ struct NamedTable {
 pub fn resolve(
     location: &Location,
     RawConfig { mut root, inputs, texts }: RawConfig,
+    saved_watchlists: &[load::ConfigText],
 ) -> Result<Config, Error> {
     check_top_level_keys(&root)?;
     let table_digests = table_digests(&root)?;
@@ -62,6 +65,7 @@ pub fn resolve(
         sources: BTreeMap::new(),
         sinks: BTreeMap::new(),
         logs: Arc::new(parse_logs(root.take("logs"))?),
+        watchlists: BTreeMap::new(),
         protect: root.take("protect").map(Node::parse_checked).transpose()?.unwrap_or_default(),
         guard: root.take_as("guard")?.unwrap_or_default(),
         health: root.take_as("health")?.unwrap_or_default(),
@@ -78,6 +82,10 @@ pub fn resolve(
     if config.sources.is_empty() {
         let message = "no source is configured; add one, such as [sources.iocs] with type = \"iocs\"";
         return Err(root.place.error(message));
+    }
+    for NamedTable { name, table } in named_tables(root.take("watchlists"))? {
+        let watchlist = WatchlistFile::read(&name, &table, saved_watchlists)?;
+        config.watchlists.insert(name, watchlist);
     }
     for NamedTable { name, table } in named_tables(root.take("sinks"))? {
         add_sink(&mut config, name, &table)?;
@@ -106,7 +114,7 @@ fn check_top_level_keys(root: &Node) -> Result<(), Error> {
 fn table_digests(root: &Node) -> Result<BTreeMap<String, String>, Error> {
     let mut digests = BTreeMap::new();
     for (key, node) in root.clone().into_entries()? {
-        if ["sources", "sinks", "logs"].contains(&key.as_str()) {
+        if ["sources", "sinks", "logs", "watchlists"].contains(&key.as_str()) {
             digests.extend(
                 node.into_entries()?
                     .into_iter()
@@ -192,11 +200,15 @@ fn add_source(config: &mut Config, name: String, table: &Node) -> Result<(), Err
 }
 
 fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error> {
-    let sink = sink::Settings::parse(&name, table.clone())?;
+    let mut sink = sink::Settings::parse(&name, table.clone())?;
     if sink.plugin.as_list().is_some() && sink.output().is_none() && config.server.is_none() {
         return Err(table.place.error("`path` is missing, and there is no `[server]` to serve it"));
     }
-    check_filter_sources(config, &sink).map_err(|invalid| table.locate_error(invalid))?;
+    config.complete_filter(&mut sink.filter).map_err(|invalid| table.locate_error(invalid))?;
+    if sink.plugin.as_list().is_some() && sink.filter.named_watchlists().next().is_some() {
+        let message = "a list holds indicators, and a watchlist matches only victims and CVEs";
+        return Err(table.locate_error(InvalidKey("filter", message.into())));
+    }
     if let Some(output) = sink.output() {
         check_output_is_unused(config, output).map_err(|invalid| table.locate_error(invalid))?;
     }
@@ -204,17 +216,18 @@ fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error
     Ok(())
 }
 
-/// Checks that every source in the sink's filter is configured.
-fn check_filter_sources(config: &Config, sink: &sink::Settings) -> Result<(), InvalidKey> {
+/// Checks that every source in a filter is configured.
+pub fn check_filter_sources(config: &Config, filter: &Filter) -> Result<(), InvalidKey> {
     let is_known = |name: &String| config.sources.contains_key(name) || name == MANUAL_SOURCE;
-    let Some(unknown) = sink.filter.named_sources().find(|name| !is_known(name)) else { return Ok(()) };
+    let Some(unknown) = filter.named_sources().find(|name| !is_known(name)) else { return Ok(()) };
     let renamed = config.sources.iter().find(|(_, source)| source.renamed_from.as_ref() == Some(unknown));
     let names = config.sources.keys().map(String::as_str);
-    let hint = match renamed.map(|(name, _)| name.as_str()).or_else(|| nearest(unknown, names)) {
-        Some(name) => format!("; did you mean `{name}`?"),
-        None => String::new(),
-    };
+    let hint = did_you_mean(renamed.map(|(name, _)| name.as_str()).or_else(|| nearest(unknown, names)));
     Err(InvalidKey("filter", format!("`sources` names a source that is not configured{hint}")))
+}
+
+pub fn did_you_mean(name: Option<&str>) -> String {
+    name.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
 
 /// Checks that a sink would not overwrite another sink's output, or a file that iocsync reads.

@@ -15,11 +15,19 @@ pub const FILE_NAME: &str = "running-config.json";
 /// The packages keep the state here.
 const SYSTEM_STATE_DIR: &str = "/var/lib/iocsync";
 
+#[derive(serde::Serialize, serde::Deserialize)]
+struct SavedFiles {
+    config: Vec<ConfigText>,
+    watchlists: Vec<ConfigText>,
+}
+
 /// Everything here blocks.
 impl Config {
     pub fn save_as_running(&self) -> Result<()> {
         let access = Access { mode: atomic::OWNER_ONLY, group: None };
-        atomic::write(&self.state_dir.join(FILE_NAME), &serde_json::to_vec(&self.texts)?, access)
+        let watchlists = self.watchlists.values().map(|watchlist| watchlist.file.clone()).collect();
+        let saved = serde_json::to_vec(&SavedFiles { config: self.texts.clone(), watchlists })?;
+        atomic::write(&self.state_dir.join(FILE_NAME), &saved, access)
     }
 
     pub fn forget_running(&self) {
@@ -41,12 +49,12 @@ impl Config {
 
 fn running_in(state_dir: &Path, location: &Location) -> Option<Config> {
     lock::holder(state_dir).filter(lock::Holder::is_daemon)?;
-    let texts: Vec<ConfigText> =
+    let SavedFiles { config: texts, watchlists } =
         serde_json::from_slice(&std::fs::read(state_dir.join(FILE_NAME)).ok()?).ok()?;
     if texts.first()?.path.canonicalize().ok()? != location.path.as_ref()?.canonicalize().ok()? {
         return None;
     }
-    let config = resolve::resolve(location, location.read_saved(texts).ok()?).ok()?;
+    let config = resolve::resolve(location, location.read_saved(texts).ok()?, &watchlists).ok()?;
     Some(Config { state_dir: state_dir.into(), ..config })
 }
 

@@ -28,6 +28,9 @@ impl Housekeeping {
             if let Err(error) = engine.prune().await {
                 tracing::error!("cannot prune the store: {error:#}");
             }
+            for warning in engine.config.restricted_outputs(&engine.store).await.unwrap_or_default() {
+                tracing::warn!("{warning}");
+            }
         });
         Self { task, started_at, started: Instant::now() }
     }

@@ -10,12 +10,22 @@ pub mod stix;
 
 use std::borrow::Cow;
 
+use crate::sys::text::may_disguise;
+
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Replaces each control character and Unicode line separator with a space.
+/// Replaces each control character, bidirectional control and line separator with a space.
 pub fn one_line(text: &str) -> Cow<'_, str> {
-    let may_break_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-    if text.contains(may_break_line) { text.replace(may_break_line, " ").into() } else { text.into() }
+    if text.contains(may_disguise) { text.replace(may_disguise, " ").into() } else { text.into() }
+}
+
+/// Escapes the characters in a JSON text that JSON allows raw, but that can disguise a value. The value stays the same.
+pub fn escape_disguises(json: String) -> String {
+    let is_raw = |c: char| c >= '\u{7f}' && may_disguise(c);
+    if !json.bytes().fold(false, |found, byte| found | (byte >= 0x7f)) || !json.contains(is_raw) {
+        return json;
+    }
+    json.chars().map(|c| if is_raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 /// Truncates the text to at most `max_chars` characters.

@@ -21,10 +21,12 @@ impl Explanation {
             Verdict::PartlyBlocked => format!("Partly blocked: some of {value} is blocked by {lists}."),
             Verdict::NotBlocked => format!("Not blocked: no list has {value}."),
             Verdict::Unknown => format!("Unknown: a list that might have {value} cannot be read."),
-            Verdict::Report => return self.key.clone().unwrap_or_default(),
+            Verdict::Report => {
+                return self.key.clone().unwrap_or_else(|| format!("These records name {value}."));
+            }
             Verdict::Unreadable => {
                 return format!(
-                    "Unreadable: `{value}` is not an address, range, name, URL, hash or CVE id, and no victim has that name."
+                    "Unreadable: `{value}` is not an address, range, name, URL, hash or CVE id, and no victim, actor or malware has that name."
                 );
             }
         };
@@ -62,11 +64,16 @@ impl Explanation {
         if self.records.is_empty()
             && self.holds.is_empty()
             && self.trials.is_empty()
+            && self.related.is_empty()
             && self.verdict != Verdict::Unreadable
         {
             lines.push("no source has reported it".into());
         }
-        lines.extend(self.records.iter().flat_map(describe_record));
+        lines.extend(self.records.iter().chain(&self.related).flat_map(describe_record));
+        lines.extend(
+            self.more_related
+                .map(|more| format!("and {more} more; `iocsync export --filter` gives them all")),
+        );
         lines
     }
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::presence::{Presence, Reason, presence_in_sink};
+use super::related;
 use super::{Question, Setup};
 use crate::model::{
     Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id,
@@ -31,7 +32,7 @@ pub enum Verdict {
     NotBlocked,
     /// No list is known to have the value, but the file of one could not be read.
     Unknown,
-    /// The text names a CVE or a victim, which cannot be blocked.
+    /// The text names a CVE, a victim, an actor or malware, which cannot be blocked.
     Report,
     /// The text is no value, and names no report.
     Unreadable,
@@ -61,6 +62,12 @@ pub struct Explanation {
     /// The value's own record comes first, then the records of the ranges or parent names that contain the value,
     /// and then some of those inside it.
     pub records: Vec<MatchedRecord>,
+    /// The victims that have the value as their website, or the records of the actor or malware that the text names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub related: Vec<MatchedRecord>,
+    /// How many more such records there are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more_related: Option<u64>,
     /// What the sources on trial list of the value, or around it. No output has any of that.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trials: Vec<TrialListing>,
@@ -127,6 +134,8 @@ impl Explanation {
             blocked_in: Vec::new(),
             protected: None,
             records: Vec::new(),
+            related: Vec::new(),
+            more_related: None,
             trials: Vec::new(),
             holds: Vec::new(),
             blocks: Vec::new(),
@@ -142,7 +151,10 @@ impl Explanation {
                     explanation.key.or(explanation.records.first().map(|found| found.key.clone()));
             }
         }
-        for (name, sink) in &setup.sinks {
+        explanation.add_related(store, question.as_ref())?;
+        let is_only_a_name =
+            explanation.key.is_none() && question.is_none() && !explanation.related.is_empty();
+        for (name, sink) in setup.sinks.iter().filter(|_| !is_only_a_name) {
             let place = super::presence::SinkLookup { setup, store, protection, name, sink, now };
             let presence = presence_in_sink(&explanation, question.as_ref(), &place)?;
             if sink.plugin.as_list().is_some() && (presence.present || presence.reason == Reason::Partly) {
@@ -152,6 +164,24 @@ impl Explanation {
         }
         explanation.verdict = explanation.decide(question.is_some());
         Ok(explanation)
+    }
+
+    fn add_related(&mut self, store: &Reader<'_>, question: Option<&Question>) -> Result<()> {
+        let found = match question.map(|question| question.value.kind) {
+            Some(IndicatorType::Domain | IndicatorType::Url) => {
+                related::Found::by_website(store, &self.value)?
+            }
+            None if cve_id(&self.value).is_none() => related::Found::by_name(store, &self.value)?,
+            _ => return Ok(()),
+        };
+        for key in found.reports {
+            self.related.push(read_report(store, key)?);
+        }
+        for indicator in &found.indicators {
+            self.related.extend(read_indicator(store, indicator, Relation::Same)?);
+        }
+        self.more_related = (found.left_out > 0).then_some(found.left_out);
+        Ok(())
     }
 
     fn add_indicators(
@@ -190,7 +220,7 @@ impl Explanation {
     fn decide(&self, is_value: bool) -> Verdict {
         let mut blocking = self.blocked_in.iter().filter_map(|name| self.sinks.get(name));
         if !is_value {
-            if self.key.is_some() { Verdict::Report } else { Verdict::Unreadable }
+            if self.key.is_some() || !self.related.is_empty() { Verdict::Report } else { Verdict::Unreadable }
         } else if blocking.any(|presence| presence.is_whole) {
             Verdict::Blocked
         } else if !self.blocked_in.is_empty() {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use strum::{Display, EnumString, IntoStaticStr};
 use uuid::Uuid;
 
+use super::watchlist::Matched;
 use super::{Entry, Filter, Previous, Record, Time};
 
 #[derive(
@@ -51,6 +52,8 @@ pub struct Event {
     pub previous: Previous,
     pub cause: Option<Cause>,
     pub backfill: bool,
+    /// The entries of the sink's watchlists that the record matches.
+    pub matched: Vec<Matched>,
     /// Whether the event is for one sink alone, such as part of its initial load, and tells of no change in the record.
     pub addressed: bool,
     /// When the store first saw the record.
@@ -72,6 +75,7 @@ impl Event {
             previous: Previous::default(),
             cause: None,
             backfill: false,
+            matched: Vec::new(),
             addressed: false,
             created: time,
             version: time,
@@ -134,6 +138,9 @@ impl Serialize for Event {
         map.serialize_entry("record", &self.record().fields())?;
         if !self.previous.is_empty() {
             map.serialize_entry("previous", &self.previous)?;
+        }
+        if !self.matched.is_empty() {
+            map.serialize_entry("matched", &self.matched)?;
         }
         if let Some(cause) = &self.cause {
             map.serialize_entry("cause", cause)?;
@@ -221,6 +228,7 @@ impl Change {
         if !filter.wants(tested, event.action, event.backfill) {
             return None;
         }
+        event.matched = filter.matches(&event.entry);
         Some(if event.action == Action::Removed { event.deactivate() } else { event })
     }
 }

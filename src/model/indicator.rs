@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
 use super::{
-    AddressSet, Entry, Extra, IndicatorType, Listing, Listings, Observable, Previous, Record, Time,
+    AddressSet, Entry, Extra, IndicatorType, Listing, Listings, Observable, Previous, Record, Time, Tlp,
     parse_network,
 };
 
@@ -136,6 +136,11 @@ pub struct Indicator {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub publishers: Vec<String>,
     pub source_count: Option<u32>,
+    /// The strictest marking among the tags.
+    pub tlp: Option<Tlp>,
+    /// The title and the address of a report that names the indicator.
+    pub report_title: Option<String>,
+    pub report_url: Option<String>,
     /// The sources that list a range which holds this value, or a parent of this name. It is kept only while a
     /// filter has `min_sources`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -158,7 +163,12 @@ impl Indicator {
     }
 
     /// `listing` is the join of all the value's listings.
-    pub fn new(value: Observable, listing: Listing, protected: Protected, historical: bool) -> Self {
+    pub fn new(value: Observable, mut listing: Listing, protected: Protected, historical: bool) -> Self {
+        let mut take_text = |key| match listing.extra.remove(key)? {
+            serde_json::Value::String(text) => Some(text),
+            _ => None,
+        };
+        let (report_title, report_url) = (take_text(Listing::REPORT_TITLE), take_text(Listing::REPORT_URL));
         let mut indicator = Self {
             kind: value.kind,
             value: value.value,
@@ -170,6 +180,9 @@ impl Indicator {
             reason: listing.reason,
             first_seen: listing.first_seen,
             last_seen: listing.last_seen,
+            tlp: listing.tags.as_deref().and_then(Tlp::strictest_in),
+            report_title,
+            report_url,
             tags: listing.tags.unwrap_or_default(),
             publishers: listing.publishers.unwrap_or_default(),
             source_count: listing.source_count,
@@ -199,6 +212,12 @@ impl Indicator {
 
     /// Returns the join of the listings that this record was made from.
     pub fn to_listing(&self) -> Listing {
+        let mut extra = self.extra.clone();
+        for (key, text) in
+            [(Listing::REPORT_TITLE, &self.report_title), (Listing::REPORT_URL, &self.report_url)]
+        {
+            extra.extend(text.clone().map(|text| (key.into(), text.into())));
+        }
         Listing {
             confidence: self.confidence,
             reason: self.reason.clone(),
@@ -207,7 +226,7 @@ impl Indicator {
             tags: (!self.tags.is_empty()).then(|| self.tags.clone()),
             publishers: (!self.publishers.is_empty()).then(|| self.publishers.clone()),
             source_count: self.source_count,
-            extra: self.extra.clone(),
+            extra,
         }
     }
 

@@ -45,6 +45,18 @@ impl<L> RowStatus<L> {
 }
 
 impl Listing {
+    /// Few listings name a report, so its title and address are kept in `extra`, under these keys.
+    pub const REPORT_TITLE: &str = "report_title";
+    pub const REPORT_URL: &str = "report_url";
+
+    pub fn add_tag(&mut self, tag: String) {
+        let tags = self.tags.get_or_insert_default();
+        if !tags.contains(&tag) {
+            tags.push(tag);
+            tags.sort();
+        }
+    }
+
     /// Returns this listing, with the fields that it leaves out taken from `known`.
     pub fn over(self, known: &Self) -> Self {
         let mut extra = self.extra;

@@ -14,14 +14,16 @@ mod record;
 mod report;
 mod sighting;
 mod time;
+mod tlp;
 mod victim;
 mod vulnerability;
+pub mod watchlist;
 
 pub use addresses::{AddressSet, Coverage, networks_between};
 pub use by_hand::{Allowance, Block, MANUAL_SOURCE};
 pub use defang::{defang, refang};
 pub use event::{Action, Cause, Change, ChangeCounts, Event};
-pub use filter::Filter;
+pub use filter::{Filter, NamedValue};
 pub use gap::{Backlog, Gap, GapReason, RejectedRow};
 pub use indicator::{Confidence, Indicator, IndicatorState, Protected, Standing};
 pub use listing::{Listing, Listings, RowStatus, Summary};
@@ -31,6 +33,7 @@ pub use record::{Entry, Extra, Fields, Kind, Previous, Record};
 pub use report::{Alert, Exposure, Related, RelatedKind, Relationship, Threat};
 pub use sighting::{Sighting, Tally};
 pub use time::{DAY, HOUR, MINUTE, Period, Range, Time, format_duration};
+pub use tlp::Tlp;
 pub use victim::{Victim, VictimStatus, country_code, unless_placeholder};
 pub use vulnerability::{Severity, Vulnerability, cve_id};
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Alert, Audit, Exposure, Health, Indicator, Sighting, Threat, Time, Victim, Vulnerability};
+use super::{Alert, Audit, Exposure, Health, Indicator, Sighting, Threat, Time, Tlp, Victim, Vulnerability};
 
 /// The fields that we do not model, as they arrived. A change in them never makes an event.
 pub type Extra = BTreeMap<String, serde_json::Value>;
@@ -91,6 +91,21 @@ impl Record {
     pub fn indicator(&self) -> Option<&Indicator> {
         match self {
             Self::Indicator(indicator) => Some(indicator),
+            _ => None,
+        }
+    }
+
+    pub fn tlp(&self) -> Option<Tlp> {
+        match self {
+            Self::Indicator(indicator) => indicator.tlp,
+            Self::Sighting(sighting) => sighting.tlp,
+            _ => None,
+        }
+    }
+
+    pub fn website(&self) -> Option<&str> {
+        match self {
+            Self::Victim(victim) => victim.website.as_deref(),
             _ => None,
         }
     }
@@ -276,11 +291,12 @@ impl Entry {
         previous
     }
 
-    /// Whether some filter could admit only one of the two entries. `sources` and `keywords` test more than the
+    /// Whether some filter could admit only one of the two entries. `sources`, `keywords` and `watchlists` test more than the
     /// material fields.
     pub fn could_filter_apart(&self, other: &Self) -> bool {
         self.sources != other.sources
             || self.record.title() != other.record.title()
+            || self.record.website() != other.record.website()
             || self.record.description() != other.record.description()
             || !self.compare(other).is_empty()
     }
@@ -303,6 +319,10 @@ impl Previous {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn is_only(&self, field: &str) -> bool {
+        self.0.len() == 1 && self.0.contains_key(field)
     }
 
     pub fn truncate_lists(&mut self, keep: usize) {

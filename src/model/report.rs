@@ -35,6 +35,20 @@ pub struct Related {
     pub name: String,
 }
 
+impl Related {
+    /// Reads a tag such as `malware:Emotet`.
+    pub fn from_tag(tag: &str) -> Option<Self> {
+        let (kind, name) = tag.split_once(':').filter(|(_, name)| !name.is_empty())?;
+        let kind = match kind.replace('_', "-").as_str() {
+            "actor" | "apt-group" | "apt" => RelatedKind::ThreatActor,
+            "ransomware-group" | "ransomware" => RelatedKind::IntrusionSet,
+            "malware-family" => RelatedKind::Malware,
+            kind => kind.parse().ok()?,
+        };
+        Some(Self { kind, name: name.into() })
+    }
+}
+
 /// The variants serialize as the names of STIX types.
 #[derive(
     Clone,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Extra, Previous, Time};
+use super::{Extra, Previous, Time, Tlp};
 
 /// The contacts of one client with one indicator.
 #[serde_with::skip_serializing_none]
@@ -30,6 +30,8 @@ pub struct Sighting {
     pub log: String,
     /// The reason that the indicator's source gives.
     pub reason: Option<String>,
+    /// The indicator's marking.
+    pub tlp: Option<Tlp>,
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
 }

@@ -1,11 +1,12 @@
-//! Derives tags from the fields that `enrich`, `threat_score` and `related_entities` add to a row.
+//! Derives tags and a report's title from the fields that `enrich`, `threat_score` and `related_entities` add to a row.
 //!
 //! No capture or schema shows the shapes of these fields, so this module reads the likely shapes. The fields themselves
 //! stay under `extra`, whatever shape they have.
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::Extra;
+use crate::model::{Extra, Listing, Tlp};
 
 /// A row gets a tag such as `threat_score:70+` for each threshold that its highest score reaches.
 const SCORE_THRESHOLDS: [u8; 5] = [50, 60, 70, 80, 90];
@@ -15,6 +16,7 @@ pub fn tags(extra: &Extra) -> Vec<String> {
     if extra.is_empty() {
         return tags;
     }
+    tags.extend(extra.get("tlp").and_then(|level| Tlp::parse(level.as_str()?)).map(Tlp::tag));
     let clusters = items(extra.get("clusters").unwrap_or(&Value::Null));
     tags.extend(clusters.iter().filter_map(cluster_tag));
 
@@ -39,6 +41,35 @@ pub fn tags(extra: &Extra) -> Vec<String> {
         }
     }
     tags
+}
+
+/// One of the publications under a row's `sources`.
+#[derive(Deserialize)]
+pub struct Article {
+    title: Option<String>,
+    url: Option<String>,
+}
+
+/// Returns nothing if `sources` has only names.
+pub fn articles(json: &str) -> Vec<Article> {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+/// Notes the first article that has an address. Without a title of its own, it gets that of the row's first cluster.
+pub fn note_report(listing: &mut Listing, articles: Vec<Article>) {
+    let (title, url) = articles
+        .into_iter()
+        .find(|article| article.url.is_some())
+        .map(|it| (it.title, it.url))
+        .unwrap_or_default();
+    let cluster = listing.extra.get("clusters").and_then(|clusters| items(clusters).first());
+    let cluster_title =
+        cluster.and_then(|cluster| cluster["ai_title"].as_str().or(cluster["title"].as_str()));
+    for (key, text) in
+        [(Listing::REPORT_TITLE, title.or(cluster_title.map(Into::into))), (Listing::REPORT_URL, url)]
+    {
+        listing.extra.extend(text.map(|text| (key.into(), text.into())));
+    }
 }
 
 fn cluster_tag(cluster: &Value) -> Option<String> {

@@ -108,6 +108,8 @@ impl<'a> RowDetails<'a> {
     pub fn read(mut row: Row<'a>) -> Self {
         let type_label = row.text("type");
         let confidence = row.text("confidence");
+        let articles =
+            row.fields().find(|(name, _)| *name == "sources").map(|(_, json)| context::articles(json));
         let mut listing = Listing {
             confidence: None,
             reason: row.string("reason"),
@@ -118,6 +120,7 @@ impl<'a> RowDetails<'a> {
             source_count: row.number("source_count"),
             extra: row.into_extra(),
         };
+        context::note_report(&mut listing, articles.unwrap_or_default());
         let context_tags = context::tags(&listing.extra);
         if !context_tags.is_empty() {
             listing = listing.join(Listing { tags: Some(context_tags), ..Listing::default() });

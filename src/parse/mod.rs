@@ -12,6 +12,7 @@ mod row;
 mod rss;
 mod scanner;
 mod stats;
+pub mod watchlist;
 
 pub use envelope::{Envelope, read_rows};
 pub use ioc::{Ioc, IocVisitor, ioc, read_iocs};

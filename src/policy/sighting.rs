@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DAY, Entry, Extra, HOUR, Record, Sighting, Tally, Time};
+use crate::model::{DAY, Entry, Extra, HOUR, Record, Sighting, Tally, Time, Tlp};
 
 /// A resolver's verdict may follow the query by this long.
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -26,6 +26,7 @@ pub struct Hits {
     pub log: String,
     pub sources: Vec<String>,
     pub reason: Option<String>,
+    pub tlp: Option<Tlp>,
     pub trial: bool,
     pub retro: bool,
     pub tally: Tally,
@@ -85,7 +86,7 @@ impl SightingState {
     }
 
     pub fn record(&self) -> Sighting {
-        let Hits { indicator, client, value, log, reason, trial, retro, tally, .. } = self.hits.clone();
+        let Hits { indicator, client, value, log, reason, tlp, trial, retro, tally, .. } = self.hits.clone();
         Sighting {
             value,
             indicator,
@@ -99,6 +100,7 @@ impl SightingState {
             inbound: tally.inbound >= tally.count.max(1),
             log,
             reason,
+            tlp,
             extra: Extra::new(),
         }
     }

@@ -74,9 +74,10 @@ fn check_request(request: &RequestContext) -> Result<(), HttpError> {
 }
 
 fn accepts_taxii(media_range: &str) -> bool {
-    let media_range = media_range.replace(' ', "");
-    let version_matches = !media_range.contains("version=") || media_range.contains("version=2.1");
-    media_range.starts_with("*/*") || (media_range.starts_with("application/taxii+json") && version_matches)
+    let media_range = media_range.replace([' ', '\t', '"'], "").to_ascii_lowercase();
+    let mut parts = media_range.split(';');
+    matches!(parts.next(), Some("*/*" | "application/*" | "application/taxii+json"))
+        && parts.all(|parameter| parameter.strip_prefix("version=").is_none_or(|version| version == "2.1"))
 }
 
 async fn serve_discovery(Extension(request): Extension<RequestContext>) -> Result<Response, TaxiiError> {

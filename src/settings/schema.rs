@@ -8,7 +8,7 @@ use serde::de::{self, DeserializeOwned, Visitor, value::SeqDeserializer};
 use serde_json::{Value, json};
 
 use super::{FilePath, Group, HttpUrl, Mode, Secret, Size};
-use crate::model::{Action, Confidence, IndicatorType, Kind, Period, Severity};
+use crate::model::{Action, Confidence, IndicatorType, Kind, Period, Severity, Tlp};
 use crate::sys::atomic::Access;
 use crate::sys::child::Command;
 
@@ -45,6 +45,7 @@ enum_schema!(Confidence);
 enum_schema!(IndicatorType);
 enum_schema!(Kind);
 enum_schema!(Severity);
+enum_schema!(Tlp);
 value_schema!(Command, json_schema!({"type": "array", "items": {"type": "string"}, "minItems": 1}));
 value_schema!(FilePath, json_schema!({"type": "string"}));
 value_schema!(Group, json_schema!({"type": "string"}));

@@ -58,9 +58,9 @@ impl Batch {
         }
         let hits = self.hits.entry((found.indicator.clone(), client.clone())).or_insert_with(|| {
             self.bytes += HIT_OVERHEAD_BYTES + 2 * value.value.len();
-            let Found { indicator, sources, reason, trial, .. } = found;
+            let Found { indicator, sources, reason, tlp, trial, .. } = found;
             let (indicator, value, log) = (indicator.key(), value.to_string(), log.into());
-            Hits { indicator, client, value, log, sources, reason, trial, ..Hits::default() }
+            Hits { indicator, client, value, log, sources, reason, tlp, trial, ..Hits::default() }
         });
         hits.retro |= retro;
         hits.tally.add(tally);

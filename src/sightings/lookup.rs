@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::model::{Entry, IndicatorState, Listings, Observable, Protected, Standing, Time};
+use crate::model::{Entry, IndicatorState, Listings, Observable, Protected, Standing, Time, Tlp};
 use crate::protect::Protection;
 use crate::store::{Reader, Store};
 use crate::sys::text::printable;
@@ -47,6 +47,7 @@ pub struct Found {
     /// When the value first matched anything.
     pub since: Option<Time>,
     pub reason: Option<String>,
+    pub tlp: Option<Tlp>,
 }
 
 pub struct Lookup<'a> {
@@ -86,6 +87,7 @@ impl<'a> Lookup<'a> {
         Ok(Some(Found {
             sources: sources.into_iter().cloned().collect(),
             since: all.iter().filter(|found| found.trial == best.trial).filter_map(|found| found.since).min(),
+            tlp: all.iter().filter_map(|found| found.tlp).max(),
             ..(*best).clone()
         }))
     }
@@ -126,6 +128,7 @@ impl Scope<'_> {
         let reason = entry.record.description().map(|reason| printable(reason, MAX_REASON_CHARS));
         Some(Found {
             indicator: indicator.clone(),
+            tlp: entry.record.tlp(),
             sources: entry.sources,
             standing,
             trial: false,

@@ -2,6 +2,9 @@
 
 use super::{Switches, Tier, World};
 
+pub(crate) const SUPPLIERS: &str = "name,domain\nMüller & Söhne,\nExample Logistics,logistics.example\n";
+pub(crate) const ASSETS: &str = "vendor,product\nExampleSoft Inc.,Mail Gateway\n";
+
 /// Returns the service as the demo's first sync sees it, with its clock set back by `hours_ago`.
 pub fn first_day(hours_ago: i64) -> World {
     let mut world = World::new(Tier::Starter, Switches::LIKELY);
@@ -30,10 +33,11 @@ pub fn first_day(hours_ago: i64) -> World {
         ioc.reason = reason.into();
         ioc.last_seen = last_seen;
     }
-    for (score, hours_old) in [(9.8, 20), (5.3, 40)] {
+    for (product, score, hours_old) in [("mail_gateway_2026", 9.8, 20), ("photo_editor", 5.3, 40)] {
         let cve = world.add_cve(world.hours_ago(hours_old));
         cve.v3 = Some(score);
         cve.vendor = Some("examplesoft".into());
+        cve.product = Some(product.into());
     }
     let victim = world.add_victim("inventedlock", world.hours_ago(6));
     victim.country = Some("Germany".into());
@@ -70,5 +74,7 @@ pub fn two_days_later(world: &mut World) {
     if let Some(cve) = world.cves.first_mut() {
         cve.kev = true;
     }
-    world.add_victim("inventedlock", world.hours_ago(3)).country = Some("FR".into());
+    let victim = world.add_victim("inventedlock", world.hours_ago(3));
+    victim.name = "MUELLER UND SOEHNE GMBH".into();
+    victim.country = Some("DE".into());
 }

@@ -36,6 +36,7 @@ pub struct Cve {
     pub modified: Timestamp,
     pub description: String,
     pub vendor: Option<String>,
+    pub product: Option<String>,
     /// The CVSS 3 score.
     pub v3: Option<f64>,
     /// The CVSS 4 score, which only the detail endpoint shows.

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::http::{Body, Client, PLAIN_HTTP_ERROR, Response};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream, time_limit};
 use crate::format::event::{self, Format, ecs};
-use crate::model::{Action, DAY, Event, Period};
+use crate::model::{Action, DAY, Event, Period, Time};
 use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
 use crate::sys::net::{Tls, sensitive};
 use crate::sys::{sha256, text::printable};
@@ -27,6 +27,9 @@ const MAPPINGS: &str = include_str!("elasticsearch.json");
 const MAX_ID_BYTES: usize = 512;
 /// This is above the priority of Elastic's built-in template for `logs-*-*`.
 const TEMPLATE_PRIORITY: u32 = 500;
+const STATE_PRIVILEGES: [&str; 6] =
+    ["view_index_metadata", "create_index", "index", "delete", "read", "maintenance"];
+const EVENTS_PRIVILEGES: [&str; 3] = ["view_index_metadata", "auto_configure", "create_doc"];
 const DEFAULT_BATCH_EVENTS: usize = 500;
 const MAX_REASON_CHARS: usize = 300;
 
@@ -171,6 +174,12 @@ struct Checkpoint {
 }
 
 #[derive(Deserialize)]
+struct Privileges {
+    cluster: BTreeMap<String, bool>,
+    index: BTreeMap<String, BTreeMap<String, bool>>,
+}
+
+#[derive(Deserialize)]
 struct BulkResponse {
     /// Each item has one entry, whose key is the name of the operation.
     items: Vec<BTreeMap<String, ItemResult>>,
@@ -238,13 +247,42 @@ impl BulkTransport {
             let rule = json!({ "path_match": "*.extra", "mapping": { "type": "object", "enabled": false } });
             json!({ "dynamic_templates": [{ "unmodelled": rule }] })
         };
-        let template = json!({
-            "index_patterns": [index],
-            "priority": TEMPLATE_PRIORITY,
-            "template": { "settings": { "auto_expand_replicas": "0-1" }, "mappings": mappings },
-        });
         let path = format!("/_index_template/iocsync-{index}");
-        self.call(Method::PUT, &path, Some(Body::json(template.to_string()))).await?.check_status()
+        let template = |settings| {
+            let template = json!({ "settings": settings, "mappings": mappings });
+            Body::json(
+                json!({ "index_patterns": [index], "priority": TEMPLATE_PRIORITY, "template": template })
+                    .to_string(),
+            )
+        };
+        let mut response =
+            self.call(Method::PUT, &path, Some(template(json!({ "auto_expand_replicas": "0-1" })))).await?;
+        // Serverless manages replicas itself, and refuses the setting.
+        if response.status == StatusCode::BAD_REQUEST && response.body.contains("auto_expand_replicas") {
+            response = self.call(Method::PUT, &path, Some(template(json!({})))).await?;
+        }
+        response.check_status()
+    }
+
+    /// Fails if Elasticsearch says that the user lacks a privilege. OpenSearch has no such endpoint.
+    async fn check_privileges(&mut self) -> Result<(), Failure> {
+        let on_index = if self.keeps_state() { &STATE_PRIVILEGES[..] } else { &EVENTS_PRIVILEGES };
+        let on_cluster =
+            Vec::from_iter(self.settings.template.unwrap_or(true).then_some("manage_index_templates"));
+        let asked = json!({ "cluster": on_cluster, "index": [{ "names": [self.settings.index()], "privileges": on_index }] });
+        let response = self
+            .call(Method::POST, "/_security/user/_has_privileges", Some(Body::json(asked.to_string())))
+            .await?;
+        let Ok(granted) = serde_json::from_str::<Privileges>(&response.body) else { return Ok(()) };
+        let all = granted.cluster.iter().chain(granted.index.values().flatten());
+        let missing = Vec::from_iter(
+            all.filter(|(_, is_granted)| !**is_granted).map(|(name, _)| printable(name, MAX_REASON_CHARS)),
+        );
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::Denied(format!("its user lacks these privileges: {}", missing.join(", "))))
+        }
     }
 
     async fn save_checkpoint(&mut self, checkpoint: Checkpoint) -> Result<(), Failure> {
@@ -255,20 +293,23 @@ impl BulkTransport {
 
     /// Renders the lines of a `_bulk` request for one event.
     fn bulk_operation(&self, event: &Event) -> String {
-        match &self.checkpoint {
-            Some(checkpoint) if self.keeps_state() => state_operation(event, checkpoint.writer_id),
-            _ => {
-                let action = json!({ "create": { "_id": event.id } });
-                format!("{action}\n{}\n", self.settings.format().render(event))
-            }
+        let now = self.context.clock.now();
+        if let Some(checkpoint) = self.checkpoint.as_ref().filter(|_| self.keeps_state()) {
+            return state_operation(event, checkpoint.writer_id, now);
         }
+        let document = match self.settings.format() {
+            Format::Ecs => event::json(&ecs::Document::new(event, None).ingested_at(now)),
+            format => format.render(event),
+        };
+        format!("{}\n{document}\n", json!({ "create": { "_id": event.id } }))
     }
 
     /// Works out what was delivered from the result of each operation.
     fn receipt_for(&self, response: BulkResponse) -> Result<Receipt, Failure> {
         let mut receipt = Receipt::default();
-        let results = response.items.into_iter().filter_map(|item| item.into_values().next());
+        let results = response.items.into_iter().map(|item| item.into_values().next());
         for (index, result) in results.enumerate() {
+            let result = result.context("an event has no result")?;
             // Deleting a missing document gives status 404 but no error.
             let Some(error) = result.error else { continue };
             let was_created_earlier = result.status == StatusCode::CONFLICT && !self.keeps_state();
@@ -304,13 +345,13 @@ impl BulkTransport {
 }
 
 /// Renders the operation that updates or deletes the document of the event's record.
-fn state_operation(event: &Event, writer_id: Uuid) -> String {
+fn state_operation(event: &Event, writer_id: Uuid, now: Time) -> String {
     let id = if event.key.len() <= MAX_ID_BYTES { event.key.clone() } else { sha256(event.key.as_bytes()) };
     if event.action == Action::Removed {
         return format!("{}\n", json!({ "delete": { "_id": id } }));
     }
     let action = json!({ "index": { "_id": id } });
-    let document = event::json(&ecs::Document::new(event, Some(writer_id)));
+    let document = event::json(&ecs::Document::new(event, Some(writer_id)).ingested_at(now));
     format!("{action}\n{document}\n")
 }
 
@@ -366,6 +407,9 @@ impl Transport for BulkTransport {
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
+        if !self.settings.secrets().is_empty() {
+            self.check_privileges().await?;
+        }
         self.index_exists().await?;
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! Feeds a transport from the journal. The sink's position moves only past the events that the transport has taken.
 
+use anyhow::anyhow;
 use serde_json::value::RawValue;
 
 use super::{Context, Failure, Sink, Step};
 use crate::model::Event;
-use crate::store::Batch;
+use crate::store::{Batch, SinkStatus};
 use crate::sys::text::printable;
 
 /// How much of an event's key a log line quotes.
 const MAX_KEY_CHARS: usize = 100;
+/// After this many refusals the fault is taken to be the receiver's.
+const MAX_REFUSALS_IN_A_ROW: usize = 5;
 
 /// The part of a stream sink that is particular to its destination.
 #[async_trait::async_trait]
@@ -74,7 +77,7 @@ impl Sink for Stream {
         let receipt = match self.send(&batch.events).await {
             // The next, smaller batch will come closer to the event that was refused.
             Err(Failure::Refused(_)) if batch.events.len() > 1 => return Ok(Step::Worked(0)),
-            Err(Failure::Refused(reason)) => Receipt { refused: vec![(0, reason)], ..Receipt::default() },
+            Err(Failure::Refused(reason)) => return self.look_past_refusal(reason).await,
             sent => sent?,
         };
         Ok(Step::Worked(self.commit(batch, receipt).await?))
@@ -90,9 +93,54 @@ impl Stream {
         Box::new(Self { limit: transport.batch_limit(), transport: Box::new(transport), context })
     }
 
+    /// The first event was refused. The fault may be its own or the receiver's, so the next ones are tried alone. If one
+    /// is accepted, those before it are set aside. If many are refused, all are kept and the sink backs off.
+    async fn look_past_refusal(&mut self, first_reason: String) -> Result<Step, Failure> {
+        let name = self.context.name.clone();
+        let read = self.context.store.read(move |store| {
+            let status = store.sink(&name).get()?.map(|sink| sink.status).unwrap_or_default();
+            Ok((store.sink(&name).next_batch(status.refused_at_head + MAX_REFUSALS_IN_A_ROW)?, status))
+        });
+        let (Some(batch), status) = read.await? else { return Ok(Step::Worked(0)) };
+        // Each attempt looks one event further, so a long run of bad events does not stop the sink for good.
+        let tried_before = status.refused_at_head.min(batch.events.len());
+        let mut reasons = vec![first_reason.clone(); tried_before.max(1)];
+        let attempts = (MAX_REFUSALS_IN_A_ROW - 1).saturating_sub(status.refused_in_a_row).max(1);
+        for event in batch.events.iter().skip(reasons.len()).take(attempts) {
+            match self.send(std::slice::from_ref(event)).await {
+                Err(Failure::Refused(reason)) => reasons.push(reason),
+                sent => {
+                    let taken = Some(reasons.len() + 1);
+                    let receipt =
+                        Receipt { taken, refused: reasons.into_iter().enumerate().collect(), ..sent? };
+                    return Ok(Step::Worked(self.commit(batch, receipt).await?));
+                }
+            }
+        }
+        let in_a_row = status.refused_in_a_row + reasons.len() - tried_before;
+        if in_a_row < MAX_REFUSALS_IN_A_ROW {
+            let taken = Some(reasons.len());
+            let receipt =
+                Receipt { taken, refused: reasons.into_iter().enumerate().collect(), checkpoint: None };
+            return Ok(Step::Worked(self.commit(batch, receipt).await?));
+        }
+        let update = move |status: &mut SinkStatus, _| {
+            (status.refused_in_a_row, status.refused_at_head) = (in_a_row, reasons.len())
+        };
+        self.context.write(move |sink| sink.update_status(update)).await?;
+        Err(anyhow!("the receiver refuses every event, so they are kept and tried again: {first_reason}")
+            .into())
+    }
+
     /// Sends the events, and sets the size of the next batch.
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
         let sent = if events.is_empty() { Ok(Receipt::default()) } else { self.transport.send(events).await };
+        let sent = sent.and_then(|receipt| match &receipt.refused[..] {
+            [(_, reason), ..] if receipt.refused.len() == events.len() => {
+                Err(Failure::Refused(reason.clone()))
+            }
+            _ => Ok(receipt),
+        });
         self.limit = match sent {
             Ok(_) => (self.limit * 2).min(self.transport.batch_limit()),
             Err(_) => (events.len() / 2).max(1),
@@ -121,8 +169,11 @@ impl Stream {
             }
             sink.update_status(|status, now| {
                 status.delivered += delivered;
+                status.refused_in_a_row += receipt.refused.len();
+                status.refused_at_head = 0;
                 if delivered > 0 {
                     status.last_success = Some(now);
+                    status.refused_in_a_row = 0;
                 }
             })
         });

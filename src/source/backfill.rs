@@ -19,6 +19,9 @@ pub struct Progress {
     pub range: Range,
     pub done: bool,
     pub added: u64,
+    /// How much of the range has been fetched, from 0 to 1.
+    #[serde(default)]
+    pub fraction: f64,
     pub out_of_reach: Vec<Gap>,
     /// The state from which the source resumes. Each source type has its own format.
     pub(super) state: Option<Box<RawValue>>,
@@ -54,6 +57,7 @@ impl Backfill<'_> {
             range: self.range,
             done: false,
             added: 0,
+            fraction: 0.0,
             out_of_reach: Vec::new(),
             state: None,
         };

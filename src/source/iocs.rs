@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use super::feed::{Cursor, Feed, Reading};
 use super::run::bad_reply;
-use super::snapshot::{Parser, ReadFeed};
+use super::snapshot::{ListingDefaults, Parser, ReadFeed};
 use super::{History, Profile, Run, Source};
 use crate::api::{self, Request};
-use crate::model::{Confidence, DAY, Family, HOUR, IndicatorType, Kind, Listing, Period, Range, Standing};
+use crate::model::{
+    Confidence, DAY, Family, HOUR, IndicatorType, Kind, Listing, Period, Range, Standing, Tlp,
+};
 use crate::parse;
 use crate::policy::absence::Scope;
 use crate::schedule::{Account, Endpoint};
@@ -45,6 +47,8 @@ pub struct Iocs {
     /// This adds tags such as `malware:NAME`.
     #[serde(default)]
     related_entities: bool,
+    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    tlp: Option<Tlp>,
     /// An indicator is kept for this long after it ages out of the window.
     #[serde(default)]
     retain: Period,
@@ -131,12 +135,12 @@ impl Iocs {
             types: self.types.0.clone(),
             min_confidence: self.confidence.parameter_and_minimum().1,
             window_hours: Some(self.window_hours()),
-            selector: self.categories.join(","),
+            selector: self.categories.join(",") + &self.tlp.map(Tlp::tag).unwrap_or_default(),
         };
         Feed {
             scope,
             is_limited_by_key: true,
-            defaults: None,
+            defaults: self.tlp.map(ListingDefaults::with_marking),
             retain: self.retain.0,
             hold: self.hold.map(|hold| hold.0),
             max_added: self.max_added,
@@ -157,6 +161,18 @@ impl Iocs {
         request
             .with("confidence", self.confidence.parameter_and_minimum().0)
             .with_some("category", categories)
+            .with_some("enrich", self.wants_context().then_some(true))
+            .with_some("threat_score", self.threat_score.then_some(true))
+            .with_some("related_entities", self.related_entities.then_some(true))
+    }
+
+    fn wants_context(&self) -> bool {
+        self.enrich || self.threat_score || self.related_entities
+    }
+
+    /// The export gives no actors or malware. The feed does, and reaches as far back.
+    fn history_endpoint(&self) -> Endpoint {
+        if self.wants_context() { FEED } else { EXPORT }
     }
 }
 
@@ -179,20 +195,10 @@ impl Source for Iocs {
         }
         let feed = self.feed();
         let cursor = Cursor::read(run).await?;
-        let mut request = Request {
+        let request = Request {
             validators: feed.validators(cursor.as_ref(), run.clock.now()),
             ..self.request(FEED, run, self.window_hours().into())
         };
-        let context = [
-            ("enrich", self.enrich || self.threat_score || self.related_entities),
-            ("threat_score", self.threat_score),
-            ("related_entities", self.related_entities),
-        ];
-        for (name, is_wanted) in context {
-            if is_wanted {
-                request = request.with(name, true);
-            }
-        }
         let reply = run.api()?.call(&request).await?;
         feed.apply(run, cursor, reply, FEED.path, parser()).await
     }
@@ -204,17 +210,17 @@ impl Source for Iocs {
 
 #[async_trait::async_trait]
 impl History for Iocs {
-    fn estimate(&self, _: Range, account: &Account) -> u32 {
-        account.cost(EXPORT)
+    fn estimate(&self, _: Range, _: Option<f64>, account: &Account) -> u32 {
+        account.cost(self.history_endpoint())
     }
 
     async fn backfill(&self, run: &mut Run, range: Range) -> api::Result<()> {
         let (_, now) = run.account().await?;
         let hours = now.since(range.from).as_secs().div_ceil(3600).max(1);
-        let reply = run.api()?.call(&self.request(EXPORT, run, hours)).await?;
+        let reply = run.api()?.call(&self.request(self.history_endpoint(), run, hours)).await?;
         let read = self.feed().read(run, Arc::new(reply.body), parser(), Reading::EveryRow).await;
         let ReadFeed { snapshot, mut envelope, .. } =
-            read.map_err(|error| error.context(bad_reply(EXPORT.path)))?;
+            read.map_err(|error| error.context(bad_reply(self.history_endpoint().path)))?;
         run.note(&mut envelope, None).await?;
 
         let (account, _) = run.account().await?;

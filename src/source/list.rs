@@ -16,7 +16,7 @@ use super::preset::{self, KEY_PLACEHOLDER, Preset};
 use super::snapshot::{self, ListingDefaults, Parser};
 use super::{HasAccess, Profile, Run, Source, keyless, protects};
 use crate::fetch::{Body, FinalReply, Reply, Validators};
-use crate::model::{Confidence, Kind, Period, Time};
+use crate::model::{Confidence, Kind, Period, Time, Tlp};
 use crate::parse::Envelope;
 use crate::parse::list::{self, Column, Format, OpenLine, Options};
 use crate::policy::absence::Scope;
@@ -63,6 +63,8 @@ pub struct List {
     confidence: Option<Confidence>,
     /// These tags are added to every row.
     tags: Option<Vec<String>>,
+    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    tlp: Option<Tlp>,
     /// The source takes indicators of these types. `ip` and `hash` each stand for several.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
@@ -266,8 +268,9 @@ impl List {
         Ok(Feed {
             scope: Scope { types: self.types.0.clone(), selector: self.selector(url)?, ..Scope::default() },
             defaults: Some(ListingDefaults {
-                confidence: confidence.unwrap_or(Confidence::Medium),
+                confidence: Some(confidence.unwrap_or(Confidence::Medium)),
                 tags: self.tags(),
+                tlp: self.tlp,
             }),
             hold: self.hold.map(|hold| hold.0),
             max_added: self.max_added,
@@ -387,6 +390,7 @@ impl List {
             None => "None",
         };
         let mut text = format!("({url}, {path}, [{}], {confidence})", tags.join(", "));
+        text.extend(self.tlp.map(Tlp::tag));
         let later_keys = (self.format(), self.columns(), self.member.clone(), self.services(), self.max_age);
         if later_keys != Default::default() {
             text += &serde_json::to_string(&later_keys)?;

@@ -231,8 +231,8 @@ pub trait History: Send + Sync {
         None
     }
 
-    /// Estimates the credits that a backfill of `range` costs, at the service's usual volumes.
-    fn estimate(&self, range: Range, account: &Account) -> u32;
+    /// Estimates the credits that a backfill of `range` costs. Without `rows_per_day`, it assumes the usual volume.
+    fn estimate(&self, range: Range, rows_per_day: Option<f64>, account: &Account) -> u32;
 
     /// Fetches `range`, resuming from the state that `run` last committed.
     async fn backfill(&self, run: &mut Run, range: Range) -> api::Result<()>;

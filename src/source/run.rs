@@ -187,7 +187,10 @@ impl Run {
         self.gaps.push(gap);
     }
 
-    pub fn report_progress(&self, fraction: f64) {
+    pub fn report_progress(&mut self, fraction: f64) {
+        if let Some(progress) = self.backfill.as_mut().filter(|_| fraction.is_finite()) {
+            progress.fraction = fraction;
+        }
         (self.on_progress)(fraction, self.counts);
     }
 

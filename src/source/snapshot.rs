@@ -6,7 +6,7 @@ use anyhow::Result;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::fetch::Body;
-use crate::model::{Confidence, Listing, RowStatus, Time};
+use crate::model::{Confidence, Listing, RowStatus, Time, Tlp};
 use crate::parse::{Envelope, Ioc, IocVisitor};
 use crate::policy::absence::Scope;
 use crate::store::{RowHash, Snapshot, SnapshotBuilder};
@@ -17,19 +17,27 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// Passes each row of a body to the visitor.
 pub type Parser = Arc<dyn Fn(&Body, &mut dyn IocVisitor) -> Result<Envelope> + Send + Sync>;
 
-/// What a list source adds to each row. Its scope's selector must change whenever this does.
-#[derive(Clone, serde::Serialize)]
+/// What a source adds to each row. Its scope's selector must change whenever this does.
+#[derive(Clone, Default, serde::Serialize)]
 pub struct ListingDefaults {
     /// The grade of a row that gives none.
-    pub confidence: Confidence,
+    pub confidence: Option<Confidence>,
     pub tags: Vec<String>,
+    /// The marking of a row that has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tlp: Option<Tlp>,
 }
 
 impl ListingDefaults {
+    pub fn with_marking(tlp: Tlp) -> Self {
+        Self { tlp: Some(tlp), ..Self::default() }
+    }
+
     pub fn apply(&self, listing: &mut Listing) {
-        listing.confidence.get_or_insert(self.confidence);
+        listing.confidence = listing.confidence.or(self.confidence);
         let tags = listing.tags.get_or_insert_default();
         tags.extend_from_slice(&self.tags);
+        tags.extend(self.tlp.filter(|_| Tlp::strictest_in(tags).is_none()).map(Tlp::tag));
         tags.sort();
         tags.dedup();
     }

@@ -13,7 +13,7 @@ use super::key::{self, Key};
 use super::listings::{ListingRef, RefersToListings, Resolved, SourceNames, StateRef, with_listings};
 use crate::model::{
     Action, Entry, Indicator, IndicatorState, IndicatorType, Listing, Observable, Protected, Record,
-    Standing, Summary, Time,
+    Standing, Summary, Time, Tlp,
 };
 use crate::policy::Detail;
 
@@ -176,6 +176,19 @@ impl Indicators<'_> {
         Ok(())
     }
 
+    /// Visits the live indicators that may have a TLP marking. SQLite passes over the others far faster than we could.
+    pub fn each_marked(&self, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
+        let sql = "SELECT key FROM indicators WHERE tags IS NOT NULL AND standing = ?
+                   AND (instr(tags, CAST('tlp' AS BLOB)) OR instr(tags, CAST('TLP' AS BLOB)))";
+        let mut statement = self.0.prepare(sql)?;
+        let mut rows = statement.query([Standing::Live.code()])?;
+        while let Some(row) = rows.next()? {
+            let value = row.get::<_, Key>(0)?.value()?;
+            self.get(&value)?.and_then(|state| state.into_entry(value)).iter().for_each(&mut *visit);
+        }
+        Ok(())
+    }
+
     /// Visits the indicators of one type that were live at the seq `as_of`, as they were then.
     pub fn each_as_of(&self, kind: IndicatorType, as_of: u64, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
         let _ = self.each_resolved(kind, &Key::default(), Some(as_of), &mut |resolved, created| {
@@ -269,6 +282,7 @@ impl Indicators<'_> {
                 indicator.set_protection(row.get(1)?);
                 indicator.confidence = row.optional_code(3)?;
                 indicator.tags = row.optional_packed(4)?.unwrap_or_default();
+                indicator.tlp = Tlp::strictest_in(&indicator.tags);
                 indicator.source_count = row.get(5)?;
                 indicator.covered_by = names.names(&row.optional_packed::<Vec<_>>(6)?.unwrap_or_default())?;
             }

@@ -283,7 +283,10 @@ impl Shared {
         let idle = locked(&self.readers).pop();
         let mut connection = match idle {
             Some(connection) => connection,
-            None => open::reader(&self.folder.join(FILE_NAME))?,
+            None => {
+                self.ensure_in_place()?;
+                open::reader(&self.folder.join(FILE_NAME))?
+            }
         };
         let result = work(&Reader { db: Db(&*connection.transaction()?) });
         let mut readers = locked(&self.readers);

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::column::{Columns, Json};
 use super::sinks::{SinkReader, SinkWriter};
+use crate::model::watchlist::Matched;
 use crate::model::{Action, Cause, Entry, Event, Previous, Time};
 
 #[derive(Clone, Debug, Serialize)]
@@ -30,6 +31,8 @@ struct EventFields {
     previous: Previous,
     cause: Option<Cause>,
     backfill: bool,
+    #[serde(default)]
+    matched: Vec<Matched>,
     addressed: bool,
     created: Time,
     version: Time,

@@ -29,6 +29,10 @@ pub struct SinkStatus {
     /// Whether the receiver did not accept the sink's credentials.
     pub paused: bool,
     pub delivered: u64,
+    /// How many events the receiver has refused since it last accepted one.
+    pub refused_in_a_row: usize,
+    /// How many of those are still at the head of the queue.
+    pub refused_at_head: usize,
 }
 
 /// How a sink reads the store.

@@ -31,6 +31,8 @@ pub struct SourceStatus {
     /// The digest of the settings that the source was last polled with.
     pub settings: String,
     pub last_success: Option<Time>,
+    /// The journal's head after the first good poll.
+    pub first_sync_end: u64,
     pub newest_record: Option<Time>,
     pub failures: u32,
     pub error: Option<String>,
@@ -50,6 +52,13 @@ pub struct SourceStatus {
     pub why_empty: Option<String>,
     pub backlog: Vec<Backlog>,
     pub wait: Option<Wait>,
+}
+
+impl SourceStatus {
+    /// Whether a change came before the end of the source's first good poll.
+    pub fn is_in_first_sync(&self, seq: u64) -> bool {
+        self.last_success.is_none() || seq <= self.first_sync_end
+    }
 }
 
 /// A time before which the publisher must not be asked again.
@@ -304,8 +313,10 @@ impl<'a> SourceWriter<'a> {
     }
 
     pub fn set_status(&self, status: &SourceStatus) -> Result<()> {
-        // Lists wait for a source's first good poll.
+        let mut status = status.clone();
         if status.last_success.is_some() && self.reader().status()?.last_success.is_none() {
+            status.first_sync_end = self.tx.journal().head()?;
+            // Lists wait for a source's first good poll.
             self.tx.note_lists_may_change();
         }
         self.tx.db.run("UPDATE sources SET status = ? WHERE name = ?", (Json(status), self.name))

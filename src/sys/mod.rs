@@ -6,10 +6,10 @@ pub mod clock;
 pub mod memory;
 pub mod net;
 pub mod path;
-mod pin;
 pub mod shared;
 pub mod signals;
 pub mod text;
+mod trust;
 pub mod user;
 pub mod writing;
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use url::{Host, Url};
 
 use super::path::FilePath;
-use super::pin::{Pin, PinVerifier};
+use super::trust::{Pin, Verifier};
 
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -58,12 +58,8 @@ impl Tls {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let builder = match self.pin_sha256 {
-            Some(pin) => builder
-                .dangerous()
-                .with_custom_certificate_verifier(Arc::new(PinVerifier { pin, algorithms })),
-            None => builder.with_root_certificates(roots),
-        };
+        let verifier = Verifier { pin: self.pin_sha256, roots, algorithms };
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         match (&self.cert_file, &self.key_file) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (None, Some(_)) => bail!("`tls.key_file` needs `tls.cert_file`"),
@@ -140,15 +136,12 @@ pub fn describe(error: reqwest::Error, idle_timeout: Duration) -> String {
         return format!("timed out: nothing arrived for {}", crate::model::format_duration(idle_timeout));
     }
     let error = anyhow::Error::from(error.without_url());
-    with_trust_advice(error.root_cause().to_string())
+    without_tls_prefix(error.root_cause().to_string())
 }
 
-/// Replaces the message of an untrusted-certificate error with advice. Any other message is returned unchanged.
-pub fn with_trust_advice(cause: String) -> String {
-    if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
-        return "its certificate is not signed by a trusted CA; name a private CA in `tls.ca_file`, or pin it with `tls.pin_sha256`".into();
-    }
-    cause
+/// rustls calls every refusal by our own verifier unexpected.
+pub fn without_tls_prefix(cause: String) -> String {
+    cause.replace("unexpected error: its certificate", "its certificate")
 }
 
 /// Builds a header value from `prefix` and `secret`, marked so that debug output hides the value.

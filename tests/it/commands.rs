@@ -12,6 +12,8 @@ fn the_demo_shows_each_kind_of_change_and_can_be_run_again() {
         let ran = site
             .run(&["demo"])
             .exits(0)
+            .says("matches Müller & Söhne in suppliers, by its name")
+            .says("matches ExampleSoft Inc. Mail Gateway in assets, by its product")
             .says("removed (expired)")
             .says("removed (retracted)")
             .says("updated (confidence was \"low\")");

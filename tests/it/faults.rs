@@ -116,13 +116,7 @@ fn seeded_kills_lose_nothing_repeat_nothing_and_tear_nothing() {
         .into_iter()
         .map(|object| (format!("domain:{}", object["name"].as_str().unwrap()), object))
         .collect();
-    assert!(
-        latest
-            .iter()
-            .filter(|(_, object)| object["valid_until"].is_null())
-            .map(|(key, _)| key)
-            .eq(model.keys())
-    );
+    assert!(latest.iter().filter(|(_, object)| is_in_force(object)).map(|(key, _)| key).eq(model.keys()));
     let database = site.database();
     assert_eq!(
         database.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(),

@@ -85,7 +85,7 @@ fn a_source_has_its_own_ca_pin_and_proxy() {
         ]);
         site.run(&["once"])
     };
-    run("").exits(1).says("`tls.pin_sha256`");
+    run("").exits(1).says(&format!("`tls.pin_sha256 = \"{pin}\"`"));
     run(&format!("tls = {{ pin_sha256 = '{pin}' }}")).exits(0);
     run(&format!("tls = {{ ca_file = 'ca.pem', pin_sha256 = '{}' }}", "0".repeat(64))).exits(1).says(&pin);
     assert_eq!(connections.load(Ordering::Relaxed), 0);

@@ -77,6 +77,18 @@ fn rotation_keeps_so_many_files_each_with_its_header() {
 }
 
 #[test]
+fn a_csv_file_with_the_header_of_an_earlier_release_is_rotated() {
+    let site = Site::new(&[IOCS, EVENTS, "format = 'csv'"]);
+    site.write("out/events.jsonl", "id,seq,time\n1,2,3\n");
+    for count in [1, 2] {
+        site.feed_names(count - 1..count);
+        site.run(&["once"]).exits(0);
+        assert_eq!(files_in(&site.path("out")).len(), 2);
+        assert_eq!(site.read("out/events.jsonl").lines().count(), 1 + count);
+    }
+}
+
+#[test]
 fn it_survives_truncation_deletion_and_another_writers_unfinished_line() {
     let site = Site::new(&[IOCS, EVENTS]);
     site.write("out/events.jsonl", "{}");

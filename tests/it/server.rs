@@ -139,7 +139,7 @@ fn taxii_pages_filters_versions_and_tells_of_removals() {
     let new_objects =
         get(&format!("objects/?added_after={}", second.header("x-taxii-date-added-last"))).json();
     assert_eq!(new_objects["objects"].as_array().unwrap().len(), 1);
-    assert!(new_objects["objects"][0]["valid_until"].is_string());
+    assert!(new_objects["objects"][0]["valid_until"].is_string() && !is_in_force(&new_objects["objects"][0]));
     let id = new_objects["objects"][0]["id"].as_str().unwrap();
     assert_eq!(get(&format!("objects/{id}/versions/")).json()["versions"].as_array().unwrap().len(), 2);
     assert_eq!(

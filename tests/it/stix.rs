@@ -36,11 +36,8 @@ fn ids_are_the_same_on_every_install_and_versions_advance() {
     site.sync();
     let versions = &objects(&site)["a.example"];
     assert_eq!(
-        versions
-            .iter()
-            .map(|v| (v["confidence"].as_u64().unwrap(), v["valid_until"].is_string()))
-            .collect::<Vec<_>>(),
-        [(15, false), (15, true), (85, false)]
+        versions.iter().map(|v| (v["confidence"].as_u64().unwrap(), is_in_force(v))).collect::<Vec<_>>(),
+        [(15, true), (0, false), (85, true)]
     );
     assert_eq!(distinct(versions, "created").len(), 1);
     assert_eq!(distinct(versions, "modified").len(), 3);
@@ -91,7 +88,7 @@ fn a_lost_store_ends_its_leftovers_and_a_lost_folder_is_filled_again() {
     site.sync();
     let after = objects(&site);
     assert_eq!(after["host1.example"], before["host1.example"]);
-    assert!(after["host0.example"][1]["valid_until"].is_string());
+    assert!(after["host0.example"][1]["valid_until"].is_string() && !is_in_force(&after["host0.example"][1]));
     assert_eq!(after["host0.example"][1]["created"], before["host0.example"][0]["created"]);
 
     std::fs::remove_dir_all(site.path("out")).unwrap();

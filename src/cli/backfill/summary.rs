@@ -19,6 +19,9 @@ pub struct SourceSummary {
     pub complete: bool,
     pub added: u64,
     pub estimated_credits: u32,
+    /// What the estimate rests on.
+    #[serde(skip)]
+    pub basis: String,
     /// The parts of the range that cannot be fetched, each with the reason.
     pub out_of_reach: Vec<String>,
     /// The reason why the source stopped before the end of the range.

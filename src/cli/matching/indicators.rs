@@ -146,6 +146,7 @@ impl<'a> Indicators<'a> {
             trial: false,
             since: None,
             reason: None,
+            tlp: None,
         };
         let around = Vec::from_iter(value.covering().into_iter().chain(candidates.iter().cloned()));
         let covered_by = self.stored.find(value, &around)?.map(|found| found.sources).unwrap_or_default();

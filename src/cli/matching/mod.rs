@@ -15,6 +15,7 @@ use jiff::tz::TimeZone;
 use self::hit_lines::HitLines;
 use self::indicators::{Indicators, Match, Narrowing};
 use self::summary::Summary;
+use super::filter_flag::Included;
 use super::named_feed::{self, FeedOptions};
 use super::{Exit, Invocation, UsageError};
 use crate::daemon::protection;
@@ -51,14 +52,6 @@ pub struct Args {
     feed: Option<String>,
     #[command(flatten)]
     feed_options: FeedOptions,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Included {
-    /// Those that only a backfill has found
-    Historical,
-    /// Those that no source lists any more
-    Removed,
 }
 
 /// One line that names an indicator.
@@ -110,10 +103,7 @@ pub async fn run(mut args: Args, invocation: &Invocation) -> Result<Exit> {
     };
     let narrowing = Narrowing::parse(args.filter.as_deref(), args.sink.as_deref(), config.as_deref())?;
     let mut standings = vec![Standing::Live];
-    standings.extend(args.include.iter().map(|included| match included {
-        Included::Historical => Standing::Historical,
-        Included::Removed => Standing::Removed,
-    }));
+    standings.extend(args.include.iter().map(|included| included.standing()));
 
     let as_json = invocation.json;
     let search = blocking(move || {

@@ -28,6 +28,7 @@ pub struct Tables {
     pub access: Table,
     pub sinks: Registry,
     pub log: Table,
+    pub watchlist: Table,
     pub protect: Table,
     pub guard: Table,
     pub health: Table,
@@ -65,6 +66,7 @@ impl Tables {
             access: source::describe_access(generator),
             sinks: sinks(generator),
             log: Table::of::<sightings::Settings>(generator),
+            watchlist: Table::of::<crate::config::watchlist::Settings>(generator),
             protect: Table::of::<protect::Settings>(generator),
             guard: Table::of::<Limits>(generator),
             health: Table::of::<HealthSettings>(generator),
@@ -103,6 +105,8 @@ impl Tables {
         root.add("sinks", "These tables are the sinks, by name.", self.sinks.schema());
         let logs = json!({"type": "object", "additionalProperties": self.log.schema});
         root.add("logs", "These tables are the logs that are followed, by name.", logs);
+        let watchlists = json!({"type": "object", "additionalProperties": self.watchlist.schema});
+        root.add("watchlists", "These tables are the watchlists, by name.", watchlists);
         root.add("protect", "This table says what must never be blocked.", self.protect.schema.clone());
         root.add("guard", "This table says which changes are held.", self.guard.schema.clone());
         root.add("health", "This table says how iocsync reports on itself.", self.health.schema.clone());

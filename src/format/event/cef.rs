@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::flat::{Field, FlatEvent};
 use super::{Level, class, client_address, contacted_value, matchable_indicator};
 use crate::format::{VERSION, escape_with_backslashes, one_line, truncate_chars};
-use crate::model::{Event, Family, IndicatorType, Kind, Observable, Record, Sighting};
+use crate::model::{Event, Family, IndicatorType, Kind, Observable, Record, Sighting, Time};
 
 /// The length limit of a key that [`max_chars`] does not name.
 const DEFAULT_MAX_CHARS: usize = 1023;
@@ -15,17 +15,36 @@ const CUSTOM_TEXT_KEYS: [&str; 8] = ["cs1", "cs2", "cs3", "cs4", "cs5", "cs6", "
 const CUSTOM_NUMBERS: [(&str, Field); 4] =
     [("cn1", Field::Seq), ("cn2", Field::Customer), ("cfp1", Field::Score), ("cfp2", Field::Epss)];
 
-pub fn render(event: &Event) -> String {
+/// CEF has no key left for these fields, so they get keys of our own.
+const OWN_KEYS: [(&str, Field); 7] = [
+    ("iocsyncMatched", Field::Matched),
+    ("iocsyncTlp", Field::Tlp),
+    ("iocsyncWebsite", Field::Website),
+    ("iocsyncRansomware", Field::Ransomware),
+    ("iocsyncHost", Field::Host),
+    ("iocsyncReportTitle", Field::ReportTitle),
+    ("iocsyncLink", Field::Link),
+];
+
+/// Says where an indicator's value and a record's text go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keys {
+    Standard,
+    /// Sentinel's rules take `dst`, `fileHash` and even an address in `msg` for traffic.
+    Custom,
+}
+
+pub fn render(event: &Event, keys: Keys) -> String {
     // The header holds no feed text, so it needs no escaping.
     let class = class(event);
     let name = class.replace('-', " ");
     let severity = Level::of(event).out_of_ten();
-    let extension = extension_pairs(event).join(" ");
+    let extension = extension_pairs(event, keys).join(" ");
     format!("CEF:0|iocsync|iocsync|{VERSION}|{class}|{name}|{severity}|{extension}")
 }
 
 /// Returns the `key=value` pairs that follow the header.
-fn extension_pairs(event: &Event) -> Vec<String> {
+fn extension_pairs(event: &Event, keys: Keys) -> Vec<String> {
     let flat = FlatEvent::new(event);
     let kind = event.record().kind();
     let mut pairs = vec![
@@ -34,7 +53,7 @@ fn extension_pairs(event: &Event) -> Vec<String> {
         pair("act", event.action.into()),
         pair("cat", kind.into()),
     ];
-    if let Some(indicator) = matchable_indicator(event) {
+    if let Some(indicator) = matchable_indicator(event).filter(|_| keys == Keys::Standard) {
         pairs.extend(standard_pairs(&indicator.observable()));
     }
     if let Record::Sighting(sighting) = event.record() {
@@ -53,15 +72,37 @@ fn extension_pairs(event: &Event) -> Vec<String> {
         }
     }
 
+    pairs.extend(time_pairs(event.record()));
+    pairs.extend(OWN_KEYS.into_iter().filter_map(|(key, field)| Some(pair(key, flat.get(field)?))));
     if let Some(cause) = flat.get(Field::Cause) {
         pairs.push(pair("reason", cause));
     } else if event.backfill {
         pairs.push(pair("reason", "backfill"));
     }
     if let Some(description) = flat.get(Field::Description) {
-        pairs.push(pair("msg", description));
+        pairs.push(pair(if keys == Keys::Standard { "msg" } else { "iocsyncDescription" }, description));
     }
     pairs
+}
+
+fn time_pairs(record: &Record) -> Vec<String> {
+    let time =
+        |key, time: Option<Time>| Vec::from_iter(time.map(|time| pair(key, &time.millis().to_string())));
+    let labelled = |key, label, date: Option<Time>| {
+        [Vec::from_iter(date.map(|_| pair(&format!("{key}Label"), label))), time(key, date)].concat()
+    };
+    match record {
+        Record::Indicator(indicator) => {
+            [time("start", indicator.first_seen), time("end", indicator.last_seen)].concat()
+        }
+        Record::Vulnerability(cve) => [
+            labelled("deviceCustomDate1", "published", cve.published_date),
+            labelled("deviceCustomDate2", "kev_due", cve.kev_due_date),
+        ]
+        .concat(),
+        Record::Victim(victim) => labelled("deviceCustomDate1", "discovered", victim.discovered),
+        _ => Vec::new(),
+    }
 }
 
 fn sighting_pairs(sighting: &Sighting) -> Vec<String> {

@@ -1,7 +1,10 @@
 //! Renders an event as a chat message, in which feed text cannot form a link, a mention or markup.
 
-use super::{client_address, facts};
+use serde::Deserialize;
+
+use super::{Field, FlatEvent, client_address, facts};
 use crate::model::{Event, Kind, Record, Sighting, defang};
+use crate::settings;
 use crate::sys::text::printable;
 
 const MAX_ACTION_CHARS: usize = 200;
@@ -17,6 +20,36 @@ pub fn message(event: &Event) -> String {
     if let Record::Sighting(sighting) = record {
         return sighting_message(sighting, &event.entry.sources);
     }
+    let flat = FlatEvent::new(event);
+    let mut lines = vec![headline(event)];
+    lines.extend(
+        flat.get(Field::Matched).map(|matched| format!("Matched {}", safe(matched, MAX_DESCRIPTION_CHARS))),
+    );
+    lines.extend(
+        [Field::Description, Field::ReportTitle, Field::Link]
+            .into_iter()
+            .filter_map(|it| field(event, &flat, it)),
+    );
+    lines.join("\n")
+}
+
+/// Returns the one line that stands for the event in a summary.
+pub fn summary_line(event: &Event) -> String {
+    let mut line = match event.record() {
+        Record::Sighting(_) => message(event).lines().next().unwrap_or_default().into(),
+        _ => printable(&headline(event), MAX_TITLE_CHARS),
+    };
+    line.extend(
+        event
+            .matched
+            .first()
+            .map(|matched| format!(", matched {}", safe(&matched.to_string(), MAX_TITLE_CHARS))),
+    );
+    line
+}
+
+fn headline(event: &Event) -> String {
+    let record = event.record();
     let kind = match record.kind() {
         Kind::Victim => "ransomware claim",
         kind => kind.into(),
@@ -25,19 +58,85 @@ pub fn message(event: &Event) -> String {
         Record::Health(health) if health.problem.is_some() => format!("problem {}", health.state),
         Record::Health(health) => health.state.to_string(),
         Record::Audit(_) => "entry".into(),
-        _ => neutralise(&printable(&event.describe(), MAX_ACTION_CHARS)),
+        _ => safe(&event.describe(), MAX_ACTION_CHARS),
     };
-    let title = neutralise(&printable(record.title(), MAX_TITLE_CHARS));
-    let mut text = format!("{kind} {action}: {title}");
-
+    let mut text = format!("{kind} {action}: {}", safe(record.title(), MAX_TITLE_CHARS));
     let facts = facts(&event.entry);
     if !facts.is_empty() && !record.kind().is_opt_in() {
-        text += &format!(" ({})", neutralise(&facts));
-    }
-    if let Some(description) = record.description() {
-        text += &format!("\n{}", neutralise(&printable(description, MAX_DESCRIPTION_CHARS)));
+        text += &format!(" ({})", safe(&facts, MAX_DESCRIPTION_CHARS));
     }
     text
+}
+
+/// Returns a field as it may be shown. A link stays a link, unless it is an indicator's, which any feed may have chosen.
+fn field(event: &Event, flat: &FlatEvent, field: Field) -> Option<String> {
+    let text = flat.get(field)?;
+    let is_plain_url = text.starts_with("https://")
+        && text.len() <= MAX_TITLE_CHARS
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/:?=%".contains(&byte));
+    let is_link = field == Field::Link && is_plain_url && event.record().kind() != Kind::Indicator;
+    Some(if is_link { text.into() } else { safe(text, MAX_DESCRIPTION_CHARS) })
+}
+
+/// A user's own message, in which `{name}` stands for a field.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Template(Vec<Vec<Piece>>);
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    Field(Field),
+}
+
+impl TryFrom<String> for Template {
+    type Error = settings::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let mut lines = Vec::new();
+        for mut rest in text.lines() {
+            let mut pieces = Vec::new();
+            while let Some((before, opened)) = rest.split_once('{') {
+                let name;
+                (name, rest) =
+                    opened.split_once('}').ok_or_else(|| settings::Error::new("a `{` is not closed"))?;
+                let unknown = |_| {
+                    settings::Error::unknown(
+                        "field",
+                        name,
+                        &Vec::from_iter(Field::ALL.iter().map(Into::into)),
+                    )
+                };
+                pieces.extend([
+                    Piece::Text(before.into()),
+                    Piece::Field(name.trim().parse().map_err(unknown)?),
+                ]);
+            }
+            pieces.push(Piece::Text(rest.into()));
+            lines.push(pieces);
+        }
+        Ok(Self(lines))
+    }
+}
+
+impl Template {
+    /// A line is left out if it has fields and the event has none of them.
+    pub fn render(&self, event: &Event) -> String {
+        let flat = FlatEvent::new(event);
+        let fill = |piece: &Piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Field(name) => field(event, &flat, *name).unwrap_or_default(),
+        };
+        let is_filled = |piece: &Piece| matches!(piece, Piece::Field(name) if flat.get(*name).is_some());
+        let lines = self.0.iter().filter(|line| line.len() == 1 || line.iter().any(is_filled));
+        let text = Vec::from_iter(lines.map(|line| String::from_iter(line.iter().map(fill)))).join("\n");
+        // Chat services refuse an empty message.
+        if text.trim().is_empty() { message(event) } else { text }
+    }
+}
+
+fn safe(text: &str, max_chars: usize) -> String {
+    neutralise(&printable(text, max_chars))
 }
 
 fn sighting_message(sighting: &Sighting, sources: &[String]) -> String {

@@ -12,7 +12,7 @@ use super::{Level, class, client_address, contacted_value, matchable_indicator};
 use crate::format::stix::observable_type;
 use crate::model::{
     Action, Cause, Confidence, Event, Family, Fields, Indicator, IndicatorType, Kind, Previous, Record,
-    Severity, Sighting, Time, Vulnerability,
+    Severity, Sighting, Time, Vulnerability, watchlist,
 };
 
 const ECS_VERSION: &str = "8.17.0";
@@ -58,6 +58,7 @@ struct EventFields {
     reason: Option<Cause>,
     start: Option<Time>,
     end: Option<Time>,
+    ingested: Time,
 }
 
 #[skip_serializing_none]
@@ -106,10 +107,17 @@ struct IndicatorFields<'a> {
     first_seen: Option<Time>,
     last_seen: Option<Time>,
     provider: &'a [String],
+    reference: Option<&'a str>,
+    marking: Option<Marking>,
     ip: Option<&'a str>,
     url: Option<BTreeMap<&'static str, &'a str>>,
     email: Option<BTreeMap<&'static str, &'a str>>,
     file: Option<FileFields<'a>>,
+}
+
+#[derive(Serialize)]
+struct Marking {
+    tlp: String,
 }
 
 #[derive(Serialize)]
@@ -145,6 +153,7 @@ struct CustomFields<'a> {
     writer: Option<Uuid>,
     record: Fields<'a>,
     previous: Option<&'a Previous>,
+    matched: Option<&'a [watchlist::Matched]>,
 }
 
 impl<'a> Document<'a> {
@@ -180,6 +189,12 @@ impl<'a> Document<'a> {
         }
         document
     }
+
+    /// Elastic's rules search by this time, so that they see an event which was delivered late.
+    pub fn ingested_at(mut self, time: Time) -> Self {
+        self.event.ingested = time;
+        self
+    }
 }
 
 impl EventFields {
@@ -204,6 +219,7 @@ impl EventFields {
             reason: event.cause,
             start: None,
             end: None,
+            ingested: event.time,
         }
     }
 }
@@ -255,6 +271,8 @@ impl<'a> IndicatorFields<'a> {
             first_seen: indicator.first_seen,
             last_seen: indicator.last_seen,
             provider: &event.entry.sources,
+            reference: indicator.report_url.as_deref(),
+            marking: indicator.tlp.map(|tlp| Marking { tlp: tlp.to_string().to_uppercase() }),
             ip: None,
             url: None,
             email: None,
@@ -303,6 +321,7 @@ impl<'a> CustomFields<'a> {
             writer,
             record: event.record().fields(),
             previous: if event.previous.is_empty() { None } else { Some(&event.previous) },
+            matched: Some(&event.matched[..]).filter(|matched| !matched.is_empty()),
         }
     }
 }

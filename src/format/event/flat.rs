@@ -1,11 +1,11 @@
 //! Flattens an event into named text fields, for the formats that cannot nest.
 
-use strum::{IntoStaticStr, VariantArray};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use crate::model::{Entry, Event, Record};
+use crate::model::{Entry, Event, Exposure, Extra, Record, cve_id};
 
 /// The variants are in the order of the CSV columns. Add new ones at the end, so that no column moves.
-#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray, EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Field {
     Id,
@@ -46,6 +46,14 @@ pub enum Field {
     Blocked,
     Retro,
     Trial,
+    Matched,
+    Tlp,
+    Website,
+    KevDue,
+    Ransomware,
+    Host,
+    ReportTitle,
+    Link,
 }
 
 impl Field {
@@ -69,6 +77,7 @@ impl FlatEvent {
             flat.set(Field::Backfill, true);
         }
         flat.set(Field::Previous, event.previous.describe());
+        flat.set(Field::Matched, Vec::from_iter(event.matched.iter().map(ToString::to_string)).join("; "));
         flat
     }
 
@@ -82,6 +91,9 @@ impl FlatEvent {
         flat.set_optional(Field::Customer, entry.customer);
         flat.set_optional(Field::Date, record.date());
         flat.set_optional(Field::Description, record.description());
+        flat.set_optional(Field::Tlp, record.tlp());
+        flat.set_optional(Field::Website, record.website());
+        flat.set_optional(Field::Link, link(record));
         match record {
             Record::Indicator(indicator) => {
                 flat.set(Field::Type, indicator.kind);
@@ -90,6 +102,8 @@ impl FlatEvent {
                 flat.set_optional(Field::Protected, indicator.protected.as_ref());
                 flat.set(Field::Excluded, indicator.excluded.join(","));
                 flat.set(Field::Tags, indicator.tags.join(","));
+                flat.set_optional(Field::FirstSeen, indicator.first_seen);
+                flat.set_optional(Field::ReportTitle, indicator.report_title.as_ref());
             }
             Record::Vulnerability(cve) => {
                 flat.set_optional(Field::Score, cve.score());
@@ -97,6 +111,11 @@ impl FlatEvent {
                 flat.set_optional(Field::Epss, cve.epss_score);
                 flat.set(Field::Kev, cve.is_kev());
                 flat.set(Field::Exploit, cve.is_exploited());
+                flat.set_optional(
+                    Field::KevDue,
+                    cve.kev_due_date.map(|date| date.timestamp().strftime("%F")),
+                );
+                flat.set_optional(Field::Ransomware, cve.is_used_by_ransomware().then_some(true));
                 flat.set(Field::Vendors, cve.vendors().join(","));
                 flat.set(Field::Products, cve.products().join(","));
             }
@@ -109,7 +128,15 @@ impl FlatEvent {
                 flat.set(Field::Type, &alert.alert_source);
                 flat.set_optional(Field::Status, alert.state.as_ref());
             }
-            Record::Exposure(exposure) => flat.set_optional(Field::Status, exposure.strength.as_ref()),
+            Record::Exposure(exposure) => {
+                let Exposure { strength, extra, .. } = &**exposure;
+                flat.set_optional(Field::Status, strength.as_ref());
+                flat.set_optional(Field::Host, first_text(extra, &["hostname", "host_id", "hosts"]));
+                flat.set_optional(Field::Vendors, first_text(extra, &["vendor"]));
+                flat.set_optional(Field::Products, first_text(extra, &["product"]));
+                flat.set_optional(Field::Score, first_text(extra, &["cvss_v3_score", "cvss_score", "cvss"]));
+                flat.set_optional(Field::Kev, first_text(extra, &["in_kev", "kev"]));
+            }
             Record::Health(health) => {
                 flat.set_optional(Field::Type, health.problem);
                 flat.set(Field::Status, health.state);
@@ -151,4 +178,31 @@ impl FlatEvent {
             self.set(field, value);
         }
     }
+}
+
+/// Returns the address of a page about the record. A victim has none, since its page is on a leak site.
+fn link(record: &Record) -> Option<String> {
+    let cve_page = |id: &str| Some(format!("https://nvd.nist.gov/vuln/detail/{}", cve_id(id)?));
+    let named = |extra| first_text(extra, &["url", "link", "cluster_url"]);
+    match record {
+        Record::Indicator(indicator) => indicator.report_url.clone(),
+        Record::Vulnerability(cve) => cve_page(&cve.cve_id),
+        Record::Threat(threat) => named(&threat.extra),
+        Record::Alert(alert) => named(&alert.extra),
+        Record::Exposure(exposure) => first_text(&exposure.extra, &["cve_id"])
+            .and_then(|id| cve_page(&id))
+            .or_else(|| named(&exposure.extra)),
+        _ => None,
+    }
+}
+
+/// The service does not document the fields of some rows, so each is looked up under its likely names.
+fn first_text(extra: &Extra, names: &[&str]) -> Option<String> {
+    let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let value = names.iter().find_map(|name| extra.get(*name).filter(|value| !value.is_null()))?;
+    Some(
+        value
+            .as_array()
+            .map_or_else(|| text(value), |items| Vec::from_iter(items.iter().map(text)).join(",")),
+    )
 }

@@ -18,7 +18,7 @@ use self::flat::{Field, FlatEvent};
 pub use self::level::Level;
 pub use self::summary::facts;
 pub use self::truncate::render_within;
-use super::csv_row;
+use super::{csv_row, escape_disguises};
 use crate::model::{Action, Event, Family, Indicator, Observable, Sighting};
 
 /// Most events fit in a buffer of this size, which saves growing it twice.
@@ -34,6 +34,10 @@ pub enum Format {
     #[strum(to_string = "jsonl", serialize = "json")]
     Jsonl,
     Cef,
+    /// CEF with an indicator only in custom fields, for a receiver that takes the standard ones for real traffic.
+    #[serde(rename = "cef-custom")]
+    #[strum(to_string = "cef-custom")]
+    CefCustom,
     Leef,
     Ecs,
     Ocsf,
@@ -48,7 +52,8 @@ impl Format {
     pub fn render(self, event: &Event) -> String {
         match self {
             Self::Jsonl => json(event),
-            Self::Cef => cef::render(event),
+            Self::Cef => cef::render(event, cef::Keys::Standard),
+            Self::CefCustom => cef::render(event, cef::Keys::Custom),
             Self::Leef => leef::render(event, leef::DEFAULT_DELIMITER),
             Self::Ecs => json(&ecs::Document::new(event, None)),
             Self::Ocsf => ocsf::render(event),
@@ -83,7 +88,7 @@ pub fn json(value: &impl serde::Serialize) -> String {
     if serde_json::to_writer(&mut bytes, value).is_err() {
         return String::new();
     }
-    String::from_utf8(bytes).unwrap_or_default()
+    escape_disguises(String::from_utf8(bytes).unwrap_or_default())
 }
 
 /// Returns the event's class, such as `indicator-added`. The classes are a small fixed set that a SIEM can map.
@@ -165,6 +170,27 @@ mod tests {
         };
         assert!(ocsf_expiry(active_indicator("c2")).is_null());
         assert!(ocsf_expiry(inactive_indicator()).is_number());
+    }
+
+    #[test]
+    fn no_format_passes_on_a_character_that_can_disguise_a_value() {
+        let hostile = "a\u{202e}b\u{2066}c\u{200f}d\u{9b}e\u{85}f\u{7f}g\u{2028}h";
+        let victim = event(json!({"victim": {"name": hostile, "group": hostile, "website": hostile}}));
+        for name in <Format as strum::VariantNames>::VARIANTS {
+            let line = name.parse::<Format>().unwrap().render_for_syslog(&victim);
+            assert!(!line.contains(crate::sys::text::may_disguise), "{name}: {line:?}");
+        }
+        let read: Value = serde_json::from_str(&Format::Jsonl.render(&victim)).unwrap();
+        assert_eq!(read["record"]["name"], hostile);
+    }
+
+    #[test]
+    fn custom_cef_puts_an_indicator_in_no_field_that_stands_for_traffic() {
+        let line = Format::CefCustom.render(&active_indicator("It talks to 192.0.2.9"));
+        assert!(
+            line.contains(" cs1=192.0.2.1") && !line.contains(" dst=") && !line.contains(" msg="),
+            "{line}"
+        );
     }
 
     #[test]

@@ -99,6 +99,8 @@ struct Osint<'a> {
     created_time: i64,
     modified_time: i64,
     expiration_time: Option<i64>,
+    tlp: Option<String>,
+    src_url: Option<&'a str>,
 }
 
 /// A member of OCSF's enumeration of indicator types.
@@ -201,6 +203,8 @@ impl<'a> Osint<'a> {
             created_time: event.created.millis(),
             modified_time: event.version.millis(),
             expiration_time: has_expired.then_some(event.time.millis()),
+            tlp: record.tlp().map(|tlp| tlp.to_string().to_uppercase().replace('+', " ")),
+            src_url: indicator.and_then(|indicator| indicator.report_url.as_deref()),
         }
     }
 }

@@ -10,6 +10,7 @@ use super::AWKWARD_TEXT;
 use crate::format::VERSION;
 use crate::format::event::{self, Format, chat};
 use crate::format::stix::{Bundle, Publisher, Tlp};
+use crate::model::watchlist::{How, Matched};
 use crate::model::{Action, Cause, Event, Kind, MINUTE, Observable, Time};
 use crate::testing::{self, assert_golden};
 
@@ -67,6 +68,7 @@ fn sample_events() -> Vec<Event> {
         other_report_events(),
         notices_and_cut_range(),
         sighting_events(),
+        events_with_context(),
     ]
     .concat();
     for (seq, event) in (1..).zip(&mut events) {
@@ -147,6 +149,32 @@ fn sighting_events() -> Vec<Event> {
         "first_seen": "2026-08-20T09:00:00Z", "last_seen": "2026-08-21T09:00:00Z", "log": "firewall",
     }});
     vec![first, second, added("sighting:ipv4:198.51.100.0/24:-", &retro)]
+}
+
+/// These have a marking, a report, an actor, or a match with a watchlist.
+fn events_with_context() -> Vec<Event> {
+    let report = json!({
+        "tags": ["actor:Example Bear", "malware:Fictobot"], "report_title": "Fictobot returns",
+        "report_url": "https://news.example/fictobot",
+    });
+    let marked = json!({"tags": ["malware:Secretbot", "tlp:amber+strict"], "tlp": "amber+strict"});
+    let cve = json!({"vulnerability": {
+        "cve_id": "CVE-2026-2000", "cvss_v3_score": 9.8, "in_kev": true, "kev_due_date": "2026-09-24",
+        "ransomware_use": "Known", "affected_vendors": ["acme"], "affected_products": ["gateway_2026"],
+    }});
+    let matched = vec![Matched { list: "assets".into(), entry: "Acme Gateway".into(), how: How::Product }];
+    let mut exposure = added(
+        "customer:7:exposure:CVE-2026-2000",
+        &json!({"exposure": {"subject": "CVE-2026-2000", "extra": {"cve_id": "CVE-2026-2000", "hostname": "mail-1"}}}),
+    );
+    exposure.entry.customer = Some(7);
+    vec![
+        indicator("reported.example", report),
+        removed(indicator("innocent.example", json!({"active": false})), Cause::Retracted),
+        indicator("marked.example", marked),
+        Event { matched, ..added("vulnerability:CVE-2026-2000", &cve) },
+        exposure,
+    ]
 }
 
 fn vulnerability_events() -> Vec<Event> {

@@ -56,6 +56,7 @@ fn options(stem: &str) -> Options {
         zone: "rpz.example".into(),
         first_sid: 1_900_000,
         expire_after: DAY * 7,
+        context: true,
         stem: stem.into(),
         generation: 42,
     }

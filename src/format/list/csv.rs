@@ -4,9 +4,26 @@ use super::{DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::format::{csv_row, is_formula};
 use crate::model::Time;
 
+const COLUMNS: [&str; 11] = [
+    "value",
+    "type",
+    "confidence",
+    "first_seen",
+    "last_seen",
+    "sources",
+    "tags",
+    "reason",
+    "report_title",
+    "report_url",
+    "tlp",
+];
+/// A table has only this many columns without `context`, since a consumer may expect exactly these.
+const PLAIN_COLUMNS: usize = 8;
+
 pub static FORMAT: Format = Format {
     name: "csv",
     detailed: true,
+    keys: &["context"],
     // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
     entry_count: |value, _| usize::from(!is_formula(&value.value)),
     render,
@@ -14,11 +31,12 @@ pub static FORMAT: Format = Format {
     ..DEFAULTS
 };
 
-fn render(list: &List, _: &Options, output: &mut Output) {
-    output.line("value,type,confidence,first_seen,last_seen,sources,tags,reason");
+fn render(list: &List, options: &Options, output: &mut Output) {
+    let width = if options.context { COLUMNS.len() } else { PLAIN_COLUMNS };
+    output.line(COLUMNS[..width].join(","));
     for (value, entry) in &list.items {
         let Some(indicator) = entry.record.indicator() else { continue };
-        output.line(csv_row([
+        let cells: [&str; COLUMNS.len()] = [
             value.value.as_str(),
             value.kind.into(),
             indicator.confidence.map_or("", Into::into),
@@ -27,7 +45,11 @@ fn render(list: &List, _: &Options, output: &mut Output) {
             &entry.sources.join("|"),
             &indicator.tags.join("|"),
             indicator.reason.as_deref().unwrap_or_default(),
-        ]));
+            indicator.report_title.as_deref().unwrap_or_default(),
+            indicator.report_url.as_deref().unwrap_or_default(),
+            &indicator.tlp.map(|tlp| tlp.to_string()).unwrap_or_default(),
+        ];
+        output.line(csv_row(cells.into_iter().take(width)));
     }
 }
 

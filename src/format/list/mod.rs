@@ -153,6 +153,8 @@ pub struct Options {
     pub first_sid: u32,
     /// The timeout of each RouterOS entry.
     pub expire_after: Duration,
+    /// Whether a CSV table has the columns for the report and the marking.
+    pub context: bool,
     /// The main file's name without its extension. The names of companion files begin with it.
     pub stem: String,
     /// The version of the list, which a response policy zone uses as its serial.

@@ -3,12 +3,13 @@
 use super::{Object, Reference, Timestamp};
 use crate::format::escape_with_backslashes;
 use crate::model::{
-    Confidence, Event, Indicator, IndicatorType, Observable, Related, RelatedKind, Relationship, Sighting,
-    Threat, Victim, Vulnerability,
+    Cause, Confidence, Event, Indicator, IndicatorType, Observable, Related, RelatedKind, Relationship,
+    Sighting, Threat, Victim, Vulnerability,
 };
 
 /// A CVE gets labels for at most this many vendors, and for as many products.
 const MAX_AFFECTED_LABELS: usize = 50;
+const MAX_INDICATIONS: usize = 20;
 /// STIX allows no higher count.
 const MAX_SIGHTING_COUNT: u64 = 999_999_999;
 
@@ -47,6 +48,15 @@ pub fn indicator(event: &Event, indicator: &Indicator) -> Object {
         confidence: indicator.confidence.map(confidence_score),
         ..record_object("indicator", event)
     };
+    if indicator
+        .report_url
+        .as_deref()
+        .is_some_and(|url| url::Url::parse(url).is_ok_and(|parsed| parsed.as_str() == url))
+    {
+        let (url, description) = (indicator.report_url.clone(), indicator.report_title.clone());
+        object.external_references =
+            Some(vec![Reference { source_name: "report".into(), url, description, external_id: None }]);
+    }
     for tag in &indicator.tags {
         object.add_label(tag);
     }
@@ -56,10 +66,32 @@ pub fn indicator(event: &Event, indicator: &Indicator) -> Object {
     if indicator.active {
         return object;
     }
+    object.add_named_label("removed", event.cause);
+    if event.cause == Some(Cause::Retracted) {
+        object.confidence = Some(0);
+    }
     match indicator.last_seen {
         Some(last_seen) if indicator.historical => object.ended(last_seen.min(event.time)),
         _ => object.ended(event.time),
     }
+}
+
+/// Returns the actors, malware and campaigns in an indicator's tags, each with a relationship from the indicator.
+pub fn indications(indicator: &Indicator, object: &Object) -> Vec<Object> {
+    let mut objects = Vec::new();
+    for related in indicator.tags.iter().filter_map(|tag| Related::from_tag(tag)).take(MAX_INDICATIONS) {
+        let target = related_object(&related);
+        let relationship = Object {
+            created: object.created,
+            modified: object.modified,
+            relationship_type: Some("indicates".into()),
+            source_ref: Some(object.id.clone()),
+            target_ref: Some(target.id.clone()),
+            ..Object::new("relationship", &format!("{} indicates {}", object.id, target.id))
+        };
+        objects.extend([target, relationship]);
+    }
+    objects
 }
 
 fn pattern(indicator: &Indicator) -> String {

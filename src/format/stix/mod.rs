@@ -19,6 +19,8 @@ use crate::model::Time;
 const ID_NAMESPACE: Uuid = uuid::uuid!("7d1f6a52-0c3b-4e59-9a8e-5b1c2f64d7a3");
 /// Objects that many records share never change, so they all carry this date: 2020-01-01, in Unix seconds.
 const SHARED_OBJECT_DATE: i64 = 1_577_836_800;
+/// An active indicator is valid until 2100-01-01. A fixed date needs no renewing.
+const FAR_FUTURE: i64 = 4_102_444_800;
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// A time that is written with milliseconds, as STIX requires for `created` and `modified`.
@@ -119,7 +121,11 @@ impl Object {
     }
 
     pub fn is_active_indicator(&self) -> bool {
-        self.kind == "indicator" && self.valid_until.is_none()
+        self.kind == "indicator" && !self.has_ended()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.valid_until.is_some_and(|until| until.0.seconds() < FAR_FUTURE)
     }
 
     /// Turns this object into the version that follows `earlier`. Returns `None` if nothing has changed.
@@ -128,7 +134,7 @@ impl Object {
         self.created = earlier.created;
         self.valid_from = self.valid_from.min(earlier.valid_from);
         // An indicator that had already ended keeps its first end time.
-        if self.valid_until.is_some() && earlier.valid_until.is_some() {
+        if self.has_ended() && earlier.has_ended() {
             self.valid_until = earlier.valid_until;
         }
 

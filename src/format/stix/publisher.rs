@@ -4,14 +4,16 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use super::{Object, Timestamp, kinds};
-use crate::model::{Action, Event, Record, Time};
+use super::{FAR_FUTURE, Object, Timestamp, kinds};
+use crate::model::{self, Action, Event, Record, Time};
 
 /// The STIX specification gives its TLP markings this creation date: 2017-01-20, in Unix seconds.
 const TLP_CREATED: i64 = 1_484_870_400;
 
-/// A Traffic Light Protocol level, which says how widely a recipient may share an object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, Deserialize, strum::Display)]
+/// The TLP levels that STIX 2.1 defines, in order of strictness.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Tlp {
@@ -25,6 +27,18 @@ pub enum Tlp {
 
 #[cfg(test)]
 crate::settings::schema::enum_schema!(Tlp);
+
+impl From<model::Tlp> for Tlp {
+    fn from(level: model::Tlp) -> Self {
+        match level {
+            model::Tlp::Clear => Self::White,
+            model::Tlp::Green => Self::Green,
+            model::Tlp::Amber => Self::Amber,
+            // STIX 2.1 has no AMBER+STRICT, and a marking is never lowered.
+            model::Tlp::AmberStrict | model::Tlp::Red => Self::Red,
+        }
+    }
+}
 
 impl Tlp {
     /// Returns the id that the STIX specification assigns to the marking.
@@ -56,12 +70,15 @@ impl Tlp {
 #[derive(Clone, Debug)]
 pub struct Publisher {
     pub name: String,
+    /// A record with a stricter marking keeps its own.
     pub tlp: Tlp,
+    /// Whether an active indicator has a `valid_until`, without which Sentinel's rules ignore it.
+    pub has_valid_until: bool,
 }
 
 impl Publisher {
     pub fn new(name: Option<&str>, tlp: Tlp) -> Self {
-        Self { name: name.unwrap_or("iocsync").into(), tlp }
+        Self { name: name.unwrap_or("iocsync").into(), tlp, has_valid_until: true }
     }
 
     /// Returns the identity and the marking definition that every other object refers to.
@@ -92,8 +109,18 @@ impl Publisher {
 
     fn objects_of(&self, event: &Event) -> Vec<Object> {
         let publisher_id = self.identity().id;
+        let tlp = event.record().tlp().map_or(self.tlp, |own| self.tlp.max(own.into()));
         let mut objects = match event.record() {
-            Record::Indicator(indicator) => vec![kinds::indicator(event, indicator)],
+            Record::Indicator(indicator) => {
+                let mut object = kinds::indicator(event, indicator);
+                if self.has_valid_until {
+                    object.valid_until.get_or_insert(Timestamp(Time::from_seconds(FAR_FUTURE)));
+                }
+                // An actor's object is shared and has the publisher's marking, so it would reveal a stricter record's name.
+                let indications =
+                    if tlp == self.tlp { kinds::indications(indicator, &object) } else { Vec::new() };
+                std::iter::once(object).chain(indications).collect()
+            }
             Record::Vulnerability(cve) => vec![kinds::vulnerability(event, cve)],
             Record::Victim(victim) => kinds::victim(event, victim),
             Record::Threat(threat) => kinds::threat(event, threat, &publisher_id),
@@ -114,8 +141,9 @@ impl Publisher {
                 object.add_label("removed");
             }
             object.created_by_ref = Some(publisher_id.clone());
-            object.object_marking_refs = Some(vec![self.tlp.id()]);
+            object.object_marking_refs = Some(vec![tlp.id()]);
         }
+        objects.extend((tlp != self.tlp).then(|| tlp.marking_definition()));
         objects
     }
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::Input;
 use super::names::{self, Field, TypeLabel};
 use super::rows::{FeedRow, NOT_FOR_DETECTION, OTHER_TYPE, RowReader};
-use crate::model::{Listing, Time};
+use crate::model::{Listing, Time, Tlp};
 use crate::parse::scanner::Scanner;
 use crate::parse::{Envelope, Row, RowError, RowStats};
 
@@ -102,7 +102,7 @@ impl Document<'_, '_> {
         if let Some(tags) = tags.as_mut().filter(|tags| tags.len() > MAX_TAGS) {
             self.stats.count_unreadable_field("only 100 are kept", &format!("{} tags", tags.len()));
             // A TLP marking says who may see the indicator, so it is never the one to go.
-            tags.sort_by_key(|tag| !tag.starts_with("tlp:"));
+            tags.sort_by_key(|tag| Tlp::parse(tag).is_none());
             tags.truncate(MAX_TAGS);
             tags.sort();
         }

@@ -116,6 +116,7 @@ pub enum Field {
     LastSeen,
     Expires,
     Tags,
+    Tlp,
     Publishers,
     SourceCount,
     Note,
@@ -146,6 +147,7 @@ pub fn field(name: &str) -> Option<Field> {
         "expires" | "expiresat" | "expiry" | "expirydate" | "expiration" | "expirationdate"
         | "validuntil" | "validto" | "expirationtime" | "expirationdatetime" | "expireson" => Field::Expires,
         "tags" => Field::Tags,
+        "tlp" | "tlplevel" | "marking" => Field::Tlp,
         "sources" => Field::Publishers,
         "sourcecount" => Field::SourceCount,
         "reason" | "comment" | "comments" | "description" | "note" | "notes" | "listingreason" => Field::Note,

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::names::{self, Field, TypeLabel};
 use super::{Options, fields, values};
-use crate::model::{AddressSet, Confidence, Family, Listing, Observable, RowStatus, Time};
+use crate::model::{AddressSet, Confidence, Family, Listing, Observable, RowStatus, Time, Tlp};
 use crate::parse::ioc::is_false_positive;
 use crate::parse::{Ioc, IocVisitor, RowError, RowStats};
 
@@ -136,7 +136,7 @@ impl RowReader<'_> {
             })
         });
         let publishers = || row.field(Field::Publishers).map(|cell| cell.split('|').map(publisher_name));
-        Listing {
+        let mut listing = Listing {
             confidence: listing.confidence.or(grade),
             reason: listing.reason.or_else(|| row.field(Field::Note).map(Into::into)),
             first_seen: listing.first_seen.or_else(|| row.time(Field::FirstSeen, stats)),
@@ -147,7 +147,11 @@ impl RowReader<'_> {
             publishers: listing.publishers.or_else(|| publishers().map(sorted_unique)),
             source_count: listing.source_count.or_else(|| row.field(Field::SourceCount)?.parse().ok()),
             extra: listing.extra,
+        };
+        if let Some(tlp) = row.field(Field::Tlp).and_then(Tlp::parse) {
+            listing.add_tag(tlp.tag());
         }
+        listing
     }
 
     /// Returns the row's own expiry, or when it becomes older than `max_age` if that is earlier.

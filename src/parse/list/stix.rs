@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::names::Field;
 use super::rows::{FeedRow, RowReader};
 use super::{Options, fields};
-use crate::model::{Listing, Time};
+use crate::model::{Listing, Time, Tlp};
 use crate::parse::envelope::{RowVisitor, TAXII_ROWS, visit_rows};
 use crate::parse::{Envelope, Ioc, Row, RowError, RowStats};
 
@@ -111,7 +111,7 @@ fn indicator<'a>(mut row: Row<'a>, version: Version, is_withdrawn: bool) -> Resu
     if is_withdrawn || is_benign {
         fields.push((Field::IsWithdrawn, "true".into()));
     }
-    let listing = Listing {
+    let mut listing = Listing {
         confidence: row.number("confidence").map(fields::grade),
         reason: row.first_of(&["description", "name"]),
         first_seen: row.time("valid_from"),
@@ -119,6 +119,11 @@ fn indicator<'a>(mut row: Row<'a>, version: Version, is_withdrawn: bool) -> Resu
         tags: row.names("labels", |_| None),
         ..Listing::default()
     };
+    let granular = row.names("granular_markings", |mut marking| marking.string("marking_ref"));
+    let markings = row.names("object_marking_refs", |_| None).into_iter().chain(granular).flatten();
+    if let Some(tlp) = markings.filter_map(|id| Tlp::of_stix_id(&id)).max() {
+        listing.add_tag(tlp.tag());
+    }
     Ok(FeedRow { cells: values.into_iter().map(Into::into).collect(), fields, listing, is_exception: false })
 }
 

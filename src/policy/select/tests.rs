@@ -20,6 +20,7 @@ impl Case {
             zone: "zone".into(),
             first_sid: 1,
             expire_after: DAY,
+            context: false,
             stem: "stem".into(),
             generation: 1,
         };

@@ -79,6 +79,9 @@ pub(super) struct Keys {
     /// Each entry times out after this long, for `mikrotik`.
     #[cfg_attr(test, schemars(extend("default" = "7d")))]
     expire_after: Option<Period>,
+    /// For `csv`: add the columns `report_title`, `report_url` and `tlp`.
+    #[cfg_attr(test, schemars(extend("default" = false)))]
+    context: Option<bool>,
 }
 
 #[derive(Debug)]
@@ -113,6 +116,7 @@ impl Blocklist {
             zone: keys.zone.as_deref().map_or(Some("rpz.iocsync".into()), normalise_name).unwrap_or_default(),
             first_sid: keys.first_sid.unwrap_or(1_900_000),
             expire_after: keys.expire_after.map_or(DAY * 7, |period| period.0),
+            context: keys.context.unwrap_or(false),
             stem,
             generation: 0,
         };
@@ -146,6 +150,7 @@ impl Blocklist {
             ("zone", keys.zone.is_some()),
             ("first_sid", keys.first_sid.is_some()),
             ("expire_after", keys.expire_after.is_some()),
+            ("context", keys.context.is_some()),
         ];
         for (key, given) in given {
             require(

@@ -32,12 +32,15 @@ pub struct Stix {
     /// The sink writes a file for each object, or with `bundles` a file for each batch.
     #[serde(default)]
     layout: Layout,
-    /// Objects carry this TLP marking.
+    /// Objects carry this TLP marking, unless their record has a stricter one.
     #[serde(default)]
     tlp: Tlp,
     /// This is the name of the identity that publishes the objects.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
+    /// An active indicator is valid until the year 2100. If this is false, it has no `valid_until`, and Sentinel ignores it.
+    #[cfg_attr(test, schemars(extend("default" = true)))]
+    valid_until: Option<bool>,
     /// This many versions of each object are kept.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_KEEP_VERSIONS)))]
     keep_versions: Option<NonZeroUsize>,
@@ -72,7 +75,10 @@ impl Plugin for Stix {
             access,
             keep_versions: self.keep_versions.map_or(DEFAULT_KEEP_VERSIONS, NonZeroUsize::get),
         };
-        let publisher = Publisher::new(self.producer.as_deref(), self.tlp);
+        let publisher = Publisher {
+            has_valid_until: self.valid_until.unwrap_or(true),
+            ..Publisher::new(self.producer.as_deref(), self.tlp)
+        };
         Stream::open(StixTransport { settings: self, folder, publisher, context: context.clone() }, context)
     }
 

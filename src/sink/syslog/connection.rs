@@ -42,7 +42,7 @@ pub enum Connection {
 impl Connection {
     pub async fn open(settings: &Syslog) -> Result<Self> {
         with_timeout(time_limit(settings.timeout), Self::connect(settings)).await.map_err(|error| {
-            let cause = net::with_trust_advice(format!("{error:#}"));
+            let cause = net::without_tls_prefix(format!("{error:#}"));
             anyhow!("cannot connect to {}: {cause}", settings.address)
         })
     }

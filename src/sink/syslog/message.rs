@@ -1,10 +1,11 @@
 //! Renders an event as a syslog message, and frames the message for a stream.
 
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::Syslog;
 use crate::format::event::{Level, class};
-use crate::format::{escape_with_backslashes, truncate_chars};
+use crate::format::{escape_with_backslashes, one_line, truncate_chars};
 use crate::model::Event;
 
 /// 32473 is the enterprise number that IANA reserves for examples.
@@ -93,7 +94,8 @@ pub fn render(event: &Event, settings: &Syslog, hostname: &str) -> String {
     let body = settings.format.render_for_syslog(event);
     match settings.protocol {
         Protocol::Rfc3164 => {
-            let time = event.time.timestamp().strftime("%b %e %H:%M:%S");
+            let zone = if settings.local_time { TimeZone::system() } else { TimeZone::UTC };
+            let time = zone.to_datetime(event.time.timestamp()).strftime("%b %e %H:%M:%S");
             format!("<{priority}>{time} {hostname} {app_name}: {body}")
         }
         Protocol::Rfc5424 => {
@@ -118,6 +120,6 @@ fn structured_data(event: &Event, settings: &Syslog) -> String {
     let element = settings.structured_data_id.as_deref().unwrap_or(DEFAULT_STRUCTURED_DATA_ID);
     let Event { id, seq, action, .. } = event;
     let kind = event.record().kind();
-    let key = escape_with_backslashes(truncate_chars(&event.key, MAX_KEY_LENGTH), "\"]");
+    let key = escape_with_backslashes(truncate_chars(&one_line(&event.key), MAX_KEY_LENGTH), "\"]");
     format!("[{element} id=\"{id}\" seq=\"{seq}\" action=\"{action}\" kind=\"{kind}\" key=\"{key}\"]")
 }

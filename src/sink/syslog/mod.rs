@@ -52,6 +52,9 @@ pub struct Syslog {
     /// Messages have the header of this RFC. The times of `rfc3164` are UTC.
     #[serde(default)]
     protocol: Protocol,
+    /// An RFC 3164 header, which names no zone, gives this machine's local time instead of UTC.
+    #[serde(default)]
+    local_time: bool,
     /// Messages on a stream are separated in this way.
     #[serde(default)]
     framing: Framing,

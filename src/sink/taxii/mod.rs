@@ -31,17 +31,24 @@ pub fn sink_name(collection: &str) -> String {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Collection {
-    /// Objects carry this TLP marking.
+    /// Objects carry this TLP marking, unless their record has a stricter one.
     #[serde(default)]
     tlp: Tlp,
     /// This is the name of the identity that publishes the objects.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
+    /// An active indicator is valid until the year 2100. If this is false, it has no `valid_until`, and Sentinel ignores it.
+    #[cfg_attr(test, schemars(extend("default" = true)))]
+    valid_until: Option<bool>,
 }
 
 impl Collection {
     fn marking(&self) -> Marking {
-        Marking { tlp: self.tlp, producer: self.producer.clone() }
+        Marking {
+            tlp: self.tlp,
+            producer: self.producer.clone(),
+            has_valid_until: self.valid_until.unwrap_or(true),
+        }
     }
 }
 
@@ -121,7 +128,7 @@ fn store_objects(sink: &SinkWriter<'_>, marking: &Marking, events: Vec<Event>) -
             continue;
         }
         let latest = versions::of_indicator(&collection, &markings, &value)?.pop();
-        for object in marking.publisher().objects(&[event]) {
+        if let Some(object) = marking.indicator_object(event) {
             store_if_changed(sink, object, latest.as_ref().map(|latest| &latest.object))?;
         }
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::format::stix::{self, Object, Publisher, Tlp};
-use crate::model::{Observable, Time};
+use crate::model::{Event, Observable, Time};
 use crate::store::{Collection, DatedEvent};
 
 /// The STIX type of an indicator.
@@ -15,11 +15,21 @@ pub const INDICATOR: &str = "indicator";
 pub struct Marking {
     pub tlp: Tlp,
     pub producer: Option<String>,
+    #[serde(default)]
+    pub has_valid_until: bool,
 }
 
 impl Marking {
     pub fn publisher(&self) -> Publisher {
-        Publisher::new(self.producer.as_deref(), self.tlp)
+        Publisher {
+            has_valid_until: self.has_valid_until,
+            ..Publisher::new(self.producer.as_deref(), self.tlp)
+        }
+    }
+
+    /// A change in the journal has one `date_added`, so it gives one object, without the indicator's relationships.
+    pub fn indicator_object(&self, event: Event) -> Option<Object> {
+        self.publisher().objects(&[event]).into_iter().find(|object| object.kind == INDICATOR)
     }
 }
 
@@ -83,10 +93,11 @@ pub fn of_indicator(
         while let Some(earlier) = stored.next_if(|stored| stored.added < added) {
             versions.push(earlier);
         }
-        for object in markings.at(event.seq).publisher().objects(&[event]) {
-            if let Some(object) = object.into_next_version(versions.last().map(|last| &last.object)) {
-                versions.push(Version { added, object });
-            }
+        let object = markings.at(event.seq).indicator_object(event);
+        if let Some(object) =
+            object.and_then(|it| it.into_next_version(versions.last().map(|last| &last.object)))
+        {
+            versions.push(Version { added, object });
         }
     }
     versions.extend(stored);

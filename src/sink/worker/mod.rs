@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Context, Failure, Settings, Sink, Step};
 use crate::model::{HOUR, format_duration};
 use crate::schedule::Backoff;
 use crate::store::SinkStatus;
+use crate::sys::text::count;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
 /// Retrying quickly with a bad password can lock the account.
@@ -21,6 +22,8 @@ const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 const DAEMON_STALL_TIMEOUT: Duration = HOUR;
 /// A sink that waits for changes to settle waits no longer than this in all.
 const LONGEST_SETTLING: Duration = Duration::from_secs(2);
+/// A sink that takes long to catch up says this often how far it has come.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 /// A command gives up on a sink after this many failures in a row, or if it would have to wait this long to retry.
 const COMMAND_ATTEMPTS: u32 = 3;
 const COMMAND_LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -139,6 +142,7 @@ impl Worker {
         stall_timeout: Duration,
         stop: &CancellationToken,
     ) -> Option<Duration> {
+        let mut last_report = Instant::now();
         let failure = loop {
             // Waiting for another sink is not this sink's fault, so it does not count towards the timeout.
             stop.run_until_cancelled(self.sink.wait_for_turn()).await?;
@@ -157,6 +161,15 @@ impl Worker {
             match step {
                 Step::Worked(delivered) => outcome.delivered += delivered,
                 Step::CaughtUp => return None,
+            }
+            if last_report.elapsed() >= PROGRESS_INTERVAL {
+                last_report = Instant::now();
+                tracing::info!(
+                    target: "progress",
+                    sink = self.context.name,
+                    "delivered {} so far",
+                    count(outcome.delivered, "event")
+                );
             }
         };
         self.failures += 1;

@@ -14,10 +14,11 @@ use url::Url;
 use super::access::{self, Access, Fetcher};
 use super::parts::{Merge, PartRows};
 use super::run::bad_reply;
+use super::snapshot::ListingDefaults;
 use super::{HasAccess, Profile, Run, Source};
 use crate::api;
 use crate::fetch::{Body, Client};
-use crate::model::{Cause, Confidence, Kind, Period, Time};
+use crate::model::{Cause, Confidence, Kind, Period, Time, Tlp};
 use crate::parse::Envelope;
 use crate::parse::list::{self, Format, Options};
 use crate::policy::guard::Limits;
@@ -40,6 +41,8 @@ pub struct Misp {
     /// The feed's indicators get this grade.
     #[cfg_attr(test, schemars(extend("default" = "medium")))]
     confidence: Option<Confidence>,
+    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    tlp: Option<Tlp>,
     /// MISP events older than this are dropped.
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_WINDOW))))]
     window: Option<Period>,
@@ -80,7 +83,8 @@ impl Misp {
 
     fn merge(&self) -> Merge {
         let confidence = self.confidence.unwrap_or(Confidence::Medium);
-        Merge { confidence: Some(confidence), window: Some(self.window()), ..Merge::default() }
+        let defaults = self.tlp.map(ListingDefaults::with_marking);
+        Merge { confidence: Some(confidence), defaults, window: Some(self.window()), ..Merge::default() }
     }
 
     async fn connect(&self, fetcher: &mut Fetcher) -> Result<(Client, Publisher)> {

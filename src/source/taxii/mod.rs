@@ -19,7 +19,7 @@ use super::snapshot::ListingDefaults;
 use super::{HasAccess, Profile, Run, Source};
 use crate::api;
 use crate::fetch::{Body, Client, Reply, Validators};
-use crate::model::{Cause, Confidence, HOUR, Kind, MINUTE, Period, RowStatus, Time};
+use crate::model::{Cause, Confidence, HOUR, Kind, MINUTE, Period, RowStatus, Time, Tlp};
 use crate::parse::list::{self, StixObject};
 use crate::parse::{Envelope, IocVisitor};
 use crate::policy::guard::Limits;
@@ -50,6 +50,8 @@ pub struct Taxii {
     /// These tags are added to every indicator.
     #[serde(default)]
     tags: Vec<String>,
+    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    tlp: Option<Tlp>,
     /// The source takes indicators of these types. `ip` and `hash` each stand for several.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
@@ -118,7 +120,11 @@ impl Source for Taxii {
         if cursor.has_caught_up {
             let confidence = self.confidence.unwrap_or(Confidence::Medium);
             let merge = Merge {
-                defaults: Some(ListingDefaults { confidence, tags: self.tags.clone() }),
+                defaults: Some(ListingDefaults {
+                    confidence: Some(confidence),
+                    tags: self.tags.clone(),
+                    tlp: self.tlp,
+                }),
                 types: self.types.0.clone(),
                 hold: self.hold.map(|hold| hold.0),
                 max_added: self.max_added,

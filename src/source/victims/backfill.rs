@@ -81,11 +81,12 @@ impl History for Victims {
         Some(HORIZON)
     }
 
-    fn estimate(&self, range: Range, account: &Account) -> u32 {
+    fn estimate(&self, range: Range, rows_per_day: Option<f64>, account: &Account) -> u32 {
         let is_free = account.lookback().is_some();
         let cap = if is_free { LOW_FREE_CAP } else { LIMIT };
         let search_calls = if is_free { TYPICAL_FREE_SEARCH_CALLS } else { TYPICAL_SEARCH_CALLS };
-        let expected_rows = range.length().div_duration_f64(DAY) * TYPICAL_VICTIMS_PER_DAY;
+        let expected_rows =
+            range.length().div_duration_f64(DAY) * rows_per_day.unwrap_or(TYPICAL_VICTIMS_PER_DAY);
         let calls = if expected_rows > cap as f64 { search_calls } else { 1 };
         account.cost(FACETS) + account.cost(VICTIMS) * calls
     }

@@ -26,6 +26,8 @@ use crate::store::Arrival;
 const DEFAULT_INITIAL: Duration = Duration::from_hours(7 * 24);
 /// This is used only to estimate the cost of a backfill.
 const TYPICAL_CVES_PER_DAY: f64 = 250.0;
+/// This is a guess for a query that takes only exploited CVEs, or those of one vendor.
+const TYPICAL_NARROW_CVES_PER_DAY: f64 = 10.0;
 
 #[derive(Debug, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -93,10 +95,12 @@ impl Source for Vulnerabilities {
 
 #[async_trait::async_trait]
 impl History for Vulnerabilities {
-    fn estimate(&self, range: Range, account: &Account) -> u32 {
+    fn estimate(&self, range: Range, rows_per_day: Option<f64>, account: &Account) -> u32 {
         let page_size = if account.lookback().is_some() { FREE_PAGE_SIZE } else { PAGE_SIZE };
-        let rows = range.length().div_duration_f64(DAY) * TYPICAL_CVES_PER_DAY;
-        let pages = (rows / page_size as f64).ceil() as u32;
+        let is_narrow = self.kev_only || self.has_exploit || self.vendor.is_some() || self.product.is_some();
+        let typical = if is_narrow { TYPICAL_NARROW_CVES_PER_DAY } else { TYPICAL_CVES_PER_DAY };
+        let rows = range.length().div_duration_f64(DAY) * rows_per_day.unwrap_or(typical);
+        let pages = (rows / page_size as f64).ceil().max(1.0) as u32;
         pages * account.cost(CVES)
     }
 

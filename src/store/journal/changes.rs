@@ -23,6 +23,7 @@ impl Segment {
     /// Makes the event at `seq`, with the fields that all of this segment's events share.
     pub(super) fn event(&self, seq: u64, id: Uuid, action: Action, record: KeyedEntry) -> Event {
         Event {
+            matched: Vec::new(),
             id,
             seq,
             time: self.time,

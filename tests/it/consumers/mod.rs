@@ -5,6 +5,7 @@ mod firewalls;
 mod logs;
 mod opensearch;
 mod parsers;
+mod receivers;
 mod resolvers;
 mod samples;
 mod scanners;

@@ -105,6 +105,13 @@ fn opensearch_gets_everything_through_a_restart_and_loses_the_leftovers_of_a_los
     assert_eq!(cluster.count("iocsync-events", "*"), 3006);
     assert_eq!(cluster.count("logs-ti_*", "*"), 3006);
     assert_eq!(cluster.count("logs-ti_*", RULE), 3003);
+    let rule: Value =
+        serde_json::from_str(include_str!("../../../packaging/elastic-domain-rule.ndjson")).unwrap();
+    let [index, query, field] =
+        [&rule["threat_index"][0], &rule["threat_query"], &rule["threat_mapping"][0]["entries"][0]["value"]]
+            .map(|value| value.as_str().unwrap());
+    assert_eq!(cluster.count(index, &format!("{query} AND event.ingested:>=now-65m")), 3000);
+    assert_eq!(cluster.count(index, &format!("{query} AND {field}:host7.example")), 1);
     assert_eq!(
         cluster.count(
             "logs-ti_*",

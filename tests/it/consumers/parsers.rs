@@ -3,6 +3,7 @@ use serde_json::Value;
 use super::*;
 
 const HOSTILE: &str = "a|b\\c=d 'e' \"f\" src=192.0.2.66\nCEF:0|é";
+const CONTEXT: &str = r#"{"tags": [{"type": "malware", "value": "Fictobot"}], "sources": [{"source": "a", "url": "https://news.example/a"}]}"#;
 
 /// A store with every kind and type, hostile text, and an update, a removal and a backfill behind it.
 pub fn eventful(sinks: &[&str]) -> Site {
@@ -25,6 +26,8 @@ pub fn eventful(sinks: &[&str]) -> Site {
     let [then, long_ago] = [1, 2000].map(|hours| site.world().hours_ago(hours));
     site.world().iocs.iter_mut().for_each(|ioc| ioc.reason = HOSTILE.into());
     site.world().iocs[6].last_seen = long_ago;
+    site.world().iocs[1].more = serde_json::from_str(CONTEXT).unwrap();
+    site.world().iocs[2].more.insert("tlp".into(), "red".into());
     site.world().add_cve(then).description = HOSTILE.into();
     site.world().add_victim("akira", then).description = HOSTILE.into();
     site.world().victims[0].name = HOSTILE.into();
@@ -62,7 +65,7 @@ source = stix2.FileSystemSource('out/stix')
 for id in {o.id for o in source.query([])}:
     o = source.get(id)
     value = Pattern(o.pattern).inspect().comparisons.popitem()[1][0][2][1:-1].replace(\"\\\\'\", \"'\").replace('\\\\\\\\', '\\\\') if 'pattern' in o else o.get('name')
-    print(json.dumps({'value': value, 'description': o.get('description'), 'active': 'valid_until' not in o, 'confidence': o.get('confidence')}))",
+    print(json.dumps({'value': value, 'description': o.get('description'), 'active': 'valid_until' not in o or o.valid_until.year == 2100, 'confidence': o.get('confidence')}))",
     );
     let read = json_lines(&read);
     for event in site.events() {
@@ -156,4 +159,57 @@ fn a_feed_written_by_pymisp_is_read() {
     let record = &site.events()[0]["record"];
     assert_eq!(record["reason"], "An invented campaign");
     assert_eq!(record["tags"][0], "tlp:clear");
+}
+
+/// Runs a pipeline of Tenzir's on one of the golden files, with no network.
+fn tenzir(pipeline: &str, input: &str) -> Ran {
+    let site = Site::new(&[]);
+    site.write("input", input);
+    let mut command = Command::new("unshare");
+    command
+        .arg("-n")
+        .arg(tool("tenzir/bin/tenzir"))
+        .arg(format!("{pipeline} | write_ndjson"))
+        .current_dir(site.path(""));
+    Ran::of(command.stdin(std::fs::File::open(site.path("input")).unwrap())).exits(0)
+}
+
+#[test]
+#[ignore = "needs root and Tenzir"]
+fn tenzir_reads_back_every_leef_event() {
+    let events = json_lines(include_str!("../../golden/events/jsonl.txt"));
+    for leef in
+        [include_str!("../../golden/events/leef.txt"), include_str!("../../golden/events/leef-syslog.txt")]
+    {
+        let ran = tenzir("from_stdin { read_leef }", leef);
+        assert_eq!(ran.stderr, "");
+        let read = json_lines(&ran.stdout);
+        let ours = |event: &Value| [event["id"].clone(), event["key"].clone(), event["action"].clone()];
+        let theirs =
+            |event: &Value| ["externalId", "key", "action"].map(|name| event["attributes"][name].clone());
+        assert_eq!(Vec::from_iter(read.iter().map(theirs)), Vec::from_iter(events.iter().map(ours)));
+    }
+}
+
+#[test]
+#[ignore = "needs root and Tenzir"]
+fn tenzir_finds_no_ocsf_field_outside_the_schema() {
+    // Tenzir has types of its own for times and addresses, which OCSF's JSON writes as numbers and strings.
+    let is_about_own_type = |line: &str| {
+        line.contains("expected type `time`") && line.ends_with("`int`")
+            || line.contains("expected type `string` for `osint[].value`")
+    };
+    let complaints = |input: &str| {
+        let ran = tenzir("from_stdin { read_ndjson } | ocsf_cast", input);
+        assert_eq!(ran.stdout.lines().count(), input.lines().count());
+        Vec::from_iter(
+            ran.stderr
+                .lines()
+                .filter(|line| line.starts_with("warning") && !is_about_own_type(line))
+                .map(String::from),
+        )
+    };
+    let ocsf = include_str!("../../golden/events/ocsf.txt");
+    assert_eq!(complaints(ocsf), [""; 0]);
+    assert_eq!(complaints(&ocsf.replace("severity_id", "gravity_id")).len(), 1);
 }

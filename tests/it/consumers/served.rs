@@ -75,7 +75,7 @@ while True:
     page = collection.get_objects(limit=10, next=page['next'])
 assert len(collection.get_manifest()['objects']) == len(seen)
 json.dump({'type': 'bundle', 'id': f'bundle--{uuid.uuid4()}', 'objects': list(seen.values())}, open('got.json', 'w'))
-print(*sorted(o['name'] for o in seen.values() if o['type'] == 'indicator' and 'valid_until' not in o))
+print(*sorted(o['name'] for o in seen.values() if o['type'] == 'indicator' and o['valid_until'].startswith('2100')))
 ";
 
 #[test]

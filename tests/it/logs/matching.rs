@@ -69,7 +69,7 @@ fn flags_narrow_the_indicators_or_add_the_removed_ones() {
         (3, &json!("gone.example"), &json!("removed"))
     );
     site.run(&["match", "a.log", "--filter", "{ typos = ['domain'] }"]).exits(2).says("types");
-    site.run(&["match", "a.log", "--filter", "{ sources = ['fed'] }"]).exits(2).says("no source `fed`");
+    site.run(&["match", "a.log", "--filter", "{ sources = ['fed'] }"]).exits(2).says("did you mean `feed`");
 }
 
 #[test]

@@ -313,7 +313,7 @@ impl Run {
         let page = http::taxii(&self.address, "shared", "objects/?match[type]=indicator").json();
         let mut active = BTreeMap::new();
         for object in page["objects"].as_array().into_iter().flatten() {
-            if object["valid_until"].is_null() {
+            if is_in_force(object) {
                 let repeated =
                     active.insert(object["name"].as_str().unwrap(), object["confidence"].as_u64().unwrap());
                 assert_eq!(repeated, None, "{object}");

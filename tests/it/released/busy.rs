@@ -168,6 +168,9 @@ impl BusyStore<'_> {
         for (_, answer) in recorded.iter_mut().filter(|(question, _)| question.contains(": explain ")) {
             *answer = as_released(serde_json::from_str(answer).unwrap()).to_string();
         }
+        for (_, object) in recorded.iter_mut().filter(|(question, _)| is_stix_indicator(question)) {
+            *object = serde_json::from_str::<Value>(object).unwrap().to_string();
+        }
         assert_same_texts(&scenario.answers(site), &recorded);
     }
 }
@@ -228,6 +231,14 @@ fn catch_up(site: &Site) -> Texts {
     let mut received = read_files(site, "received");
     // Hidden files are the sink's own notes.
     received.retain(|name, _| !name.contains("/."));
+    // The versions of an indicator are next to each other, oldest first.
+    let mut previous = Value::Null;
+    for (_, text) in received.iter_mut().filter(|(name, _)| is_stix_indicator(name)) {
+        let mut object = serde_json::from_str(text).unwrap();
+        undo_corrections(&mut object, &previous);
+        *text = object.to_string();
+        previous = object;
+    }
 
     // With other bytes, a feed is compared with the store row by row.
     for feed in ["bulk.txt", "partners.csv", "shrinking.jsonl"] {
@@ -347,6 +358,7 @@ fn later_change(site: &Site) -> Texts {
             let kept = &versions[versions.len().saturating_sub(VERSIONS_KEPT)..];
             assert_eq!(taxii_objects(&address, collection, &path), kept);
 
+            undo_corrections(&mut object, &previous);
             for field in ["modified", "valid_from", "valid_until"] {
                 if let Some(time) = object.get_mut(field) {
                     *time = "depends on the clock".into();
@@ -357,6 +369,27 @@ fn later_change(site: &Site) -> Texts {
         answers.insert(format!("new in {collection}"), lines);
     }
     answers
+}
+
+/// The release gave an indicator in force no end, and did not say why another had ended.
+fn undo_corrections(object: &mut Value, previous: &Value) {
+    let in_force = is_in_force(object);
+    let fields = object.as_object_mut().unwrap();
+    if in_force {
+        fields.remove("valid_until");
+    }
+    let Some(labels) = fields.get_mut("labels").and_then(Value::as_array_mut) else { return };
+    let cause = labels.pop_if(|label| label.as_str().unwrap().starts_with("removed:"));
+    if labels.is_empty() {
+        fields.remove("labels");
+    }
+    if cause.is_some_and(|cause| cause == "removed:retracted") {
+        assert_eq!(fields.insert("confidence".into(), previous["confidence"].clone()), Some(json!(0)));
+    }
+}
+
+fn is_stix_indicator(path: &str) -> bool {
+    path.contains("/objects/indicator/")
 }
 
 /// Runs `once`. Every source must be polled, and no sink may fail.

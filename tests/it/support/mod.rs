@@ -188,6 +188,11 @@ pub fn addresses(numbers: std::ops::Range<usize>) -> String {
     numbers.map(|number| format!("203.0.113.{}\n", number * 2)).collect()
 }
 
+/// Whether a STIX indicator is in force, which it shows by an end that is far away.
+pub fn is_in_force(object: &Value) -> bool {
+    object["valid_until"] == "2100-01-01T00:00:00.000Z"
+}
+
 pub fn summary(event: &Value) -> String {
     let parts =
         [&event["action"], &event["key"], &event["cause"]].map(|part| part.as_str().unwrap_or_default());

@@ -1,5 +1,7 @@
 //! Posts events to a URL, either in batches or as messages to a chat room.
 
+mod room;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -9,11 +11,13 @@ use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
+use self::room::{Pace, Room, Route};
 use super::http::{Body, Client, PLAIN_HTTP_ERROR};
-use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, time_limit};
+use super::{Context, Failure, Plugin, Receipt, RunMode, Sink, Stream, Transport, time_limit};
 use crate::format::event::{Format, chat};
 use crate::model::{Event, Period};
 use crate::settings::{Check, HttpUrl, InvalidKey, Secret, require};
+use crate::store::SourceStatus;
 use crate::sys::net::{Tls, sensitive};
 
 const DEFAULT_BATCH_EVENTS: usize = 100;
@@ -30,8 +34,15 @@ pub struct Webhook {
     /// Events are written in this format.
     #[cfg_attr(test, schemars(extend("default" = Format::default())))]
     format: Option<Format>,
-    /// The sink posts a sentence for each event to this chat service, and skips backfills and initial loads.
+    /// The sink posts [a message](alerts.md#chat) for each event to this chat service.
     chat: Option<Chat>,
+    /// A chat room gets one summary this often, and no single messages.
+    digest: Option<Period>,
+    /// A chat room gets at most this many messages in an hour. What is over that waits for a summary.
+    max_per_hour: Option<NonZeroUsize>,
+    /// A chat message has this text, in which a name in braces stands for a [field](alerts.md#templates).
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    template: Option<chat::Template>,
     /// This secret signs the body, as `X-Iocsync-Signature: sha256=HEX`.
     hmac_secret: Option<Secret>,
     /// This maps the names of extra headers to secrets.
@@ -64,8 +75,7 @@ enum Chat {
 crate::settings::schema::enum_schema!(Chat);
 
 impl Chat {
-    fn body(self, event: &Event) -> String {
-        let text = chat::message(event);
+    fn body(self, text: &str) -> String {
         let body = match self {
             Self::Slack => serde_json::json!({ "text": text, "mrkdwn": false, "unfurl_links": false }),
             Self::Discord => serde_json::json!({ "content": text, "allowed_mentions": { "parse": [] } }),
@@ -92,6 +102,12 @@ impl Check for Webhook {
         }
         let is_header_name = |name: &String| reqwest::header::HeaderName::try_from(name).is_ok();
         require(self.headers.keys().all(is_header_name), "headers", "one of these is not a header's name")?;
+        let has_chat_keys = self.digest.is_some() || self.max_per_hour.is_some() || self.template.is_some();
+        require(
+            self.chat.is_some() || !has_chat_keys,
+            "chat",
+            "is needed for `digest`, `max_per_hour` and `template`",
+        )?;
         require(
             self.chat.is_none() || (self.format.is_none() && self.batch.is_none()),
             "chat",
@@ -101,6 +117,17 @@ impl Check for Webhook {
 }
 
 impl Webhook {
+    fn pace(&self) -> Pace {
+        Pace {
+            digest: self.digest.map(|period| period.0),
+            max_per_hour: self.max_per_hour.map(NonZeroUsize::get),
+        }
+    }
+
+    fn message(&self, event: &Event) -> String {
+        self.template.as_ref().map_or_else(|| chat::message(event), |template| template.render(event))
+    }
+
     fn parse_url(&self, text: &str) -> Result<HttpUrl, &'static str> {
         let url = HttpUrl::try_from(text.to_owned())?;
         let has_credentials = self.chat.is_some() || !self.headers.is_empty() || url.0.password().is_some();
@@ -115,7 +142,7 @@ impl Webhook {
 impl Plugin for Webhook {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
         let client = Client::new(&self.tls, time_limit(self.timeout));
-        Stream::open(WebhookTransport { settings: self, client }, context)
+        Stream::open(WebhookTransport { settings: self, client, context: context.clone() }, context)
     }
 
     fn host(&self) -> Option<String> {
@@ -137,6 +164,7 @@ impl Plugin for Webhook {
 struct WebhookTransport {
     settings: Arc<Webhook>,
     client: Client,
+    context: Context,
 }
 
 impl WebhookTransport {
@@ -167,18 +195,40 @@ impl WebhookTransport {
         self.client.send(request, Some(body)).await?.check_delivery()
     }
 
-    /// Posts the first event as a message, or skips the historical events at the start of the batch.
+    /// Posts the first event as a message, or takes the events before the first that is to be posted.
     async fn send_to_chat(&mut self, chat: Chat, events: &[Event]) -> Result<Receipt, Failure> {
-        // A backfill or an initial load would flood the room.
-        let is_current = |event: &Event| !event.backfill && !event.addressed;
-        match events.iter().position(is_current) {
-            Some(0) => {
-                self.post(Body::json(chat.body(&events[0]))).await?;
-                Ok(Receipt { taken: Some(1), ..Receipt::default() })
+        let (pace, now) = (self.settings.pace(), self.context.clock.now());
+        let mut room: Room = self.context.checkpoint().await?.unwrap_or_default();
+        let sources = self.source_statuses().await?;
+        let mut taken = 0;
+        for event in events {
+            let is_first_of =
+                |source: &String| sources.get(source).is_some_and(|it| it.is_in_first_sync(event.seq));
+            let is_first_sync =
+                !event.record().kind().is_opt_in() && event.entry.sources.iter().all(is_first_of);
+            match room.route(event, is_first_sync, pace, now) {
+                Route::Skip => {}
+                Route::Summarise => room.summarise(event, || self.settings.message(event), now),
+                Route::Post if taken > 0 => break,
+                Route::Post => {
+                    self.post(Body::json(chat.body(&self.settings.message(event)))).await?;
+                    room.note_posted(Some(event), pace, now);
+                    taken = 1;
+                    break;
+                }
             }
-            Some(skipped) => Ok(Receipt { taken: Some(skipped), ..Receipt::default() }),
-            None => Ok(Receipt::default()),
+            taken += 1;
         }
+        let checkpoint = serde_json::value::to_raw_value(&room).map_err(anyhow::Error::from)?;
+        Ok(Receipt { taken: Some(taken), checkpoint: Some(checkpoint), ..Receipt::default() })
+    }
+
+    async fn source_statuses(&self) -> anyhow::Result<BTreeMap<String, SourceStatus>> {
+        let names = self.context.sources.clone();
+        let read = self.context.store.read(|store| {
+            names.into_iter().map(|name| Ok((name.clone(), store.source(&name).status()?))).collect()
+        });
+        read.await
     }
 }
 
@@ -210,6 +260,23 @@ impl Transport for WebhookTransport {
         }
         self.post(batch_body(self.settings.format.unwrap_or_default(), events)).await?;
         Ok(Receipt::default())
+    }
+
+    /// Posts the room's summary when it is due.
+    async fn clean_up(&mut self) -> Result<(), Failure> {
+        let Some(chat) = self.settings.chat else { return Ok(()) };
+        let (pace, now) = (self.settings.pace(), self.context.clock.now());
+        let mut room: Room = self.context.checkpoint().await?.unwrap_or_default();
+        let is_syncing = self.context.mode == RunMode::Daemon
+            && self
+                .source_statuses()
+                .await?
+                .values()
+                .any(|it| it.last_attempt.or(it.waiting_until).is_none());
+        let Some(summary) = room.due_summary(is_syncing, pace, now) else { return Ok(()) };
+        self.post(Body::json(chat.body(&summary))).await?;
+        room.note_posted(None, pace, now);
+        Ok(self.context.set_checkpoint(room).await?)
     }
 
     /// Any response shows that the receiver is reachable. Only a real POST could show more.

@@ -1,0 +1,102 @@
+//! Measures the matchers on the model-labelled cases in `tests/watchlists`. Each record is tested against every entry.
+
+use serde_json::json;
+
+use super::*;
+
+/// Returns the cells of each row of a file, which `|` divides.
+fn rows(text: &str) -> Vec<Vec<&str>> {
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|line| line.split('|').map(str::trim).collect()).collect()
+}
+
+fn record(json: serde_json::Value) -> Record {
+    serde_json::from_value(json).unwrap()
+}
+
+/// Each case is a record, and the label of the one entry that it is about, if any.
+fn assert_accurate(entries: &Entries, cases: Vec<(Record, String)>, least_cases: usize) {
+    let watchlist = Watchlist::new("test", entries).unwrap();
+    let (mut missed, mut wrong) = (Vec::new(), Vec::new());
+    let mut matches = 0;
+    for (record, expected) in &cases {
+        let found = Vec::from_iter(watchlist.matches(record).map(|matched| matched.entry));
+        matches += found.len();
+        if !expected.is_empty() && !found.contains(expected) {
+            missed.push(expected);
+        }
+        let describe = |entry| format!("{entry} in {}", serde_json::to_string(&record.fields()).unwrap());
+        wrong.extend(found.into_iter().filter(|entry| entry != expected).map(describe));
+    }
+    let wanted = cases.iter().filter(|(_, expected)| !expected.is_empty()).count();
+    let report = format!(
+        "missed {} of {wanted}: {missed:#?}\n{} of {matches} matches are false, among {} records: {wrong:#?}",
+        missed.len(),
+        wrong.len(),
+        cases.len()
+    );
+    println!("{report}");
+    assert!(
+        wanted >= least_cases && missed.len() * 100 <= wanted * 5 && wrong.len() * 100 < matches * 2,
+        "{report}"
+    );
+}
+
+#[test]
+fn organisations_are_found_as_leak_sites_spell_them() {
+    let mut entries = Vec::new();
+    let mut cases = Vec::new();
+    for row in rows(include_str!("../../../tests/watchlists/organisations.txt")) {
+        let [name, domain, victim, website] = row[..] else { panic!("{row:?}") };
+        let entry = Organisation { name: name.into(), domains: host_of(domain).into_iter().collect() };
+        let victim = json!({"victim": {"name": victim, "website": website, "description": "A supplier of ING and ABB"}});
+        cases.push((record(victim), entry.label()));
+        if !entry.label().is_empty() && !entries.contains(&entry) {
+            entries.push(entry);
+        }
+    }
+    assert_accurate(&Entries::Organisations(entries), cases, 100);
+}
+
+#[test]
+fn products_are_found_as_nvd_spells_them() {
+    let mut entries = Vec::new();
+    let mut cases = Vec::new();
+    for row in rows(include_str!("../../../tests/watchlists/products.txt")) {
+        let [vendor, product, affected] = row[..] else { panic!("{row:?}") };
+        let entry = Product { vendor: vendor.into(), product: product.into() };
+        let cve = match affected.split_once(':').filter(|_| !affected.contains(' ')) {
+            Some((vendor, product)) => {
+                json!({"cve_id": "", "affected_vendors": [vendor], "affected_products": [product]})
+            }
+            None => json!({"cve_id": "", "description": affected}),
+        };
+        cases.push((record(json!({"vulnerability": cve})), entry.label()));
+        if !entry.label().is_empty() && !entries.contains(&entry) {
+            entries.push(entry);
+        }
+    }
+    assert_accurate(&Entries::Products(entries), cases, 50);
+}
+
+#[test]
+fn a_name_matches_whatever_its_accents_and_only_by_whole_words() {
+    let entries =
+        ["Müller & Söhne GmbH", "ING"].map(|name| Organisation { name: name.into(), domains: Vec::new() });
+    let watchlist = Watchlist::new("suppliers", &Entries::Organisations(entries.into())).unwrap();
+    for (name, expected) in [
+        ("MULLER UND SOHNE", Some((0, How::Name))),
+        ("Mueller+Soehne AG", Some((0, How::Name))),
+        ("Mu\u{308}ller & So\u{308}hne Logistik", Some((0, How::Words))),
+        ("mueller-soehne.example", Some((0, How::Website))),
+        ("ING Bank N.V.", Some((1, How::Words))),
+        ("Zeta Plumbing", None),
+        ("P******ing", None),
+    ] {
+        assert_eq!(
+            watchlist.find(&record(json!({"victim": {"name": name}}))),
+            Vec::from_iter(expected),
+            "{name}"
+        );
+    }
+}

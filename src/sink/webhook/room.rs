@@ -1,0 +1,237 @@
+//! Decides which events a chat room gets as messages, which in a summary, and which not at all. Nothing here does I/O.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::format::event::{Level, chat};
+use crate::model::{Action, Event, HOUR, Kind, Record, Time};
+use crate::sys::text::count;
+
+/// Discord refuses a message of over 2,000 characters.
+const MAX_SUMMARY_CHARS: usize = 1700;
+const MAX_SUMMARY_LINES: usize = 15;
+/// The summary of a first sync waits no longer than this for the other sources.
+const LONGEST_FIRST_SYNC: Duration = Duration::from_mins(10);
+const MAX_REMEMBERED_CVES: usize = 2000;
+
+/// The keys that slow a room's messages down.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    pub digest: Option<Duration>,
+    pub max_per_hour: Option<usize>,
+}
+
+/// A chat sink's checkpoint.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Room {
+    summary: Option<Summary>,
+    /// When the messages of the last hour were posted.
+    posted: VecDeque<Time>,
+    /// The CVEs that the room was told of last.
+    cves: VecDeque<ToldCve>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ToldCve {
+    key: String,
+    seq: u64,
+    /// A hash of what matters about the CVE, apart from its EPSS score.
+    facts: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Summary {
+    since: Time,
+    counts: BTreeMap<Kind, u64>,
+    /// The lines of the most urgent events, in order, each with its urgency.
+    lines: Vec<(Urgency, String)>,
+    /// The whole message of the first event, which is posted if there is no other.
+    first_message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Urgency {
+    is_watched: bool,
+    level: u8,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Route {
+    Skip,
+    Summarise,
+    Post,
+}
+
+impl Room {
+    pub fn route(&self, event: &Event, is_first_sync: bool, pace: Pace, now: Time) -> Route {
+        // A backfill or a load of the stored records would flood the room, so only what a watchlist finds is told.
+        let is_history = event.backfill || event.addressed;
+        let is_find = event.action == Action::Added && !event.matched.is_empty();
+        // A summary that waits for the rate goes first, or a steady stream of messages would keep it waiting for ever.
+        let is_behind = !self.may_post(pace, now) || pace.max_per_hour.is_some() && self.summary.is_some();
+        if is_history && !is_find || self.is_epss_drift(event) {
+            Route::Skip
+        } else if is_history || is_first_sync || pace.digest.is_some() || is_behind {
+            Route::Summarise
+        } else {
+            Route::Post
+        }
+    }
+
+    /// A score that drifts around a filter's `min_epss` makes the CVE leave the filter and enter it again.
+    fn is_epss_drift(&self, event: &Event) -> bool {
+        let is_same_news = |told: &ToldCve| {
+            told.key == event.key
+                && told.seq < event.seq
+                && Some(told.facts) == cve_facts(event)
+                && !event.addressed
+        };
+        event.previous.is_only("epss_score")
+            || event.action != Action::Updated && self.cves.iter().any(is_same_news)
+    }
+
+    fn may_post(&self, pace: Pace, now: Time) -> bool {
+        let recent = self.posted.iter().filter(|time| (now - HOUR..=now).contains(time)).count();
+        pace.max_per_hour.is_none_or(|most| recent < most)
+    }
+
+    pub fn note_posted(&mut self, event: Option<&Event>, pace: Pace, now: Time) {
+        self.posted.push_back(now);
+        self.posted.drain(..self.posted.len().saturating_sub(pace.max_per_hour.unwrap_or(0)));
+        match event {
+            Some(event) => self.remember(event),
+            None => self.summary = None,
+        }
+    }
+
+    fn remember(&mut self, event: &Event) {
+        let Some(facts) = cve_facts(event) else { return };
+        self.cves.retain(|told| told.key != event.key);
+        self.cves.push_back(ToldCve { key: event.key.clone(), seq: event.seq, facts });
+        self.cves.drain(..self.cves.len().saturating_sub(MAX_REMEMBERED_CVES));
+    }
+
+    pub fn summarise(&mut self, event: &Event, message: impl FnOnce() -> String, now: Time) {
+        self.remember(event);
+        let summary = self.summary.get_or_insert_with(|| Summary {
+            since: now,
+            counts: BTreeMap::new(),
+            lines: Vec::new(),
+            first_message: message(),
+        });
+        *summary.counts.entry(event.record().kind()).or_default() += 1;
+        let urgency = Urgency { is_watched: !event.matched.is_empty(), level: Level::of(event) as u8 };
+        let position = summary.lines.partition_point(|(other, _)| *other >= urgency);
+        if position < MAX_SUMMARY_LINES {
+            summary.lines.insert(position, (urgency, chat::summary_line(event)));
+            summary.lines.truncate(MAX_SUMMARY_LINES);
+        }
+    }
+
+    /// Returns the summary's text, if it is time to post that.
+    pub fn due_summary(&self, is_syncing: bool, pace: Pace, now: Time) -> Option<String> {
+        let summary = self.summary.as_ref()?;
+        let wait = pace.digest.unwrap_or(if is_syncing { LONGEST_FIRST_SYNC } else { Duration::ZERO });
+        // If the clock has been set back, the summary is due at once.
+        let is_due = !(summary.since..summary.since + wait).contains(&now);
+        (is_due && self.may_post(pace, now)).then(|| summary.text())
+    }
+}
+
+fn cve_facts(event: &Event) -> Option<u64> {
+    let Record::Vulnerability(cve) = event.record() else { return None };
+    let facts = (cve.score(), cve.is_kev(), cve.is_exploited(), cve.is_used_by_ransomware(), cve.products());
+    Some(xxh3_64(&serde_json::to_vec(&facts).ok()?))
+}
+
+impl Summary {
+    fn text(&self) -> String {
+        let total: u64 = self.counts.values().sum();
+        if total == 1 {
+            return self.first_message.clone();
+        }
+        let mut counts = Vec::from_iter(&self.counts);
+        counts.sort_by_key(|(_, number)| Reverse(**number));
+        let counts =
+            Vec::from_iter(counts.into_iter().map(|(kind, number)| count(*number, plain_noun(*kind))));
+        let mut text = format!("summary of {}: {}", count(total, "event"), counts.join(", "));
+        let mut shown = 0;
+        for (_, line) in &self.lines {
+            if text.chars().count() + line.chars().count() > MAX_SUMMARY_CHARS {
+                break;
+            }
+            text += &format!("\n• {line}");
+            shown += 1;
+        }
+        if total > shown {
+            text += &format!("\nand {} more, which iocsync export --sink shows", total - shown);
+        }
+        text
+    }
+}
+
+fn plain_noun(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Vulnerability => "CVE",
+        Kind::Victim => "ransomware claim",
+        Kind::Health => "health notice",
+        Kind::Audit => "audit entry",
+        kind => kind.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::MINUTE;
+
+    fn victim(number: u32) -> Event {
+        crate::testing::event(json!({"victim": {"name": format!("Company {number} {}", "x".repeat(150))}}))
+    }
+
+    /// Gives the room an event every minute for three hours, and returns the minute and the text of each message.
+    fn messages(pace: Pace) -> Vec<(u32, String)> {
+        let mut room = Room::default();
+        let mut messages = Vec::new();
+        for minute in 0..180 {
+            let (now, event) = (Time::EPOCH + MINUTE * minute, victim(minute));
+            if room.route(&event, false, pace, now) == Route::Post {
+                messages.push((minute, chat::message(&event)));
+                room.note_posted(Some(&event), pace, now);
+            } else {
+                room.summarise(&event, || chat::message(&event), now);
+            }
+            if let Some(text) = room.due_summary(false, pace, now) {
+                messages.push((minute, text));
+                room.note_posted(None, pace, now);
+            }
+        }
+        messages
+    }
+
+    #[test]
+    fn a_digest_is_one_short_message_for_each_period() {
+        let messages = messages(Pace { digest: Some(HOUR), max_per_hour: None });
+        assert_eq!(Vec::from_iter(messages.iter().map(|(minute, _)| *minute)), [60, 121]);
+        assert!(
+            messages[0].1.starts_with("summary of 61 events: 61 ransomware claims\n• "),
+            "{}",
+            messages[0].1
+        );
+        assert!(messages[0].1.chars().count() < 2000);
+    }
+
+    #[test]
+    fn a_rate_is_kept_in_every_hour_and_the_rest_is_summarised() {
+        let messages = messages(Pace { digest: None, max_per_hour: Some(3) });
+        assert!(messages.windows(4).all(|four| four[3].0 - four[0].0 > 60));
+        assert_eq!(messages.iter().filter(|(_, text)| text.starts_with("summary of")).count(), 2);
+    }
+}
