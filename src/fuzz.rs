@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use crate::api::wire;
 use crate::config::{Config, Location};
 use crate::format::event::{self, Format};
-use crate::format::stix::{Publisher, Tlp};
+use crate::format::stix::{Publisher, StixTlp};
 use crate::model::watchlist::{Entries, Product, Watchlist};
 use crate::model::{
     Entry, Event, Indicator, Listings, Observable, Period, Record, RowStatus, Time, Victim, Vulnerability,
@@ -177,7 +177,7 @@ fn render(entry: Entry) {
     }
     event::render_within(&event, SMALLEST_MESSAGE, |event| Format::Jsonl.render(event));
     event::chat::message(&event);
-    Publisher::new(None, Tlp::default()).objects(&[event]);
+    Publisher::new(None, StixTlp::default()).objects(&[event]);
 }
 
 #[cfg(test)]

@@ -43,7 +43,13 @@ pub struct Args {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let request = build_request(&args).await?;
-    if args.bearer.is_some() || request.path.starts_with(api::AUTH_PATH) {
+    let is_auth_call = request.path.starts_with(api::AUTH_PATH);
+    // These calls cost no credits. Any other must go through the budget.
+    ensure!(
+        args.bearer.is_none() || is_auth_call || request.path.starts_with("/agent-keys"),
+        UsageError("--bearer is only for /agent-keys and /api/auth/".into())
+    );
+    if args.bearer.is_some() || is_auth_call {
         let token = match args.bearer {
             Some(file) => Some(blocking(move || read_token(&file)).await?),
             None => None,

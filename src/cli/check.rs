@@ -126,7 +126,10 @@ async fn check_against_records(
         let watchlist = file.watchlist.clone();
         let lines = match store {
             Some(store) => store.read(move |store| spelling::review_watchlist(&watchlist, store)).await?,
-            None => vec![format!("Watchlist {name} has {}.", count(watchlist.labels().len(), "entry"))],
+            None => {
+                let entries = crate::sys::blocking(move || anyhow::Ok(watchlist.labels().len())).await?;
+                vec![format!("Watchlist {name} has {}.", count(entries, "entry"))]
+            }
         };
         findings.lines.extend_from_slice(&lines);
         findings.watchlists.insert(name.clone(), lines);

@@ -90,7 +90,7 @@ async fn sync_twice(folder: &Path, invocation: &Invocation) -> Result<Exit> {
     print_line("\nTwo of those match the watchlists of suppliers and of products in use:")?;
     let filter = &config.sinks["alerts"].filter;
     for event in &changes {
-        print_indented(&Vec::from_iter(filter.matches(&event.entry).iter().map(|matched| {
+        print_indented(&Vec::from_iter(filter.watchlist_matches(&event.entry).iter().map(|matched| {
             format!("{} ({}) matches {matched}", event.record().title(), facts(&event.entry))
         })))?;
     }

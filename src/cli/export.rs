@@ -12,7 +12,7 @@ use super::filter_flag::{self, Included};
 use super::{Exit, Invocation, TimeArg, UsageError};
 use crate::config::Config;
 use crate::daemon::protection;
-use crate::format::stix::{Publisher, Tlp};
+use crate::format::stix::{Publisher, StixTlp};
 use crate::format::{event, list};
 use crate::model::{Action, Event, Filter, Kind, Range, Standing, Time};
 use crate::protect::Protection;
@@ -42,7 +42,7 @@ pub struct Args {
     /// Only records dated before this
     #[arg(long, value_name = "WHEN")]
     until: Option<TimeArg>,
-    /// Also print these indicators, as inactive
+    /// Also print these indicators, as inactive. A removed one is printed while the journal has its removal
     #[arg(long, value_delimiter = ',', value_name = "WHICH")]
     include: Vec<Included>,
 }
@@ -71,14 +71,18 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let resolve = |time: &Option<TimeArg>| time.as_ref().map(|time| time.resolve(now));
     let dates =
         Range::new(resolve(&args.since).unwrap_or(Time::EPOCH), resolve(&args.until).unwrap_or(Time::MAX));
-    let is_hunt = args.since.is_some() || args.until.is_some() || !args.include.is_empty();
+    let needs_events = args.since.is_some() || args.until.is_some() || !args.include.is_empty();
     let other_standings = args.include.iter().map(|included| included.standing()).collect();
     let selection = Selection { filter, dates, other_standings, now };
     let store = invocation.store(&config).await?;
     let default_format = if base_list.is_some() { "plain" } else { "jsonl" };
     let format = args.format.as_deref().unwrap_or(default_format);
-    if is_list_format(format, &selection.filter) && !(is_hunt && format == "csv") {
-        ensure!(!is_hunt, UsageError("--since, --until and --include need an event format or stix".into()));
+    let prints_list = is_list_format(format, &selection.filter) && (format != "csv" || !needs_events);
+    if prints_list {
+        ensure!(
+            !needs_events,
+            UsageError("--since, --until and --include need an event format or stix".into())
+        );
         let name = args.sink.as_deref().unwrap_or("iocsync");
         let settings = sink::Settings::parse(name, table).map_err(usage_error)?;
         // The flags may name protection files that the config does not.
@@ -168,7 +172,7 @@ fn each_event(
         if !is_dated_within || !filter.admits(&event.entry) {
             return Ok(());
         }
-        visit(Event { seq, addressed: true, matched: filter.matches(&event.entry), ..event })
+        visit(Event { seq, addressed: true, matched: filter.watchlist_matches(&event.entry), ..event })
     };
     let containers = store.containers_for(filter)?;
     store.each_record(|KeyedEntry { key, mut entry, created }| {
@@ -210,7 +214,7 @@ fn print_events(store: &Reader<'_>, selection: &Selection, format: event::Format
 /// Writes each object as its record is read, so that the bundle need not fit in memory.
 fn print_bundle(store: &Reader<'_>, selection: &Selection) -> Result<()> {
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let publisher = Publisher::new(None, Tlp::default());
+    let publisher = Publisher::new(None, StixTlp::default());
     let preamble = publisher.preamble().map(|object| event::json(&object)).join(",\n");
     write!(out, "{{\"type\":\"bundle\",\"id\":\"bundle--{}\",\"objects\":[\n{preamble}", Uuid::new_v4())?;
     // Several records can share a timeless object, and the bundle must hold it only once.

@@ -47,7 +47,8 @@ struct Component<'a> {
 pub async fn run(Command::Push { watchlist, dry_run }: Command, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
     let name = choose_watchlist(&config, watchlist)?;
-    let assets = read_assets(&config.watchlists[&name].file.text)?;
+    let text = config.watchlists[&name].file.text.clone();
+    let assets = crate::sys::blocking(move || read_assets(&text)).await?;
     let (complete, incomplete): (Vec<_>, Vec<_>) =
         assets.iter().partition(|it| !it.vendor.is_empty() && !it.product.is_empty());
     ensure!(

@@ -136,7 +136,7 @@ impl Invocation {
         lines: impl IntoIterator<Item = String>,
     ) -> Result<()> {
         if self.json {
-            writeln!(out, "{}", crate::format::escape_disguises(serde_json::to_string_pretty(value)?))?;
+            writeln!(out, "{}", crate::format::escape_controls(serde_json::to_string_pretty(value)?))?;
             return Ok(());
         }
         for line in lines {

@@ -28,8 +28,9 @@ impl Housekeeping {
             if let Err(error) = engine.prune().await {
                 tracing::error!("cannot prune the store: {error:#}");
             }
-            for warning in engine.config.restricted_outputs(&engine.store).await.unwrap_or_default() {
-                tracing::warn!("{warning}");
+            match engine.config.restricted_outputs(&engine.store).await {
+                Ok(warnings) => warnings.iter().for_each(|warning| tracing::warn!("{warning}")),
+                Err(error) => tracing::error!("cannot check whether restricted data is served: {error:#}"),
             }
         });
         Self { task, started_at, started: Instant::now() }

@@ -10,18 +10,19 @@ pub mod stix;
 
 use std::borrow::Cow;
 
-use crate::sys::text::may_disguise;
+use crate::sys::text::is_control_or_bidi;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Replaces each control character, bidirectional control and line separator with a space.
 pub fn one_line(text: &str) -> Cow<'_, str> {
-    if text.contains(may_disguise) { text.replace(may_disguise, " ").into() } else { text.into() }
+    if text.contains(is_control_or_bidi) { text.replace(is_control_or_bidi, " ").into() } else { text.into() }
 }
 
-/// Escapes the characters in a JSON text that JSON allows raw, but that can disguise a value. The value stays the same.
-pub fn escape_disguises(json: String) -> String {
-    let is_raw = |c: char| c >= '\u{7f}' && may_disguise(c);
+/// Escapes the C1 and bidirectional controls, which JSON allows raw but which can make a value look like another.
+pub fn escape_controls(json: String) -> String {
+    let is_raw = |c: char| c >= '\u{7f}' && is_control_or_bidi(c);
+    // Nearly every event is ASCII, and a fold without a branch finds that out fastest.
     if !json.bytes().fold(false, |found, byte| found | (byte >= 0x7f)) || !json.contains(is_raw) {
         return json;
     }

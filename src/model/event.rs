@@ -208,6 +208,10 @@ impl Change {
         let is_admitted = event.addressed || filter.admits(&event.entry);
         if !is_admitted {
             let before = admitted_before?;
+            // The sink may not be allowed to see what a more restricted source has added.
+            if event.record().tlp() > before.record.tlp() {
+                event.entry = before.clone();
+            }
             event.cause = Some(Cause::Filtered);
             let event = event.with_action(Action::Removed);
             return filter.wants(Some(&before), event.action, event.backfill).then(|| event.deactivate());
@@ -228,7 +232,7 @@ impl Change {
         if !filter.wants(tested, event.action, event.backfill) {
             return None;
         }
-        event.matched = filter.matches(&event.entry);
+        event.matched = filter.watchlist_matches(&event.entry);
         Some(if event.action == Action::Removed { event.deactivate() } else { event })
     }
 }

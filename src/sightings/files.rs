@@ -191,7 +191,12 @@ impl<S: Default> Files<S> {
         positions.sort_by_key(|position| (position.last_used.is_none(), position.modified));
         let mut newest_by_path = BTreeMap::new();
         for position in positions {
-            match self.find_again(&position, now) {
+            let mut search = self.find_again(&position, now);
+            // The file may have been renamed between the listing of its folder and its opening.
+            if matches!(search, Ok(false)) {
+                search = self.find_again(&position, now);
+            }
+            match search {
                 Ok(is_found) => drop(newest_by_path.insert(position.path.clone(), (position, is_found))),
                 // A file that cannot be opened now must not be read from its start later.
                 Err(error) => {
@@ -269,11 +274,24 @@ impl<S: Default> Files<S> {
         for (path, modified) in self.unopened_relatives(position) {
             if modified > position.modified
                 && rotated_from(&path).is_some_and(|original| original == position.path)
+                && !self.is_copy_of_open_file(&path)
                 && let Ok(file) = Followed::open(&path, 0, now)
             {
                 self.adopt(file, position);
             }
         }
+    }
+
+    /// While a log is being copied or compressed, its lines are in two files.
+    fn is_copy_of_open_file(&self, path: &Path) -> bool {
+        let mut head = Vec::new();
+        // An unfinished compressed file ends in an error, after the bytes that it has so far.
+        let _ = File::open(path)
+            .and_then(decompressed)
+            .and_then(|file| file.take(SAMPLE_BYTES as u64).read_to_end(&mut head));
+        let begins_alike =
+            |open: &Followed<S>| Samples::read(&open.file, head.len() as u64).is_ok_and(|it| it.head == head);
+        self.open.iter().any(begins_alike)
     }
 
     fn unopened_relatives(&self, position: &Position) -> Vec<(PathBuf, Time)> {
@@ -337,6 +355,6 @@ fn relatives_of(path: &Path) -> Vec<(PathBuf, Time)> {
             relatives.push((entry.path(), FileStamp::of(&file).modified()));
         }
     }
-    relatives.sort_by_key(|(relative, modified)| (relative != path, *modified));
+    relatives.sort_by_key(|(relative, modified)| (relative != path, *modified, relative.as_os_str().len()));
     relatives
 }

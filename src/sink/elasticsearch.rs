@@ -397,7 +397,7 @@ impl Transport for BulkTransport {
         self.receipt_for(results)
     }
 
-    async fn clean_up(&mut self) -> Result<(), Failure> {
+    async fn on_caught_up(&mut self) -> Result<(), Failure> {
         let Some(checkpoint) = self.checkpoint.clone() else { return Ok(()) };
         if self.keeps_state() && !checkpoint.stale_documents_deleted && self.context.may_sweep().await? {
             self.delete_stale_documents(&checkpoint).await?;

@@ -36,8 +36,8 @@ pub trait Transport: Send {
         Ok(())
     }
 
-    /// Removes what is out of date from the destination. This is called whenever the sink has caught up.
-    async fn clean_up(&mut self) -> Result<(), Failure> {
+    /// Does the work that waits until no event does, such as removing what is out of date.
+    async fn on_caught_up(&mut self) -> Result<(), Failure> {
         Ok(())
     }
 }
@@ -49,6 +49,10 @@ pub struct Receipt {
     pub taken: Option<usize>,
     /// The events that will never be accepted, by index, each with the reason.
     pub refused: Vec<(usize, String)>,
+    /// The events that were passed over, by index. They are sent next.
+    pub postponed: Vec<usize>,
+    /// Whether the events were taken without a request, which therefore says nothing about the receiver.
+    pub made_no_request: bool,
     /// This is stored in the same transaction as the position.
     pub checkpoint: Option<Box<RawValue>>,
 }
@@ -93,43 +97,62 @@ impl Stream {
         Box::new(Self { limit: transport.batch_limit(), transport: Box::new(transport), context })
     }
 
-    /// The first event was refused. The fault may be its own or the receiver's, so the next ones are tried alone. If one
-    /// is accepted, those before it are set aside. If many are refused, all are kept and the sink backs off.
+    /// The first event was refused. The fault may be its own or the receiver's, so later ones are tried alone. If one
+    /// is accepted, the refused ones are set aside. If many are refused, all are kept and the sink backs off.
     async fn look_past_refusal(&mut self, first_reason: String) -> Result<Step, Failure> {
         let name = self.context.name.clone();
         let read = self.context.store.read(move |store| {
             let status = store.sink(&name).get()?.map(|sink| sink.status).unwrap_or_default();
-            Ok((store.sink(&name).next_batch(status.refused_at_head + MAX_REFUSALS_IN_A_ROW)?, status))
+            Ok((store.sink(&name).next_batch(status.events_looked_past + MAX_REFUSALS_IN_A_ROW)?, status))
         });
         let (Some(batch), status) = read.await? else { return Ok(Step::Worked(0)) };
-        // Each attempt looks one event further, so a long run of bad events does not stop the sink for good.
-        let tried_before = status.refused_at_head.min(batch.events.len());
-        let mut reasons = vec![first_reason.clone(); tried_before.max(1)];
+        let mut refused = vec![(0, first_reason.clone())];
+        if batch.is_retry() {
+            return self.set_aside_first(batch, refused).await;
+        }
+        // Each attempt looks at least one event further, so a long run of bad events does not stop the sink for good.
+        let start = status.events_looked_past.max(1);
         let attempts = (MAX_REFUSALS_IN_A_ROW - 1).saturating_sub(status.refused_in_a_row).max(1);
-        for event in batch.events.iter().skip(reasons.len()).take(attempts) {
+        let end = batch.events.len().min(start + attempts);
+        for index in start..end {
+            let event = &batch.events[index];
+            // The events of one record must arrive in order.
+            if batch.events[..index].iter().any(|earlier| earlier.key == event.key) {
+                continue;
+            }
             match self.send(std::slice::from_ref(event)).await {
-                Err(Failure::Refused(reason)) => reasons.push(reason),
+                Err(Failure::Refused(reason)) => refused.push((index, reason)),
+                Ok(receipt) if receipt.made_no_request => {}
                 sent => {
-                    let taken = Some(reasons.len() + 1);
-                    let receipt =
-                        Receipt { taken, refused: reasons.into_iter().enumerate().collect(), ..sent? };
+                    let postponed =
+                        (0..index).filter(|it| refused.iter().all(|(other, _)| other != it)).collect();
+                    let receipt = Receipt { taken: Some(index + 1), refused, postponed, ..sent? };
                     return Ok(Step::Worked(self.commit(batch, receipt).await?));
                 }
             }
         }
-        let in_a_row = status.refused_in_a_row + reasons.len() - tried_before;
-        if in_a_row < MAX_REFUSALS_IN_A_ROW {
-            let taken = Some(reasons.len());
-            let receipt =
-                Receipt { taken, refused: reasons.into_iter().enumerate().collect(), checkpoint: None };
-            return Ok(Step::Worked(self.commit(batch, receipt).await?));
+        if status.refused_in_a_row + refused.len() < MAX_REFUSALS_IN_A_ROW {
+            return self.set_aside_first(batch, refused).await;
         }
         let update = move |status: &mut SinkStatus, _| {
-            (status.refused_in_a_row, status.refused_at_head) = (in_a_row, reasons.len())
+            status.refused_in_a_row = MAX_REFUSALS_IN_A_ROW;
+            status.events_looked_past = end;
         };
         self.context.write(move |sink| sink.update_status(update)).await?;
         Err(anyhow!("the receiver refuses every event, so they are kept and tried again: {first_reason}")
             .into())
+    }
+
+    /// Sets aside the events at the start of the batch, up to the first that has not been refused.
+    async fn set_aside_first(
+        &mut self,
+        batch: Batch,
+        mut refused: Vec<(usize, String)>,
+    ) -> Result<Step, Failure> {
+        let taken = refused.iter().enumerate().take_while(|(position, (index, _))| position == index).count();
+        refused.truncate(taken);
+        let receipt = Receipt { taken: Some(taken), refused, ..Receipt::default() };
+        Ok(Step::Worked(self.commit(batch, receipt).await?))
     }
 
     /// Sends the events, and sets the size of the next batch.
@@ -149,7 +172,7 @@ impl Stream {
     }
 
     /// Moves the position past what was taken, and returns how many events were delivered.
-    async fn commit(&mut self, mut batch: Batch, receipt: Receipt) -> anyhow::Result<u64> {
+    async fn commit(&mut self, mut batch: Batch, mut receipt: Receipt) -> anyhow::Result<u64> {
         if let Some(taken) = receipt.taken {
             batch.truncate(taken);
         }
@@ -157,10 +180,16 @@ impl Stream {
             let key = batch.events.get(*index).map(|event| printable(&event.key, MAX_KEY_CHARS));
             tracing::warn!(sink = self.context.name, key, "an event was refused and set aside: {reason}");
         }
+        let new_refusals = if batch.is_retry() { 0 } else { receipt.refused.len() };
+        // A postponed event is stored like a refused one, and queued again at once.
+        receipt.refused.extend(receipt.postponed.iter().map(|index| (*index, "it waits to be sent".into())));
         let delivered = batch.passed_over + batch.events.len().saturating_sub(receipt.refused.len()) as u64;
         let keeps_state = self.transport.keeps_state();
         let committed = self.context.write(move |sink| {
             sink.advance(&batch, &receipt.refused)?;
+            for index in &receipt.postponed {
+                sink.retry_one(batch.events[*index].seq)?;
+            }
             if keeps_state {
                 sink.supersede_refused(&batch.events)?;
             }
@@ -169,10 +198,12 @@ impl Stream {
             }
             sink.update_status(|status, now| {
                 status.delivered += delivered;
-                status.refused_in_a_row += receipt.refused.len();
-                status.refused_at_head = 0;
+                status.refused_in_a_row += new_refusals;
+                status.events_looked_past = 0;
                 if delivered > 0 {
                     status.last_success = Some(now);
+                }
+                if delivered > 0 && !receipt.made_no_request {
                     status.refused_in_a_row = 0;
                 }
             })
@@ -187,7 +218,7 @@ impl Stream {
         {
             return Ok(Step::Worked(0));
         }
-        self.transport.clean_up().await?;
+        self.transport.on_caught_up().await?;
         Ok(Step::CaughtUp)
     }
 }

@@ -179,7 +179,8 @@ impl Indicators<'_> {
     /// Visits the live indicators that may have a TLP marking. SQLite passes over the others far faster than we could.
     pub fn each_marked(&self, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
         let sql = "SELECT key FROM indicators WHERE tags IS NOT NULL AND standing = ?
-                   AND (instr(tags, CAST('tlp' AS BLOB)) OR instr(tags, CAST('TLP' AS BLOB)))";
+                   AND (instr(tags, CAST('tlp' AS BLOB)) OR instr(tags, CAST('TLP' AS BLOB))
+                        OR instr(tags, CAST('Tlp' AS BLOB)))";
         let mut statement = self.0.prepare(sql)?;
         let mut rows = statement.query([Standing::Live.code()])?;
         while let Some(row) = rows.next()? {

@@ -115,6 +115,10 @@ impl SinkWriter<'_> {
         self.tx.db.run("DELETE FROM refused WHERE sink = ? AND seq = ?", (self.name, seq))
     }
 
+    pub fn retry_one(&self, seq: u64) -> Result<()> {
+        self.tx.db.run("UPDATE refused SET retry = 1 WHERE sink = ? AND seq = ?", (self.name, seq))
+    }
+
     /// Queues the refused events to be sent again, and returns how many there are.
     pub fn retry_refused(&self) -> Result<u64> {
         self.tx.db.count_changed("UPDATE refused SET retry = 1 WHERE sink = ?", [self.name])

@@ -31,8 +31,8 @@ pub struct SinkStatus {
     pub delivered: u64,
     /// How many events the receiver has refused since it last accepted one.
     pub refused_in_a_row: usize,
-    /// How many of those are still at the head of the queue.
-    pub refused_at_head: usize,
+    /// How many events at the start of the queue have been looked past, in search of one that the receiver accepts.
+    pub events_looked_past: usize,
 }
 
 /// How a sink reads the store.
@@ -102,6 +102,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Whether the events had been set aside, and are sent again.
+    pub fn is_retry(&self) -> bool {
+        self.end.is_none()
+    }
+
     /// Keeps only the first events, because the receiver took no more.
     pub fn truncate(&mut self, taken: usize) {
         let Some(first_left) = self.events.get(taken) else { return };

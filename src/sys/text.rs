@@ -97,7 +97,7 @@ fn detect_encoding(start: &[u8]) -> &'static Encoding {
 /// Makes untrusted text safe for a terminal or a log. The result is one line without control characters, and is cut
 /// off after `max_chars`.
 pub fn printable(text: &str, max_chars: usize) -> String {
-    let mut chars = text.trim().chars().map(|c| if may_disguise(c) { ' ' } else { c });
+    let mut chars = text.trim().chars().map(|c| if is_control_or_bidi(c) { ' ' } else { c });
     let mut line: String = chars.by_ref().take(max_chars).collect();
     if chars.next().is_some() {
         line.push('…');
@@ -107,7 +107,7 @@ pub fn printable(text: &str, max_chars: usize) -> String {
 
 /// Matches the control characters, Unicode's line and paragraph separators, and its bidirectional controls. On a screen,
 /// each can make a text look like another.
-pub fn may_disguise(character: char) -> bool {
+pub fn is_control_or_bidi(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

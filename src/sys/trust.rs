@@ -107,9 +107,12 @@ fn describe(error: Error) -> String {
             "its certificate is not signed by a trusted CA; name a private CA in `tls.ca_file`".into()
         }
         Error::InvalidCertificate(CertificateError::Other(cause)) => {
-            format!("its certificate is self-signed or of an old version, and cannot be verified ({cause})")
+            format!(
+                "its certificate cannot be verified, as a self-signed or an X.509 v1 one cannot ({cause})"
+            )
         }
-        error => error.to_string(),
+        Error::InvalidCertificate(cause) => format!("its certificate is not valid: {cause}"),
+        error => format!("its certificate cannot be verified: {error}"),
     }
 }
 

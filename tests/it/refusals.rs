@@ -43,6 +43,35 @@ fn a_long_run_of_bad_events_does_not_stop_the_sink_for_good() {
     assert_eq!(site.json(&["status"])["sinks"]["hook"]["refused"], 7);
 }
 
+#[test]
+fn good_events_that_were_refused_during_an_outage_arrive_although_the_first_is_bad() {
+    let broken = Web::start(|_| reply(400, &[], ""));
+    let site = Site::new(&[IOCS, &webhook(&broken.url("/"))]);
+    site.feed([format!("domain:{POISON}.example")]);
+    site.feed((0..20).map(|number| format!("domain:z{number}.example")));
+    site.run(&["once"]).exits(1);
+    let mended = Receiver::start(Protocol::Webhook);
+    site.configure(&[IOCS, &webhook(&format!("http://{}/", mended.address))]);
+    site.run(&["once"]);
+    assert_eq!(mended.inbox().messages.len(), 20);
+    assert_eq!(site.json(&["status"])["sinks"]["hook"]["refused"], 1);
+}
+
+#[test]
+fn replayed_events_that_are_refused_again_do_not_hold_up_new_ones() {
+    let receiver = Receiver::start(Protocol::Webhook);
+    let site = Site::new(&[IOCS, &webhook(&format!("http://{}/", receiver.address))]);
+    for number in 0..6 {
+        site.feed([format!("domain:{POISON}{number}.example"), format!("domain:z{number}.example")]);
+        site.run(&["once"]);
+    }
+    site.run(&["replay", "hook", "--refused"]);
+    site.feed(["domain:new.example"]);
+    site.run(&["once"]);
+    assert_eq!(receiver.inbox().messages.len(), 7);
+    assert_eq!(site.json(&["status"])["sinks"]["hook"]["refused"], 6);
+}
+
 /// Elasticsearch cannot run here, so a stand-in gives the answers that its documentation describes.
 #[test]
 fn elastic_is_asked_for_its_privileges_and_a_refused_replica_setting_is_left_out() {

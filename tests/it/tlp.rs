@@ -54,6 +54,23 @@ fn the_strictest_marking_stays_on_the_record_and_no_sink_lowers_it() {
 }
 
 #[test]
+fn the_removal_of_a_record_that_has_become_restricted_tells_nothing_restricted() {
+    let site = marked(&[EVENTS, "filter = { max_tlp = 'green' }"]);
+    site.write(
+        "table.txt",
+        "domain,tlp,reason\ndefault.example,,\nclear.example,clear,\nopen.example,red,secret\n",
+    );
+    site.sync();
+    let events = site.events();
+    let last = events.last().unwrap();
+    assert_eq!(
+        (summary(last), &last["sources"]),
+        ("removed domain:open.example filtered".into(), &json!(["open"]))
+    );
+    assert!(!site.read("out/events.jsonl").contains("secret"));
+}
+
+#[test]
 fn serving_restricted_data_without_a_credential_is_warned_of() {
     let server = format!("[server]\nlisten = '{}:9470'", own_address());
     let site = marked(&[LIST, "filter = { max_tlp = 'clear' }", &server]);

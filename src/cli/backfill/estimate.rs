@@ -24,13 +24,13 @@ const SAMPLED_PERIOD: Duration = Duration::from_hours(14 * 24);
 
 /// What the store knows about a source before a backfill.
 #[derive(Clone, Copy, Default)]
-pub struct Known {
+pub struct EstimateInputs {
     rows_per_day: Option<f64>,
     /// How much of this backfill an earlier run has fetched, from 0 to 1.
     fraction_done: f64,
 }
 
-impl Known {
+impl EstimateInputs {
     /// This blocks.
     pub fn read(store: &Reader<'_>, source: &str, range_text: &str, now: Time) -> Result<Self> {
         let mut dates = Vec::new();
@@ -56,7 +56,7 @@ pub async fn estimate_source(
     api: &Api,
     name: &str,
     range: Range,
-    known: Known,
+    known: EstimateInputs,
 ) -> Result<SourceSummary> {
     let history = config.sources[name].plugin.history().context("this source has no history to fetch")?;
     let (account, budget) = api.account_and_credits().await?;
@@ -74,10 +74,10 @@ pub async fn estimate_source(
     summary.estimated_credits =
         (f64::from(whole) * (1.0 - known.fraction_done.clamp(0.0, 1.0))).ceil() as u32;
     summary.basis = match known {
-        Known { fraction_done, .. } if fraction_done > 0.0 => {
+        EstimateInputs { fraction_done, .. } if fraction_done > 0.0 => {
             format!("{:.0}% is done", fraction_done * 100.0)
         }
-        Known { rows_per_day: Some(rows), .. } => {
+        EstimateInputs { rows_per_day: Some(rows), .. } => {
             format!("at the {rows:.0} rows a day that its polls have found")
         }
         _ => "at the service's usual volume".into(),

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use self::estimate::{Known, describe_estimate, estimate_source};
+use self::estimate::{EstimateInputs, describe_estimate, estimate_source};
 use self::output::OutputFile;
 use self::progress::ProgressDisplay;
 use self::summary::Summary;
@@ -87,8 +87,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let mut summary = Summary::default();
     for name in source_names {
         let (source_name, range_text) = (name.clone(), args.range_text());
-        let known =
-            opened.store.read(move |store| Known::read(store, &source_name, &range_text, budget.now)).await?;
+        let known = opened
+            .store
+            .read(move |store| EstimateInputs::read(store, &source_name, &range_text, budget.now))
+            .await?;
         let source = estimate_source(&config, &api, &name, range, known).await?;
         for limit in &source.out_of_reach {
             eprintln!("warning: {name}: out of reach: {limit}");
@@ -236,7 +238,7 @@ impl Job<'_> {
             let progress = backfill.progress().await?;
             // The estimate is repeated because the first reply may have revealed how far back the key can see.
             source.out_of_reach =
-                estimate_source(self.config, self.api, name, progress.range, Known::default())
+                estimate_source(self.config, self.api, name, progress.range, EstimateInputs::default())
                     .await?
                     .out_of_reach;
             source.out_of_reach.extend(progress.out_of_reach.iter().map(ToString::to_string));

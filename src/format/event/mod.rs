@@ -18,7 +18,7 @@ use self::flat::{Field, FlatEvent};
 pub use self::level::Level;
 pub use self::summary::facts;
 pub use self::truncate::render_within;
-use super::{csv_row, escape_disguises};
+use super::{csv_row, escape_controls};
 use crate::model::{Action, Event, Family, Indicator, Observable, Sighting};
 
 /// Most events fit in a buffer of this size, which saves growing it twice.
@@ -88,7 +88,7 @@ pub fn json(value: &impl serde::Serialize) -> String {
     if serde_json::to_writer(&mut bytes, value).is_err() {
         return String::new();
     }
-    escape_disguises(String::from_utf8(bytes).unwrap_or_default())
+    escape_controls(String::from_utf8(bytes).unwrap_or_default())
 }
 
 /// Returns the event's class, such as `indicator-added`. The classes are a small fixed set that a SIEM can map.
@@ -178,7 +178,7 @@ mod tests {
         let victim = event(json!({"victim": {"name": hostile, "group": hostile, "website": hostile}}));
         for name in <Format as strum::VariantNames>::VARIANTS {
             let line = name.parse::<Format>().unwrap().render_for_syslog(&victim);
-            assert!(!line.contains(crate::sys::text::may_disguise), "{name}: {line:?}");
+            assert!(!line.contains(crate::sys::text::is_control_or_bidi), "{name}: {line:?}");
         }
         let read: Value = serde_json::from_str(&Format::Jsonl.render(&victim)).unwrap();
         assert_eq!(read["record"]["name"], hostile);

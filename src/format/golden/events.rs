@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::AWKWARD_TEXT;
 use crate::format::VERSION;
 use crate::format::event::{self, Format, chat};
-use crate::format::stix::{Bundle, Publisher, Tlp};
+use crate::format::stix::{Bundle, Publisher, StixTlp};
 use crate::model::watchlist::{How, Matched};
 use crate::model::{Action, Cause, Event, Kind, MINUTE, Observable, Time};
 use crate::testing::{self, assert_golden};
@@ -32,7 +32,7 @@ fn every_event_format_matches_its_golden_file() {
 #[test]
 fn stix_matches_its_golden_files() {
     let mut events = sample_events();
-    let publisher = Publisher::new(Some("Example SOC"), Tlp::Green);
+    let publisher = Publisher::new(Some("Example SOC"), StixTlp::Green);
     let objects = render_all(&events, |event| {
         let objects = publisher.objects(std::slice::from_ref(event));
         objects.iter().map(event::json).collect::<Vec<_>>().join("\n")

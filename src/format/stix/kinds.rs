@@ -48,14 +48,13 @@ pub fn indicator(event: &Event, indicator: &Indicator) -> Object {
         confidence: indicator.confidence.map(confidence_score),
         ..record_object("indicator", event)
     };
-    if indicator
-        .report_url
-        .as_deref()
-        .is_some_and(|url| url::Url::parse(url).is_ok_and(|parsed| parsed.as_str() == url))
-    {
-        let (url, description) = (indicator.report_url.clone(), indicator.report_title.clone());
-        object.external_references =
-            Some(vec![Reference { source_name: "report".into(), url, description, external_id: None }]);
+    if indicator.report_url.is_some() {
+        // STIX asks for a hash of whatever `url` names, and we never fetch the report.
+        object.external_references = Some(vec![Reference {
+            source_name: "report".into(),
+            external_id: indicator.report_url.clone(),
+            description: indicator.report_title.clone(),
+        }]);
     }
     for tag in &indicator.tags {
         object.add_label(tag);

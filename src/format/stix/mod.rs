@@ -12,7 +12,7 @@ use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
 pub use self::kinds::observable_type;
-pub use self::publisher::{Publisher, Tlp};
+pub use self::publisher::{Publisher, StixTlp};
 use crate::model::Time;
 
 /// This value must never change, because every object would get a new id.
@@ -75,7 +75,6 @@ pub struct Object {
 struct Reference {
     source_name: String,
     external_id: Option<String>,
-    url: Option<String>,
     description: Option<String>,
 }
 

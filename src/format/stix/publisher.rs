@@ -16,7 +16,7 @@ const TLP_CREATED: i64 = 1_484_870_400;
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Tlp {
+pub enum StixTlp {
     #[serde(alias = "clear")]
     White,
     Green,
@@ -26,9 +26,9 @@ pub enum Tlp {
 }
 
 #[cfg(test)]
-crate::settings::schema::enum_schema!(Tlp);
+crate::settings::schema::enum_schema!(StixTlp);
 
-impl From<model::Tlp> for Tlp {
+impl From<model::Tlp> for StixTlp {
     fn from(level: model::Tlp) -> Self {
         match level {
             model::Tlp::Clear => Self::White,
@@ -40,7 +40,7 @@ impl From<model::Tlp> for Tlp {
     }
 }
 
-impl Tlp {
+impl StixTlp {
     /// Returns the id that the STIX specification assigns to the marking.
     fn id(self) -> String {
         let uuid = match self {
@@ -71,13 +71,13 @@ impl Tlp {
 pub struct Publisher {
     pub name: String,
     /// A record with a stricter marking keeps its own.
-    pub tlp: Tlp,
+    pub tlp: StixTlp,
     /// Whether an active indicator has a `valid_until`, without which Sentinel's rules ignore it.
     pub has_valid_until: bool,
 }
 
 impl Publisher {
-    pub fn new(name: Option<&str>, tlp: Tlp) -> Self {
+    pub fn new(name: Option<&str>, tlp: StixTlp) -> Self {
         Self { name: name.unwrap_or("iocsync").into(), tlp, has_valid_until: true }
     }
 

@@ -132,7 +132,7 @@ impl Filter {
     }
 
     /// Returns the watchlists' entries through which the filter admits a record.
-    pub fn matches(&self, entry: &Entry) -> Vec<Matched> {
+    pub fn watchlist_matches(&self, entry: &Entry) -> Vec<Matched> {
         let mut all = Vec::new();
         for table in self.0.iter().filter(|table| table.watchlists.is_some() && table.admit(entry)) {
             for matched in table.loaded_watchlists.iter().flat_map(|list| list.matches(&entry.record)) {
@@ -161,6 +161,7 @@ impl Filter {
         let mut failed = Vec::new();
         for table in &self.0 {
             let mut written = Self(vec![table.clone()]);
+            // The entries of watchlists are not among the conditions that the operator wrote.
             written.load_watchlists(|_| None);
             let Ok(serde_json::Value::Object(conditions)) = serde_json::to_value(&written.0[0]) else {
                 continue;

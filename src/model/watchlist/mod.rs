@@ -9,10 +9,12 @@ mod products;
 mod tests;
 mod words;
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::organisations::{Organisation, host_of};
 pub use self::products::{Product, vendor_key};
@@ -63,6 +65,7 @@ pub enum Entries {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct Watchlist {
     pub name: String,
     /// The kind of record that it can match.
@@ -71,6 +74,27 @@ pub struct Watchlist {
     entries: Arc<RawValue>,
     #[serde(skip)]
     index: Arc<OnceLock<Index>>,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    name: String,
+    kind: Kind,
+    entries: Arc<RawValue>,
+}
+
+/// A sink reads its filter from the store for each batch. Watchlists with the same entries share one index, so that
+/// the config's copy keeps it from being built again.
+impl From<Stored> for Watchlist {
+    fn from(Stored { name, kind, entries }: Stored) -> Self {
+        static INDEXES: Mutex<BTreeMap<u128, Weak<OnceLock<Index>>>> = Mutex::new(BTreeMap::new());
+        let digest = xxh3_128(entries.get().as_bytes());
+        let mut indexes = INDEXES.lock().unwrap_or_else(PoisonError::into_inner);
+        indexes.retain(|_, index| index.strong_count() > 0);
+        let index = indexes.get(&digest).and_then(Weak::upgrade).unwrap_or_default();
+        indexes.insert(digest, Arc::downgrade(&index));
+        Self { name, kind, entries, index }
+    }
 }
 
 enum Index {
@@ -85,7 +109,7 @@ impl Watchlist {
             Entries::Products(_) => Kind::Vulnerability,
         };
         let entries = serde_json::value::to_raw_value(entries)?.into();
-        Ok(Self { name: name.into(), kind, entries, index: Arc::default() })
+        Ok(Stored { name: name.into(), kind, entries }.into())
     }
 
     fn index(&self) -> &Index {

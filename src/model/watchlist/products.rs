@@ -146,7 +146,7 @@ pub fn vendor_key(vendor: &str) -> String {
     key
 }
 
-/// A product's name, with what tells its release set apart.
+/// A product's name, split into its words and its release number.
 #[derive(Clone, Default)]
 struct Name {
     /// The words without numbers and editions.
@@ -188,7 +188,7 @@ impl Name {
     }
 
     /// Returns the name as it is, and without the vendor if it begins with that.
-    fn readings(text: &str, is_vendor: impl Fn(&str) -> bool) -> Vec<Self> {
+    fn spellings(text: &str, is_vendor: impl Fn(&str) -> bool) -> Vec<Self> {
         let pieces = Vec::from_iter(text.split([' ', '_']).take(MAX_NAME_WORDS));
         let vendor_words =
             (1..pieces.len()).find(|count| is_vendor(&vendor_key(&pieces[..*count].join(" "))));
@@ -199,12 +199,12 @@ impl Name {
             .collect()
     }
 
-    /// Whether a number, and not the word `Server`, tells the product from its relatives.
+    /// Whether this is a numbered product that is not a server, such as `Windows 10`.
     fn is_numbered_line(&self) -> bool {
         !self.is_server && self.number.is_some()
     }
 
-    /// `Windows Server` covers `windows_server_2019`, but neither does it cover `windows_10`, nor `Windows 10` that.
+    /// `Windows Server` matches `windows_server_2019`, but not `windows_10`. Two different release numbers never match.
     fn covers_release(&self, affected: &Self) -> bool {
         let has_other_number =
             self.number.as_ref().zip(affected.number.as_ref()).is_some_and(|(ours, its)| ours != its);
@@ -213,8 +213,8 @@ impl Name {
     }
 }
 
-/// One way to read an entry.
-struct Reading {
+/// One way in which NVD may spell an entry.
+struct Spelling {
     position: usize,
     /// The keys of the vendors that NVD may have the product under. This is empty if the entry names no vendor.
     vendors: Vec<String>,
@@ -223,7 +223,7 @@ struct Reading {
 
 pub struct Index {
     pub entries: Vec<Product>,
-    readings: Vec<Reading>,
+    spellings: Vec<Spelling>,
     by_words: HashMap<String, Vec<usize>>,
     by_phrase: HashMap<String, Vec<usize>>,
     /// The entries that name only a vendor.
@@ -234,18 +234,18 @@ impl Index {
     pub fn new(entries: Vec<Product>) -> Self {
         let (mut by_words, mut by_phrase, mut by_vendor) =
             <(HashMap<_, Vec<_>>, HashMap<_, Vec<_>>, HashMap<_, Vec<_>>)>::default();
-        let mut readings = Vec::new();
+        let mut spellings = Vec::new();
         for (position, entry) in entries.iter().enumerate() {
             if entry.product.is_empty() {
                 by_vendor.entry(vendor_key(&entry.vendor)).or_default().push(position);
             }
-            for reading in read_entry(position, entry) {
-                by_words.entry(reading.name.words.concat()).or_default().push(readings.len());
-                by_phrase.entry(reading.name.phrase.concat()).or_default().push(readings.len());
-                readings.push(reading);
+            for spelling in spellings_of(position, entry) {
+                by_words.entry(spelling.name.words.concat()).or_default().push(spellings.len());
+                by_phrase.entry(spelling.name.phrase.concat()).or_default().push(spellings.len());
+                spellings.push(spelling);
             }
         }
-        Self { entries, readings, by_words, by_phrase, by_vendor }
+        Self { entries, spellings, by_words, by_phrase, by_vendor }
     }
 
     /// Returns the position of each entry that matches. One may come several times, with the surest way first.
@@ -255,7 +255,7 @@ impl Index {
         for name in cve
             .products()
             .iter()
-            .flat_map(|text| Name::readings(text, |key| vendors.iter().any(|it| it == key)))
+            .flat_map(|text| Name::spellings(text, |key| vendors.iter().any(|it| it == key)))
         {
             found.extend(self.find_name(&name, &vendors).map(|position| (position, How::Product)));
         }
@@ -270,8 +270,8 @@ impl Index {
         found
     }
 
-    fn readings_at<'a>(&'a self, numbers: Option<&'a Vec<usize>>) -> impl Iterator<Item = &'a Reading> {
-        numbers.into_iter().flatten().map(|number| &self.readings[*number])
+    fn spellings_at<'a>(&'a self, numbers: Option<&'a Vec<usize>>) -> impl Iterator<Item = &'a Spelling> {
+        numbers.into_iter().flatten().map(|number| &self.spellings[*number])
     }
 
     /// An entry covers the products of its vendor whose names begin with its words, or have its letters as initials.
@@ -290,13 +290,13 @@ impl Index {
             }
         }
         keys.into_iter().flat_map(move |(key, is_whole)| {
-            let fits = move |reading: &&Reading| {
-                let is_vendor = reading.vendors.iter().any(|vendor| vendors.contains(vendor));
-                (is_vendor || reading.vendors.is_empty() && is_whole)
-                    && reading.name.covers_release(affected)
-                    && (is_whole || !reading.name.is_server || affected.is_server)
+            let fits = move |spelling: &&Spelling| {
+                let is_vendor = spelling.vendors.iter().any(|vendor| vendors.contains(vendor));
+                (is_vendor || spelling.vendors.is_empty() && is_whole)
+                    && spelling.name.covers_release(affected)
+                    && (is_whole || !spelling.name.is_server || affected.is_server)
             };
-            self.readings_at(self.by_words.get(&key)).filter(fits).map(|reading| reading.position)
+            self.spellings_at(self.by_words.get(&key)).filter(fits).map(|spelling| spelling.position)
         })
     }
 
@@ -315,28 +315,28 @@ impl Index {
             let before = &words[run.start.saturating_sub(3)..run.start];
             let is_platform = before.last().is_some_and(|word| ["for", "on"].contains(&word.as_str()));
             let is_server = words.get(run.end).is_some_and(|word| word == "server");
-            for reading in self.readings_at(self.by_phrase.get(phrase)).filter(|_| !is_platform) {
+            for spelling in self.spellings_at(self.by_phrase.get(phrase)).filter(|_| !is_platform) {
                 // `Windows Server` is another line of products than `Windows 11`.
-                if is_server && reading.name.is_numbered_line() {
+                if is_server && spelling.name.is_numbered_line() {
                     continue;
                 }
-                let is_vendor_too = reading.vendors.contains(phrase);
-                let is_sure = if reading.name.phrase.iter().all(|word| COMMON_WORDS.contains(&word.as_str()))
+                let is_vendor_too = spelling.vendors.contains(phrase);
+                let is_sure = if spelling.name.phrase.iter().all(|word| COMMON_WORDS.contains(&word.as_str()))
                 {
-                    reading.vendors.iter().any(|vendor| before.concat().contains(vendor))
+                    spelling.vendors.iter().any(|vendor| before.concat().contains(vendor))
                 } else if phrase.len() < SHORTEST_DISTINCT_NAME {
-                    reading.vendors.iter().any(is_named)
+                    spelling.vendors.iter().any(is_named)
                 } else {
                     true
                 };
-                found.extend((is_sure && !(is_about_plugin && is_vendor_too)).then_some(reading.position));
+                found.extend((is_sure && !(is_about_plugin && is_vendor_too)).then_some(spelling.position));
             }
         }
         found
     }
 }
 
-fn read_entry(position: usize, entry: &Product) -> Vec<Reading> {
+fn spellings_of(position: usize, entry: &Product) -> Vec<Spelling> {
     let (outside, inside) = split_parentheses(&entry.product);
     let mut vendors = Vec::new();
     if !entry.vendor.is_empty() {
@@ -347,12 +347,12 @@ fn read_entry(position: usize, entry: &Product) -> Vec<Reading> {
         vendors.retain(|vendor| !COMMON_WORDS.contains(&vendor.as_str()));
     }
     let own_vendor = vendors.first().cloned();
-    let mut readings = Vec::new();
+    let mut spellings = Vec::new();
     let mut add =
-        |name, vendors: &[String]| readings.push(Reading { position, vendors: vendors.into(), name });
+        |name, vendors: &[String]| spellings.push(Spelling { position, vendors: vendors.into(), name });
     let abbreviations = inside.into_iter().filter(|text| text.bytes().all(|byte| byte.is_ascii_uppercase()));
     for text in abbreviations.chain([outside.as_str()]) {
-        Name::readings(text, |key| own_vendor.as_deref() == Some(key))
+        Name::spellings(text, |key| own_vendor.as_deref() == Some(key))
             .into_iter()
             .for_each(|name| add(name, &vendors));
     }
@@ -363,5 +363,5 @@ fn read_entry(position: usize, entry: &Product) -> Vec<Reading> {
         // Such a guess is too weak to search a description with.
         add(Name { phrase: Vec::new(), ..name }, &[vendor_key(&pieces[..count].join(" "))]);
     }
-    readings
+    spellings
 }

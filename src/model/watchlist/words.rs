@@ -160,6 +160,7 @@ pub fn company_words(name: &str) -> Vec<String> {
 }
 
 /// Joins words into a key in which spacing does not count, and `ue` is `u`. So Müller, Mueller and Muller are the same.
+/// Likewise `aa` is `å`, except at the start, where `AA` and `A` are more often two different initialisms.
 pub fn key(words: &[String]) -> String {
     let mut key = String::new();
     for letter in words.iter().flat_map(|word| word.chars()) {

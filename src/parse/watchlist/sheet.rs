@@ -1,5 +1,7 @@
 //! Reads a spreadsheet that was saved as text, whatever its delimiter, and finds its columns by their headings.
 
+use std::cmp::Reverse;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::model::watchlist::{host_of, words};
@@ -16,6 +18,14 @@ pub struct Sheet {
     rows: Vec<Vec<String>>,
 }
 
+/// A row that may be the one with the headings, if the file has this delimiter.
+struct HeadingRow {
+    known_columns: usize,
+    delimiter: u8,
+    position: usize,
+    headings: Vec<String>,
+}
+
 impl Sheet {
     /// Returns `None` if none of the first rows has a heading of these columns.
     pub fn read(text: &str, columns: &[Headings]) -> Result<Option<Self>> {
@@ -28,17 +38,14 @@ impl Sheet {
                 let is_present =
                     |names: &&Headings| headings.iter().any(|heading| names.contains(&heading.as_str()));
                 let known_columns = columns.iter().filter(is_present).count();
-                candidates.extend((known_columns > 0).then_some((
-                    known_columns,
-                    delimiter,
-                    position,
-                    headings,
-                )));
+                if known_columns > 0 {
+                    candidates.push(HeadingRow { known_columns, delimiter, position, headings });
+                }
             }
         }
-        let best =
-            candidates.into_iter().rev().max_by_key(|(known, _, _, headings)| (*known, headings.len()));
-        let Some((_, delimiter, position, headings)) = best else { return Ok(None) };
+        // Of equally good rows, the first is taken.
+        let best = candidates.into_iter().min_by_key(|row| Reverse((row.known_columns, row.headings.len())));
+        let Some(HeadingRow { delimiter, position, headings, .. }) = best else { return Ok(None) };
         // Under a single heading, a comma is part of a name.
         let delimiter = if headings.len() == 1 { b'\t' } else { delimiter };
         let mut rows = rows(text, delimiter).skip(position + 1).collect::<Result<Vec<_>>>()?;

@@ -43,7 +43,8 @@ pub fn append(
     let is_full = lines.first().is_some_and(|line| line.text.len() as u64 > bytes_left);
     let is_from_another_day = settings.rotate_daily && checkpoint.day != today;
     let has_events = length > header.len() as u64;
-    if has_events && (is_full || is_from_another_day) || has_fewer_columns(&settings.path, &header)? {
+    let is_due = has_events && (is_full || is_from_another_day);
+    if is_due || has_fewer_columns(&settings.path, &header)? {
         rotate::rotate(&settings.path, checkpoint.day, settings.keep.unwrap_or(DEFAULT_ROTATED_FILES))?;
         let inode = open(settings)?.metadata()?.ino();
         return Ok(Progress { lines_written: 0, checkpoint: Checkpoint { inode, offset: 0, day: today } });

@@ -50,7 +50,7 @@ impl Folder {
     }
 
     pub fn write_json(&self, file: &Path, value: &impl serde::Serialize) -> Result<()> {
-        let text = crate::format::escape_disguises(serde_json::to_string_pretty(value)?) + "\n";
+        let text = crate::format::escape_controls(serde_json::to_string_pretty(value)?) + "\n";
         atomic::write(file, text.as_bytes(), self.access)
     }
 

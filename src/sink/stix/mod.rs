@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::folder::Folder;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream};
-use crate::format::stix::{self, Bundle, Publisher, Tlp};
+use crate::format::stix::{self, Bundle, Publisher, StixTlp};
 use crate::model::{DAY, Event, Period, Standing, Time};
 use crate::settings::{self, Check, FilePath, Group, Mode};
 use crate::sys::blocking;
@@ -34,7 +34,7 @@ pub struct Stix {
     layout: Layout,
     /// Objects carry this TLP marking, unless their record has a stricter one.
     #[serde(default)]
-    tlp: Tlp,
+    tlp: StixTlp,
     /// This is the name of the identity that publishes the objects.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
@@ -137,7 +137,7 @@ impl Transport for StixTransport {
         Ok(Receipt::default())
     }
 
-    async fn clean_up(&mut self) -> Result<(), Failure> {
+    async fn on_caught_up(&mut self) -> Result<(), Failure> {
         let now = self.context.clock.now();
         let mut checkpoint: Checkpoint = self.context.checkpoint().await?.unwrap_or_default();
         if self.keeps_state() && !checkpoint.stale_indicators_ended && self.context.may_sweep().await? {

@@ -49,7 +49,7 @@ pub struct Syslog {
     /// Events are written in this format.
     #[serde(default)]
     format: Format,
-    /// Messages have the header of this RFC. The times of `rfc3164` are UTC.
+    /// Messages have the header of this RFC. The times of `rfc3164` are UTC unless `local_time` is set.
     #[serde(default)]
     protocol: Protocol,
     /// An RFC 3164 header, which names no zone, gives this machine's local time instead of UTC.

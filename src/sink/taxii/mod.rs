@@ -15,7 +15,7 @@ use serde::Deserialize;
 use self::versions::{Marking, Markings};
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
 use crate::format::event::json;
-use crate::format::stix::{Object, Tlp};
+use crate::format::stix::{Object, StixTlp};
 use crate::model::Event;
 use crate::settings::Check;
 use crate::store::{NewObject, SinkWriter};
@@ -33,7 +33,7 @@ pub fn sink_name(collection: &str) -> String {
 pub struct Collection {
     /// Objects carry this TLP marking, unless their record has a stricter one.
     #[serde(default)]
-    tlp: Tlp,
+    tlp: StixTlp,
     /// This is the name of the identity that publishes the objects.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,

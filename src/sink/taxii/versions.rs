@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::format::stix::{self, Object, Publisher, Tlp};
+use crate::format::stix::{self, Object, Publisher, StixTlp};
 use crate::model::{Event, Observable, Time};
 use crate::store::{Collection, DatedEvent};
 
@@ -13,7 +13,7 @@ pub const INDICATOR: &str = "indicator";
 /// The settings of a collection that show in its objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Marking {
-    pub tlp: Tlp,
+    pub tlp: StixTlp,
     pub producer: Option<String>,
     #[serde(default)]
     pub has_valid_until: bool,

@@ -11,7 +11,7 @@ use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use self::room::{Pace, Room, Route};
+use self::room::{RateLimits, Room, Route};
 use super::http::{Body, Client, PLAIN_HTTP_ERROR};
 use super::{Context, Failure, Plugin, Receipt, RunMode, Sink, Stream, Transport, time_limit};
 use crate::format::event::{Format, chat};
@@ -117,8 +117,8 @@ impl Check for Webhook {
 }
 
 impl Webhook {
-    fn pace(&self) -> Pace {
-        Pace {
+    fn limits(&self) -> RateLimits {
+        RateLimits {
             digest: self.digest.map(|period| period.0),
             max_per_hour: self.max_per_hour.map(NonZeroUsize::get),
         }
@@ -197,22 +197,24 @@ impl WebhookTransport {
 
     /// Posts the first event as a message, or takes the events before the first that is to be posted.
     async fn send_to_chat(&mut self, chat: Chat, events: &[Event]) -> Result<Receipt, Failure> {
-        let (pace, now) = (self.settings.pace(), self.context.clock.now());
+        let (limits, now) = (self.settings.limits(), self.context.clock.now());
         let mut room: Room = self.context.checkpoint().await?.unwrap_or_default();
         let sources = self.source_statuses().await?;
         let mut taken = 0;
+        let mut made_no_request = true;
         for event in events {
             let is_first_of =
                 |source: &String| sources.get(source).is_some_and(|it| it.is_in_first_sync(event.seq));
             let is_first_sync =
                 !event.record().kind().is_opt_in() && event.entry.sources.iter().all(is_first_of);
-            match room.route(event, is_first_sync, pace, now) {
+            match room.route(event, is_first_sync, limits, now) {
                 Route::Skip => {}
                 Route::Summarise => room.summarise(event, || self.settings.message(event), now),
                 Route::Post if taken > 0 => break,
                 Route::Post => {
                     self.post(Body::json(chat.body(&self.settings.message(event)))).await?;
-                    room.note_posted(Some(event), pace, now);
+                    room.note_message(event, limits, now);
+                    made_no_request = false;
                     taken = 1;
                     break;
                 }
@@ -220,7 +222,12 @@ impl WebhookTransport {
             taken += 1;
         }
         let checkpoint = serde_json::value::to_raw_value(&room).map_err(anyhow::Error::from)?;
-        Ok(Receipt { taken: Some(taken), checkpoint: Some(checkpoint), ..Receipt::default() })
+        Ok(Receipt {
+            taken: Some(taken),
+            checkpoint: Some(checkpoint),
+            made_no_request,
+            ..Receipt::default()
+        })
     }
 
     async fn source_statuses(&self) -> anyhow::Result<BTreeMap<String, SourceStatus>> {
@@ -263,9 +270,9 @@ impl Transport for WebhookTransport {
     }
 
     /// Posts the room's summary when it is due.
-    async fn clean_up(&mut self) -> Result<(), Failure> {
+    async fn on_caught_up(&mut self) -> Result<(), Failure> {
         let Some(chat) = self.settings.chat else { return Ok(()) };
-        let (pace, now) = (self.settings.pace(), self.context.clock.now());
+        let (limits, now) = (self.settings.limits(), self.context.clock.now());
         let mut room: Room = self.context.checkpoint().await?.unwrap_or_default();
         let is_syncing = self.context.mode == RunMode::Daemon
             && self
@@ -273,9 +280,9 @@ impl Transport for WebhookTransport {
                 .await?
                 .values()
                 .any(|it| it.last_attempt.or(it.waiting_until).is_none());
-        let Some(summary) = room.due_summary(is_syncing, pace, now) else { return Ok(()) };
+        let Some(summary) = room.due_summary(is_syncing, limits, now) else { return Ok(()) };
         self.post(Body::json(chat.body(&summary))).await?;
-        room.note_posted(None, pace, now);
+        room.note_summary(limits, now);
         Ok(self.context.set_checkpoint(room).await?)
     }
 

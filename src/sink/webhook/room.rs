@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::event::{Level, chat};
-use crate::model::{Action, Event, HOUR, Kind, Record, Time};
+use crate::model::{Action, Cause, Event, HOUR, Kind, Record, Time};
 use crate::sys::text::count;
 
 /// Discord refuses a message of over 2,000 characters.
@@ -20,7 +20,7 @@ const MAX_REMEMBERED_CVES: usize = 2000;
 
 /// The keys that slow a room's messages down.
 #[derive(Clone, Copy, Default)]
-pub struct Pace {
+pub struct RateLimits {
     pub digest: Option<Duration>,
     pub max_per_hour: Option<usize>,
 }
@@ -68,45 +68,55 @@ pub enum Route {
 }
 
 impl Room {
-    pub fn route(&self, event: &Event, is_first_sync: bool, pace: Pace, now: Time) -> Route {
+    pub fn route(&self, event: &Event, is_first_sync: bool, limits: RateLimits, now: Time) -> Route {
         // A backfill or a load of the stored records would flood the room, so only what a watchlist finds is told.
         let is_history = event.backfill || event.addressed;
-        let is_find = event.action == Action::Added && !event.matched.is_empty();
+        let is_new_watchlist_match = event.action == Action::Added && !event.matched.is_empty();
+        if (is_history && !is_new_watchlist_match) || self.is_no_news_of_cve(event) {
+            return Route::Skip;
+        }
         // A summary that waits for the rate goes first, or a steady stream of messages would keep it waiting for ever.
-        let is_behind = !self.may_post(pace, now) || pace.max_per_hour.is_some() && self.summary.is_some();
-        if is_history && !is_find || self.is_epss_drift(event) {
-            Route::Skip
-        } else if is_history || is_first_sync || pace.digest.is_some() || is_behind {
+        let is_summary_waiting = limits.max_per_hour.is_some() && self.summary.is_some();
+        let is_rate_limited = is_summary_waiting || !self.may_post(limits, now);
+        if is_history || is_first_sync || limits.digest.is_some() || is_rate_limited {
             Route::Summarise
         } else {
             Route::Post
         }
     }
 
-    /// A score that drifts around a filter's `min_epss` makes the CVE leave the filter and enter it again.
-    fn is_epss_drift(&self, event: &Event) -> bool {
-        let is_same_news = |told: &ToldCve| {
-            told.key == event.key
-                && told.seq < event.seq
-                && Some(told.facts) == cve_facts(event)
-                && !event.addressed
+    /// An EPSS score drifts daily. Around a filter's `min_epss`, that makes the CVE leave the filter and enter it again.
+    fn is_no_news_of_cve(&self, event: &Event) -> bool {
+        let was_told = |told: &ToldCve| {
+            told.key == event.key && told.seq < event.seq && Some(told.facts) == cve_facts(event)
         };
-        event.previous.is_only("epss_score")
-            || event.action != Action::Updated && self.cves.iter().any(is_same_news)
-    }
-
-    fn may_post(&self, pace: Pace, now: Time) -> bool {
-        let recent = self.posted.iter().filter(|time| (now - HOUR..=now).contains(time)).count();
-        pace.max_per_hour.is_none_or(|most| recent < most)
-    }
-
-    pub fn note_posted(&mut self, event: Option<&Event>, pace: Pace, now: Time) {
-        self.posted.push_back(now);
-        self.posted.drain(..self.posted.len().saturating_sub(pace.max_per_hour.unwrap_or(0)));
-        match event {
-            Some(event) => self.remember(event),
-            None => self.summary = None,
+        match event.action {
+            Action::Added | Action::Refreshed => !event.addressed && self.cves.iter().any(was_told),
+            Action::Updated => event.previous.is_only("epss_score"),
+            Action::Removed => {
+                event.record().kind() == Kind::Vulnerability && event.cause == Some(Cause::Filtered)
+            }
         }
+    }
+
+    fn may_post(&self, limits: RateLimits, now: Time) -> bool {
+        let recent = self.posted.iter().filter(|time| (now - HOUR..=now).contains(time)).count();
+        limits.max_per_hour.is_none_or(|most| recent < most)
+    }
+
+    pub fn note_message(&mut self, event: &Event, limits: RateLimits, now: Time) {
+        self.remember(event);
+        self.note_post(limits, now);
+    }
+
+    pub fn note_summary(&mut self, limits: RateLimits, now: Time) {
+        self.summary = None;
+        self.note_post(limits, now);
+    }
+
+    fn note_post(&mut self, limits: RateLimits, now: Time) {
+        self.posted.push_back(now);
+        self.posted.drain(..self.posted.len().saturating_sub(limits.max_per_hour.unwrap_or(0)));
     }
 
     fn remember(&mut self, event: &Event) {
@@ -134,12 +144,12 @@ impl Room {
     }
 
     /// Returns the summary's text, if it is time to post that.
-    pub fn due_summary(&self, is_syncing: bool, pace: Pace, now: Time) -> Option<String> {
+    pub fn due_summary(&self, is_syncing: bool, limits: RateLimits, now: Time) -> Option<String> {
         let summary = self.summary.as_ref()?;
-        let wait = pace.digest.unwrap_or(if is_syncing { LONGEST_FIRST_SYNC } else { Duration::ZERO });
+        let wait = limits.digest.unwrap_or(if is_syncing { LONGEST_FIRST_SYNC } else { Duration::ZERO });
         // If the clock has been set back, the summary is due at once.
         let is_due = !(summary.since..summary.since + wait).contains(&now);
-        (is_due && self.may_post(pace, now)).then(|| summary.text())
+        (is_due && self.may_post(limits, now)).then(|| summary.text())
     }
 }
 
@@ -169,7 +179,7 @@ impl Summary {
             shown += 1;
         }
         if total > shown {
-            text += &format!("\nand {} more, which iocsync export --sink shows", total - shown);
+            text += &format!("\nand {} more", total - shown);
         }
         text
     }
@@ -197,20 +207,20 @@ mod tests {
     }
 
     /// Gives the room an event every minute for three hours, and returns the minute and the text of each message.
-    fn messages(pace: Pace) -> Vec<(u32, String)> {
+    fn messages(limits: RateLimits) -> Vec<(u32, String)> {
         let mut room = Room::default();
         let mut messages = Vec::new();
         for minute in 0..180 {
             let (now, event) = (Time::EPOCH + MINUTE * minute, victim(minute));
-            if room.route(&event, false, pace, now) == Route::Post {
+            if room.route(&event, false, limits, now) == Route::Post {
                 messages.push((minute, chat::message(&event)));
-                room.note_posted(Some(&event), pace, now);
+                room.note_message(&event, limits, now);
             } else {
                 room.summarise(&event, || chat::message(&event), now);
             }
-            if let Some(text) = room.due_summary(false, pace, now) {
+            if let Some(text) = room.due_summary(false, limits, now) {
                 messages.push((minute, text));
-                room.note_posted(None, pace, now);
+                room.note_summary(limits, now);
             }
         }
         messages
@@ -218,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_digest_is_one_short_message_for_each_period() {
-        let messages = messages(Pace { digest: Some(HOUR), max_per_hour: None });
+        let messages = messages(RateLimits { digest: Some(HOUR), max_per_hour: None });
         assert_eq!(Vec::from_iter(messages.iter().map(|(minute, _)| *minute)), [60, 121]);
         assert!(
             messages[0].1.starts_with("summary of 61 events: 61 ransomware claims\n• "),
@@ -230,7 +240,7 @@ mod tests {
 
     #[test]
     fn a_rate_is_kept_in_every_hour_and_the_rest_is_summarised() {
-        let messages = messages(Pace { digest: None, max_per_hour: Some(3) });
+        let messages = messages(RateLimits { digest: None, max_per_hour: Some(3) });
         assert!(messages.windows(4).all(|four| four[3].0 - four[0].0 > 60));
         assert_eq!(messages.iter().filter(|(_, text)| text.starts_with("summary of")).count(), 2);
     }

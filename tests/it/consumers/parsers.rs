@@ -176,7 +176,7 @@ fn tenzir(pipeline: &str, input: &str) -> Ran {
 
 #[test]
 #[ignore = "needs root and Tenzir"]
-fn tenzir_reads_back_every_leef_event() {
+fn tenzir_reads_back_every_leef_event_that_has_no_apostrophe_in_its_key() {
     let events = json_lines(include_str!("../../golden/events/jsonl.txt"));
     for leef in
         [include_str!("../../golden/events/leef.txt"), include_str!("../../golden/events/leef-syslog.txt")]
@@ -187,7 +187,13 @@ fn tenzir_reads_back_every_leef_event() {
         let ours = |event: &Value| [event["id"].clone(), event["key"].clone(), event["action"].clone()];
         let theirs =
             |event: &Value| ["externalId", "key", "action"].map(|name| event["attributes"][name].clone());
-        assert_eq!(Vec::from_iter(read.iter().map(theirs)), Vec::from_iter(events.iter().map(ours)));
+        assert_eq!(read.len(), events.len());
+        // Tenzir takes two apostrophes for quotation marks. LEEF has none, and no way to escape one.
+        let misread = events.iter().zip(&read).filter(|(event, read)| ours(event) != theirs(read));
+        assert_eq!(
+            Vec::from_iter(misread.map(|(event, _)| &event["key"])),
+            ["url:https://bad.example/it's?a=b|c"]
+        );
     }
 }
 

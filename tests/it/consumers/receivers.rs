@@ -46,7 +46,9 @@ server.serve_forever()
 #[ignore = "needs OpenSSL and Python"]
 fn the_error_gives_the_pin_that_reaches_a_v1_or_self_signed_certificate() {
     let request = "openssl req -nodes -subj /CN=SplunkServerDefaultCert -keyout key.pem -newkey";
-    let v1 = format!("{request} rsa:2048 -new | openssl x509 -req -signkey key.pem -out cert.pem");
+    let v1 = format!(
+        "{request} rsa:2048 -new -out request.pem; openssl x509 -req -in request.pem -signkey key.pem -out cert.pem"
+    );
     let self_signed = format!("{request} ec -pkeyopt ec_paramgen_curve:P-256 -x509 -out cert.pem");
     for (make, version, protocol) in [(&v1, 1, "TLSv1_2"), (&v1, 1, "TLSv1_3"), (&self_signed, 3, "TLSv1_2")]
     {

@@ -51,6 +51,23 @@ fn no_line_is_lost_or_repeated_when_a_log_is_rotated_while_the_daemon_runs_or_is
 }
 
 #[test]
+fn a_log_that_is_being_copied_or_compressed_is_read_once() {
+    for is_compressed in [false, true] {
+        let site = site_listing("bad.example", &[DNS_LOG]);
+        append(&site, "log/dns.log", &queries(0..10));
+        has_counted(&site, 10);
+        append(&site, "log/dns.log", &queries(10..20));
+        if is_compressed {
+            ROTATIONS[0](&site);
+            site.write("log/dns.log.1.gz", gzip(&site.read("log/dns.log.1")));
+        } else {
+            site.write("log/dns.log.1", site.read("log/dns.log"));
+        }
+        has_counted(&site, 20);
+    }
+}
+
+#[test]
 fn a_rotated_file_is_not_read_again_as_its_number_rises() {
     let site = site_listing("bad.example", &[DNS_LOG]);
     let mut written = 0;
