@@ -67,8 +67,10 @@ fn describe(explanation: &Explanation) -> Vec<String> {
     if explanation.verdict == Verdict::Unreadable {
         return lines;
     }
-    lines.push(String::new());
-    lines.push("Sinks".into());
+    if !explanation.sinks.is_empty() {
+        lines.push(String::new());
+        lines.push("Sinks".into());
+    }
     let rows = explanation.sinks.iter().map(|(name, presence)| {
         let present = if presence.present { "yes" } else { "no" };
         [format!("  {name}"), present.into(), presence.detail.clone()]

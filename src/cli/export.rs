@@ -71,6 +71,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let resolve = |time: &Option<TimeArg>| time.as_ref().map(|time| time.resolve(now));
     let dates =
         Range::new(resolve(&args.since).unwrap_or(Time::EPOCH), resolve(&args.until).unwrap_or(Time::MAX));
+    ensure!(
+        resolve(&args.since).zip(resolve(&args.until)).is_none_or(|(since, until)| since < until),
+        UsageError("--since must be earlier than --until".into())
+    );
     let needs_events = args.since.is_some() || args.until.is_some() || !args.include.is_empty();
     let other_standings = args.include.iter().map(|included| included.standing()).collect();
     let selection = Selection { filter, dates, other_standings, now };

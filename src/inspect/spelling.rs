@@ -116,8 +116,8 @@ impl<'a> Spellings<'a> {
         let given = words(given).concat();
         let near_in_length =
             self.0.iter().filter(|(letters, _)| letters.len().abs_diff(given.len()) <= given.len() / 2);
-        let scored =
-            near_in_length.map(|(letters, name)| (strsim::normalized_levenshtein(&given, letters), name));
+        let scored = near_in_length
+            .map(|(letters, name)| (strsim::normalized_damerau_levenshtein(&given, letters), name));
         let nearest =
             scored.filter(|(likeness, _)| *likeness >= LEAST_LIKENESS).max_by(|a, b| a.0.total_cmp(&b.0));
         nearest

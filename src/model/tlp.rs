@@ -30,7 +30,12 @@ pub enum Tlp {
     Green,
     Amber,
     #[serde(rename = "amber+strict")]
-    #[strum(to_string = "amber+strict", serialize = "amber-strict", serialize = "amber_strict")]
+    #[strum(
+        to_string = "amber+strict",
+        serialize = "amber-strict",
+        serialize = "amber_strict",
+        serialize = "amber strict"
+    )]
     AmberStrict,
     Red,
 }

@@ -71,6 +71,27 @@ fn the_removal_of_a_record_that_has_become_restricted_tells_nothing_restricted()
 }
 
 #[test]
+fn a_marking_that_a_bundle_defines_or_that_cannot_be_read_restricts_its_record() {
+    let site = Site::without_api(&[
+        &local_source("stix"),
+        &local_source("table"),
+        LIST,
+        "filter = { max_tlp = 'amber' }",
+    ]);
+    let own = "marking-definition--1";
+    let objects = json!([
+        {"type": "indicator", "spec_version": "2.1", "id": "indicator--1", "object_marking_refs": [own],
+            "pattern": "[domain-name:value = 'stix.example']"},
+        {"type": "marking-definition", "spec_version": "2.1", "id": own, "definition": {"tlp": "red"}},
+    ]);
+    site.write("stix.txt", json!({"type": "bundle", "objects": objects}).to_string());
+    site.write("table.txt", "domain,tlp\na.example,Amber Strict\nb.example,rouge\nc.example,amber\n");
+    site.run(&["once"]);
+    assert_eq!(site.list(), ["c.example"]);
+    site.run(&["explain", "stix.example"]).says("max_tlp");
+}
+
+#[test]
 fn serving_restricted_data_without_a_credential_is_warned_of() {
     let server = format!("[server]\nlisten = '{}:9470'", own_address());
     let site = marked(&[LIST, "filter = { max_tlp = 'clear' }", &server]);

@@ -136,6 +136,7 @@ impl FlatEvent {
                 flat.set_optional(Field::Products, first_text(extra, &["product"]));
                 flat.set_optional(Field::Score, first_text(extra, &["cvss_v3_score", "cvss_score", "cvss"]));
                 flat.set_optional(Field::Kev, first_text(extra, &["in_kev", "kev"]));
+                flat.set_optional(Field::KevDue, first_text(extra, &["kev_due_date"]));
             }
             Record::Health(health) => {
                 flat.set_optional(Field::Type, health.problem);

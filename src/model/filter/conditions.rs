@@ -38,7 +38,8 @@ pub(super) struct Conditions {
     pub loaded_watchlists: Vec<Watchlist>,
     /// A record's [TLP marking](events.md#tlp) must be no stricter than this. A record without one passes.
     pub max_tlp: Option<Tlp>,
-    /// A record must not pass this filter, which cannot have `actions`, `backfill`, `min_sources` or `not`.
+    /// A record must not pass this filter, which cannot have `actions`, `backfill`, `min_sources` or `not`. It narrows no
+    /// kinds: `not = { tags = ["tor"] }` admits every CVE.
     #[serde(default, deserialize_with = "negated")]
     #[cfg_attr(test, schemars(with = "Option<super::Filter>"))]
     pub not: Option<Vec<Conditions>>,

@@ -80,6 +80,25 @@ fn products_are_found_as_nvd_spells_them() {
 }
 
 #[test]
+fn a_series_is_found_in_the_description_and_a_product_only_under_its_own_vendor() {
+    let entries = [("SonicWall", "SMA 1000"), ("Apache", "HTTP Server"), ("Microsoft", "Microsoft 365")];
+    let entries = entries.map(|(vendor, product)| Product { vendor: vendor.into(), product: product.into() });
+    let watchlist = Watchlist::new("assets", &Entries::Products(entries.into())).unwrap();
+    let find = |mut cve: serde_json::Value| {
+        cve["cve_id"] = "".into();
+        watchlist.find(&record(json!({"vulnerability": cve})))
+    };
+    let series = json!({"affected_vendors": ["sonicwall"], "affected_products": ["sma8200v"], "description": "In the SMA1000"});
+    assert_eq!(find(series), [(0, How::Description)]);
+    let cpes =
+        json!([{"vendor": "oracle", "product": "http_server"}, {"vendor": "apache", "product": "log4j"}]);
+    let two_vendors = json!({"affected_vendors": ["oracle", "apache"], "affected_products": ["http_server", "log4j"],
+        "extra": {"cpe_configurations": cpes}});
+    assert_eq!(find(two_vendors), []);
+    assert_eq!(find(json!({"description": "Elevation of privilege in Microsoft Azure Bastion."})), []);
+}
+
+#[test]
 fn a_name_matches_whatever_its_accents_and_only_by_whole_words() {
     let entries =
         ["Müller & Söhne GmbH", "ING"].map(|name| Organisation { name: name.into(), domains: Vec::new() });

@@ -5,7 +5,7 @@ use icu_normalizer::DecomposingNormalizerBorrowed;
 /// Only this many words of a name are compared, so that no text costs more than linear time.
 pub const MAX_NAME_WORDS: usize = 12;
 const CONJUNCTIONS: [&str; 5] = ["and", "und", "et", "the", "amp"];
-const LEGAL_FORMS: [&str; 73] = [
+const LEGAL_FORMS: [&str; 79] = [
     "ab",
     "ag",
     "aktiengesellschaft",
@@ -79,18 +79,29 @@ const LEGAL_FORMS: [&str; 73] = [
     "ug",
     "ulc",
     "zoo",
+    "sti",
+    "ао",
+    "оао",
+    "ооо",
+    "пао",
+    "тов",
 ];
 /// These legal forms stand before the name.
-const LEADING_LEGAL_FORMS: [&str; 6] = ["ab", "jsc", "llc", "ooo", "pjsc", "pt"];
+const LEADING_LEGAL_FORMS: [&str; 12] =
+    ["ab", "jsc", "llc", "ooo", "pjsc", "pt", "ао", "зао", "оао", "ооо", "пао", "тов"];
 /// These words are part of a legal form only just before another part, as in `S.A. de C.V.` and `Sp. z o.o.`.
-const WITHIN_LEGAL_FORMS: [&str; 4] = ["de", "private", "public", "z"];
+const WITHIN_LEGAL_FORMS: [&str; 9] =
+    ["de", "private", "public", "z", "san", "sanayi", "tic", "ticaret", "ve"];
 
-const ABBREVIATIONS: [(&str, &str); 6] = [
+/// These legal forms are written without a space before or after the name.
+const JOINED_LEGAL_FORMS: [&str; 5] = ["株式会社", "有限会社", "股份有限公司", "有限公司", "주식회사"];
+const ABBREVIATIONS: [(&str, &str); 7] = [
     ("bros", "brothers"),
     ("grp", "group"),
     ("intl", "international"),
     ("mfg", "manufacturing"),
     ("mgmt", "management"),
+    ("st", "saint"),
     ("svcs", "services"),
 ];
 
@@ -140,7 +151,8 @@ fn push_plain(text: &mut String, letter: char) {
 
 /// Returns a company's words without its legal form. At least one word is left of any name that has one.
 pub fn company_words(name: &str) -> Vec<String> {
-    let mut words = words(name);
+    let mut words =
+        words(&JOINED_LEGAL_FORMS.iter().fold(name.to_owned(), |name, form| name.replace(form, " ")));
     for word in &mut words {
         if let Some((_, whole)) = ABBREVIATIONS.iter().find(|(short, _)| short == word) {
             *word = (*whole).into();
@@ -164,9 +176,13 @@ pub fn company_words(name: &str) -> Vec<String> {
 pub fn key(words: &[String]) -> String {
     let mut key = String::new();
     for letter in words.iter().flat_map(|word| word.chars()) {
-        let spells_accent =
-            letter == 'e' && key.ends_with(['a', 'o', 'u']) || letter == 'a' && key.ends_with('a');
-        if !spells_accent || key.len() == 1 && letter == 'a' {
+        let spells_accent = match letter {
+            // The `ue` of Bauer and of Quelle is no `ü`.
+            'e' => key.ends_with(['a', 'o', 'u']) && !key.ends_with("au") && !key.ends_with("qu"),
+            'a' => key.ends_with('a') && key.len() > 1,
+            _ => false,
+        };
+        if !spells_accent {
             key.push(letter);
         }
     }

@@ -10,7 +10,7 @@ use super::json_row::{self, JsonRows};
 use super::lines::is_comment;
 use super::names::{self, ROW_ARRAYS};
 use super::rows::RowReader;
-use super::stix::Versions;
+use super::stix::FirstPass;
 use super::{Column, Format, Input, values};
 use crate::parse::envelope::{RowVisitor, read_any_row, read_array, visit_rows};
 use crate::parse::scanner::Scanner;
@@ -49,11 +49,11 @@ pub(super) fn read(input: Input<'_>, start: &Start, reader: &mut RowReader<'_>) 
         keys.push(key.clone());
     }
     let place = find_place(input, start, reader.options.format, &mut keys)?;
-    let mut versions = Versions::default();
+    let mut first_pass = FirstPass::default();
     if start.json_format() == Some(Format::Stix) || reader.options.format == Some(Format::Stix) {
-        read_place(input, &place, &mut versions)?;
+        read_place(input, &place, &mut first_pass)?;
     }
-    let mut rows = JsonRows::new(reader, keys, versions.finish());
+    let mut rows = JsonRows::new(reader, keys, first_pass.finish());
     let mut envelope = read_place(input, &place, &mut rows)?;
     envelope.shape.columns = rows.keys_used;
     Ok(envelope)

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::names::{self, Field, Tier, ValueName};
 use super::rows::{FeedRow, RowReader};
-use super::stix::{self, LatestVersions};
+use super::stix::{self, BundleFacts};
 use super::values;
 use crate::model::{Family, Listing, Observable};
 use crate::parse::envelope::RowVisitor;
@@ -27,7 +27,7 @@ pub struct JsonRows<'a, 'r> {
     reader: &'a mut RowReader<'r>,
     /// The keys that `column` names.
     keys: Vec<String>,
-    versions: LatestVersions,
+    bundle: BundleFacts,
     pub keys_used: Vec<String>,
 }
 
@@ -39,8 +39,8 @@ struct Candidate<'a> {
 }
 
 impl<'a, 'r> JsonRows<'a, 'r> {
-    pub(super) fn new(reader: &'a mut RowReader<'r>, keys: Vec<String>, versions: LatestVersions) -> Self {
-        Self { reader, keys, versions, keys_used: Vec::new() }
+    pub(super) fn new(reader: &'a mut RowReader<'r>, keys: Vec<String>, bundle: BundleFacts) -> Self {
+        Self { reader, keys, bundle, keys_used: Vec::new() }
     }
 
     fn read_plain_row(
@@ -110,12 +110,12 @@ impl<'a, 'r> JsonRows<'a, 'r> {
 impl RowVisitor for JsonRows<'_, '_> {
     fn is_known(&mut self, json: &str) -> bool {
         // A row that was listed before may have a later version by now.
-        self.versions.is_empty() && self.reader.visitor.is_known(json.as_bytes())
+        self.bundle.is_empty() && self.reader.visitor.is_known(json.as_bytes())
     }
 
     fn visit(&mut self, mut row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()> {
         if stix::is_object(&row) {
-            return stix::read_object(row, json, &self.versions, self.reader, stats);
+            return stix::read_object(row, json, &self.bundle, self.reader, stats);
         }
         match pulse_indicators(&mut row) {
             Some(indicators) => self.read_pulse(row, &indicators, stats),

@@ -147,7 +147,7 @@ pub fn field(name: &str) -> Option<Field> {
         "expires" | "expiresat" | "expiry" | "expirydate" | "expiration" | "expirationdate"
         | "validuntil" | "validto" | "expirationtime" | "expirationdatetime" | "expireson" => Field::Expires,
         "tags" => Field::Tags,
-        "tlp" | "tlplevel" | "marking" => Field::Tlp,
+        "tlp" | "tlplevel" => Field::Tlp,
         "sources" => Field::Publishers,
         "sourcecount" => Field::SourceCount,
         "reason" | "comment" | "comments" | "description" | "note" | "notes" | "listingreason" => Field::Note,

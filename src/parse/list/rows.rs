@@ -148,7 +148,11 @@ impl RowReader<'_> {
             source_count: listing.source_count.or_else(|| row.field(Field::SourceCount)?.parse().ok()),
             extra: listing.extra,
         };
-        if let Some(tlp) = row.field(Field::Tlp).and_then(Tlp::parse) {
+        if let Some(text) = row.field(Field::Tlp) {
+            let tlp = Tlp::parse(text).unwrap_or_else(|| {
+                stats.count_unreadable_field("not a TLP marking, so it is taken for the strictest", text);
+                Tlp::Red
+            });
             listing.add_tag(tlp.tag());
         }
         listing

@@ -1,8 +1,10 @@
 //! Reads STIX indicators, from a bundle or from a TAXII page.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use anyhow::Result;
+use serde::Deserialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::names::Field;
@@ -42,58 +44,81 @@ impl Version {
     }
 }
 
-/// The first pass over a bundle, which collects the version of each indicator.
+/// The first pass over a bundle, which collects the version of each indicator, and the markings that it defines.
 #[derive(Default)]
-pub struct Versions(Vec<Version>);
+pub struct FirstPass {
+    versions: Vec<Version>,
+    markings: BTreeMap<String, Tlp>,
+}
 
-impl RowVisitor for Versions {
+#[derive(Deserialize)]
+struct MarkingDefinition {
+    tlp: String,
+}
+
+impl RowVisitor for FirstPass {
     fn is_known(&mut self, _: &str) -> bool {
         false
     }
 
     fn visit(&mut self, mut row: Row<'_>, _: &str, stats: &mut RowStats) -> Result<()> {
         stats.received += 1;
-        if let Some(id) = row.text("id").filter(|id| id.starts_with("indicator--")) {
-            self.0.push(Version::take(&id, &mut row));
+        let id = row.text("id").unwrap_or_default();
+        if id.starts_with("indicator--") {
+            self.versions.push(Version::take(&id, &mut row));
+        } else if id.starts_with("marking-definition--") && Tlp::of_stix_id(&id).is_none() {
+            let name =
+                row.take("definition").map(|it: MarkingDefinition| it.tlp).or_else(|| row.string("name"));
+            self.markings.extend(name.as_deref().and_then(Tlp::parse).map(|tlp| (id.into(), tlp)));
         }
         Ok(())
     }
 }
 
-impl Versions {
-    pub fn finish(mut self) -> LatestVersions {
-        self.0.sort_unstable();
-        let by_id = self.0.chunk_by(|first, second| first.id_hash == second.id_hash);
-        LatestVersions(by_id.filter(|versions| versions.len() > 1).filter_map(<[_]>::last).copied().collect())
+impl FirstPass {
+    pub fn finish(mut self) -> BundleFacts {
+        self.versions.sort_unstable();
+        let by_id = self.versions.chunk_by(|first, second| first.id_hash == second.id_hash);
+        let latest = by_id.filter(|versions| versions.len() > 1).filter_map(<[_]>::last).copied().collect();
+        BundleFacts { latest, markings: self.markings }
     }
 }
 
-/// The latest version of each indicator that a bundle has more than once, in order.
+/// What an object's meaning depends on, elsewhere in its bundle.
 #[derive(Default)]
-pub struct LatestVersions(Vec<Version>);
+pub struct BundleFacts {
+    /// The latest version of each indicator that the bundle has more than once, in order.
+    latest: Vec<Version>,
+    /// The TLP markings that the bundle defines under ids of its own.
+    markings: BTreeMap<String, Tlp>,
+}
 
-impl LatestVersions {
+impl BundleFacts {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.latest.is_empty() && self.markings.is_empty()
     }
 
     fn supersede(&self, version: Version) -> bool {
-        let found = self.0.binary_search_by_key(&version.id_hash, |latest| latest.id_hash);
-        found.is_ok_and(|index| self.0[index] > version)
+        let found = self.latest.binary_search_by_key(&version.id_hash, |latest| latest.id_hash);
+        found.is_ok_and(|index| self.latest[index] > version)
+    }
+
+    fn marking(&self, id: &str) -> Option<Tlp> {
+        Tlp::of_stix_id(id).or_else(|| self.markings.get(id).copied())
     }
 }
 
 pub(super) fn read_object(
     mut row: Row<'_>,
     json: &str,
-    latest: &LatestVersions,
+    bundle: &BundleFacts,
     reader: &mut RowReader<'_>,
     stats: &mut RowStats,
 ) -> Result<()> {
     let id = row.text("id").unwrap_or_default();
     let version = Version::take(&id, &mut row);
-    let is_withdrawn = version.is_revoked || latest.supersede(version);
-    match indicator(row, version, is_withdrawn) {
+    let is_withdrawn = version.is_revoked || bundle.supersede(version);
+    match indicator(row, version, is_withdrawn, bundle) {
         Ok(row) => reader.read(row, Some(json.as_bytes()), stats, || json.into()),
         Err(error) => {
             stats.count(Some(error), || json.into());
@@ -102,7 +127,12 @@ pub(super) fn read_object(
     }
 }
 
-fn indicator<'a>(mut row: Row<'a>, version: Version, is_withdrawn: bool) -> Result<FeedRow<'a>, RowError> {
+fn indicator<'a>(
+    mut row: Row<'a>,
+    version: Version,
+    is_withdrawn: bool,
+    bundle: &BundleFacts,
+) -> Result<FeedRow<'a>, RowError> {
     // A bundle's other objects are not indicators, not even its bare observables.
     let pattern = row.text("pattern").ok_or(RowError::Ignored("a STIX object that is not an indicator"))?;
     let values = pattern_values(&pattern).ok_or(RowError::UnknownType)?;
@@ -121,7 +151,7 @@ fn indicator<'a>(mut row: Row<'a>, version: Version, is_withdrawn: bool) -> Resu
     };
     let granular = row.names("granular_markings", |mut marking| marking.string("marking_ref"));
     let markings = row.names("object_marking_refs", |_| None).into_iter().chain(granular).flatten();
-    if let Some(tlp) = markings.filter_map(|id| Tlp::of_stix_id(&id)).max() {
+    if let Some(tlp) = markings.filter_map(|id| bundle.marking(&id)).max() {
         listing.add_tag(tlp.tag());
     }
     Ok(FeedRow { cells: values.into_iter().map(Into::into).collect(), fields, listing, is_exception: false })
@@ -215,7 +245,7 @@ impl RowVisitor for TaxiiRows<'_> {
         let mut iocs = Vec::new();
         // One bad object must not stop the collection, so it does not count as a sign of a bad reply.
         let mut own_stats = RowStats::default();
-        let error = match indicator(row, version, version.is_revoked) {
+        let error = match indicator(row, version, version.is_revoked, &BundleFacts::default()) {
             Ok(row) => {
                 RowReader { options: &self.options, visitor: &mut iocs }.read(
                     row,

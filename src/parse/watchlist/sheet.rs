@@ -1,14 +1,18 @@
 //! Reads a spreadsheet that was saved as text, whatever its delimiter, and finds its columns by their headings.
 
 use std::cmp::Reverse;
+use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::model::watchlist::{host_of, words};
 
 const DELIMITERS: [u8; 4] = [b'\t', b';', b',', b'|'];
 /// A sheet may have a title or notes above its headings.
 const MAX_ROWS_ABOVE_HEADINGS: usize = 10;
+
+/// The csv crate reads to the end of the file when a quote is not closed. This is put there, to show that it has.
+const END_MARK: &str = "\n\0";
 
 /// The names that one column may have.
 pub type Headings = &'static [&'static str];
@@ -33,8 +37,10 @@ impl Sheet {
         ensure!(!text.contains('\0'), "it is not text");
         let mut candidates = Vec::new();
         for delimiter in DELIMITERS {
-            for (position, row) in rows(text, delimiter).take(MAX_ROWS_ABOVE_HEADINGS).enumerate() {
-                let headings = Vec::from_iter(row?.iter().map(|cell| words(cell).concat()));
+            for (position, row) in
+                rows(text, delimiter).take(MAX_ROWS_ABOVE_HEADINGS).map_while(Result::ok).enumerate()
+            {
+                let headings = Vec::from_iter(row.iter().map(|cell| words(cell).concat()));
                 let is_present =
                     |names: &&Headings| headings.iter().any(|heading| names.contains(&heading.as_str()));
                 let known_columns = columns.iter().filter(is_present).count();
@@ -85,11 +91,15 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Vec<String>>> 
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
-        .from_reader(text.as_bytes())
+        .from_reader(text.as_bytes().chain(END_MARK.as_bytes()))
         .into_records();
     let rows = records.map(|record| {
         let cells = record.context("it is not CSV")?;
-        Ok(Vec::from_iter(cells.iter().map(|cell| cell.trim().trim_matches('"').trim().to_owned())))
+        if let Some(cell) = cells.iter().find(|cell| cell.ends_with(END_MARK)) {
+            let first_line = cell.lines().next().unwrap_or_default();
+            bail!("the quote before `{}` is never closed", crate::sys::text::printable(first_line, 40));
+        }
+        Ok(Vec::from_iter(cells.iter().map(|cell| cell.trim().trim_matches(['"', '\0']).trim().to_owned())))
     });
     let is_comment = |row: &[String]| row[0].starts_with("# ") || row[0].starts_with("sep=");
     rows.filter(move |row| !row.as_ref().is_ok_and(|row| row.iter().all(String::is_empty) || is_comment(row)))

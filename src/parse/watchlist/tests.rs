@@ -25,6 +25,7 @@ fn an_ambiguous_or_empty_file_is_refused_with_its_cause() {
     for (text, cause) in [
         ("Acme,acme.example\nBeta,beta.example\n", "no heading says which is which"),
         ("name,domain\nAcme, Inc.,acme.example\n", "more cells than there are headings"),
+        ("name,domain\n\"Foo,\nAcme,acme.example\n", "the quote before `Foo,` is never closed"),
         ("name,domain\n", "it has no entry"),
         ("PK\u{3}\u{4}", "save it as CSV"),
     ] {

@@ -48,6 +48,8 @@ struct ToldCve {
 struct Summary {
     since: Time,
     counts: BTreeMap<Kind, u64>,
+    /// How many of the events matched a watchlist.
+    watched: u64,
     /// The lines of the most urgent events, in order, each with its urgency.
     lines: Vec<(Urgency, String)>,
     /// The whole message of the first event, which is posted if there is no other.
@@ -92,7 +94,7 @@ impl Room {
         };
         match event.action {
             Action::Added | Action::Refreshed => !event.addressed && self.cves.iter().any(was_told),
-            Action::Updated => event.previous.is_only("epss_score"),
+            Action::Updated => event.previous.is_only("epss_score") || self.cves.iter().any(was_told),
             Action::Removed => {
                 event.record().kind() == Kind::Vulnerability && event.cause == Some(Cause::Filtered)
             }
@@ -131,11 +133,13 @@ impl Room {
         let summary = self.summary.get_or_insert_with(|| Summary {
             since: now,
             counts: BTreeMap::new(),
+            watched: 0,
             lines: Vec::new(),
             first_message: message(),
         });
         *summary.counts.entry(event.record().kind()).or_default() += 1;
         let urgency = Urgency { is_watched: !event.matched.is_empty(), level: Level::of(event) as u8 };
+        summary.watched += u64::from(urgency.is_watched);
         let position = summary.lines.partition_point(|(other, _)| *other >= urgency);
         if position < MAX_SUMMARY_LINES {
             summary.lines.insert(position, (urgency, chat::summary_line(event)));
@@ -155,7 +159,7 @@ impl Room {
 
 fn cve_facts(event: &Event) -> Option<u64> {
     let Record::Vulnerability(cve) = event.record() else { return None };
-    let facts = (cve.score(), cve.is_kev(), cve.is_exploited(), cve.is_used_by_ransomware(), cve.products());
+    let facts = (cve.score(), cve.is_kev(), cve.is_exploited(), cve.is_used_by_ransomware());
     Some(xxh3_64(&serde_json::to_vec(&facts).ok()?))
 }
 
@@ -180,6 +184,9 @@ impl Summary {
         }
         if total > shown {
             text += &format!("\nand {} more", total - shown);
+        }
+        if self.watched > shown {
+            text += &format!(", of which {} matched a watchlist", self.watched - shown);
         }
         text
     }
