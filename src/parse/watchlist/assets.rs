@@ -76,7 +76,7 @@ pub fn read_assets(text: &str) -> Result<Vec<Asset>> {
             None => sheet::plain_lines(text)?.into_iter().map(read_line).collect::<Result<_>>()?,
         },
     };
-    assets.retain(|asset| !asset.vendor.is_empty() || !asset.product.is_empty());
+    assets.retain(|asset| asset.vendor.chars().chain(asset.product.chars()).any(char::is_alphanumeric));
     check_size(
         assets.iter().map(|asset| std::cmp::max_by_key(&*asset.vendor, &*asset.product, |text| text.len())),
     )?;

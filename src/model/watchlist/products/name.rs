@@ -48,6 +48,9 @@ impl Name {
         while name.words.len() > 1
             && name.words.pop_if(|word| EDITION_WORDS.contains(&word.as_str())).is_some()
         {}
+        // A description leaves the edition out, but `Windows Server` is not `Windows`.
+        let is_edition = |word: &mut String| word != "server" && EDITION_WORDS.contains(&word.as_str());
+        while name.phrase.len() > 1 && name.phrase.pop_if(is_edition).is_some() {}
         name
     }
 
