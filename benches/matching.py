@@ -103,13 +103,16 @@ def match(feed):
             f" {megabytes / (ours.cpu - start.cpu):.0f} MB a CPU second after the start;"
             f" grepcidr {grepcidr.cpu:.2f} s, mawk {mawk.cpu:.2f} s; {min(grepcidr.cpu, mawk.cpu) / ours.cpu:.1f} times less"
         )
-    follow(site)
+    for remember in ["30d", "0s"]:
+        follow(site, remember)
 
 
-def follow(site):
-    with open(site / "iocsync.toml", "a") as config:
-        config.write('\nlogs.dns.path = "zeek.log"\n')
-    command = [BINARY, "-c", site / "iocsync.toml"]
+def follow(site, remember):
+    for file in (site / "state").glob("sightings.db*"):
+        file.unlink()
+    log_table = f'logs.dns = {{ path = "zeek.log", remember = "{remember}" }}\n'
+    (site / "follow.toml").write_text(log_table + (site / "iocsync.toml").read_text())
+    command = [BINARY, "-c", site / "follow.toml"]
     began = time.monotonic()
     with subprocess.Popen([*command, "run"], stderr=subprocess.DEVNULL) as daemon:
         try:
@@ -123,4 +126,4 @@ def follow(site):
         finally:
             daemon.terminate()
     stored = (site / "state/sightings.db").stat().st_size / 1e6
-    print(f"  the daemon follows the Zeek log at {LINES / seconds:,.0f} lines a second, in {peak:.0f} MB, and stores {stored:.0f} MB")
+    print(f"  with remember = {remember}, the daemon follows the Zeek log at {LINES / seconds:,.0f} lines a second, in {peak:.0f} MB, and stores {stored:.0f} MB")
