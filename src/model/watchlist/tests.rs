@@ -80,6 +80,22 @@ fn products_are_found_as_nvd_spells_them() {
 }
 
 #[test]
+fn each_product_example_of_the_manual_matches() {
+    for (vendor, product, cpe) in [
+        ("Palo Alto Networks", "PAN-OS", ["paloaltonetworks", "pan-os"]),
+        ("Microsoft", "Windows Server", ["microsoft", "windows_server_2019"]),
+        ("Cisco", "ASA", ["cisco", "adaptive_security_appliance_software"]),
+        ("Fortinet", "FortiGate 100F", ["fortinet", "fortios"]),
+        ("", "log4j-core", ["apache", "log4j"]),
+    ] {
+        let entries = Entries::Products(vec![Product { vendor: vendor.into(), product: product.into() }]);
+        let cve = json!({"cve_id": "", "affected_vendors": [cpe[0]], "affected_products": [cpe[1]]});
+        let found = Watchlist::new("assets", &entries).unwrap().find(&record(json!({"vulnerability": cve})));
+        assert_eq!(found, [(0, How::Product)], "{product}");
+    }
+}
+
+#[test]
 fn a_series_is_found_in_the_description_and_a_product_only_under_its_own_vendor() {
     let entries = [("SonicWall", "SMA 1000"), ("Apache", "HTTP Server"), ("Microsoft", "Microsoft 365")];
     let entries = entries.map(|(vendor, product)| Product { vendor: vendor.into(), product: product.into() });

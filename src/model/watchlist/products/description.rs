@@ -43,7 +43,7 @@ impl<'a> Description<'a> {
             && self.words.get(place.end).is_some_and(|word| word == "server");
         if is_platform || is_other_line {
             false
-        } else if spelling.name.phrase.iter().all(|word| COMMON_WORDS.contains(&word.as_str())) {
+        } else if spelling.name.described().iter().all(|word| COMMON_WORDS.contains(&word.as_str())) {
             spelling.vendors.iter().any(|vendor| before.concat().contains(vendor))
         } else if phrase.len() < SHORTEST_DISTINCT_NAME {
             spelling.vendors.first().is_some_and(|vendor| self.names_vendor(vendor))

@@ -87,7 +87,7 @@ impl Index {
         self.by_words.entry(spelling.name.words.concat()).or_default().push(number);
         match spelling.name.model() {
             Some(model) => self.by_model.entry(model).or_default().push(number),
-            None => self.by_phrase.entry(spelling.name.phrase.concat()).or_default().push(number),
+            None => self.by_phrase.entry(spelling.name.described().concat()).or_default().push(number),
         }
         self.spellings.push(spelling);
     }

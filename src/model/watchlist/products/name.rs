@@ -9,7 +9,7 @@ use crate::model::watchlist::words::{MAX_NAME_WORDS, words};
 pub struct Name {
     /// The words without numbers and editions.
     pub words: Vec<String>,
-    /// The words up to the release, as a description would have them.
+    /// The words up to the release number.
     pub phrase: Vec<String>,
     /// A number that is part of the name, such as 2019 in `Windows Server 2019`.
     pub number: Option<String>,
@@ -48,9 +48,6 @@ impl Name {
         while name.words.len() > 1
             && name.words.pop_if(|word| EDITION_WORDS.contains(&word.as_str())).is_some()
         {}
-        // A description leaves the edition out, but `Windows Server` is not `Windows`.
-        let is_edition = |word: &mut String| word != "server" && EDITION_WORDS.contains(&word.as_str());
-        while name.phrase.len() > 1 && name.phrase.pop_if(is_edition).is_some() {}
         name
     }
 
@@ -64,6 +61,12 @@ impl Name {
             .chain(without_vendor)
             .filter(|name| !name.words.is_empty())
             .collect()
+    }
+
+    /// Returns the words that a description would have. It leaves the edition out, but `Windows Server` is not `Windows`.
+    pub fn described(&self) -> &[String] {
+        let is_needed = |word: &String| word == "server" || !EDITION_WORDS.contains(&word.as_str());
+        self.phrase.iter().rposition(is_needed).map_or(&self.phrase, |last| &self.phrase[..=last])
     }
 
     /// Returns a text such as `sma1000`, if the name has a number that is too long for a version and is no year.
