@@ -154,8 +154,8 @@ fn set_up_folder(folder: &Path, base_url: &str, log: &str) -> Result<Config> {
     let files = [
         ("api.key", sim::KEY),
         (LOG_FILE, log),
-        ("suppliers.csv", sim::story::SUPPLIERS),
-        ("assets.csv", sim::story::ASSETS),
+        ("suppliers.csv", include_str!("../../config/suppliers.csv")),
+        ("assets.csv", include_str!("../../config/assets.csv")),
     ];
     for (name, text) in files {
         std::fs::write(folder.join(name), text)?;

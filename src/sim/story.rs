@@ -2,9 +2,6 @@
 
 use super::{Switches, Tier, World};
 
-pub(crate) const SUPPLIERS: &str = "name,domain\nMüller & Söhne,\nExample Logistics,logistics.example\n";
-pub(crate) const ASSETS: &str = "vendor,product\nExampleSoft Inc.,Mail Gateway\n";
-
 /// Returns the service as the demo's first sync sees it, with its clock set back by `hours_ago`.
 pub fn first_day(hours_ago: i64) -> World {
     let mut world = World::new(Tier::Starter, Switches::LIKELY);
