@@ -24,7 +24,9 @@ const SMALLEST_MESSAGE: usize = 480;
 type Accepted = BTreeMap<&'static str, usize>;
 
 #[cfg(feature = "fuzz")]
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parse_all(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    parse_all(bytes);
+});
 
 /// Any panic in this function is a bug in a parser or a format.
 fn parse_all(bytes: &[u8]) -> Accepted {
