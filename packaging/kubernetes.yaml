@@ -1,18 +1,30 @@
 # iocsync as a sidecar. Set the two images and the base URL, and make the secret:
 #   kubectl create secret generic iocsync --from-file=api-key
+# This needs Kubernetes 1.29 or later, which runs an init container with `restartPolicy: Always` as a sidecar.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: iocsync-state
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: { storage: 2Gi }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: siem
 spec:
+  # Only one daemon can use the state, so the old pod must end before the new one starts.
   replicas: 1
+  strategy: { type: Recreate }
   selector:
     matchLabels: { app: siem }
   template:
     metadata:
       labels: { app: siem }
     spec:
-      securityContext: { fsGroup: 65532 }
+      securityContext: { fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch }
       initContainers:
         - name: iocsync
           image: registry.example/iocsync:0.1.0
@@ -55,7 +67,7 @@ spec:
           volumeMounts:
             - { name: out, mountPath: /intel, readOnly: true }
       volumes:
-        # With a persistent volume, a new pod does not send the live records again.
-        - { name: state, emptyDir: {} }
+        # The state outlives the pod, so a new pod keeps the allowances and does not send the live records again.
+        - { name: state, persistentVolumeClaim: { claimName: iocsync-state } }
         - { name: out, emptyDir: {} }
         - { name: key, secret: { secretName: iocsync } }

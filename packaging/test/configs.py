@@ -23,5 +23,8 @@ assert not jsonschema.Draft7Validator(schema).is_valid({"sinks": {"x": {"type": 
 image = {"IOCSYNC_STATE_DIR": "/var/lib/iocsync"}
 compose = yaml.safe_load(open("packaging/compose.yaml"))["services"]["iocsync"]["environment"]
 check({**image, **compose, "IOCSYNC_API__BASE_URL": "https://intel.example/api/public/v1"})
-pod = yaml.safe_load(open("packaging/kubernetes.yaml"))["spec"]["template"]["spec"]
+claim, deployment = yaml.safe_load_all(open("packaging/kubernetes.yaml"))
+pod = deployment["spec"]["template"]["spec"]
 check({**image, **{variable["name"]: variable["value"] for variable in pod["initContainers"][0]["env"]}})
+assert deployment["spec"]["strategy"] == {"type": "Recreate"}
+assert {"name": "state", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}} in pod["volumes"]
