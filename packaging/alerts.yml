@@ -37,6 +37,10 @@ groups:
         for: 1h
         annotations:
           summary: "A problem has lasted an hour; see `iocsync status`."
+      - alert: IocsyncListRepaired
+        expr: increase(iocsync_list_repairs_total[1h]) > 0
+        annotations:
+          summary: "Something removed the list {{ $labels.sink }} from its device, and iocsync put it back; see `iocsync status`."
       - alert: IocsyncGap
         expr: iocsync_source_gaps > 0
         annotations:

@@ -131,6 +131,7 @@ fn read_from_peers(bytes: &[u8], text: &str, accepted: &mut Accepted) {
 
     let query = server::taxii_query(&Vec::from_iter(url::form_urlencoded::parse(bytes).into_owned()));
     accepted.insert("taxii types", query.map_or(0, |query| query.types.len()));
+    accepted.insert("signed dns request", server::answer_dns(bytes).unwrap_or(false).into());
     accepted.insert("accept-encoding", server::accepts_gzip(text).into());
 }
 
@@ -210,6 +211,7 @@ mod tests {
         ("misp-manifest.json", "misp manifest", 1),
         ("period.txt", "period", 1),
         ("relp.txt", "relp", 1),
+        ("transfer.dns", "signed dns request", 1),
         ("reports.json", "cve", 1),
         ("reports.json", "victim", 1),
         ("reports.json", "alert", 1),

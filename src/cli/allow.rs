@@ -78,7 +78,7 @@ async fn add(args: Args, value: Observable, config: &Arc<Config>, invocation: &I
 
     answer.notes.push(format!("{value} is allowed{}", args.for_how_long()));
     answer.notes.extend(effect.describe());
-    let paused_streams = status.sinks.iter().filter(|(_, sink)| sink.pause.is_some() && !sink.is_blocklist());
+    let paused_streams = status.sinks.iter().filter(|(_, sink)| sink.pause.is_some() && !sink.is_list);
     answer.notes.extend(
         paused_streams.map(|(name, _)| format!("{name} is paused, and hears of this once it is resumed")),
     );

@@ -102,7 +102,7 @@ fn describe_delivery(outcome: &DeliveryOutcome, health: Option<&SinkHealth>) -> 
         Some(health) if matches!(health.state(), "paused" | "holding" | "waiting") => {
             format!("{}; {}", health.state(), health.summary())
         }
-        Some(health) if health.is_blocklist() => health.summary(),
+        Some(health) if health.is_list => health.summary(),
         _ if outcome.delivered == 0 => "up to date".into(),
         _ => format!("{} delivered", count(outcome.delivered, "event")),
     }

@@ -18,7 +18,7 @@ pub struct Args {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config_in_force().await?;
     let has_command =
-        |sink: &sink::Settings| sink.plugin.as_list().is_some_and(|list| list.has_apply_command());
+        |sink: &sink::Settings| sink.plugin.as_list().is_some_and(|list| list.is_applied_by_iocsync());
     let names: Vec<String> = match args.sink.as_deref().map(|name| name.trim_start_matches("sink:")) {
         Some(name) => {
             let sink = Config::find_by_name(&config.sinks, "sink", name)?;

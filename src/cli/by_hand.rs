@@ -103,7 +103,8 @@ pub async fn search_lists(config: &Arc<Config>, value: &Observable) -> BTreeMap<
             (asked, listed) => asked == listed,
         };
         let lists = setup.sinks.iter().filter_map(|(name, sink)| Some((name, sink.plugin.as_list()?)));
-        let lists = lists.filter(|(_, list)| list.selection.types.iter().any(bears_on_value));
+        let lists =
+            lists.filter(|(_, list)| !list.only_counts() && list.selection.types.iter().any(bears_on_value));
         lists.map(|(name, list)| (name.clone(), search_list(list, &setup, &question))).collect()
     })
     .await

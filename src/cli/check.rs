@@ -76,7 +76,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let mut findings = Findings::default();
     check_secrets(&config, &mut findings).await?;
     if let Some(server) = config.server.clone() {
-        blocking(move || crate::server::check_certificate(&server)).await.map_err(settings::Error::new)?;
+        blocking(move || crate::server::check_keys(&server)).await.map_err(settings::Error::new)?;
     }
     if config.sinks.is_empty() {
         findings.warnings.push("no sink is configured, so records only go into the store".into());

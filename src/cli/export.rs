@@ -68,13 +68,12 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let filter = args.filter.as_deref().map(|text| filter_flag::parse(text, Some(&config))).transpose()?;
     let filter: Option<Filter> = filter.or(table.clone().take_as("filter").map_err(usage_error)?);
     let filter = filter.or(base_sink.map(|sink| sink.filter.clone())).unwrap_or_default();
-    let resolve = |time: &Option<TimeArg>| time.as_ref().map(|time| time.resolve(now));
-    let dates =
-        Range::new(resolve(&args.since).unwrap_or(Time::EPOCH), resolve(&args.until).unwrap_or(Time::MAX));
+    let [since, until] = [&args.since, &args.until].map(|time| time.as_ref().map(|time| time.resolve(now)));
     ensure!(
-        resolve(&args.since).zip(resolve(&args.until)).is_none_or(|(since, until)| since < until),
+        since.zip(until).is_none_or(|(since, until)| since < until),
         UsageError("--since must be earlier than --until".into())
     );
+    let dates = Range::new(since.unwrap_or(Time::EPOCH), until.unwrap_or(Time::MAX));
     let needs_events = args.since.is_some() || args.until.is_some() || !args.include.is_empty();
     let other_standings = args.include.iter().map(|included| included.standing()).collect();
     let selection = Selection { filter, dates, other_standings, now };
@@ -88,7 +87,17 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
             UsageError("--since, --until and --include need an event format or stix".into())
         );
         let name = args.sink.as_deref().unwrap_or("iocsync");
-        let settings = sink::Settings::parse(name, table).map_err(usage_error)?;
+        let settings = match base_list.filter(|sink| sink.type_name == sink::Type::Nftables) {
+            Some(firewall) => {
+                let is_unchanged = format == "plain" && args.filter.is_none() && args.keys.is_empty();
+                ensure!(
+                    is_unchanged,
+                    UsageError("an nftables sink is exported only as its own plain list".into())
+                );
+                firewall.clone()
+            }
+            None => sink::Settings::parse(name, table).map_err(usage_error)?,
+        };
         // The flags may name protection files that the config does not.
         let mut config = Config::clone(&config);
         config.sinks.insert(name.into(), settings.clone());

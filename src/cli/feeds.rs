@@ -12,7 +12,7 @@ use crate::source::preset::{PRESETS, Preset};
 const LEGEND: [&str; 3] = [
     "UNIQUE: entries that no other source has. FIRST: how often it listed a shared value before the others.",
     "ALLOWED: allowances that it caused. ONLY ITS: hits that no other source had.",
-    "FIRST, TURNOVER and the hits cover the last 30 days.",
+    "FIRST, TURNOVER and the hits cover the last 30 days. PACKETS: what the nftables sinks have counted.",
 ];
 
 #[derive(clap::Args)]
@@ -97,6 +97,7 @@ fn describe(feeds: &[Feed<'_>], now: Time) -> Vec<String> {
         "ALLOWED",
         "HITS",
         "ONLY ITS",
+        "PACKETS",
     ];
     let rows = scores.iter().map(|(name, score)| score_row(name, score));
     lines.push(String::new());
@@ -109,7 +110,7 @@ fn describe(feeds: &[Feed<'_>], now: Time) -> Vec<String> {
     lines
 }
 
-fn score_row(name: &str, score: &Score) -> [String; 10] {
+fn score_row(name: &str, score: &Score) -> [String; 11] {
     let overlap = score.largest_overlap.as_ref();
     [
         name.into(),
@@ -122,6 +123,7 @@ fn score_row(name: &str, score: &Score) -> [String; 10] {
         score.allowances_caused.to_string(),
         number(score.hits),
         number(score.unique_hits),
+        number(score.packets),
     ]
 }
 

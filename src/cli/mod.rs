@@ -29,6 +29,7 @@ mod named_feed;
 mod once;
 mod pause;
 mod preview;
+mod remove_table;
 mod replay;
 mod rollback;
 mod status;
@@ -116,6 +117,8 @@ enum Command {
     Rollback(rollback::Args),
     /// Run a list's `apply` command again now
     Apply(apply::Args),
+    /// Delete the table of an nftables sink, which unblocks its addresses
+    RemoveTable(remove_table::Args),
     /// Show who allowed, blocked, approved, paused or rolled back what, and the edits of the config
     Audit(audit::Args),
     /// Deliver to a stream sink again
@@ -220,6 +223,7 @@ async fn dispatch(command: Command, invocation: Invocation) -> Result<Exit> {
         Command::Resume(args) => pause::resume(args, &invocation).await,
         Command::Rollback(args) => rollback::run(args, &invocation).await,
         Command::Apply(args) => apply::run(args, &invocation).await,
+        Command::RemoveTable(args) => remove_table::run(args, &invocation).await,
         Command::Audit(args) => audit::run(args, &invocation).await,
         Command::Replay(args) => replay::run(args, &invocation).await,
         Command::Export(args) => export::run(args, &invocation).await,

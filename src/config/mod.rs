@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use load::{Location, user_path};
+pub use resolve::is_valid_name;
 
 use crate::inspect::{HealthSettings, Setup, restricted_outputs};
 use crate::model::{Filter, Kind};
@@ -136,7 +137,7 @@ impl Config {
 
     /// Returns a warning for each output that serves restricted indicators without a credential.
     pub async fn restricted_outputs(self: &Arc<Self>, store: &Store) -> anyhow::Result<Vec<String>> {
-        if !self.server.as_ref().is_some_and(|server| server.clients.is_empty()) {
+        if !self.server.as_ref().is_some_and(|server| server.listen.is_some() && server.clients.is_empty()) {
             return Ok(Vec::new());
         }
         let config = self.clone();

@@ -9,6 +9,7 @@ use super::load::{self, Location, RawConfig};
 use super::watchlist::WatchlistFile;
 use crate::model::{Filter, MANUAL_SOURCE};
 use crate::settings::{Error, FilePath, InvalidKey, Node, nearest, require};
+use crate::sink::blocklist::Blocklist;
 use crate::{server, sightings, sink, source};
 
 const TOP_LEVEL_KEYS: [&str; 12] = [
@@ -97,7 +98,9 @@ pub fn resolve(
     check_renames("sink", config.sinks.iter().map(|(name, sink)| (name, &sink.renamed_from)))?;
     check_renames("log", config.logs.iter().map(|(name, log)| (name, &log.renamed_from)))?;
     if let Some(server) = server {
-        check_clients(&config).map_err(|invalid| server.locate_error(invalid))?;
+        check_clients(&config)
+            .and_then(|()| check_zones(&config))
+            .map_err(|invalid| server.locate_error(invalid))?;
     }
     Ok(config)
 }
@@ -154,6 +157,7 @@ fn take_state_dir(root: &mut Node) -> Result<PathBuf, Error> {
 fn take_collections(server: &mut Node) -> Result<Vec<NamedTable>, Error> {
     match server.take("collections") {
         Some(collections) => named_tables(Some(collections)),
+        None if server.clone().take("listen").is_none() => Ok(Vec::new()),
         None => Ok(vec![NamedTable { name: "all".into(), table: Node::empty(server.place.origin.clone()) }]),
     }
 }
@@ -185,7 +189,7 @@ fn named_tables(parent: Option<Node>) -> Result<Vec<NamedTable>, Error> {
 }
 
 /// Names appear in URLs, file names and metrics, so only a few characters are allowed.
-fn is_valid_name(name: &str) -> bool {
+pub fn is_valid_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
 }
@@ -201,7 +205,7 @@ fn add_source(config: &mut Config, name: String, table: &Node) -> Result<(), Err
 
 fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error> {
     let mut sink = sink::Settings::parse(&name, table.clone())?;
-    if sink.plugin.as_list().is_some() && sink.output().is_none() && config.server.is_none() {
+    if sink.plugin.as_list().is_some_and(|list| !has_destination(config, list)) && sink.output().is_none() {
         return Err(table.place.error("`path` is missing, and there is no `[server]` to serve it"));
     }
     config.complete_filter(&mut sink.filter).map_err(|invalid| table.locate_error(invalid))?;
@@ -214,6 +218,31 @@ fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error
     }
     config.sinks.insert(name, sink);
     Ok(())
+}
+
+/// Whether a list reaches a device even without a `path`.
+fn has_destination(config: &Config, list: &Blocklist) -> bool {
+    let is_served = |server: &server::Settings| server.listen.is_some() || list.zone().is_some();
+    list.firewall.is_some() || config.server.as_ref().is_some_and(is_served)
+}
+
+/// Checks that `[server.dns]` has a zone to serve, and that no two lists are the same zone.
+fn check_zones(config: &Config) -> Result<(), InvalidKey> {
+    if config.server.as_ref().is_none_or(|server| server.dns.is_none()) {
+        return Ok(());
+    }
+    let mut lists_by_zone = BTreeMap::new();
+    for (name, sink) in &config.sinks {
+        if let Some(zone) = sink.plugin.as_list().and_then(Blocklist::zone)
+            && let Some(other) = lists_by_zone.insert(zone, name)
+        {
+            let message = format!(
+                "the sinks `{other}` and `{name}` are both the zone {zone}; give each its own `zone`"
+            );
+            return Err(InvalidKey("dns", message));
+        }
+    }
+    require(!lists_by_zone.is_empty(), "dns", "has nothing to serve; add a blocklist with format = \"rpz\"")
 }
 
 /// Checks that every source in a filter is configured.

@@ -242,6 +242,9 @@ impl Reconciler<'_> {
         for (name, sink) in &self.config.sinks {
             let Some(list) = sink.plugin.as_list() else { continue };
             outputs.extend(sink.output().map(|path| (Output::File(path.into()), name.clone())));
+            outputs.extend(
+                list.firewall.iter().map(|firewall| (Output::Table(firewall.table.clone()), name.clone())),
+            );
             outputs.extend(list.firewall_set().map(|set| (Output::Set(set), name.clone())));
         }
         outputs

@@ -27,6 +27,8 @@ pub enum Output {
     File(PathBuf),
     /// A set in a firewall, described in words.
     Set(String),
+    /// The table of an `nftables` sink, by its name.
+    Table(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +43,7 @@ impl LeftBehind {
     pub fn may_be_enforced(&self, now: Time) -> bool {
         match &self.output {
             Output::File(path) => path.exists(),
+            Output::Table(_) => true,
             Output::Set(_) => now.since(self.since) < DAY * DAYS_A_SET_IS_MENTIONED,
         }
     }
@@ -51,11 +54,16 @@ impl std::fmt::Display for LeftBehind {
         let output = match &self.output {
             Output::File(path) => path.display().to_string(),
             Output::Set(description) => description.clone(),
+            Output::Table(table) => format!("the nftables table inet {table}"),
         };
         write!(
             f,
             "sink {} left behind {output}, which nothing updates any more and which may still be enforced; remove it",
             self.sink
-        )
+        )?;
+        if let Output::Table(table) = &self.output {
+            write!(f, " with `iocsync remove-table {table}`")?;
+        }
+        Ok(())
     }
 }

@@ -16,9 +16,13 @@ impl Explanation {
             )
             .join(", ")
         };
+        let counting = sinks_that(|presence| presence.packets.is_some());
         let mut headline = match self.verdict {
             Verdict::Blocked => format!("Blocked: {value} is blocked by {lists}."),
             Verdict::PartlyBlocked => format!("Partly blocked: some of {value} is blocked by {lists}."),
+            Verdict::NotBlocked if !counting.is_empty() => {
+                format!("Not blocked: {value} is only counted by {counting}.")
+            }
             Verdict::NotBlocked => format!("Not blocked: no list has {value}."),
             Verdict::Unknown => format!("Unknown: a list that might have {value} cannot be read."),
             Verdict::Report => {

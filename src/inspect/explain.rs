@@ -157,7 +157,8 @@ impl Explanation {
         for (name, sink) in setup.sinks.iter().filter(|_| !is_only_a_name) {
             let place = super::presence::SinkLookup { setup, store, protection, name, sink, now };
             let presence = presence_in_sink(&explanation, question.as_ref(), &place)?;
-            if sink.plugin.as_list().is_some() && (presence.present || presence.reason == Reason::Partly) {
+            let can_block = sink.plugin.as_list().is_some_and(|list| !list.only_counts());
+            if can_block && (presence.present || presence.reason == Reason::Partly) {
                 explanation.blocked_in.push(name.clone());
             }
             explanation.sinks.insert(name.clone(), presence);

@@ -14,6 +14,7 @@ use crate::protect::Protection;
 use crate::sink;
 use crate::sink::blocklist::{Blocklist, ListState};
 use crate::store::Reader;
+use crate::sys::text::count;
 
 #[derive(Debug, Serialize)]
 pub struct Presence {
@@ -22,6 +23,9 @@ pub struct Presence {
     pub reason: Reason,
     /// The reason in words, for the operator.
     pub detail: String,
+    /// How many packets have matched the elements that bear on the value, in an `nftables` sink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets: Option<u64>,
     /// This is false for a range that is listed without some of its addresses.
     #[serde(skip)]
     pub is_whole: bool,
@@ -63,7 +67,15 @@ impl Presence {
     fn new(reason: Reason, detail: impl Into<String>) -> Self {
         let present = matches!(reason, Reason::Listed | Reason::Delivered);
         let detail = detail.into();
-        Self { present, reason, detail, is_whole: present, is_active_downstream: false, is_unapplied: false }
+        Self {
+            present,
+            reason,
+            detail,
+            packets: None,
+            is_whole: present,
+            is_active_downstream: false,
+            is_unapplied: false,
+        }
     }
 
     /// Describes a value that has no record of its own, and none around it.
@@ -198,6 +210,23 @@ fn presence_in_list(
         None if expected.present => Presence::new(Reason::Pending, "due to be listed"),
         None => expected,
     };
+    if let Some(firewall) =
+        list.firewall.as_ref().filter(|_| presence.present || presence.reason == Reason::Partly)
+    {
+        let counters = firewall.counters(&place.setup.state_dir);
+        let packets = counters
+            .elements()
+            .filter(|(element, _)| search.overlaps(*element))
+            .map(|(_, packets)| packets)
+            .sum();
+        let effect = if firewall.only_counts() { "only counted" } else { "blocked" };
+        presence.detail += &format!(
+            "; {effect} {}, with {} at the last reading",
+            firewall.scope(),
+            count(packets, "packet")
+        );
+        presence.packets = Some(packets);
+    }
     if let Some(cause) = cause {
         presence.detail += &format!("; {cause}");
     }
@@ -208,7 +237,7 @@ fn presence_in_list(
         presence.detail +=
             "; this zone also lists addresses, so the name can be blocked by the address it resolves to";
     }
-    presence.is_unapplied = list.has_apply_command()
+    presence.is_unapplied = (list.is_applied_by_iocsync() || list.has_verify_command())
         && error.is_some()
         && list_state.published.is_some_and(|published| !published.was_applied());
     Ok(presence)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Setup;
 use super::composition::{Composition, Compositions};
-use crate::model::{Kind, Observable, Time};
+use crate::model::{Kind, Observable, Standing, Time};
 use crate::store::Reader;
 use crate::store::sightings::Database;
 
@@ -38,6 +38,9 @@ pub struct Score {
     /// This and `unique_hits` are `None` unless the config has a log.
     pub hits: Option<u64>,
     pub unique_hits: Option<u64>,
+    /// The packets that the `nftables` sinks have matched to the source's entries, if there is such a sink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets: Option<u64>,
 }
 
 /// The other source that has the most of this one's entries.
@@ -57,6 +60,7 @@ pub fn score_sources(
 ) -> Result<BTreeMap<String, Score>> {
     let since = now - SCORED_PERIOD;
     let allowances = allowances_by_source(store, now)?;
+    let packets = packets_by_source(setup, store)?;
     let mut activity = if setup.logs.is_empty() { None } else { Database::existing(&setup.state_dir)? };
     let empty = Composition::default();
     let mut scores = BTreeMap::new();
@@ -91,10 +95,31 @@ pub fn score_sources(
             allowances_caused: allowances.get(name).copied().unwrap_or(0),
             hits: hits.map(|hits| hits.all),
             unique_hits: hits.map(|hits| hits.unique),
+            packets: packets.as_ref().map(|packets| packets.get(name).copied().unwrap_or(0)),
         };
         scores.insert(name.clone(), score);
     }
     Ok(scores)
+}
+
+/// Credits each element's packets to the sources that list the element or a range around it.
+fn packets_by_source(setup: &Setup, store: &Reader<'_>) -> Result<Option<BTreeMap<String, u64>>> {
+    let mut counts: Option<BTreeMap<String, u64>> = None;
+    for firewall in setup.sinks.values().filter_map(|sink| sink.plugin.as_list()?.firewall.as_ref()) {
+        let counts = counts.get_or_insert_default();
+        for (element, packets) in firewall.counters(&setup.state_dir).elements() {
+            let mut sources = BTreeSet::new();
+            for value in Observable::from(element).covering() {
+                if let Some(state) =
+                    store.indicators().get(&value)?.filter(|state| state.standing == Standing::Live)
+                {
+                    sources.extend(state.listings.iter().map(|(source, _)| source.to_string()));
+                }
+            }
+            sources.into_iter().for_each(|source| *counts.entry(source).or_default() += packets);
+        }
+    }
+    Ok(counts)
 }
 
 fn share(part: u64, whole: u64) -> Option<f64> {

@@ -7,15 +7,19 @@ use serde::Serialize;
 
 use super::status::describe_pause;
 use super::{Problem, Setup, relative_time};
-use crate::model::{HOUR, ProblemKind, Time};
+use crate::model::{DAY, HOUR, ProblemKind, Time};
 use crate::policy::Counts;
 use crate::sink;
 use crate::sink::blocklist::Published;
+use crate::sink::blocklist::nftables::{Firewall, PacketTotals};
 use crate::store::{Fetch, Pause, Reader, SinkStatus, SuspectedRename};
 use crate::sys::text::count;
 
 /// Lag is a problem once changes have waited this long without a successful delivery.
 const STALLED_AFTER: Duration = HOUR;
+
+/// A repair is mentioned for this long.
+const REPAIR_SHOWN_FOR: Duration = DAY;
 
 #[derive(Debug, Serialize)]
 pub struct SinkHealth {
@@ -35,9 +39,16 @@ pub struct SinkHealth {
     /// The sources with `protects` that it waits for, until `approve` ends that.
     pub waiting_for_protection: Vec<String>,
     pub list: Option<ListSummary>,
+    /// The packets that an `nftables` sink has matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets: Option<PacketTotals>,
     /// The clients that fetch this list from the server.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clients: Vec<Fetch>,
+    #[serde(skip)]
+    pub is_list: bool,
+    #[serde(skip)]
+    only_counts: bool,
     #[serde(skip)]
     rename: Option<SuspectedRename>,
     /// Whether it is a list that has sources, and has not been published.
@@ -103,7 +114,11 @@ impl SinkHealth {
                 waiting_for_protection.push(source.clone());
             }
         }
+        let firewall = settings.plugin.as_list().and_then(|list| list.firewall.as_ref());
         Ok(Some(Self {
+            is_list,
+            only_counts: firewall.is_some_and(Firewall::only_counts),
+            packets: firewall.map(|firewall| firewall.counters(&setup.state_dir).totals),
             waiting_for_protection,
             pause: control.pause,
             hold: control.hold.map(|hold| SinkHoldSummary {
@@ -125,10 +140,6 @@ impl SinkHealth {
         }))
     }
 
-    pub fn is_blocklist(&self) -> bool {
-        self.kind == "blocklist"
-    }
-
     /// Returns the state in one word.
     pub fn state(&self) -> &'static str {
         match &self.status {
@@ -145,7 +156,7 @@ impl SinkHealth {
     pub fn summary(&self) -> String {
         match &self.list {
             Some(list) => list.counts.to_string(),
-            None if self.is_blocklist() => "not published yet".into(),
+            None if self.is_list => "not published yet".into(),
             None if self.lag == 0 => "up to date".into(),
             None => format!("{} behind", count(self.lag, "change")),
         }
@@ -158,11 +169,8 @@ impl SinkHealth {
             problems.push(Problem::renamed(rename, target).since(rename.since));
         }
         if let Some(hold) = &self.hold {
-            let kept = if self.is_blocklist() {
-                "the list stays as it was"
-            } else {
-                "the sink keeps its old filter"
-            };
+            let kept =
+                if self.is_list { "the list stays as it was" } else { "the sink keeps its old filter" };
             let end = if hold.needs_approval {
                 "remove the cause"
             } else {
@@ -188,7 +196,9 @@ impl SinkHealth {
         const EVENTS_WAIT: &str = "its events wait in the journal, and none is lost";
         const OLD_LIST_STAYS: &str = "the device keeps the last list that it was given";
         if let Some(error) = &self.status.error {
-            let (meanwhile, action) = if self.is_blocklist() {
+            let (meanwhile, action) = if self.packets.is_some() {
+                ("the firewall may not have the list", "check that iocsync may run `nft`; it keeps trying")
+            } else if self.is_list {
                 (OLD_LIST_STAYS, "check the list's path and its commands; iocsync keeps trying")
             } else if self.status.paused {
                 (EVENTS_WAIT, "correct the sink's credentials")
@@ -239,6 +249,16 @@ impl SinkHealth {
 
     pub(super) fn notes(&self, now: Time) -> Vec<String> {
         let mut notes = Vec::from_iter(self.pause.as_ref().map(|pause| describe_pause(pause, now)));
+        if let Some(repair) =
+            self.status.repair.as_ref().filter(|repair| now.since(repair.time) < REPAIR_SHOWN_FOR)
+        {
+            let when = relative_time(Some(repair.time), now);
+            notes.push(format!("iocsync put the list back in force {when}, because {}", repair.cause));
+        }
+        if let Some(PacketTotals { inbound, outbound }) = self.packets {
+            let verb = if self.only_counts { "blocks nothing, and has counted" } else { "has blocked" };
+            notes.push(format!("the firewall {verb} {inbound} inbound and {outbound} outbound packets"));
+        }
         for fetch in &self.clients {
             let verb = if fetch.is_overdue(now) {
                 "has stopped asking: it last fetched it"

@@ -71,6 +71,7 @@ pub enum Operation {
     Resume,
     Rollback,
     Apply,
+    RemoveTable,
     /// The config or a protection file was edited.
     Config,
 }
@@ -116,6 +117,7 @@ impl Audit {
             Operation::Resume => "resumed",
             Operation::Rollback => "rolled back",
             Operation::Apply => "asked to apply",
+            Operation::RemoveTable => "removed",
             Operation::Config => "edited",
         };
         let title = format!("{} {verb} {subject}", by.user.as_deref().unwrap_or("someone"));

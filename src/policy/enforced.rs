@@ -36,6 +36,8 @@ impl Enforced {
 #[derive(Clone, Debug)]
 pub struct Search {
     value: Observable,
+    /// The URL as a device sees it requested, if that differs.
+    requested: Option<Observable>,
     /// The addresses of the value, or of its host.
     networks: Vec<IpNet>,
     /// The name of the value, or of its host.
@@ -61,6 +63,7 @@ impl Search {
         };
         Self {
             value: value.clone(),
+            requested: value.as_requested(),
             networks,
             name: host.filter(|host| host.kind == IndicatorType::Domain).map(|host| host.value),
             has_value: false,
@@ -77,6 +80,11 @@ impl Search {
         &self.value
     }
 
+    /// Whether the network has any of the value's addresses.
+    pub fn overlaps(&self, network: IpNet) -> bool {
+        self.networks.iter().any(|ours| network.contains(ours) || ours.contains(&network))
+    }
+
     pub fn see(&mut self, rule: Rule<'_>) {
         match rule {
             Rule::Network(network) => {
@@ -89,7 +97,10 @@ impl Search {
                 }
             }
             Rule::Exact(text) => {
-                self.has_value |= text == self.value.value || text == self.value.without_scheme();
+                let is_written_as =
+                    |value: &Observable| text == value.value || text == value.without_scheme();
+                self.has_value |=
+                    is_written_as(&self.value) || self.requested.as_ref().is_some_and(is_written_as);
                 self.has_name |= self.name.as_deref() == Some(text);
                 self.note_if_beneath(text, rule);
             }

@@ -2,6 +2,7 @@
 
 pub mod absence;
 pub mod agreement;
+pub mod elements;
 pub mod enforced;
 pub mod guard;
 pub mod merge;

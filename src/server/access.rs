@@ -12,7 +12,7 @@ use secrecy::ExposeSecret;
 
 use super::HttpError;
 use super::settings::{Client, Settings};
-use crate::settings::Network;
+use crate::settings::allows_address;
 
 const UNAUTHORIZED: HttpError = HttpError::new(StatusCode::UNAUTHORIZED, "a valid credential is needed");
 const FORBIDDEN: HttpError = HttpError::new(StatusCode::FORBIDDEN, "the [server] settings do not allow this");
@@ -21,6 +21,8 @@ const FORBIDDEN: HttpError = HttpError::new(StatusCode::FORBIDDEN, "the [server]
 pub enum Resource<'a> {
     Metrics,
     StatusPage,
+    /// The stream of CrowdSec decisions. It needs a credential, since the server stores a position for each client.
+    Decisions,
     List(&'a str),
     /// TAXII's discovery document, API root and index of collections.
     TaxiiIndex,
@@ -65,13 +67,13 @@ impl AccessControl {
         resource: Resource<'_>,
     ) -> Result<Option<&str>, HttpError> {
         let clients = &self.settings.clients;
-        if !is_allowed_address(&self.settings.allow_from, peer) {
+        if !allows_address(&self.settings.allow_from, peer) {
             return Err(FORBIDDEN);
         }
         let authenticated = self.authenticate(headers);
         for name in &authenticated {
             let client = &clients[*name];
-            if client.may_read(resource) && is_allowed_address(&client.allow_from, peer) {
+            if client.may_read(resource) && allows_address(&client.allow_from, peer) {
                 return Ok(Some(name));
             }
         }
@@ -82,12 +84,20 @@ impl AccessControl {
         if authenticated.is_empty() && !clients.is_empty() { Err(UNAUTHORIZED) } else { Err(FORBIDDEN) }
     }
 
+    pub fn is_wrong_credential(&self, headers: &HeaderMap) -> bool {
+        presented_digest(headers).is_some() && self.authenticate(headers).is_empty()
+    }
+
     fn allows_anonymous(&self, resource: Resource<'_>) -> bool {
         let settings = &self.settings;
         if matches!(resource, Resource::Metrics) {
             return !settings.protect_metrics;
         }
-        let is_limited_by_address = settings.listen.ip().is_loopback() || !settings.allow_from.is_empty();
+        if matches!(resource, Resource::Decisions) {
+            return false;
+        }
+        let is_limited_by_address = settings.listen.is_some_and(|address| address.ip().is_loopback())
+            || !settings.allow_from.is_empty();
         settings.public || (settings.clients.is_empty() && is_limited_by_address)
     }
 
@@ -117,21 +127,20 @@ impl Client {
         match resource {
             Resource::List(name) => lists.iter().any(|allowed| allowed == name),
             Resource::Collection(name) => collections.iter().any(|allowed| allowed == name),
+            Resource::Decisions => !lists.is_empty(),
             Resource::TaxiiIndex => !collections.is_empty(),
             Resource::Metrics | Resource::StatusPage => false,
         }
     }
 }
 
-/// An empty `allow_from` allows every address.
-fn is_allowed_address(allow_from: &[Network], peer: IpAddr) -> bool {
-    allow_from.is_empty() || allow_from.iter().any(|network| network.0.contains(&peer))
-}
-
-/// Returns the digest of the request's Basic or Bearer credential.
+/// Returns the digest of the request's password or token.
 fn presented_digest(headers: &HeaderMap) -> Option<Digest> {
     if let Some(basic) = headers.typed_get::<Authorization<Basic>>() {
         return Some(basic_digest(basic.username(), basic.password()));
+    }
+    if let Some(token) = super::header_text(headers, "x-api-key") {
+        return Some(bearer_digest(token));
     }
     let bearer = headers.typed_get::<Authorization<Bearer>>()?;
     Some(bearer_digest(bearer.token()))

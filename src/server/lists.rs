@@ -14,7 +14,7 @@ use super::{HttpError, RequestContext, Resource};
 use crate::inspect::Setup;
 
 /// The status is 503 because a firewall would stop blocking if it received an empty list or a 404.
-const NOT_READY: HttpError =
+pub const NOT_READY: HttpError =
     HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "this list has had no good sync yet");
 
 /// What the path after `/lists/` asks for.
@@ -54,13 +54,9 @@ pub async fn serve(
     let target = Target::parse(&path);
     let client_name = request.authorize(Resource::List(target.list_name))?;
     let file_path = target.file_path(&state.setup).ok_or(HttpError::NOT_FOUND)?;
-    let list = state.list_cache.get(&state.store, target.list_name, file_path).await?.ok_or(NOT_READY)?;
-
-    let client = match client_name {
-        Some(name) => format!("{name} at {}", request.peer),
-        None => request.peer.to_string(),
-    };
-    state.fetch_log.add(target.list_name, client, state.clock.now());
+    let list =
+        state.shared.list_cache.get(&state.store, target.list_name, file_path).await?.ok_or(NOT_READY)?;
+    state.log_fetch(target.list_name, client_name, request.peer);
     respond(&request, &target, &list).await
 }
 

@@ -1,11 +1,13 @@
-//! Serves `/metrics` in Prometheus's text format. Every figure is read from the store, so a restart resets nothing.
+//! Serves `/metrics` in Prometheus's text format. A restart resets only the listeners' own counts.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use axum::Extension;
 use axum::http::header;
 use axum::response::IntoResponse;
 
+use super::listener::Gate;
 use super::{HttpError, RequestContext, Resource};
 use crate::inspect::{Credits, LogHealth, Score, SinkHealth, SourceHealth, Status};
 use crate::model::{ProblemKind, Time};
@@ -194,6 +196,11 @@ const SCORE_METRICS: &[Metric<Score>] = &[
         help: "Those contacts that matched no other source.",
         read: |score| score.unique_hits,
     },
+    Metric {
+        name: "source_firewall_packets",
+        help: "Packets that the nftables sinks have matched to its entries.",
+        read: |score| score.packets,
+    },
 ];
 
 const LOG_METRICS: &[Metric<LogHealth>] = &[
@@ -269,6 +276,21 @@ const SINK_METRICS: &[Metric<SinkHealth>] = &[
     },
     Metric { name: "sink_refused_events", help: "Events set aside.", read: |sink| Some(sink.refused) },
     Metric {
+        name: "list_repairs_total",
+        help: "Times that the list was found not to be in force, and was put back.",
+        read: |sink| sink.is_list.then(|| sink.status.repair.as_ref().map_or(0, |repair| repair.count)),
+    },
+    Metric {
+        name: "firewall_inbound_packets_total",
+        help: "Packets from listed addresses.",
+        read: |sink| sink.packets.map(|packets| packets.inbound),
+    },
+    Metric {
+        name: "firewall_outbound_packets_total",
+        help: "Packets to listed addresses.",
+        read: |sink| sink.packets.map(|packets| packets.outbound),
+    },
+    Metric {
         name: "list_entries",
         help: "Entries in the published list.",
         read: |sink| sink.list.as_ref().map(|list| list.counts.entries),
@@ -277,6 +299,24 @@ const SINK_METRICS: &[Metric<SinkHealth>] = &[
         name: "list_cut_entries",
         help: "Indicators that the cap left out.",
         read: |sink| sink.list.as_ref().map(|list| list.counts.cut),
+    },
+];
+
+const LISTENER_METRICS: &[Metric<Gate>] = &[
+    Metric {
+        name: "server_refused_total",
+        help: "Requests and connections from outside allow_from.",
+        read: |gate| Some(gate.refused_for_address.load(Ordering::Relaxed)),
+    },
+    Metric {
+        name: "server_unauthorized_total",
+        help: "Requests with a wrong credential or TSIG key, or DNS requests that lacked one.",
+        read: |gate| Some(gate.refused_for_key.load(Ordering::Relaxed)),
+    },
+    Metric {
+        name: "server_closed_connections_total",
+        help: "Connections that were closed because a limit was reached.",
+        read: |gate| Some(gate.closed_for_room.load(Ordering::Relaxed)),
     },
 ];
 
@@ -295,6 +335,10 @@ pub async fn serve(Extension(request): Extension<RequestContext>) -> Result<impl
     write_metrics(&mut text, SCORE_METRICS, &labelled_by_name("source", &scores));
     write_metrics(&mut text, LOG_METRICS, &labelled_by_name("log", &status.logs));
     write_metrics(&mut text, SINK_METRICS, &labelled_by_name("sink", &status.sinks));
+    let shared = &request.state.shared;
+    let listeners = [("http", &shared.http_gate), ("dns", &shared.dns_gate)]
+        .map(|(name, subject)| Labelled { labels: format!("{{listener=\"{name}\"}}"), subject });
+    write_metrics(&mut text, LISTENER_METRICS, &listeners);
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 

@@ -1,10 +1,13 @@
-//! Serves health checks, metrics, lists, TAXII and the status page over HTTP, and receives the service's webhooks.
-//! Requests only read the store.
+//! Serves health checks, metrics, lists, TAXII, CrowdSec decisions and the console over HTTP, and zones over DNS. It also
+//! receives the service's webhooks.
 
 mod access;
 mod conditional;
+mod crowdsec;
+mod dns;
 mod error;
 mod html;
+mod http;
 mod list_cache;
 mod listener;
 mod lists;
@@ -15,7 +18,7 @@ mod settings;
 mod taxii;
 mod webhook;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -23,20 +26,20 @@ use axum::Extension;
 use axum::http::{HeaderMap, header};
 use axum::routing::{get, post};
 pub use settings::Settings;
-use tokio::sync::watch;
 #[cfg(any(test, feature = "fuzz"))]
-pub use {lists::accepts_gzip, taxii::parse_query as taxii_query};
+pub use {dns::answer_with_test_key as answer_dns, lists::accepts_gzip, taxii::parse_query as taxii_query};
 
 use self::access::{AccessControl, Resource};
 use self::error::HttpError;
 use self::list_cache::{FetchLog, ListCache};
-use self::listener::Listener;
+use self::listener::{Gate, Listener};
 use self::score_cache::ScoreCache;
 use crate::inspect::Setup;
 use crate::protect::SharedProtection;
 use crate::sink::taxii::IdIndex;
 use crate::store::Store;
 use crate::sys::clock::Clock;
+use crate::sys::connections::{Activity, Slot};
 use crate::sys::{blocking, net};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -64,44 +67,53 @@ struct ServerState {
     tls: Option<Arc<rustls::ServerConfig>>,
     webhook: Option<webhook::Receiver>,
     score_cache: ScoreCache,
-    list_cache: Arc<ListCache>,
-    fetch_log: Arc<FetchLog>,
-    taxii_ids: Arc<IdIndex>,
+    dns_keys: dns::Keys,
+    shared: Arc<Shared>,
 }
 
-/// Keeps the listener, the caches and the fetch log across reloads.
+impl ServerState {
+    /// `credential` is the name of the client or the key that the peer used.
+    fn log_fetch(&self, list: &str, credential: Option<&str>, peer: IpAddr) {
+        let client = credential.map_or_else(|| peer.to_string(), |name| format!("{name} at {peer}"));
+        self.shared.fetch_log.add(list, client, self.clock.now());
+    }
+}
+
+/// What the server keeps across reloads.
+#[derive(Default)]
+struct Shared {
+    list_cache: ListCache,
+    fetch_log: FetchLog,
+    taxii_ids: Arc<IdIndex>,
+    zones: dns::Zones,
+    bouncers: crowdsec::Bouncers,
+    http_gate: Gate,
+    dns_gate: Gate,
+}
+
 #[derive(Default)]
 pub struct Server {
-    running: Option<Running>,
-    list_cache: Arc<ListCache>,
-    fetch_log: Arc<FetchLog>,
-    taxii_ids: Arc<IdIndex>,
-}
-
-struct Running {
-    listener: Listener,
-    state: watch::Sender<Arc<ServerState>>,
+    http: Option<Listener>,
+    dns: Option<Listener>,
+    shared: Arc<Shared>,
 }
 
 impl Server {
     /// Starts, reconfigures or stops the server. After an error, the server carries on with its previous settings.
     pub async fn configure(&mut self, settings: Option<&Settings>, backend: Backend) -> Result<()> {
         let Some(settings) = settings else {
-            self.running = None;
+            (self.http, self.dns) = (None, None);
             return Ok(());
         };
-        let address = settings.listen;
         let state = self.load_state(settings.clone(), backend).await;
         let state = Arc::new(state.map_err(crate::settings::Error::new)?);
-        match &self.running {
-            Some(running) if running.listener.address == address => {
-                running.state.send_replace(state);
-            }
-            _ => {
-                let (sender, receiver) = watch::channel(state);
-                let listener = blocking(move || Listener::bind(address, receiver)).await?;
-                self.running = Some(Running { listener, state: sender });
-            }
+        let dns_address = settings.dns.as_ref().map(|dns| dns.listen);
+        let new_http = bind_if_moved(&self.http, settings.listen, &state, http::start).await?;
+        let new_dns = bind_if_moved(&self.dns, dns_address, &state, dns::start).await?;
+        self.http = new_http.or(self.http.take()).filter(|_| settings.listen.is_some());
+        self.dns = new_dns.or(self.dns.take()).filter(|_| dns_address.is_some());
+        for listener in self.http.iter().chain(&self.dns) {
+            listener.state.send_replace(state.clone());
         }
         Ok(())
     }
@@ -109,9 +121,7 @@ impl Server {
     /// Reads the certificate and the secrets that the settings name.
     async fn load_state(&self, settings: Settings, backend: Backend) -> Result<ServerState> {
         let Backend { setup, store, clock, protection, trigger_poll } = backend;
-        let taxii_ids = self.taxii_ids.clone();
-        let list_cache = self.list_cache.clone();
-        let fetch_log = self.fetch_log.clone();
+        let shared = self.shared.clone();
         let state = blocking(move || {
             let tls = match &settings.tls {
                 Some(identity) => Some(Arc::new(load_tls_config(identity)?)),
@@ -123,6 +133,7 @@ impl Server {
                 None => None,
             };
             Ok(ServerState {
+                dns_keys: dns::Keys::load(settings.dns.as_ref())?,
                 setup,
                 settings,
                 store,
@@ -132,9 +143,7 @@ impl Server {
                 tls,
                 webhook,
                 score_cache: ScoreCache::default(),
-                list_cache,
-                fetch_log,
-                taxii_ids,
+                shared,
             })
         });
         state.await
@@ -142,17 +151,30 @@ impl Server {
 
     /// Stores which clients have fetched which lists since the last call.
     pub async fn record_fetches(&self, store: &Store) -> Result<()> {
-        let fetches = self.fetch_log.take();
+        let fetches = self.shared.fetch_log.take();
         if fetches.is_empty() { Ok(()) } else { store.write(move |tx| tx.fetch_writer().add(&fetches)).await }
     }
 }
 
-/// Checks that the certificate and its key can be loaded, if the settings name any. This blocks.
-pub fn check_certificate(settings: &Settings) -> Result<()> {
+/// Returns a new listener if `address` is set, and is not the address of the running listener.
+async fn bind_if_moved(
+    running: &Option<Listener>,
+    address: Option<SocketAddr>,
+    state: &Arc<ServerState>,
+    start: listener::Start,
+) -> Result<Option<Listener>> {
+    let running_address = running.as_ref().map(|listener| listener.address);
+    let Some(address) = address.filter(|_| address != running_address) else { return Ok(None) };
+    let state = state.clone();
+    blocking(move || Listener::bind(address, state, start)).await.map(Some)
+}
+
+/// Checks that the certificate and the keys can be loaded, if the settings name any. This blocks.
+pub fn check_keys(settings: &Settings) -> Result<()> {
     if let Some(identity) = &settings.tls {
         load_tls_config(identity)?;
     }
-    Ok(())
+    dns::Keys::load(settings.dns.as_ref()).map(drop)
 }
 
 /// This blocks.
@@ -173,6 +195,7 @@ fn routes() -> axum::Router {
         .route("/", get(page::serve))
         .route("/lists/{*name}", get(lists::serve))
         .route("/webhooks/{source}", post(webhook::receive))
+        .merge(crowdsec::routes())
         .merge(taxii::routes())
         .layer(axum::extract::DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
@@ -187,13 +210,23 @@ async fn check_ready(Extension(request): Extension<RequestContext>) -> Result<&'
 struct RequestContext {
     state: Arc<ServerState>,
     peer: IpAddr,
+    slot: Arc<Slot>,
     headers: HeaderMap,
 }
 
 impl RequestContext {
     /// Fails unless the request may read `resource`. Returns the client's name if a credential admitted the request.
     fn authorize(&self, resource: Resource<'_>) -> Result<Option<&str>, HttpError> {
-        self.state.access.authorize(self.peer, &self.headers, resource)
+        let ServerState { access, settings, shared, .. } = &*self.state;
+        let client = access.authorize(self.peer, &self.headers, resource).inspect_err(|_| {
+            if !crate::settings::allows_address(&settings.allow_from, self.peer) {
+                shared.http_gate.count_refused_address(self.peer);
+            } else if access.is_wrong_credential(&self.headers) {
+                shared.http_gate.count_refused_key(self.peer);
+            }
+        })?;
+        self.slot.mark(Activity::Busy);
+        Ok(client)
     }
 
     fn header(&self, name: impl header::AsHeaderName) -> Option<&str> {

@@ -3,20 +3,29 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::model::Period;
+use super::dns;
+use crate::model::{DAY, Period};
 use crate::settings::{Check, FilePath, InvalidKey, Network, Secret, require};
+use crate::sys::connections::Limits;
+
+/// The total is half of the usual limit on open files, so that the store can always open its own files.
+const DEFAULT_LIMITS: Limits = Limits { total: 512, per_address: 128 };
+/// ipset takes no timeout above 24 days.
+const DECISION_DURATIONS: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_hours(24 * 24);
 
 /// The key `collections` is parsed elsewhere, since each collection becomes a sink.
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// The server listens on this address and port.
-    pub listen: SocketAddr,
+    /// The HTTP server listens on this address and port. The key may be left out if there is a `dns` table.
+    pub listen: Option<SocketAddr>,
     /// This [table](#servertls) turns on TLS. Its files are read again when they change.
     pub tls: Option<Identity>,
     /// The server asks for no credential.
@@ -35,9 +44,17 @@ pub struct Settings {
     pub clients: BTreeMap<String, Client>,
     /// This [table](#serverwebhook) lets the service's webhook trigger polls.
     pub webhook: Option<Webhook>,
-    /// The server keeps at most this many connections, and closes any more at once.
-    #[cfg_attr(test, schemars(extend("default" = 512)))]
-    pub max_connections: Option<NonZeroUsize>,
+    /// The server keeps at most this many connections. For a new one, it closes the one that has been idle longest.
+    #[cfg_attr(test, schemars(extend("default" = DEFAULT_LIMITS.total)))]
+    max_connections: Option<NonZeroUsize>,
+    /// One address may have this many connections. Raise it behind a proxy.
+    #[cfg_attr(test, schemars(extend("default" = DEFAULT_LIMITS.per_address)))]
+    max_connections_per_address: Option<NonZeroUsize>,
+    /// A CrowdSec bouncer keeps a decision for this long. The server renews each one halfway.
+    #[cfg_attr(test, schemars(extend("default" = "7d")))]
+    decision_duration: Option<Period>,
+    /// This [table](#serverdns) serves the `rpz` lists by zone transfer.
+    pub dns: Option<dns::Settings>,
 }
 
 /// The server's TLS certificate and private key.
@@ -62,7 +79,7 @@ pub struct Client {
     /// These secrets are the client's passwords. Several allow rotation.
     #[serde(default)]
     pub passwords: Vec<Secret>,
-    /// These secrets are the client's bearer tokens.
+    /// These secrets are the client's tokens. A request gives one as a bearer token, or as `X-Api-Key`.
     #[serde(default)]
     pub tokens: Vec<Secret>,
     /// The client may read these lists. If `lists` or `collections` is set, the client may read only what those two
@@ -93,6 +110,12 @@ pub struct Webhook {
 
 impl Check for Settings {
     fn check(&self) -> Result<(), InvalidKey> {
+        require(self.listen.is_some() || self.dns.is_some(), "listen", "is missing")?;
+        require(
+            DECISION_DURATIONS.contains(&self.decision_duration()),
+            "decision_duration",
+            "must be from 10s to 24d",
+        )?;
         for (name, client) in &self.clients {
             let has_credential = !client.passwords.is_empty() || !client.tokens.is_empty();
             require(has_credential, "clients", format!("`{name}` needs `passwords` or `tokens`"))?;
@@ -106,6 +129,17 @@ impl Check for Settings {
 }
 
 impl Settings {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            total: self.max_connections.map_or(DEFAULT_LIMITS.total, usize::from),
+            per_address: self.max_connections_per_address.map_or(DEFAULT_LIMITS.per_address, usize::from),
+        }
+    }
+
+    pub fn decision_duration(&self) -> Duration {
+        self.decision_duration.map_or(DAY * 7, |period| period.0)
+    }
+
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let mut secrets = Vec::new();
         for client in self.clients.values() {
@@ -115,6 +149,7 @@ impl Settings {
         if let Some(webhook) = &self.webhook {
             secrets.push(&webhook.secret);
         }
+        secrets.extend(self.dns.iter().flat_map(dns::Settings::secrets));
         secrets.into_iter()
     }
 

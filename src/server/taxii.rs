@@ -189,7 +189,7 @@ async fn serve_objects(
     let page_size = query.limit;
     // One extra object shows whether another page follows.
     query.limit += 1;
-    let index = request.state.taxii_ids.clone();
+    let index = request.state.shared.taxii_ids.clone();
     let now = request.state.clock.now();
     let objects = request.state.store.read(move |store| {
         if let Some(id) = &object_id

@@ -11,7 +11,7 @@ mod values;
 pub use error::{Error, Origin, UsageError, nearest};
 pub use secret::{Secret, credential_path};
 pub use tree::{Check, InvalidKey, Node, require};
-pub use values::{Group, HttpUrl, Mode, Network, Size, access};
+pub use values::{Group, HttpUrl, Mode, Network, Size, access, allows_address};
 
 pub use crate::sys::path::FilePath;
 

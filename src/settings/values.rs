@@ -1,5 +1,6 @@
 //! Parses the types of value that several config tables share: paths, commands, sizes, permissions and URLs.
 
+use std::net::IpAddr;
 use std::path::{Component, Path, PathBuf};
 
 use ipnet::IpNet;
@@ -92,6 +93,11 @@ impl TryFrom<String> for Network {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         parse_network(&text).map(Self).ok_or("expected an address or a CIDR range")
     }
+}
+
+/// An empty `allow_from` allows every address.
+pub fn allows_address(allow_from: &[Network], peer: IpAddr) -> bool {
+    allow_from.is_empty() || allow_from.iter().any(|network| network.0.contains(&peer))
 }
 
 /// File permissions in octal, such as `"0640"`.

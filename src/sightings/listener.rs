@@ -1,7 +1,7 @@
 //! Receives syslog over UDP and TCP, and keeps the lines until the tracker takes them.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -11,16 +11,16 @@ use nix::sys::socket::{setsockopt, sockopt};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::settings::{Endpoint, Settings};
 use crate::sys::blocking;
+use crate::sys::connections::{Activity, Connections, Limits, Slot};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_WAITING_BYTES: usize = 16 << 20;
 const SOCKET_BUFFER_BYTES: usize = 8 << 20;
-const MAX_CONNECTIONS: usize = 128;
-const MAX_CONNECTIONS_OF_ONE_ADDRESS: usize = 32;
+const CONNECTION_LIMITS: Limits = Limits { total: 128, per_address: 32 };
 /// A message's length and the space after it are no longer than this.
 const MAX_LENGTH_BYTES: u64 = 8;
 const BIND_RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -118,19 +118,13 @@ async fn count_kernel_drops(address: SocketAddr, inode: String, inbox: &Inbox) -
     }
 }
 
-struct Connection {
-    sender: IpAddr,
-    last_message: Arc<Mutex<Instant>>,
-    task: tokio::task::AbortHandle,
-}
-
 async fn accept_connections(address: SocketAddr, settings: &Settings, inbox: &Inbox) -> Result<Infallible> {
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on tcp://{address}"))?;
     tracing::info!("receiving syslog on tcp://{}", listener.local_addr()?);
     inbox.lock().error = None;
     let mut tasks = JoinSet::new();
-    let mut connections: Vec<Connection> = Vec::new();
+    let connections = Connections::default();
     loop {
         let Ok((stream, sender)) = listener.accept().await else {
             sleep(FULL_RETRY_DELAY).await;
@@ -142,34 +136,20 @@ async fn accept_connections(address: SocketAddr, settings: &Settings, inbox: &In
             continue;
         }
         while tasks.try_join_next().is_some() {}
-        connections.retain(|connection| !connection.task.is_finished());
-        if let Some(index) = connection_to_shed(&connections, sender) {
-            connections.swap_remove(index).task.abort();
-            inbox.lock().refused += 1;
+        let admission = connections.admit(sender, Activity::New, CONNECTION_LIMITS);
+        if let Some(slot) = admission.into_slot(|| inbox.lock().refused += 1) {
+            let inbox = inbox.clone();
+            tasks.spawn(async move { slot.run(receive_stream(stream, inbox, &slot)).await });
         }
-        let last_message = Arc::new(Mutex::new(Instant::now()));
-        let task = tasks.spawn(receive_stream(stream, inbox.clone(), last_message.clone()));
-        connections.push(Connection { sender, last_message, task });
     }
 }
 
-/// Picks the connection that has been idle the longest, if there is no room for another from `sender`.
-fn connection_to_shed(connections: &[Connection], sender: IpAddr) -> Option<usize> {
-    let has_too_many =
-        connections.iter().filter(|it| it.sender == sender).count() >= MAX_CONNECTIONS_OF_ONE_ADDRESS;
-    let may_go = |(_, it): &(usize, &Connection)| {
-        if has_too_many { it.sender == sender } else { connections.len() >= MAX_CONNECTIONS }
-    };
-    let last_message = |(_, it): &(usize, &Connection)| it.last_message.lock().ok().map(|time| *time);
-    connections.iter().enumerate().filter(may_go).min_by_key(last_message).map(|(index, _)| index)
-}
-
 /// While the inbox is full, the sender is made to wait.
-async fn receive_stream(stream: TcpStream, inbox: Inbox, last_message: Arc<Mutex<Instant>>) {
+async fn receive_stream(stream: TcpStream, inbox: Inbox, slot: &Slot) {
     let mut stream = BufReader::new(stream);
     let mut message = Vec::new();
     while let Ok(Some(is_whole)) = read_message(&mut stream, &mut message).await {
-        *last_message.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        slot.mark(Activity::Idle);
         if !is_whole {
             inbox.lock().dropped += 1;
         }

@@ -42,6 +42,7 @@ pub enum Type {
     File,
     Syslog,
     Blocklist,
+    Nftables,
     Stix,
     #[serde(alias = "opensearch")]
     Elasticsearch,
@@ -54,11 +55,17 @@ pub enum Type {
 }
 
 impl Type {
+    /// Whether the sink renders the live indicators as a whole, instead of receiving events.
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::Blocklist | Self::Nftables)
+    }
+
     pub fn registration(self) -> Registration {
         match self {
             Self::File => Registration::of::<file::File>(),
             Self::Syslog => Registration::of::<syslog::Syslog>(),
             Self::Blocklist => Registration::blocklist(),
+            Self::Nftables => Registration::nftables(),
             Self::Stix => Registration::of::<stix::Stix>(),
             Self::Elasticsearch => Registration::of::<elasticsearch::Elasticsearch>(),
             Self::Splunk => Registration::of::<splunk::Splunk>(),
@@ -96,6 +103,14 @@ impl Registration {
             parse: |input| Ok(Arc::new(input.keys.parse_checked::<P>()?)),
             #[cfg(test)]
             describe: settings::schema::Table::of::<P>,
+        }
+    }
+
+    fn nftables() -> Self {
+        Self {
+            parse: |input| Ok(Arc::new(blocklist::nftables::parse(input)?)),
+            #[cfg(test)]
+            describe: settings::schema::Table::of::<blocklist::nftables::Keys>,
         }
     }
 
@@ -146,6 +161,11 @@ pub trait Plugin: std::fmt::Debug + Send + Sync {
 pub trait Sink: Send {
     /// Returns how long the store must have been quiet before the sink looks at a change, if it waits at all.
     fn settling_time(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Returns how often the idle sink must take a step, if that is more often than usual.
+    fn check_interval(&self) -> Option<Duration> {
         None
     }
 
@@ -204,7 +224,7 @@ impl Settings {
         let type_name =
             if name.starts_with(taxii::PREFIX) { Type::Taxii } else { settings::take_type(&mut node)? };
         let filter: Filter = node.take_as("filter")?.unwrap_or_default();
-        let is_stream = type_name != Type::Blocklist;
+        let is_stream = !type_name.is_list();
         let refresh =
             if is_stream { node.take_as::<Period>("refresh")?.map(|period| period.0) } else { None };
         let max_coverage = node.take_as("max_coverage")?;
@@ -261,7 +281,7 @@ impl Settings {
 
     pub fn kind(&self) -> SinkKind<'_> {
         match self.type_name {
-            Type::Blocklist => SinkKind::List,
+            Type::Blocklist | Type::Nftables => SinkKind::List,
             Type::Taxii => SinkKind::Collection(&self.filter),
             _ => SinkKind::Stream(&self.filter),
         }

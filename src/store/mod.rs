@@ -75,7 +75,7 @@ pub use reports::Arrival;
 pub use revisions::Revisions;
 pub use row_index::RowHash;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
-pub use sinks::{Batch, SinkKind, SinkStatus, SinkWriter};
+pub use sinks::{Batch, Repair, SinkKind, SinkStatus, SinkWriter};
 pub use snapshot::{Snapshot, SnapshotBuilder};
 pub use sources::{RecordedGap, SourceReader, SourceStatus, SourceWriter, StoredSource, Wait};
 pub use transaction::{Reader, Tx};

@@ -33,6 +33,17 @@ pub struct SinkStatus {
     pub refused_in_a_row: usize,
     /// How many events at the start of the queue have been looked past, in search of one that the receiver accepts.
     pub events_looked_past: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+}
+
+/// The last time that a list was found not to be in force, and was put back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repair {
+    pub time: Time,
+    pub cause: String,
+    /// How many repairs there have been in all.
+    pub count: u64,
 }
 
 /// How a sink reads the store.

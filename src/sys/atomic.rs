@@ -74,6 +74,8 @@ impl FileIdentity {
     }
 }
 
+type Fill<'a> = &'a mut dyn FnMut(&mut File) -> std::io::Result<()>;
+
 /// A temporary file that holds the next contents of `target`. The file is deleted if this is dropped unpublished.
 pub struct Staged {
     path: PathBuf,
@@ -89,17 +91,22 @@ impl Staged {
 
     /// Writes `bytes` to a temporary file at `path`.
     pub fn at(path: PathBuf, target: &Path, bytes: &[u8], access: Access) -> Result<Self> {
+        Self::filled_by(path, target, access, &mut |file| file.write_all(bytes))
+    }
+
+    /// Creates a temporary file at `path`, and has `fill` write it.
+    pub fn filled_by(path: PathBuf, target: &Path, access: Access, fill: Fill<'_>) -> Result<Self> {
         let staged = Self { path, target: resolve(target) };
-        staged.write(bytes, access).with_context(|| format!("cannot write {}", target.display()))?;
+        staged.write(fill, access).with_context(|| format!("cannot write {}", target.display()))?;
         Ok(staged)
     }
 
-    fn write(&self, bytes: &[u8], access: Access) -> std::io::Result<()> {
+    fn write(&self, fill: Fill<'_>, access: Access) -> std::io::Result<()> {
         fs::create_dir_all(folder_of(&self.path))?;
         // Remove any leftover and create the file anew, so that a symbolic link planted here is never followed.
         let _ = fs::remove_file(&self.path);
         let mut file = File::options().write(true).create_new(true).mode(OWNER_ONLY).open(&self.path)?;
-        file.write_all(bytes)?;
+        fill(&mut file)?;
         access.apply(&file)?;
         file.sync_all()
     }

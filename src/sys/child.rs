@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStderr, ChildStdin};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, ChildStdin};
 
 use super::text::printable;
 use crate::model::format_duration;
@@ -38,23 +38,46 @@ pub struct Output {
     pub stderr: String,
 }
 
+/// What a child has written.
+#[derive(Default)]
+struct Pipes {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+}
+
 impl Command {
     /// Runs the command with `input` on its stdin and `path` in place of `{path}`, and logs its stderr.
     pub async fn run(&self, path: Option<&Path>, input: &[u8], time_limit: Duration) -> Result<Output> {
-        let mut child = self.spawn(path).with_context(|| format!("cannot run `{}`", self.program))?;
-        let mut guard = ProcessGroupGuard { leader: child.id() };
-        let mut stderr = Vec::new();
-        let exited = tokio::time::timeout(time_limit, communicate(&mut child, input, &mut stderr)).await;
-
-        let stderr = String::from_utf8_lossy(&stderr).into_owned();
+        let mut pipes = Pipes::default();
+        let status = self.wait_for(self.spawn(path, Stdio::null())?, input, &mut pipes, time_limit).await;
+        let stderr = String::from_utf8_lossy(&pipes.stderr).into_owned();
         for line in stderr.lines().filter(|line| !line.trim().is_empty()) {
             tracing::warn!("{}: {}", self.program, printable(line, MAX_LOGGED_LINE_CHARS));
         }
-        let Ok(status) = exited else {
+        Ok(Output { status: status?, stderr })
+    }
+
+    /// Runs the command with `input` on its stdin, and returns its stdout. It fails unless the exit status is 0.
+    pub async fn stdout(&self, input: &[u8], time_limit: Duration) -> Result<Vec<u8>> {
+        let mut pipes = Pipes::default();
+        let status = self.wait_for(self.spawn(None, Stdio::piped())?, input, &mut pipes, time_limit).await?;
+        let stderr = String::from_utf8_lossy(&pipes.stderr).into_owned();
+        if status.success() { Ok(pipes.stdout) } else { Err(self.exit_error(&Output { status, stderr })) }
+    }
+
+    async fn wait_for(
+        &self,
+        mut child: Child,
+        input: &[u8],
+        pipes: &mut Pipes,
+        time_limit: Duration,
+    ) -> Result<ExitStatus> {
+        let mut guard = ProcessGroupGuard { leader: child.id() };
+        let Ok(status) = tokio::time::timeout(time_limit, communicate(&mut child, input, pipes)).await else {
             bail!("`{}` did not finish within {}, and was killed", self.program, format_duration(time_limit))
         };
         guard.disarm();
-        Ok(Output { status: status?, stderr })
+        Ok(status?)
     }
 
     /// Runs the command on `path`, and fails unless the exit status is 0.
@@ -82,17 +105,18 @@ impl Command {
         Ok(())
     }
 
-    fn spawn(&self, path: Option<&Path>) -> io::Result<Child> {
+    fn spawn(&self, path: Option<&Path>, stdout: Stdio) -> Result<Child> {
         tokio::process::Command::new(self.executable())
             .args(self.arguments.iter().map(|argument| substitute_path(argument, path)))
             .current_dir(&self.folder)
             .env_clear()
             .envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
             .stdin(Stdio::piped())
-            .stdout(Stdio::null())
+            .stdout(stdout)
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn()
+            .with_context(|| format!("cannot run `{}`", self.program))
     }
 
     fn executable(&self) -> PathBuf {
@@ -107,11 +131,12 @@ fn substitute_path(argument: &str, path: Option<&Path>) -> OsString {
     }
 }
 
-/// Writes the child's stdin and collects its stderr until the child exits.
-async fn communicate(child: &mut Child, input: &[u8], stderr: &mut Vec<u8>) -> io::Result<ExitStatus> {
-    let writing = write_stdin(child.stdin.take(), input);
-    let reading = read_stderr(child.stderr.take(), stderr);
-    let mut pipes = std::pin::pin!(async { tokio::join!(writing, reading) });
+/// Writes the child's stdin and collects its output until the child exits.
+async fn communicate(child: &mut Child, input: &[u8], kept: &mut Pipes) -> io::Result<ExitStatus> {
+    let stdin = write_stdin(child.stdin.take(), input);
+    let stdout = read_pipe(child.stdout.take(), &mut kept.stdout, usize::MAX);
+    let stderr = read_pipe(child.stderr.take(), &mut kept.stderr, MAX_STDERR_BYTES);
+    let mut pipes = std::pin::pin!(async { tokio::join!(stdin, stdout, stderr) });
     tokio::select! {
         _ = &mut pipes => child.wait().await,
         status = child.wait() => {
@@ -129,12 +154,12 @@ async fn write_stdin(pipe: Option<ChildStdin>, input: &[u8]) {
     }
 }
 
-/// Keeps the first `MAX_STDERR_BYTES`. The rest is read and discarded, so that the child never blocks on the pipe.
-async fn read_stderr(pipe: Option<ChildStderr>, kept: &mut Vec<u8>) {
+/// Keeps the first `max_bytes`. The rest is read and discarded, so that the child never blocks on the pipe.
+async fn read_pipe(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>, max_bytes: usize) {
     let Some(mut pipe) = pipe else { return };
     let mut buffer = vec![0; READ_BUFFER_BYTES];
     while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
-        let room = MAX_STDERR_BYTES - kept.len();
+        let room = max_bytes - kept.len();
         kept.extend_from_slice(&buffer[..length.min(room)]);
     }
 }

@@ -3,6 +3,7 @@
 pub mod atomic;
 pub mod child;
 pub mod clock;
+pub mod connections;
 pub mod memory;
 pub mod net;
 pub mod path;
@@ -38,4 +39,9 @@ async fn run_boxed(work: Box<dyn FnOnce() -> BoxedResult + Send>) -> BoxedResult
 /// Returns the SHA-256 hash of `bytes` in hex.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+}
+
+/// Returns a text that differs from one boot of the machine to the next. This blocks.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

@@ -17,6 +17,7 @@ mod credits;
 mod cursors;
 mod daemon;
 mod delivery;
+mod enforcement;
 mod explained;
 mod faults;
 mod feeds;

@@ -239,14 +239,14 @@ fn shared_sink_keys(kind: sink::Type, generator: &mut SchemaGenerator) -> Table 
     );
     max_coverage["x-default"] = "`guard.max_coverage`".into();
     add_renamed_from(&mut table, generator);
-    if kind == sink::Type::Blocklist {
+    if kind.is_list() {
         return table;
     }
     let description = match kind {
         sink::Type::Taxii => "The active indicators are announced again this often.",
         _ => {
             "The active indicators are announced again this often. For `elasticsearch` in `state` mode the default \
-             is 7d. A `blocklist` does not take this key."
+             is 7d. A list does not take this key."
         }
     };
     let refresh = table.add("refresh", description, generator.subschema_for::<Period>());

@@ -43,9 +43,8 @@ fn render_full_and_empty(
 fn render(format: &Format, list: &List, stem: &str, files: &mut BTreeMap<String, String>) {
     let mut output = Output::default();
     (format.render)(list, &options(stem), &mut output);
-    let main_path = format!("{stem}.txt");
-    for (path, bytes) in output.files(main_path.as_ref()) {
-        files.insert(path.display().to_string(), String::from_utf8(bytes.into()).unwrap());
+    for (name, bytes) in output.companions.into_iter().chain([(format!("{stem}.txt"), output.main)]) {
+        files.insert(name, String::from_utf8(bytes).unwrap());
     }
 }
 
@@ -54,6 +53,10 @@ fn options(stem: &str) -> Options {
         set: "threats".into(),
         table: "filter".into(),
         zone: "rpz.example".into(),
+        declare_sets: true,
+        rpz_target: ".".into(),
+        ttl: crate::model::MINUTE * 5,
+        placeholder: false,
         first_sid: 1_900_000,
         expire_after: DAY * 7,
         context: true,
@@ -81,7 +84,7 @@ fn full_list(format: &Format, types: &[IndicatorType], options: &Options) -> Lis
                 Subdomains::WithExactFallback => value.value != SHARED_HOST,
                 Subdomains::NotMatched | Subdomains::Always => false,
             };
-            list.names.push((value.value.into(), covers_subdomains));
+            list.names.push(&value.value, covers_subdomains);
         } else {
             list.others.push(value);
         }

@@ -14,7 +14,7 @@ pub static FORMAT: Format = Format {
 };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
-    for (name, _) in &list.names {
+    for (name, _) in list.names.iter() {
         output.line(format_args!("server=/{name}/"));
     }
     // `#` sends the name to the usual upstream servers.

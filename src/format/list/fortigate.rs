@@ -11,6 +11,7 @@ pub static FORMAT: Format = Format {
     types: &[Ipv4, Ipv6, Domain, Url, Md5, Sha1, Sha256],
     default_types: Some(ADDRESS_TYPES),
     single_type: true,
+    matches_requests: true,
     max_entries: Some(131_072),
     max_bytes: Some(10_000_000),
     keys: &["subdomains"],

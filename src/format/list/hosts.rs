@@ -5,7 +5,7 @@ use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisit
 pub static FORMAT: Format = Format { name: "hosts", types: NAME_TYPES, render, read: read_line, ..DEFAULTS };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
-    for (name, _) in &list.names {
+    for (name, _) in list.names.iter() {
         output.line(format_args!("0.0.0.0 {name}"));
     }
 }

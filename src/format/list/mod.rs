@@ -11,6 +11,7 @@ mod fortigate;
 mod hosts;
 mod ipset;
 mod mikrotik;
+mod names;
 mod nftables;
 mod panos;
 mod placeholder;
@@ -24,13 +25,14 @@ mod wazuh;
 mod zeek;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use ipnet::IpNet;
+pub use names::Names;
+pub use plain::FIREWALL_FORMAT;
 pub use read::{Companion, LineReader, Rule, RuleVisitor, each_rule};
-pub use rpz::serial_of;
+pub use rpz::{RpzAction, ZoneHeader, ZoneRule};
 use serde::Deserialize;
 
 use crate::model::{AddressSet, Entry, IndicatorType, Observable};
@@ -57,6 +59,7 @@ pub static FORMATS: [&Format; 17] = [
     &csv::FORMAT,
 ];
 
+const CHUNK_BYTES: usize = 64 << 10;
 const ALL_TYPES: &[IndicatorType] = <IndicatorType as strum::VariantArray>::VARIANTS;
 const ADDRESS_TYPES: &[IndicatorType] = &[Ipv4, Ipv6];
 const NAME_TYPES: &[IndicatorType] = &[Domain];
@@ -74,6 +77,8 @@ pub struct Format {
     pub subdomains: Subdomains,
     /// Whether the format writes each indicator with its details, from [`List::items`], instead of merged values.
     pub detailed: bool,
+    /// Whether the consumer compares URLs with requests, which carry no fragment and no user name.
+    pub matches_requests: bool,
     /// Whether the output contains [`Options::generation`].
     pub has_serial: bool,
     /// The device's limit on entries. The `max_entries` key overrides it.
@@ -97,6 +102,7 @@ const DEFAULTS: Format = Format {
     single_type: false,
     subdomains: Subdomains::NotMatched,
     detailed: false,
+    matches_requests: false,
     has_serial: false,
     max_entries: None,
     max_bytes: None,
@@ -147,8 +153,16 @@ pub struct Options {
     pub set: String,
     /// The name of the nftables table.
     pub table: String,
+    /// Whether an nftables script declares its table and its sets.
+    pub declare_sets: bool,
     /// The name of the response policy zone.
     pub zone: String,
+    /// The target of each blocking rule in the zone, which selects the action.
+    pub rpz_target: String,
+    /// The TTL of the zone's records.
+    pub ttl: Duration,
+    /// Whether an empty plain list gets a harmless entry.
+    pub placeholder: bool,
     /// The id of the first Suricata rule.
     pub first_sid: u32,
     /// The timeout of each RouterOS entry.
@@ -167,8 +181,7 @@ pub struct List {
     /// The types that the list is configured to hold, even if it has no value of that type now.
     pub types: Vec<IndicatorType>,
     pub addresses: AddressSet,
-    /// Each domain name, and whether its entry also covers its subdomains.
-    pub names: Vec<(Box<str>, bool)>,
+    pub names: Names,
     /// The protected subdomains of listed names.
     pub exceptions: Vec<String>,
     /// The values that are neither addresses nor names.
@@ -208,26 +221,37 @@ fn split_zero_prefix(network: IpNet) -> impl Iterator<Item = IpNet> {
 }
 
 /// The files of a rendered list.
-#[derive(Debug, Default)]
-pub struct Output {
+#[derive(Default)]
+pub struct Output<'a> {
+    /// The part of the main file that has not been handed to `consumer`.
     pub main: Vec<u8>,
     /// The name and contents of each file that the main file refers to. They go in the main file's folder.
     pub companions: Vec<(String, Vec<u8>)>,
+    consumer: Option<ChunkConsumer<'a>>,
 }
 
-impl Output {
-    /// Returns the path and contents of each file. The main file comes last, because it refers to the others.
-    pub fn files<'a>(&'a self, main_path: &'a Path) -> impl Iterator<Item = (PathBuf, &'a [u8])> {
-        self.companions
-            .iter()
-            .map(|(name, bytes)| (main_path.with_file_name(name), &bytes[..]))
-            .chain([(main_path.into(), &self.main[..])])
+pub type ChunkConsumer<'a> = &'a mut dyn FnMut(&[u8]);
+
+impl<'a> Output<'a> {
+    /// Hands the main file to `consumer` in chunks, so that a large list is never in memory whole.
+    pub fn streaming_to(consumer: ChunkConsumer<'a>) -> Self {
+        Self { consumer: Some(consumer), ..Self::default() }
+    }
+
+    pub fn flush(&mut self) {
+        if let Some(consumer) = &mut self.consumer {
+            consumer(&self.main);
+            self.main.clear();
+        }
     }
 
     /// Appends a line to the main file.
     fn line(&mut self, line: impl std::fmt::Display) {
         // Writing to memory cannot fail.
         let _ = writeln!(self.main, "{line}");
+        if self.main.len() >= CHUNK_BYTES {
+            self.flush();
+        }
     }
 
     fn add_companion(&mut self, name: &str, lines: impl Iterator<Item = impl std::fmt::Display>) {

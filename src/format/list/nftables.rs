@@ -9,17 +9,21 @@ use crate::model::Observable;
 pub static FORMAT: Format = Format {
     name: "nftables",
     types: ADDRESS_TYPES,
-    keys: &["table", "set"],
+    keys: &["table", "set", "declare_sets"],
     render,
     read: read_line,
     ..DEFAULTS
 };
 
 fn render(list: &List, options: &Options, output: &mut Output) {
-    output.line(format_args!("add table inet {}", options.table));
+    if options.declare_sets {
+        output.line(format_args!("add table inet {}", options.table));
+    }
     for (kind, version) in [(Ipv4, 4), (Ipv6, 6)] {
         let set = format!("inet {} {}_v{version}", options.table, options.set);
-        output.line(format_args!("add set {set} {{ type ipv{version}_addr; flags interval; }}"));
+        if options.declare_sets {
+            output.line(format_args!("add set {set} {{ type ipv{version}_addr; flags interval; }}"));
+        }
         output.line(format_args!("flush set {set}"));
         // Empty braces are a syntax error.
         if list.networks_of(kind).next().is_some() {

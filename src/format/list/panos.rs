@@ -12,6 +12,7 @@ pub static FORMAT: Format = Format {
     types: &[Ipv4, Ipv6, Domain, Url],
     default_types: Some(ADDRESS_TYPES),
     single_type: true,
+    matches_requests: true,
     max_entries: Some(50_000),
     keys: &["subdomains"],
     entry_count: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
@@ -22,9 +23,9 @@ pub static FORMAT: Format = Format {
 fn can_hold_url(url: &Observable) -> bool {
     let text = url.without_scheme();
     let authority = text.split('/').next().unwrap_or_default();
-    let has_port_or_user = authority.contains([':', '@']);
+    let has_port = authority.contains(':');
     let has_wildcard = text.contains(['*', '^']);
-    is_web_url(url) && text.len() <= MAX_URL_BYTES && !has_wildcard && !has_port_or_user
+    is_web_url(url) && text.len() <= MAX_URL_BYTES && !has_wildcard && !has_port
 }
 
 fn render(list: &List, _: &Options, output: &mut Output) {

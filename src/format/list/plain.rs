@@ -1,19 +1,27 @@
 //! Renders a list with one value on each line.
 
-use super::{DEFAULTS, Format, List, Options, Output};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, placeholder};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
 use crate::model::Observable;
 
 pub static FORMAT: Format = Format {
     name: "plain",
     default_types: Some(&[Ipv4, Ipv6, Domain]),
-    keys: &["subdomains"],
+    keys: &["subdomains", "placeholder"],
     render,
     ..DEFAULTS
 };
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+/// The `nftables` sink keeps its list in this format. Reading a set back from the kernel takes time that grows with
+/// the square of its size, so the format has a cap.
+pub static FIREWALL_FORMAT: Format =
+    Format { name: "addresses", types: ADDRESS_TYPES, max_entries: Some(250_000), render, ..DEFAULTS };
+
+fn render(list: &List, options: &Options, output: &mut Output) {
     write_values(list, output, |value| &value.value);
+    if options.placeholder {
+        placeholder::write_if_empty(list, output);
+    }
 }
 
 /// Writes the addresses, then the names, then the other values. `text_of` gives the text of each of those others.
@@ -25,7 +33,7 @@ pub(super) fn write_values(list: &List, output: &mut Output, text_of: fn(&Observ
             output.line(network);
         }
     }
-    for (name, _) in &list.names {
+    for (name, _) in list.names.iter() {
         output.line(name);
     }
     // Two values can have the same text, such as URLs that differ only in a scheme that `text_of` drops.

@@ -1,6 +1,7 @@
 //! Renders a list as a response policy zone, for BIND, Unbound, Knot and PowerDNS.
 
 use std::collections::BTreeSet;
+use std::io::Read;
 
 use ipnet::IpNet;
 
@@ -10,15 +11,82 @@ use crate::model::{Observable, parents};
 
 /// DNS allows no longer name, and one name over the limit stops a resolver from starting.
 const MAX_NAME_BYTES: usize = 253;
-/// The target of a rule's CNAME selects the action.
-const NXDOMAIN: &str = ".";
+/// The target of a rule's CNAME selects the action, and this one lets the query through.
 const PASSTHRU: &str = "rpz-passthru.";
+
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+#[serde(rename_all = "lowercase")]
+pub enum RpzAction {
+    #[default]
+    Nxdomain,
+    Nodata,
+    Drop,
+}
+
+impl RpzAction {
+    pub fn target(self) -> &'static str {
+        match self {
+            Self::Nxdomain => ".",
+            Self::Nodata => "*.",
+            Self::Drop => "rpz-drop.",
+        }
+    }
+}
+
+/// The parts of a zone's first lines that vary.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ZoneHeader {
+    pub serial: u32,
+    pub ttl: u32,
+}
+
+impl ZoneHeader {
+    /// The header lies within this many bytes of the zone's start.
+    pub const MAX_BYTES: u64 = 256;
+    pub const LINES: usize = 3;
+    pub const NAME_SERVER: &str = "localhost.";
+    pub const MAILBOX: &str = "hostmaster.localhost.";
+    pub const REFRESH_SECONDS: i32 = 3600;
+    pub const RETRY_SECONDS: i32 = 600;
+    pub const EXPIRE_SECONDS: i32 = 2_592_000;
+
+    fn write(self, output: &mut Output) {
+        let Self { serial, ttl } = self;
+        let timers = format!("{} {} {}", Self::REFRESH_SECONDS, Self::RETRY_SECONDS, Self::EXPIRE_SECONDS);
+        output.line(format_args!("$TTL {ttl}"));
+        output.line(format_args!("@ SOA {} {} {serial} {timers} {ttl}", Self::NAME_SERVER, Self::MAILBOX));
+        output.line(format_args!("@ NS {}", Self::NAME_SERVER));
+    }
+
+    /// Reads the header from the start of a zone that this module wrote.
+    pub fn read(zone: impl Read) -> Option<Self> {
+        let zone = std::io::read_to_string(zone.take(Self::MAX_BYTES)).ok()?;
+        let mut soa_fields = zone.lines().find_map(|line| line.strip_prefix("@ SOA "))?.split(' ');
+        // The serial follows the name server and the mailbox, and three timers lie between it and the TTL.
+        Some(Self { serial: soa_fields.nth(2)?.parse().ok()?, ttl: soa_fields.nth(3)?.parse().ok()? })
+    }
+}
+
+/// One line of a zone after its header.
+pub struct ZoneRule<'a> {
+    /// The name, relative to the zone.
+    pub owner: &'a str,
+    pub target: &'a str,
+}
+
+impl<'a> ZoneRule<'a> {
+    pub fn parse(line: &'a str) -> Option<Self> {
+        let (owner, rest) = line.split_once(' ')?;
+        Some(Self { owner, target: rest.strip_prefix("CNAME ")? })
+    }
+}
 
 pub static FORMAT: Format = Format {
     name: "rpz",
     types: &[Ipv4, Ipv6, Domain],
     subdomains: Subdomains::WithExceptions,
-    keys: &["zone"],
+    keys: &["zone", "action", "redirect_to", "ttl", "subdomains"],
     entry_count: |value, options| usize::from(can_hold(value, options)),
     has_serial: true,
     render,
@@ -41,33 +109,33 @@ fn ends_in_trigger(name: &str) -> bool {
 }
 
 fn render(list: &List, options: &Options, output: &mut Output) {
-    let serial = options.generation;
-    output.line("$TTL 300");
-    output.line(format_args!("@ SOA localhost. hostmaster.localhost. {serial} 3600 600 2592000 300"));
-    output.line("@ NS localhost.");
+    ZoneHeader { serial: options.generation, ttl: options.ttl.as_secs() as u32 }.write(output);
+    let target = &options.rpz_target;
 
     let exceptions: BTreeSet<&str> =
         list.exceptions.iter().filter_map(|name| nearest_fitting_name(name, &options.zone)).collect();
-    for (name, _) in &list.names {
-        if !exceptions.contains(&**name) {
-            write_name_rules(name, NXDOMAIN, output);
+    for (name, covers_subdomains) in list.names.iter() {
+        if !covers_subdomains {
+            output.line(format_args!("{name} CNAME {target}"));
+        } else if !exceptions.contains(name) {
+            write_name_rules(name, target, output);
         }
     }
     for name in names_above_exceptions(list, &exceptions) {
-        write_name_rules(name, NXDOMAIN, output);
+        write_name_rules(name, target, output);
     }
     for name in exceptions {
         write_name_rules(name, PASSTHRU, output);
     }
     for network in list.all_networks() {
-        output.line(format_args!("{}.rpz-ip CNAME {NXDOMAIN}", reversed_labels(network)));
+        output.line(format_args!("{}.rpz-ip CNAME {target}", reversed_labels(network)));
     }
 }
 
 /// Returns the blocked names that lie between an exception and its listed parent. An exception makes those names exist
 /// in the zone, and a wildcard matches no name that exists, nor any beneath it. So they need rules of their own.
 fn names_above_exceptions<'a>(list: &List, exceptions: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
-    let is_listed = |name: &str| list.names.binary_search_by(|(listed, _)| (**listed).cmp(name)).is_ok();
+    let is_listed = |name: &str| list.names.find(name).is_some();
     let mut names = BTreeSet::new();
     for exception in exceptions {
         let nearest_rule = parents(exception).find(|name| is_listed(name) || exceptions.contains(name));
@@ -101,21 +169,14 @@ fn reversed_labels(network: IpNet) -> String {
     labels
 }
 
-/// Reads the serial from a zone that this module wrote.
-pub fn serial_of(zone: &str) -> Option<u32> {
-    let soa_fields = zone.lines().find_map(|line| line.strip_prefix("@ SOA "))?;
-    // The serial follows the name server and the mailbox.
-    soa_fields.split(' ').nth(2)?.parse().ok()
-}
-
 fn read_line(line: &str, visit: RuleVisitor<'_>) {
     // Each name has a second rule for its subdomains, which says nothing more.
-    let Some((owner, action)) = line.split_once(" CNAME ").filter(|_| !line.starts_with("*.")) else {
+    let Some(ZoneRule { owner, target }) = ZoneRule::parse(line).filter(|_| !line.starts_with("*.")) else {
         return;
     };
     match owner.strip_suffix(".rpz-ip") {
         Some(labels) => read::network(network_text(labels).as_deref(), visit),
-        None if action == PASSTHRU => visit(Rule::Exemption(owner)),
+        None if target == PASSTHRU => visit(Rule::Exemption(owner)),
         None => visit(Rule::Subtree(owner)),
     }
 }

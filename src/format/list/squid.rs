@@ -18,8 +18,8 @@ pub static FORMAT: Format = Format {
 };
 
 fn render(list: &List, _: &Options, output: &mut Output) {
-    for (name, covers_subdomains) in &list.names {
-        let prefix = if *covers_subdomains { "." } else { "" };
+    for (name, covers_subdomains) in list.names.iter() {
+        let prefix = if covers_subdomains { "." } else { "" };
         output.line(format_args!("{prefix}{name}"));
     }
     placeholder::write_if_empty(list, output);

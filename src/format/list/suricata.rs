@@ -88,7 +88,7 @@ fn write_address_rules(networks: &[IpNet], options: &Options, output: &mut Outpu
 
 fn write_name_rules(list: &List, options: &Options, output: &mut Output) {
     let file = format!("{}-domains.lst", options.stem);
-    output.add_companion(&file, list.names.iter().map(|(name, _)| BASE64_STANDARD.encode(&**name)));
+    output.add_companion(&file, list.names.iter().map(|(name, _)| BASE64_STANDARD.encode(name)));
 
     let dataset = format!("dataset:isset,{}_domains,type string,load {file}", options.set);
     let rules = [

@@ -13,7 +13,7 @@ pub static FORMAT: Format = Format {
 
 fn render(list: &List, _: &Options, output: &mut Output) {
     output.line("server:");
-    for (name, _) in &list.names {
+    for (name, _) in list.names.iter() {
         output.line(format_args!("local-zone: \"{name}.\" always_nxdomain"));
     }
     for name in &list.exceptions {

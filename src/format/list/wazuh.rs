@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor, read};
-use crate::model::{Observable, parse_network};
+use crate::model::{Family, Observable, parse_network};
 
 /// A range is skipped if it would expand into more than 2^8 = 256 keys.
 const MAX_EXPANDED_BITS: u8 = 8;
@@ -28,6 +28,10 @@ fn lookup_keys(value: &Observable) -> Vec<String> {
         Some(network) => network_keys(network),
         // A key may need quotes around it, and there is no escape for a quote.
         None if value.value.contains('"') => Vec::new(),
+        // Look-ups are case-sensitive. Sysmon writes hashes in upper case, and Wazuh's own modules in lower case.
+        None if value.kind.family() == Family::Hash && value.value.contains(char::is_alphabetic) => {
+            vec![value.value.clone(), value.value.to_ascii_uppercase()]
+        }
         None => vec![value.value.clone()],
     }
 }
@@ -82,6 +86,13 @@ fn read_line(line: &str, visit: RuleVisitor<'_>) {
     };
     match range.filter(|_| key.ends_with('.')) {
         Some(range) => visit(Rule::Network(range)),
+        None if is_upper_case_hash(key) => {}
         None => read::value(key, visit),
     }
+}
+
+/// Such a key repeats the one in lower case.
+fn is_upper_case_hash(key: &str) -> bool {
+    key.contains(char::is_uppercase)
+        && Observable::detect(key).is_some_and(|value| value.kind.family() == Family::Hash)
 }

@@ -1,4 +1,6 @@
 //! Renders a list as an input file for Zeek's Intelligence Framework.
+//!
+//! Zeek keeps an item whose line has left the file. `packaging/iocsync.zeek` removes such items.
 
 use super::{DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
 use crate::format::one_line;
@@ -8,6 +10,7 @@ pub static FORMAT: Format = Format {
     name: "zeek",
     types: &[Ipv4, Ipv6, Domain, Url, Email, Md5, Sha1, Sha256],
     detailed: true,
+    matches_requests: true,
     // Zeek does not read a line that begins with `#` as data.
     entry_count: |value, _| usize::from(!value.without_scheme().starts_with('#')),
     render,

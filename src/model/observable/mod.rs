@@ -244,6 +244,13 @@ impl Observable {
         &rest[authority.rfind('@').map_or(0, |at| at + 1)..]
     }
 
+    /// Returns the URL without its user name and its fragment, if the value is a URL that has either.
+    pub fn as_requested(&self) -> Option<Self> {
+        let (scheme, rest) = self.value.split_once("://").filter(|_| self.kind == IndicatorType::Url)?;
+        let target = self.request_target();
+        (target != rest).then(|| Self { kind: self.kind, value: format!("{scheme}://{target}") })
+    }
+
     /// Returns whether the value is a URL that names a site but no page on it.
     pub fn is_front_page(&self) -> bool {
         let without_fragment = self.without_scheme().split('#').next().unwrap_or_default();

@@ -45,7 +45,7 @@ pub struct Policy<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Listed,
-    /// The indicator is a range that holds protected addresses, and these pieces of it are listed.
+    /// These values are listed in its place: the pieces of a range around protected addresses, or a URL as it is requested.
     ListedInPart(Vec<Observable>),
     OtherType,
     Filtered,
@@ -208,11 +208,21 @@ impl Policy<'_> {
         {
             return Decision::Protected(format!("it would take down {name}"));
         }
+        let requested = if self.format.matches_requests { value.as_requested() } else { None };
+        if let Some(requested) = &requested {
+            if let Protected::Wholly(reason) = self.protection.judge(requested, &entry.sources) {
+                return Decision::Protected(reason);
+            }
+            // Devices take a front page to mean the whole site, which no source has listed.
+            if requested.is_front_page() {
+                return Decision::Unsupported;
+            }
+        }
         let pieces: Option<Vec<Observable>> = match protected {
             Protected::Partly(_) => {
                 value.network().map(|range| protected.cut_from(range).into_iter().map(Into::into).collect())
             }
-            _ => None,
+            _ => requested.map(|requested| vec![requested]),
         };
         let values = pieces.as_deref().unwrap_or(std::slice::from_ref(value));
         if values.iter().any(|value| (self.format.entry_count)(value, self.options) == 0) {
@@ -347,8 +357,9 @@ impl Policy<'_> {
         if !self.format.detailed {
             list.addresses = addresses;
         }
-        if !self.blocks.is_empty() {
+        if !self.blocks.is_empty() || self.format.matches_requests {
             list.others.sort();
+            list.others.dedup();
         }
         arrange_names(list, std::mem::take(&mut gathered.exceptions));
         list.items.sort_by(|first, second| first.0.cmp(&second.0));
@@ -375,7 +386,7 @@ impl Policy<'_> {
                     true
                 }
             };
-            gathered.list.names.push((value.value.as_str().into(), covers_subdomains));
+            gathered.list.names.push(&value.value, covers_subdomains);
         } else if network.is_none() {
             gathered.list.others.push(value.clone());
         }
@@ -385,19 +396,17 @@ impl Policy<'_> {
 /// Sorts the names, exempts the protected names beneath listed ones, and drops the names that a listed parent covers.
 fn arrange_names(list: &mut List, mut exceptions: BTreeSet<String>) {
     let names = &mut list.names;
-    names.sort_unstable();
+    names.sort();
     if names.iter().all(|(_, covers_subdomains)| !covers_subdomains) {
         return;
     }
-    let find = |wanted: &str| names.binary_search_by(|(name, _)| (**name).cmp(wanted)).ok();
     // A source that has switched a group off can list a name that is protected beneath another source's name.
-    exceptions.retain(|name| find(name).is_none());
-    let covers = |parent: &str| find(parent).is_some_and(|index| names[index].1);
-    // A parent above an exception does not reach the names beneath that exception.
-    let is_covered = |name| parents(name).take_while(|parent| !exceptions.contains(*parent)).any(covers);
-    let covered: Vec<bool> = names.iter().map(|(name, _)| is_covered(name)).collect();
-    let mut covered = covered.into_iter();
-    names.retain(|_| covered.next() != Some(true));
+    exceptions.retain(|name| names.find(name).is_none());
+    names.remove_where(|names, name| {
+        // A parent above an exception does not reach the names beneath that exception.
+        let mut reaching = parents(name).take_while(|parent| !exceptions.contains(*parent));
+        reaching.any(|parent| names.find(parent) == Some(true))
+    });
     list.exceptions = exceptions.into_iter().collect();
 }
 

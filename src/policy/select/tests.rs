@@ -18,6 +18,10 @@ impl Case {
             set: "set".into(),
             table: "table".into(),
             zone: "zone".into(),
+            declare_sets: true,
+            rpz_target: ".".into(),
+            ttl: crate::model::MINUTE * 5,
+            placeholder: false,
             first_sid: 1,
             expire_after: DAY,
             context: false,
@@ -78,7 +82,7 @@ fn high() -> Listing {
 }
 
 fn names(list: &List) -> Vec<(&str, bool)> {
-    list.names.iter().map(|(name, covers_subdomains)| (&**name, *covers_subdomains)).collect()
+    list.names.iter().collect()
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use anyhow::Result;
 
 use super::{Blocklist, Published};
-use crate::format::list::{List, Subdomains};
+use crate::format::list::List;
 use crate::model::{Block, Entry, Indicator, Listings, Observable, Protected, Time};
 use crate::policy::guard::{Limits, Suspicion};
 use crate::policy::publish::{self, ListChange};
@@ -74,7 +74,7 @@ impl Blocklist {
             format: self.format,
             options: &self.options,
             selection: &self.selection,
-            subdomains: if self.matches_subdomains() { Subdomains::Always } else { self.format.subdomains },
+            subdomains: self.subdomains(),
             protection: self.protection(shared_protection),
             trusts_marks: self.protect.is_empty()
                 && list_state.applied_protection == *shared_protection.fingerprints(),
@@ -133,10 +133,6 @@ impl Blocklist {
         let head = store.journal().head()?;
         let basis = Basis { head, format: self.format.name.into(), selection: self.selection.clone() };
         Ok(Choice { selected: Some((list, counts)), hold: None, basis: Some(basis) })
-    }
-
-    pub(super) fn matches_subdomains(&self) -> bool {
-        self.keys.subdomains == Some(true)
     }
 
     fn suspicion(

@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::{BufReader, ErrorKind};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
 
 use super::Blocklist;
-use crate::format::list::{self, LineReader, List, Rule, RuleVisitor};
+use crate::format::list::{self, LineReader, List, Rule, RuleVisitor, Subdomains};
 
 /// The entries that a list would lose and gain.
 #[derive(Default)]
@@ -40,6 +41,18 @@ impl Blocklist {
         Ok(true)
     }
 
+    /// Returns the addresses and ranges in the files that are in place.
+    pub fn published_networks(&self, state_dir: &Path) -> Result<Vec<IpNet>> {
+        let mut networks = Vec::new();
+        let exists = self.each_published_rule(state_dir, &mut |rule| {
+            if let Rule::Network(network) = rule {
+                networks.push(network);
+            }
+        })?;
+        ensure!(exists, "the list `{}` has no file", self.name);
+        Ok(networks)
+    }
+
     /// Compares the files that are in place with `selected`.
     pub fn difference(&self, state_dir: &Path, selected: &List) -> Result<Difference> {
         let mut old = BTreeSet::new();
@@ -69,10 +82,13 @@ impl Blocklist {
     fn as_the_consumer_reads<'a>(&self, rule: Rule<'a>) -> Rule<'a> {
         match rule {
             Rule::Exact(text)
-                if self.matches_subdomains() && text.contains('.') && !text.contains(['/', '@']) =>
+                if self.subdomains() == Subdomains::Always
+                    && text.contains('.')
+                    && !text.contains(['/', '@']) =>
             {
                 Rule::Subtree(text)
             }
+            Rule::Subtree(name) if self.subdomains() == Subdomains::NotMatched => Rule::Exact(name),
             other => other,
         }
     }

@@ -1,15 +1,16 @@
 //! Renders a list, compares it with the files that are in place, and stages the new files. Everything here blocks.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use aws_lc_rs::digest;
 
 use super::freshness::StampedFile;
 use super::{Blocklist, Choice, ListState, Published, owner};
-use crate::format::list::{List, Output, serial_of};
+use crate::format::list::{ChunkConsumer, List, Output, ZoneHeader};
 use crate::policy::guard::{Check, Limits, Suspicion};
 use crate::policy::publish::{
     Owner, Readiness, Replacement, may_overwrite, may_render, may_take_over, next_generation,
@@ -20,9 +21,6 @@ use crate::sink::Context;
 use crate::store::{Approval, Basis, Reader, SinkHold};
 use crate::sys::atomic::{self, Access, Staged};
 use crate::sys::sha256;
-
-/// A zone's serial lies within this many bytes of its start.
-const ZONE_HEADER_BYTES: u64 = 256;
 
 /// A list that is ready to be put in place.
 pub struct Draft {
@@ -44,13 +42,16 @@ pub struct Drafter<'a> {
     pub limits: &'a Limits,
 }
 
-/// A list's text, and how it compares with the files that are in place.
-struct Rendered {
-    output: Output,
+/// How a list's text compares with the files that are in place.
+struct Comparison {
+    /// The main file comes last.
     files: Vec<StampedFile>,
     digest: String,
     is_in_place: bool,
 }
+
+/// The name and contents of each companion file.
+type Companions = Vec<(String, Vec<u8>)>;
 
 impl Drafter<'_> {
     pub fn draft(&self, store: &Reader<'_>, protection: &Protection) -> Result<Draft> {
@@ -87,13 +88,13 @@ impl Drafter<'_> {
         let mut published = Published { counts, ..stored.clone().unwrap_or_default() };
         published.taken_from = other_owner.map(|owner| owner.store).or(published.taken_from);
         published.generation = published.generation.max(self.serial_in_place());
-        let mut rendered = self.render(&selected, published.generation);
+        let Comparison { files, digest, mut is_in_place } = self.compare(&selected, published.generation);
 
         let has_contents = fs::metadata(self.path).is_ok_and(|file| file.len() > 0);
         let replacement = Replacement {
             was_published,
             new_entries: published.counts.entries,
-            file_has_other_contents: has_contents && !rendered.is_in_place,
+            file_has_other_contents: has_contents && !is_in_place,
         };
         if !may_overwrite(replacement) {
             tracing::warn!(
@@ -103,23 +104,28 @@ impl Drafter<'_> {
             return Ok(leave_alone);
         }
 
-        if !was_published || rendered.digest != published.digest {
-            rendered = self.start_generation(&mut published, &selected, rendered);
-        } else if !rendered.is_in_place {
+        if !was_published || digest != published.digest {
+            published.time = self.context.clock.now();
+            published.digest = digest;
+            published.applied_in = None;
+            if !is_in_place || published.generation == 0 {
+                published.generation = next_generation(published.generation, published.time);
+                is_in_place &= !self.list.format.has_serial;
+            }
+        } else if !is_in_place {
             let path = self.path.display();
             tracing::warn!(sink = self.context.name, "{path} was deleted or changed; writing it again");
         }
-        drop(selected);
 
         let mut staged = Vec::new();
-        if !(rendered.is_in_place && self.has_configured_access()) {
+        if !(is_in_place && self.has_configured_access()) {
             published.applied_in = None;
-            staged = self.stage(&rendered.output)?;
+            (staged, published.digest) = self.stage(&selected, published.generation)?;
         }
         owner::mark(staged.last().map_or(self.path, Staged::path), &we);
         let published =
             Some(published).filter(|published| !staged.is_empty() || Some(published) != stored.as_ref());
-        Ok(Draft { staged, files: rendered.files, published, hold, basis })
+        Ok(Draft { staged, files, published, hold, basis })
     }
 
     /// Returns a hold if the file is another install's to write.
@@ -141,43 +147,61 @@ impl Drafter<'_> {
         })
     }
 
-    /// Records that the list has new contents. If the format includes a serial, the list is rendered again with the new
-    /// generation.
-    fn start_generation(
-        &self,
-        published: &mut Published,
-        selected: &List,
-        mut rendered: Rendered,
-    ) -> Rendered {
-        published.time = self.context.clock.now();
-        if !rendered.is_in_place || published.generation == 0 {
-            published.generation = next_generation(published.generation, published.time);
-            if self.list.format.has_serial {
-                drop(rendered);
-                rendered = self.render(selected, published.generation);
-            }
+    fn compare(&self, selected: &List, generation: u32) -> Comparison {
+        let main_file = StampedFile::now(self.path.into());
+        // This becomes `None` at the first difference.
+        let mut in_place = fs::File::open(self.path).ok();
+        let (companions, digest) = self.render(selected, generation, &mut |chunk| {
+            in_place.take_if(|file| !continues_with(file, chunk));
+        });
+        let mut is_in_place =
+            in_place.is_some_and(|mut file| file.read(&mut [0]).is_ok_and(|length| length == 0));
+        let mut files = Vec::new();
+        for (name, bytes) in companions {
+            let companion = StampedFile::now(self.path.with_file_name(name));
+            is_in_place &= fs::read(&companion.path).is_ok_and(|found| found == bytes);
+            files.push(companion);
         }
-        published.digest.clone_from(&rendered.digest);
-        published.applied_in = None;
-        rendered
+        files.push(main_file);
+        Comparison { files, digest, is_in_place }
     }
 
-    fn render(&self, selected: &List, generation: u32) -> Rendered {
-        let output = self.list.render(selected, generation);
-        let files = output.files(self.path).map(|(path, _)| StampedFile::now(path)).collect();
-        let is_in_place = output.files(self.path).all(|(path, bytes)| has_bytes(&path, bytes));
-        let digests: String = output.files(self.path).map(|(_, bytes)| sha256(bytes)).collect();
-        Rendered { digest: sha256(digests.as_bytes()), output, files, is_in_place }
-    }
-
-    /// Files are staged under their own names, since checkers go by the extension, and rules name their datasets.
-    fn stage(&self, output: &Output) -> Result<Vec<Staged>> {
+    /// Returns the staged files, with the main file last because it refers to the others, and their digest.
+    fn stage(&self, selected: &List, generation: u32) -> Result<(Vec<Staged>, String)> {
+        // Files are staged under their own names, since checkers go by the extension, and rules name their datasets.
+        let staging_path =
+            |target: &Path| staging_folder(self.path).join(target.file_name().unwrap_or_default());
+        let (mut companions, mut digest) = Default::default();
+        let main_file = Staged::filled_by(staging_path(self.path), self.path, self.access(), &mut |file| {
+            let mut written = Ok(());
+            (companions, digest) = self.render(selected, generation, &mut |chunk| {
+                if written.is_ok() {
+                    written = file.write_all(chunk);
+                }
+            });
+            written
+        })?;
         let mut staged = Vec::new();
-        for (target, bytes) in output.files(self.path) {
-            let path = staging_folder(self.path).join(target.file_name().unwrap_or_default());
-            staged.push(Staged::at(path, &target, bytes, self.access())?);
+        for (name, bytes) in companions {
+            let target = self.path.with_file_name(name);
+            staged.push(Staged::at(staging_path(&target), &target, &bytes, self.access())?);
         }
-        Ok(staged)
+        staged.push(main_file);
+        Ok((staged, digest))
+    }
+
+    /// Hands the main file to `consumer`. Returns the other files, and the digest of all.
+    fn render(&self, selected: &List, generation: u32, consumer: ChunkConsumer<'_>) -> (Companions, String) {
+        let mut hasher = digest::Context::new(&digest::SHA256);
+        let mut hash_and_consume = |chunk: &[u8]| {
+            hasher.update(chunk);
+            consumer(chunk);
+        };
+        let companions =
+            self.list.render_to(Output::streaming_to(&mut hash_and_consume), selected, generation).companions;
+        let digests: String =
+            companions.iter().map(|(_, bytes)| sha256(bytes)).chain([hex::encode(hasher.finish())]).collect();
+        (companions, sha256(digests.as_bytes()))
     }
 
     fn access(&self) -> Access {
@@ -194,10 +218,7 @@ impl Drafter<'_> {
 
     /// Returns the serial of the zone that is in place, or 0.
     fn serial_in_place(&self) -> u32 {
-        let mut start = Vec::new();
-        let _ =
-            fs::File::open(self.path).and_then(|file| file.take(ZONE_HEADER_BYTES).read_to_end(&mut start));
-        serial_of(&String::from_utf8_lossy(&start)).unwrap_or(0)
+        fs::File::open(self.path).ok().and_then(ZoneHeader::read).map_or(0, |header| header.serial)
     }
 }
 
@@ -205,7 +226,7 @@ pub fn staging_folder(path: &Path) -> PathBuf {
     atomic::temporary_name(&atomic::resolve(path))
 }
 
-fn has_bytes(path: &Path, bytes: &[u8]) -> bool {
-    fs::metadata(path).is_ok_and(|file| file.len() == bytes.len() as u64)
-        && fs::read(path).is_ok_and(|found| found == bytes)
+fn continues_with(file: &mut fs::File, bytes: &[u8]) -> bool {
+    let mut found = vec![0; bytes.len()];
+    file.read_exact(&mut found).is_ok() && found == bytes
 }

@@ -1,15 +1,18 @@
 //! The settings of a list, which is a file of what to block that is rendered whole from the live indicators.
 
+mod apply;
 mod choose;
 mod contents;
 mod draft;
 mod freshness;
+pub mod nftables;
 mod owner;
 mod publish;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 pub use choose::{Choice, ListState};
@@ -18,15 +21,15 @@ pub use publish::Published;
 use serde::Deserialize;
 
 use super::{Context, Plugin, PluginInput, Sink};
-use crate::format::list::{FORMATS, Format, List, Options, Output};
-use crate::model::{DAY, Family, Filter, Kind, Period, normalise_name};
+use crate::format::list::{FORMATS, Format, List, Options, Output, RpzAction, Subdomains};
+use crate::model::{DAY, Family, Filter, IndicatorType, Kind, MINUTE, Observable, Period, normalise_name};
 use crate::policy::Selection;
 use crate::policy::guard::Share;
 use crate::protect::{self, Groups};
 use crate::settings::{self, FilePath, Group, InvalidKey, Mode, require};
 use crate::sys::child::Command;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct Keys {
@@ -56,27 +59,43 @@ pub(super) struct Keys {
     /// This command runs after each change, at a daemon's start, and in `once` after a reboot. It is retried until it
     /// succeeds.
     apply: Option<Command>,
+    /// This command runs about every ten seconds, and in `once`. If it fails, the device has drifted, and `apply` runs again.
+    verify: Option<Command>,
     /// Each command may take this long.
     #[cfg_attr(test, schemars(extend("default" = "1m")))]
     timeout: Option<Period>,
 
     /// The consumer matches subdomains, so parents of protected names are left out. This is for `plain`, `panos` and
-    /// `fortigate`.
-    #[cfg_attr(test, schemars(extend("default" = false)))]
+    /// `fortigate`. For `rpz`, `false` blocks exact names only.
+    #[cfg_attr(test, schemars(extend("x-default" = "`false`; `true` for `rpz`")))]
     subdomains: Option<bool>,
+    /// An empty `plain` list gets one harmless entry, for a device that ignores an empty list.
+    #[cfg_attr(test, schemars(extend("default" = false)))]
+    placeholder: Option<bool>,
     /// This names the set, for `nftables`, `ipset`, `mikrotik` and `suricata`.
     #[cfg_attr(test, schemars(extend("x-default" = "the sink's name, or `renamed_from`")))]
     set: Option<String>,
     /// This names the table, for `nftables`.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     table: Option<String>,
+    /// The `nftables` script declares its table and its sets. Set this to `false` if your own ruleset declares them.
+    #[cfg_attr(test, schemars(extend("default" = true)))]
+    declare_sets: Option<bool>,
     /// This names the zone, for `rpz`. Names that are too long for the zone are skipped.
     #[cfg_attr(test, schemars(extend("default" = "rpz.iocsync")))]
     zone: Option<String>,
+    /// The resolver answers a blocked query in this way, for `rpz`.
+    #[cfg_attr(test, schemars(extend("default" = "nxdomain")))]
+    action: Option<RpzAction>,
+    /// The resolver answers a blocked query with an alias for this name, such as a warning page, for `rpz`.
+    redirect_to: Option<String>,
+    /// Clients may cache a blocked answer for this long, for `rpz`.
+    #[cfg_attr(test, schemars(extend("default" = "5m")))]
+    ttl: Option<Period>,
     /// Rule ids start at this number, for `suricata`.
     #[cfg_attr(test, schemars(extend("default" = 1_900_000)))]
     first_sid: Option<u32>,
-    /// Each entry times out after this long, for `mikrotik`.
+    /// Each entry times out after this long, for `mikrotik`. RouterOS allows at most 248 days.
     #[cfg_attr(test, schemars(extend("default" = "7d")))]
     expire_after: Option<Period>,
     /// For `csv`: add the columns `report_title`, `report_url` and `tlp`.
@@ -90,6 +109,8 @@ pub struct Blocklist {
     pub format: &'static Format,
     pub protect: Vec<FilePath>,
     options: Options,
+    /// This is set for an `nftables` sink.
+    pub firewall: Option<nftables::Firewall>,
     pub selection: Selection,
     disabled_groups: Groups,
     max_coverage: Option<Share>,
@@ -98,8 +119,11 @@ pub struct Blocklist {
 
 impl Blocklist {
     pub(super) fn parse(input: PluginInput<'_>) -> Result<Self, settings::Error> {
-        let PluginInput { name, keys: node, filter, table, renamed_from, max_coverage } = input;
-        let keys: Keys = node.parse()?;
+        Self::new(input.keys.clone().parse()?, &input)
+    }
+
+    fn new(keys: Keys, input: &PluginInput<'_>) -> Result<Self, settings::Error> {
+        let PluginInput { name, filter, table, renamed_from, max_coverage, .. } = *input;
         let format = keys.format.unwrap_or(FORMATS[0]);
         let mut types = filter.types().unwrap_or_else(|| format.default_types.unwrap_or(format.types).into());
         types.sort();
@@ -114,6 +138,13 @@ impl Blocklist {
             set: keys.set.clone().unwrap_or_else(|| renamed_from.unwrap_or(name).replace('-', "_")),
             table: keys.table.clone().unwrap_or("iocsync".into()),
             zone: keys.zone.as_deref().map_or(Some("rpz.iocsync".into()), normalise_name).unwrap_or_default(),
+            declare_sets: keys.declare_sets.unwrap_or(true),
+            rpz_target: match keys.redirect_to.as_deref().and_then(normalise_name) {
+                Some(name) => name + ".",
+                None => keys.action.unwrap_or_default().target().into(),
+            },
+            ttl: keys.ttl.map_or(MINUTE * 5, |period| period.0),
+            placeholder: keys.placeholder.unwrap_or(false),
             first_sid: keys.first_sid.unwrap_or(1_900_000),
             expire_after: keys.expire_after.map_or(DAY * 7, |period| period.0),
             context: keys.context.unwrap_or(false),
@@ -124,6 +155,7 @@ impl Blocklist {
             format,
             protect: keys.protect.clone(),
             options,
+            firewall: None,
             name: name.into(),
             selection: Selection {
                 types,
@@ -148,6 +180,11 @@ impl Blocklist {
             ("set", keys.set.is_some()),
             ("table", keys.table.is_some()),
             ("zone", keys.zone.is_some()),
+            ("placeholder", keys.placeholder.is_some()),
+            ("declare_sets", keys.declare_sets.is_some()),
+            ("action", keys.action.is_some()),
+            ("redirect_to", keys.redirect_to.is_some()),
+            ("ttl", keys.ttl.is_some()),
             ("first_sid", keys.first_sid.is_some()),
             ("expire_after", keys.expire_after.is_some()),
             ("context", keys.context.is_some()),
@@ -176,6 +213,12 @@ impl Blocklist {
             "zone",
             "expected a DNS name of up to 180 characters",
         )?;
+        if let Some(target) = &keys.redirect_to {
+            require(keys.action.is_none(), "redirect_to", "cannot be combined with `action`")?;
+            let is_host = Observable::detect(target).is_some_and(|value| value.kind == IndicatorType::Domain);
+            require(is_host, "redirect_to", "expected a host name, such as blocked.example.org")?;
+        }
+        require(options.ttl <= DAY * 7, "ttl", "cannot be over 7d")?;
         require(options.expire_after.as_secs() > 0, "expire_after", "cannot be under a second")?;
         let plain_stem = options.stem.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
         require(
@@ -217,8 +260,40 @@ impl Blocklist {
         )
     }
 
-    pub fn has_apply_command(&self) -> bool {
-        self.keys.apply.is_some()
+    /// Whether iocsync puts the list in force, by a command or in its own table.
+    pub fn is_applied_by_iocsync(&self) -> bool {
+        self.keys.apply.is_some() || self.firewall.is_some()
+    }
+
+    pub fn has_verify_command(&self) -> bool {
+        self.keys.verify.is_some()
+    }
+
+    pub fn holds_addresses(&self) -> bool {
+        self.selection.types.iter().any(|kind| kind.family() == Family::Ip)
+    }
+
+    /// Whether the list is a firewall on trial, which blocks nothing.
+    pub fn only_counts(&self) -> bool {
+        self.firewall.as_ref().is_some_and(nftables::Firewall::only_counts)
+    }
+
+    /// Returns the name of the response policy zone, if the list is one.
+    pub fn zone(&self) -> Option<&str> {
+        self.format.keys.contains(&"zone").then_some(&self.options.zone)
+    }
+
+    fn time_limit(&self) -> Duration {
+        self.keys.timeout.map_or(MINUTE, |timeout| timeout.0)
+    }
+
+    /// Says how the consumer treats the subdomains of a listed name.
+    fn subdomains(&self) -> Subdomains {
+        match (self.keys.subdomains, self.format.subdomains) {
+            (Some(false), _) => Subdomains::NotMatched,
+            (Some(true), Subdomains::NotMatched) => Subdomains::Always,
+            (_, usual) => usual,
+        }
     }
 
     /// Describes the set that the list fills in a firewall, if its format has one.
@@ -232,9 +307,13 @@ impl Blocklist {
         }
     }
 
-    pub fn render(&self, list: &List, generation: u32) -> Output {
-        let mut output = Output::default();
+    pub fn render(&self, list: &List, generation: u32) -> Output<'static> {
+        self.render_to(Output::default(), list, generation)
+    }
+
+    fn render_to<'a>(&self, mut output: Output<'a>, list: &List, generation: u32) -> Output<'a> {
         (self.format.render)(list, &Options { generation, ..self.options.clone() }, &mut output);
+        output.flush();
         output
     }
 
@@ -254,6 +333,10 @@ impl Plugin for Blocklist {
 
     fn output(&self) -> Option<&Path> {
         self.keys.path.as_deref()
+    }
+
+    fn host(&self) -> Option<String> {
+        self.keys.redirect_to.as_deref().and_then(normalise_name)
     }
 
     fn as_list(&self) -> Option<&Blocklist> {

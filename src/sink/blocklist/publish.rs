@@ -10,21 +10,21 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::Blocklist;
+use super::apply::Applier;
 use super::draft::{Draft, Drafter, staging_folder};
 use super::freshness::{Inputs, Rendering, StampedFile};
-use crate::model::{MINUTE, Time};
+use crate::model::Time;
 use crate::policy::Counts;
 use crate::sink::{Context, Failure, RunMode, Sink, Step, probe_writable};
 use crate::store::{Basis, Reader, SinkHold};
 use crate::sys::atomic::FileStamp;
+use crate::sys::blocking;
 use crate::sys::child::Command;
-use crate::sys::{blocking, sha256};
 
 /// Lists are rendered one at a time, to bound memory.
 static RENDERING_TURN: Mutex<()> = Mutex::const_new(());
 /// A list waits for this long without a change, so that several polls in a row cost one rendering.
 const SETTLING_TIME: Duration = Duration::from_millis(150);
-const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 
 /// A list's checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,22 +52,12 @@ impl Published {
     }
 }
 
-/// Whether the list's `apply` command has to run.
-#[derive(Clone, Copy, PartialEq)]
-enum Apply {
-    /// A daemon applies the list when it starts, whatever the store says.
-    Always,
-    /// The command runs unless the checkpoint shows that it has succeeded since the last boot.
-    IfNotRecorded,
-    Done,
-}
-
 pub struct Publisher {
     list: Arc<Blocklist>,
     context: Context,
     path: PathBuf,
     last_rendering: Option<Rendering>,
-    apply: Apply,
+    applier: Applier,
     turn: Option<MutexGuard<'static, ()>>,
 }
 
@@ -86,6 +76,10 @@ impl Sink for Publisher {
         Some(SETTLING_TIME)
     }
 
+    fn check_interval(&self) -> Option<Duration> {
+        self.applier.check_interval()
+    }
+
     async fn wait_for_turn(&mut self) {
         self.turn = Some(RENDERING_TURN.lock().await);
     }
@@ -93,7 +87,7 @@ impl Sink for Publisher {
     async fn step(&mut self) -> Result<Step, Failure> {
         // After a reboot the old list must be put back in force even if no new one can be published.
         let published = self.publish().await;
-        let applied = self.apply().await;
+        let applied = self.applier.step().await;
         let was_replaced = published?;
         applied?;
         Ok(if was_replaced { Step::Worked(1) } else { Step::CaughtUp })
@@ -101,8 +95,14 @@ impl Sink for Publisher {
 
     async fn probe(&mut self) -> Result<(), Failure> {
         let list = self.list.clone();
-        blocking(move || list.keys.validate.iter().chain(&list.keys.apply).try_for_each(Command::find))
-            .await?;
+        blocking(move || {
+            [&list.keys.validate, &list.keys.apply, &list.keys.verify]
+                .into_iter()
+                .flatten()
+                .try_for_each(Command::find)
+        })
+        .await?;
+        self.applier.probe().await?;
         probe_writable(&self.path).await
     }
 }
@@ -110,8 +110,8 @@ impl Sink for Publisher {
 impl Publisher {
     pub fn new(list: Arc<Blocklist>, context: Context) -> Self {
         let path = list.path(context.store.folder());
-        let apply = if context.mode == RunMode::Daemon { Apply::Always } else { Apply::IfNotRecorded };
-        Self { list, context, path, last_rendering: None, apply, turn: None }
+        let applier = Applier::new(list.clone(), context.clone());
+        Self { list, context, path, last_rendering: None, applier, turn: None }
     }
 
     /// Returns whether the files were replaced.
@@ -127,7 +127,7 @@ impl Publisher {
         };
         let replaces_files = !draft.staged.is_empty();
         if let (Some(validate), Some(main_file)) = (&self.list.keys.validate, draft.staged.last()) {
-            let accepted = validate.run_checked(main_file.path(), self.time_limit()).await;
+            let accepted = validate.run_checked(main_file.path(), self.list.time_limit()).await;
             accepted.context("the new list was not published, since `validate` refused it")?;
         }
         // The generation is stored first, so that no crash can give two different lists the same one.
@@ -138,8 +138,8 @@ impl Publisher {
                 tracing::info!(sink = self.context.name, "publishing {}", published.counts);
             }
         }
-        if replaces_files && self.apply == Apply::Done {
-            self.apply = Apply::IfNotRecorded;
+        if replaces_files {
+            self.applier.note_new_files();
         }
         let staging = staging_folder(&self.path);
         let (hold, basis) = (draft.hold.take(), draft.basis.take());
@@ -231,41 +231,6 @@ impl Publisher {
             None => Ok(()),
         }
     }
-
-    async fn apply(&mut self) -> Result<()> {
-        let Some(command) = &self.list.keys.apply else { return Ok(()) };
-        if self.context.control().await?.wants_apply {
-            self.apply = Apply::Always;
-            // If the command fails now, the checkpoint makes a later run try again.
-            let published: Option<Published> = self.context.checkpoint().await?;
-            if let Some(published) = published {
-                self.context.set_checkpoint(Published { applied_in: None, ..published }).await?;
-            }
-            self.context.write(|sink| sink.update_control(|control| control.wants_apply = false)).await?;
-        }
-        if self.apply == Apply::Done {
-            return Ok(());
-        }
-        let path = self.path.clone();
-        let exists = blocking(move || path.exists()).await;
-        let boot_id = blocking(|| fs::read_to_string(BOOT_ID_FILE).unwrap_or_default()).await;
-        let applied_in = Some(application_id(&boot_id, command)?);
-        let published: Option<Published> = self.context.checkpoint().await?;
-        let is_recorded = published.as_ref().is_some_and(|published| published.applied_in == applied_in);
-        if exists && (self.apply == Apply::Always || !is_recorded) {
-            let applied = command.run_checked(&self.path, self.time_limit()).await;
-            applied.context("the list is published but not applied")?;
-            if let Some(published) = published {
-                self.context.set_checkpoint(Published { applied_in, ..published }).await?;
-            }
-        }
-        self.apply = Apply::Done;
-        Ok(())
-    }
-
-    fn time_limit(&self) -> Duration {
-        self.list.keys.timeout.map_or(MINUTE, |timeout| timeout.0)
-    }
 }
 
 /// This blocks.
@@ -297,32 +262,4 @@ fn put_in_place(Draft { staged, mut files, .. }: Draft, staging_folder: PathBuf)
     }
     let _ = fs::remove_dir(staging_folder);
     Ok(files)
-}
-
-/// Identifies one command in one boot. Released stores hold this digest, so the text that is hashed must stay as it is.
-fn application_id(boot_id: &str, command: &Command) -> Result<String> {
-    let program = serde_json::to_string(&command.program)?;
-    let arguments: Vec<String> =
-        command.arguments.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
-    let arguments = arguments.join(", ");
-    let folder = serde_json::to_string(&command.folder.to_string_lossy())?;
-    let text =
-        format!("{boot_id}Command {{ program: {program}, arguments: [{arguments}], folder: {folder} }}");
-    Ok(sha256(text.as_bytes())[..16].to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_application_keeps_the_id_that_released_stores_hold() {
-        let command = Command {
-            program: "nft".into(),
-            arguments: vec!["-f".into(), "{path}".into()],
-            folder: "/etc".into(),
-        };
-        let released = r#"bootCommand { program: "nft", arguments: ["-f", "{path}"], folder: "/etc" }"#;
-        assert_eq!(application_id("boot", &command).unwrap(), sha256(released.as_bytes())[..16]);
-    }
 }

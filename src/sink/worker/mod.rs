@@ -117,6 +117,7 @@ impl Worker {
     ) {
         let idle_wait =
             self.context.refresh.map_or(IDLE_CHECK_INTERVAL, |every| (every / 4).min(IDLE_CHECK_INTERVAL));
+        let idle_wait = self.sink.check_interval().unwrap_or(idle_wait);
         let settling_time = self.sink.settling_time();
         let mut flush_request: Option<FlushRequest> = None;
         while !stop.is_cancelled() {

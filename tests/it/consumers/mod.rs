@@ -1,7 +1,9 @@
 //! Our output in the real programs, and the service's real replies in ours. These tests are ignored by a plain
 //! `cargo test`; `.ci/run` installs what they need and runs them as root. A missing program fails.
 
+mod bouncer;
 mod firewalls;
+mod gateway;
 mod logs;
 mod opensearch;
 mod parsers;
@@ -11,6 +13,7 @@ mod samples;
 mod scanners;
 mod served;
 mod syslog;
+mod transfers;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -53,6 +56,24 @@ impl Namespace {
         let mut command = Command::new("ip");
         command.args(["netns", "exec", &self.0, "sh", "-ec", script]);
         command
+    }
+
+    /// Starts a program in the site's folder. Its output goes to `NAME.log`.
+    pub fn start(&self, site: &Site, name: &str, program: &str) -> Process {
+        Process::start(
+            self.command(&format!("exec {program}")).current_dir(site.path("")),
+            &site.path(&format!("{name}.log")),
+        )
+    }
+
+    pub fn iocsync(&self, site: &Site, arguments: &str) -> Ran {
+        self.run(&format!("{BINARY} -c {} {arguments}", site.path("iocsync.toml").display()))
+    }
+
+    pub fn daemon(&self, site: &Site) -> Process {
+        let daemon = self.start(site, "daemon", &format!("{BINARY} -c iocsync.toml run"));
+        daemon.says("running ");
+        daemon
     }
 
     pub fn run(&self, script: &str) -> Ran {

@@ -1,0 +1,186 @@
+//! Serves the address lists as the decisions of CrowdSec's local API, so that its bouncers can enforce them.
+
+mod decision;
+mod position;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::Query;
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use futures_util::{StreamExt, stream};
+use ipnet::IpNet;
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use self::decision::{Scopes, json_array};
+use self::position::PositionFile;
+use super::lists::NOT_READY;
+use super::{HttpError, RequestContext, Resource, ServerState};
+use crate::model::parse_network;
+use crate::policy::elements::Elements;
+use crate::sink::blocklist::{Blocklist, Published};
+use crate::sys::atomic::FileStamp;
+use crate::sys::blocking;
+
+const BAD_ADDRESS: HttpError = HttpError::new(StatusCode::BAD_REQUEST, "expected an address or a CIDR range");
+const NO_LISTS: HttpError = HttpError::new(StatusCode::NOT_FOUND, "this client has no list of addresses");
+
+pub fn routes() -> axum::Router {
+    axum::Router::new().route("/v1/decisions", get(search)).route("/v1/decisions/stream", get(stream_changes))
+}
+
+/// The addresses that were last read for each group of lists, by the names of those lists.
+#[derive(Default)]
+pub struct Bouncers(Mutex<BTreeMap<Vec<String>, Arc<Banned>>>);
+
+/// The addresses in some lists.
+struct Banned {
+    files: Vec<Option<FileStamp>>,
+    elements: Elements,
+    digest: u64,
+}
+
+/// Returns the addresses that the request's client is to ban, and the client's name.
+async fn banned_for(request: &RequestContext) -> Result<(&str, Arc<Banned>), HttpError> {
+    let state = &request.state;
+    let client = request.authorize(Resource::Decisions)?.ok_or(NO_LISTS)?;
+    let named = state.settings.clients.get(client).and_then(|client| client.lists.as_ref());
+    let is_for_client = |name: &String, list: &Blocklist| match named {
+        Some(named) => named.contains(name),
+        // A lookup table for a SIEM, or a firewall on trial, was not meant to block.
+        None => !list.format.detailed && !list.only_counts(),
+    };
+    let mut names = Vec::new();
+    for (name, sink) in &state.setup.sinks {
+        if sink.plugin.as_list().is_some_and(|list| list.holds_addresses() && is_for_client(name, list)) {
+            names.push(name.clone());
+        }
+    }
+    if names.is_empty() {
+        return Err(NO_LISTS);
+    }
+    let banned = read_lists(state, &names).await?.ok_or(NOT_READY)?;
+    names.iter().for_each(|list| state.log_fetch(list, Some(client), request.peer));
+    Ok((client, banned))
+}
+
+/// Returns `None` if a list has not been published yet.
+async fn read_lists(state: &ServerState, names: &[String]) -> anyhow::Result<Option<Arc<Banned>>> {
+    let mut cache = state.shared.bouncers.0.lock().await;
+    let (cached, setup, list_names) = (cache.get(names).cloned(), state.setup.clone(), names.to_vec());
+    let read = state.store.read(move |store| {
+        let lists =
+            Vec::from_iter(list_names.iter().filter_map(|name| setup.sinks.get(name)?.plugin.as_list()));
+        let files = Vec::from_iter(lists.iter().map(|list| FileStamp::at(&list.path(&setup.state_dir))));
+        if let Some(cached) = cached.filter(|cached| cached.files == files) {
+            return Ok(Some(cached));
+        }
+        for (name, file) in list_names.iter().zip(&files) {
+            if file.is_none() || store.sink(name).checkpoint::<Published>()?.is_none() {
+                return Ok(None);
+            }
+        }
+        let mut networks = Vec::new();
+        for list in lists {
+            networks.extend(list.published_networks(&setup.state_dir)?);
+        }
+        // Bouncers keep ranges in sets that refuse overlaps.
+        let elements = Elements::covering(crate::model::AddressSet::from(networks).networks());
+        Ok(Some(Arc::new(Banned { files, digest: elements.digest(), elements })))
+    });
+    let banned = read.await?;
+    cache.extend(banned.clone().map(|banned| (names.to_vec(), banned)));
+    Ok(banned)
+}
+
+#[derive(Deserialize)]
+struct Search {
+    ip: Option<String>,
+    range: Option<String>,
+    value: Option<String>,
+    #[serde(alias = "scopes")]
+    scope: Option<String>,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    /// If this is false, the search is for the decisions inside `range`, and not for those around it.
+    contains: Option<bool>,
+}
+
+async fn search(
+    Extension(request): Extension<RequestContext>,
+    Query(search): Query<Search>,
+) -> Result<Response, HttpError> {
+    let (_, banned) = banned_for(&request).await?;
+    let elements = banned.elements.as_slice();
+    let mut found: Vec<IpNet> = match search.ip.or(search.range).as_deref().map(parse_network) {
+        Some(None) => return Err(BAD_ADDRESS),
+        Some(Some(asked)) if search.contains == Some(false) => {
+            elements.iter().copied().filter(|element| asked.contains(element)).collect()
+        }
+        Some(Some(asked)) => {
+            let around = std::iter::successors(Some(asked), IpNet::supernet);
+            around.filter(|network| elements.binary_search(network).is_ok()).collect()
+        }
+        None => elements.into(),
+    };
+    let scopes = Scopes::parse(search.scope.as_deref());
+    let value = search.value.as_deref().map(parse_network);
+    let wants_bans = search.kind.is_none_or(|kind| kind == "ban");
+    found.retain(|element| {
+        wants_bans && scopes.admit(element) && value.is_none_or(|value| value == Some(*element))
+    });
+    let chunks = json_array(found, request.state.settings.decision_duration());
+    Ok(json_response(Body::from_stream(stream::iter(chunks))))
+}
+
+#[derive(Deserialize)]
+struct Poll {
+    #[serde(default)]
+    startup: bool,
+    scopes: Option<String>,
+}
+
+async fn stream_changes(
+    Extension(request): Extension<RequestContext>,
+    method: Method,
+    Query(poll): Query<Poll>,
+) -> Result<Response, HttpError> {
+    let (client, banned) = banned_for(&request).await?;
+    if method == Method::HEAD {
+        return Ok(json_response(Body::empty()));
+    }
+    let state = &request.state;
+    // Several hosts may share one token, and each needs every change.
+    let file =
+        PositionFile::new(&state.setup.state_dir, client, request.peer, state.settings.decision_duration());
+    let now = state.clock.now();
+    let (update, file) = blocking(move || (file.update_for(banned, poll.startup, now), file)).await;
+    let mut update = update?;
+
+    let scopes = Scopes::parse(poll.scopes.as_deref());
+    let [deleted, new] = [&mut update.changes.removed, &mut update.changes.added].map(|elements| {
+        Vec::from_iter(std::mem::take(elements).into_iter().filter(|element| scopes.admit(element)))
+    });
+    let text = |text: &str| std::iter::once(Ok(text.into()));
+    let chunks = text("{\"deleted\":")
+        .chain(json_array(deleted, std::time::Duration::ZERO))
+        .chain(text(",\"new\":"))
+        .chain(json_array(new, update.remaining));
+    // The position moves only once the connection has taken all the decisions. If it breaks, they are sent again.
+    let end = async move {
+        let stored = blocking(move || file.store(&update, now)).await;
+        stored.inspect_err(|error| tracing::error!("cannot store the position of a bouncer: {error:#}"))?;
+        Ok(b"}".to_vec())
+    };
+    Ok(json_response(Body::from_stream(stream::iter(chunks).chain(stream::once(end)))))
+}
+
+fn json_response(body: Body) -> Response {
+    ([(header::CONTENT_TYPE, "application/json; charset=utf-8"), (header::CACHE_CONTROL, "no-store")], body)
+        .into_response()
+}

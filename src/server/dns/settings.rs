@@ -1,0 +1,93 @@
+//! Defines the `[server.dns]` table of the config.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::Deserialize;
+
+use crate::settings::{Network, Secret, allows_address};
+
+const DNS_PORT: u16 = 53;
+
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Dns"))]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// The server listens on this address and port, by UDP and TCP.
+    pub listen: SocketAddr,
+    /// Resolvers must connect from these address ranges.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    #[cfg_attr(test, schemars(extend("x-default" = "any with `keys`, and otherwise loopback")))]
+    allow_from: Vec<Network>,
+    /// These [tables](#serverdnskeysname) are the TSIG keys, by name. If there is any, each request must be signed.
+    #[serde(default)]
+    pub keys: BTreeMap<String, TsigKey>,
+    /// Resolvers in these address ranges need no key. Unbound cannot sign.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    unsigned_from: Vec<Network>,
+    /// These resolvers get a NOTIFY when a zone changes. Each is an address, with port 53 unless it gives another.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    pub notify: Vec<Resolver>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct TsigKey {
+    /// This secret is the key, in base64.
+    pub secret: Secret,
+    /// The key is used with this algorithm.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(extend("default" = "hmac-sha256")))]
+    pub algorithm: Algorithm,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+pub enum Algorithm {
+    #[default]
+    #[serde(rename = "hmac-sha256")]
+    Sha256,
+    #[serde(rename = "hmac-sha384")]
+    Sha384,
+    #[serde(rename = "hmac-sha512")]
+    Sha512,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Resolver(pub SocketAddr);
+
+impl TryFrom<String> for Resolver {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let address =
+            text.parse().or_else(|_| text.parse().map(|address| SocketAddr::new(address, DNS_PORT)));
+        address.map(Self).map_err(|_| "expected an address, such as 192.0.2.53 or [2001:db8::53]:5353")
+    }
+}
+
+impl Settings {
+    pub(super) fn allows(&self, peer: IpAddr) -> bool {
+        if self.allow_from.is_empty() && self.keys.is_empty() {
+            return peer.is_loopback() || self.is_in_unsigned_from(peer);
+        }
+        allows_address(&self.allow_from, peer)
+    }
+
+    pub(super) fn needs_key(&self, peer: IpAddr) -> bool {
+        !self.keys.is_empty() && !self.is_in_unsigned_from(peer)
+    }
+
+    fn is_in_unsigned_from(&self, peer: IpAddr) -> bool {
+        self.unsigned_from.iter().any(|network| network.0.contains(&peer))
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.keys.values().map(|key| &key.secret)
+    }
+}

@@ -1,0 +1,242 @@
+//! Keeps a table in the kernel equal to a published list.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::Instant;
+
+use super::Firewall;
+use super::listing::Listing;
+use super::monitor::Monitor;
+use super::record::{Record, record_path};
+use crate::model::MINUTE;
+use crate::policy::elements::Elements;
+use crate::sink::blocklist::Blocklist;
+use crate::sys::atomic::FileStamp;
+use crate::sys::child::Command;
+use crate::sys::{blocking, boot_id, sha256};
+
+/// The comment of each table that iocsync makes begins with this, and ends in a digest of the install's state folder.
+const MARK_PREFIX: &str = "iocsync install ";
+/// The table is read this often for its counters, unless it is large.
+const READ_INTERVAL: Duration = Duration::from_secs(30);
+/// The next read waits this many times as long as the last one took, so that reads use at most 1% of a core.
+const READ_INTERVAL_FOR_COST: u32 = 100;
+
+pub struct Enforcer {
+    list: Arc<Blocklist>,
+    firewall: Firewall,
+    state_dir: PathBuf,
+    nft: Nft,
+    monitor: Option<Monitor>,
+    /// This is `None` at first and after an error, when the table must be read to know what it holds.
+    loaded: Option<Loaded>,
+    next_read: Instant,
+}
+
+struct Loaded {
+    /// The list's file that the elements came from.
+    file: FileStamp,
+    elements: Arc<Elements>,
+}
+
+/// What a read of the table found.
+struct Inspection {
+    /// This is `None` if the table must be replaced whole.
+    elements: Option<Arc<Elements>>,
+    drift: Option<&'static str>,
+}
+
+impl Enforcer {
+    pub fn new(list: Arc<Blocklist>, firewall: Firewall, state_dir: &Path) -> Self {
+        let nft = Nft { time_limit: list.time_limit() };
+        Self {
+            list,
+            firewall,
+            state_dir: state_dir.into(),
+            nft,
+            monitor: None,
+            loaded: None,
+            next_read: Instant::now(),
+        }
+    }
+
+    /// Fails unless `nft` can read the ruleset, and the table is absent or ours.
+    pub async fn probe(&self) -> Result<()> {
+        self.own_table(&self.mark().await).await.map(drop)
+    }
+
+    /// Brings the table into line with the list's file. Returns what someone else had done to the table, if anything.
+    pub async fn enforce(&mut self, file: FileStamp, must_read: bool) -> Result<Option<&'static str>> {
+        if self.monitor.is_none() {
+            self.monitor = Monitor::open(&self.firewall.table).ok();
+        }
+        let may_have_drifted = self.monitor.as_mut().is_none_or(Monitor::has_other_changes);
+        if may_have_drifted || must_read || Instant::now() >= self.next_read {
+            self.loaded = None;
+        }
+        if self.loaded.as_ref().is_some_and(|loaded| loaded.file == file) {
+            return Ok(None);
+        }
+
+        let mark = self.mark().await;
+        let (firewall, state_dir) = (self.firewall.clone(), self.state_dir.clone());
+        let (stored, boot_id) = blocking(move || (firewall.read_record(&state_dir), boot_id())).await;
+        let mut record = stored.clone();
+        let mut found = match self.loaded.take() {
+            Some(loaded) => Inspection { elements: Some(loaded.elements), drift: None },
+            None => self.inspect(&mark, &mut record).await?,
+        };
+        found.drift.take_if(|_| stored.boot_id != boot_id);
+        let elements = self.load(found.elements, &mark, &mut record).await?;
+        record.elements = elements.digest();
+        record.boot_id = boot_id;
+        if record != stored {
+            let (firewall, state_dir) = (self.firewall.clone(), self.state_dir.clone());
+            blocking(move || firewall.write_record(&state_dir, &record)).await?;
+        }
+        self.loaded = Some(Loaded { file, elements });
+        Ok(found.drift)
+    }
+
+    async fn mark(&self) -> String {
+        let folder = tokio::fs::canonicalize(&self.state_dir).await.unwrap_or(self.state_dir.clone());
+        format!("{MARK_PREFIX}{:.12}", sha256(folder.as_os_str().as_encoded_bytes()))
+    }
+
+    /// Lists the table without its elements, and fails if the table is not this install's.
+    async fn own_table(&self, mark: &str) -> Result<Option<Listing>> {
+        let table = &self.firewall.table;
+        let Some(listing) = self.nft.rules_of(table).await? else { return Ok(None) };
+        ensure_made_by_iocsync(&listing, table)?;
+        ensure!(
+            listing.comment.as_deref() == Some(mark),
+            "the table inet {table} belongs to an iocsync with another state folder; rename the sink, or stop both and \
+             use `iocsync remove-table`"
+        );
+        Ok(Some(listing))
+    }
+
+    /// Reads the table, compares it with the record, and enters its counters in the record.
+    async fn inspect(&mut self, mark: &str, record: &mut Record) -> Result<Inspection> {
+        let began = Instant::now();
+        self.next_read = began + READ_INTERVAL;
+        let to_replace = |drift| Ok(Inspection { elements: None, drift });
+        if self.own_table(mark).await?.is_none() {
+            return to_replace(Some("the table had been deleted"));
+        }
+        if record.definition != sha256(self.firewall.definition(mark).as_bytes()) {
+            return to_replace(None);
+        }
+        let listing = self.nft.whole(&self.firewall.table).await?;
+        self.next_read = self.next_read.max(began + began.elapsed() * READ_INTERVAL_FOR_COST);
+        if record.rules != sha256(listing.rules.as_bytes()) {
+            return to_replace(Some("the table's rules had been changed"));
+        }
+        let (counters, elements) =
+            blocking(move || (listing.counters.busiest(), Elements::from(listing.elements))).await;
+        record.counters = counters;
+        let drift = (elements.digest() != record.elements).then_some("the table's sets had been changed");
+        Ok(Inspection { elements: Some(Arc::new(elements)), drift })
+    }
+
+    /// Loads the list's elements, by difference if the table's are known, and returns them.
+    async fn load(
+        &mut self,
+        known: Option<Arc<Elements>>,
+        mark: &str,
+        record: &mut Record,
+    ) -> Result<Arc<Elements>> {
+        let (list, firewall, state_dir) = (self.list.clone(), self.firewall.clone(), self.state_dir.clone());
+        let prepared = blocking(move || {
+            let elements = Elements::covering(list.published_networks(&state_dir)?);
+            let update = known.map(|known| firewall.update(&known.changes_to(&elements), &elements));
+            anyhow::Ok((Arc::new(elements), update))
+        });
+        let (elements, update) = prepared.await?;
+        match update {
+            Some(script) if script.is_empty() => return Ok(elements),
+            Some(script) => match self.commit(&script).await {
+                Ok(()) => return Ok(elements),
+                Err(error) => {
+                    tracing::warn!("replacing the table whole, because an update failed: {error:#}")
+                }
+            },
+            None => {}
+        }
+
+        self.own_table(mark).await?;
+        let (firewall, owned_mark, shared) = (self.firewall.clone(), mark.to_owned(), elements.clone());
+        let script = blocking(move || firewall.replacement(&owned_mark, &shared)).await;
+        self.commit(&script).await?;
+        let listing = self.own_table(mark).await?.context("the table was deleted just after it was made")?;
+        *record = Record {
+            definition: sha256(self.firewall.definition(mark).as_bytes()),
+            rules: sha256(listing.rules.as_bytes()),
+            ..Record::default()
+        };
+        Ok(elements)
+    }
+
+    async fn commit(&mut self, script: &str) -> Result<()> {
+        self.nft.run(&["-f", "-"], script).await?;
+        if let Some(monitor) = &mut self.monitor {
+            monitor.expect_own_transaction();
+        }
+        Ok(())
+    }
+}
+
+/// Deletes a table that iocsync made. Returns whether there was one.
+pub async fn remove_table(table: &str, state_dir: &Path) -> Result<bool> {
+    let nft = Nft { time_limit: MINUTE };
+    let listing = nft.rules_of(table).await?;
+    if let Some(listing) = &listing {
+        ensure_made_by_iocsync(listing, table)?;
+        nft.run(&["delete", "table", "inet", table], "").await?;
+    }
+    // A record that stayed would only make a later start report the table as deleted.
+    let _ = tokio::fs::remove_file(record_path(state_dir, table)).await;
+    Ok(listing.is_some())
+}
+
+fn ensure_made_by_iocsync(listing: &Listing, table: &str) -> Result<()> {
+    ensure!(
+        listing.comment.as_ref().is_some_and(|comment| comment.starts_with(MARK_PREFIX)),
+        "iocsync did not make the table inet {table}, and leaves it alone; delete that table or rename the sink"
+    );
+    Ok(())
+}
+
+struct Nft {
+    time_limit: Duration,
+}
+
+impl Nft {
+    async fn run(&self, arguments: &[&str], input: &str) -> Result<Vec<u8>> {
+        let arguments = arguments.iter().map(ToString::to_string).collect();
+        Command { program: "nft".into(), arguments, folder: "/".into() }
+            .stdout(input.as_bytes(), self.time_limit)
+            .await
+    }
+
+    async fn rules_of(&self, table: &str) -> Result<Option<Listing>> {
+        // For any narrower listing, nft 1.0 fetches every element even though it prints none.
+        let text = self.run(&["--terse", "--numeric", "list", "ruleset"], "").await.context(
+            "cannot read the firewall, which needs the program `nft` and CAP_NET_ADMIN (under systemd, the drop-in nftables.conf)",
+        )?;
+        Ok(parse(text, table).await)
+    }
+
+    async fn whole(&self, table: &str) -> Result<Listing> {
+        let text = self.run(&["--numeric", "list", "table", "inet", table], "").await?;
+        parse(text, table).await.context("`nft` did not list the table")
+    }
+}
+
+async fn parse(text: Vec<u8>, table: &str) -> Option<Listing> {
+    let table = table.to_owned();
+    blocking(move || Listing::parse(&String::from_utf8_lossy(&text), &table)).await
+}

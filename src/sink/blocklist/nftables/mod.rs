@@ -1,0 +1,157 @@
+//! The settings of the `nftables` sink, which is a list of addresses that iocsync enforces in a table of its own.
+
+mod enforcer;
+mod listing;
+mod monitor;
+mod record;
+mod script;
+
+use std::num::NonZeroUsize;
+
+pub(super) use enforcer::Enforcer;
+pub use enforcer::remove_table;
+pub use record::PacketTotals;
+use serde::Deserialize;
+
+use super::Blocklist;
+use crate::format::list::FIREWALL_FORMAT;
+use crate::model::Period;
+use crate::protect;
+use crate::settings::{self, Check, FilePath, InvalidKey, require};
+use crate::sink::PluginInput;
+
+/// Linux allows no longer name.
+const MAX_INTERFACE_BYTES: usize = 15;
+
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Keys {
+    /// The firewall stops traffic from listed addresses, to them, or both. It covers this host and what it routes.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(extend("default" = "both")))]
+    direction: Direction,
+    /// The firewall does this with a matching packet. `count` lets the packet pass, for a trial.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(extend("default" = "drop")))]
+    action: Action,
+    /// Only inbound packets that arrive on these interfaces, and outbound packets that leave by them, are checked. A
+    /// name may end in `*`.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(extend("x-default" = "all but loopback")))]
+    interfaces: Vec<String>,
+    /// The kernel logs up to ten matching packets a second in each direction.
+    #[serde(default)]
+    log: bool,
+    /// These protection files apply to this list alone.
+    #[serde(default)]
+    protect: Vec<FilePath>,
+    /// These built-in [groups](blocklists.md#protection) are switched off for this list alone.
+    #[serde(default)]
+    disable_protection: Vec<protect::Group>,
+    /// An indicator needs this many independent reports, where a feed gives a number.
+    min_reports: Option<u32>,
+    /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
+    #[cfg_attr(test, schemars(extend("default" = 250_000)))]
+    max_entries: Option<NonZeroUsize>,
+    /// Each run of `nft` may take this long.
+    #[cfg_attr(test, schemars(extend("default" = "1m")))]
+    timeout: Option<Period>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+#[serde(rename_all = "lowercase")]
+enum Direction {
+    Inbound,
+    Outbound,
+    #[default]
+    Both,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+enum Action {
+    #[default]
+    Drop,
+    Reject,
+    Count,
+}
+
+/// The table that a sink owns, and what its rules do.
+#[derive(Clone, Debug)]
+pub struct Firewall {
+    pub table: String,
+    direction: Direction,
+    action: Action,
+    interfaces: Vec<String>,
+    log: bool,
+}
+
+impl Firewall {
+    pub fn only_counts(&self) -> bool {
+        self.action == Action::Count
+    }
+
+    /// Says which traffic the rules match, such as `outbound on wan0`.
+    pub fn scope(&self) -> String {
+        let direction = match self.direction {
+            Direction::Inbound => "inbound",
+            Direction::Outbound => "outbound",
+            Direction::Both => "inbound and outbound",
+        };
+        if self.interfaces.is_empty() {
+            direction.into()
+        } else {
+            format!("{direction} on {}", self.interfaces.join(", "))
+        }
+    }
+}
+
+pub fn table_name(sink: &str) -> String {
+    format!("iocsync_{sink}")
+}
+
+impl Check for Keys {
+    fn check(&self) -> Result<(), InvalidKey> {
+        let is_interface = |pattern: &String| {
+            let name = pattern.strip_suffix('*').unwrap_or(pattern);
+            (1..=MAX_INTERFACE_BYTES).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        require(
+            self.interfaces.iter().all(is_interface),
+            "interfaces",
+            "expected names of up to 15 letters, digits, `-`, `_` and `.`, each with an optional `*` at its end",
+        )
+    }
+}
+
+pub(in crate::sink) fn parse(input: PluginInput<'_>) -> Result<Blocklist, settings::Error> {
+    let Keys {
+        direction,
+        action,
+        interfaces,
+        log,
+        protect,
+        disable_protection,
+        min_reports,
+        max_entries,
+        timeout,
+    } = input.keys.clone().parse_checked()?;
+    // A rename keeps the table, or the old one would go on blocking beside the new one.
+    let table = table_name(input.renamed_from.unwrap_or(input.name));
+    let list_keys = super::Keys {
+        format: Some(&FIREWALL_FORMAT),
+        protect,
+        disable_protection,
+        min_reports,
+        max_entries,
+        timeout,
+        ..super::Keys::default()
+    };
+    let firewall = Firewall { table, direction, action, interfaces, log };
+    Ok(Blocklist { firewall: Some(firewall), ..Blocklist::new(list_keys, &input)? })
+}

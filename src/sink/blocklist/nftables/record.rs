@@ -1,0 +1,81 @@
+//! Records what was last loaded into a table, and what the table has counted. The record is a file in the state folder.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Firewall;
+use crate::sys::atomic::{self, Access};
+
+/// Only the counts of the busiest elements are kept.
+const MAX_COUNTED_ELEMENTS: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Record {
+    /// A table that is missing in a later boot has not been tampered with.
+    pub boot_id: String,
+    /// The digest of the definition that the table was made from.
+    pub definition: String,
+    /// The digest of the rules, as `nft` listed them just afterwards.
+    pub rules: String,
+    /// The digest of the elements.
+    pub elements: u64,
+    pub counters: Counters,
+}
+
+/// The packets that have matched since the table was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PacketTotals {
+    pub inbound: u64,
+    pub outbound: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counters {
+    pub totals: PacketTotals,
+    /// The packets of each element that has matched any.
+    elements: BTreeMap<String, u64>,
+}
+
+impl Counters {
+    pub(super) fn add_element(&mut self, element: IpNet, packets: u64) {
+        if packets > 0 {
+            self.elements.insert(element.to_string(), packets);
+        }
+    }
+
+    pub(super) fn busiest(self) -> Self {
+        let mut elements = Vec::from_iter(self.elements);
+        elements.sort_by_key(|(_, packets)| std::cmp::Reverse(*packets));
+        Self { elements: elements.into_iter().take(MAX_COUNTED_ELEMENTS).collect(), ..self }
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = (IpNet, u64)> {
+        self.elements.iter().filter_map(|(element, packets)| Some((element.parse().ok()?, *packets)))
+    }
+}
+
+/// Everything here blocks.
+impl Firewall {
+    pub fn counters(&self, state_dir: &Path) -> Counters {
+        self.read_record(state_dir).counters
+    }
+
+    /// Without a readable record, the table is simply made again.
+    pub(super) fn read_record(&self, state_dir: &Path) -> Record {
+        serde_json::from_slice(&std::fs::read(record_path(state_dir, &self.table)).unwrap_or_default())
+            .unwrap_or_default()
+    }
+
+    pub(super) fn write_record(&self, state_dir: &Path, record: &Record) -> Result<()> {
+        atomic::write(&record_path(state_dir, &self.table), &serde_json::to_vec(record)?, Access::default())
+    }
+}
+
+pub(super) fn record_path(state_dir: &Path, table: &str) -> PathBuf {
+    state_dir.join("tables").join(format!("{table}.json"))
+}

@@ -1,0 +1,200 @@
+//! Limits the connections of a listener. When there is no room for a new one, the least useful one is closed, so idle
+//! connections cannot lock a real client out.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio_util::sync::CancellationToken;
+
+/// Addresses outside a listener's `allow_from` share this many connections.
+const MAX_OUTSIDERS: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub total: usize,
+    pub per_address: usize,
+}
+
+/// What a connection is doing. Connections are closed in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// Its address is not allowed, so it can get only what is open to everyone.
+    Outsider,
+    /// It has made no request that was accepted.
+    New,
+    Idle,
+    /// It is being answered, and is never closed for another.
+    Busy,
+}
+
+#[derive(Clone, Default)]
+pub struct Connections(Arc<Mutex<Table>>);
+
+#[derive(Default)]
+struct Table {
+    open: BTreeMap<u64, Connection>,
+    /// This rises with each event, and gives both the ids and the order of activity.
+    ticks: u64,
+}
+
+struct Connection {
+    peer: IpAddr,
+    activity: Activity,
+    last_active: u64,
+    close: CancellationToken,
+}
+
+pub enum Admission {
+    Accepted(Slot),
+    /// Another connection was closed to make room.
+    Replaced(Slot),
+    Refused,
+}
+
+/// One connection's place. Dropping the slot frees the place.
+pub struct Slot {
+    connections: Connections,
+    id: u64,
+    close: CancellationToken,
+}
+
+impl Connections {
+    /// `activity` is `New` or `Outsider`.
+    pub fn admit(&self, peer: IpAddr, activity: Activity, limits: Limits) -> Admission {
+        let mut table = self.table();
+        let has_room = match table.competitors(peer, activity, limits) {
+            None => true,
+            Some(competitors) => {
+                let Some(closed) =
+                    table.least_useful(competitors, activity).and_then(|id| table.open.remove(&id))
+                else {
+                    return Admission::Refused;
+                };
+                closed.close.cancel();
+                false
+            }
+        };
+        table.ticks += 1;
+        let (id, close) = (table.ticks, CancellationToken::new());
+        table.open.insert(id, Connection { peer, activity, last_active: id, close: close.clone() });
+        let slot = Slot { connections: self.clone(), id, close };
+        if has_room { Admission::Accepted(slot) } else { Admission::Replaced(slot) }
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Table {
+    /// Returns the connections of which one must go to make room, or `None` if there is room.
+    fn competitors(&self, peer: IpAddr, activity: Activity, limits: Limits) -> Option<Vec<u64>> {
+        let ids_of = |test: &dyn Fn(&Connection) -> bool| {
+            Vec::from_iter(self.open.iter().filter(|(_, open)| test(open)).map(|(id, _)| *id))
+        };
+        let same_address = ids_of(&|open| open.peer == peer);
+        let outsiders = ids_of(&|open| open.activity == Activity::Outsider);
+        if same_address.len() >= limits.per_address {
+            Some(same_address)
+        } else if activity == Activity::Outsider && outsiders.len() >= MAX_OUTSIDERS {
+            Some(outsiders)
+        } else {
+            (self.open.len() >= limits.total).then(|| ids_of(&|_| true))
+        }
+    }
+
+    fn least_useful(&self, ids: Vec<u64>, newcomer: Activity) -> Option<u64> {
+        let most_useful_to_close =
+            if newcomer == Activity::Outsider { Activity::Outsider } else { Activity::Idle };
+        let closable = ids.into_iter().filter(|id| self.open[id].activity <= most_useful_to_close);
+        closable.min_by_key(|id| (self.open[id].activity, self.open[id].last_active))
+    }
+}
+
+impl Admission {
+    /// Returns the slot, if there is one. `count_closed` is called if this connection or another was closed.
+    pub fn into_slot(self, count_closed: impl FnOnce()) -> Option<Slot> {
+        if !matches!(self, Self::Accepted(_)) {
+            count_closed();
+        }
+        match self {
+            Self::Accepted(slot) | Self::Replaced(slot) => Some(slot),
+            Self::Refused => None,
+        }
+    }
+}
+
+impl Slot {
+    pub fn mark(&self, activity: Activity) {
+        let mut table = self.connections.table();
+        table.ticks += 1;
+        let ticks = table.ticks;
+        if let Some(connection) = table.open.get_mut(&self.id) {
+            connection.activity = activity;
+            connection.last_active = ticks;
+        }
+    }
+
+    /// Ends a request, if one was being answered.
+    pub fn finish_request(&self) {
+        let is_busy =
+            self.connections.table().open.get(&self.id).is_some_and(|open| open.activity == Activity::Busy);
+        if is_busy {
+            self.mark(Activity::Idle);
+        }
+    }
+
+    /// Serves the connection until it ends, or until it is closed to make room.
+    pub async fn run(&self, connection: impl Future) {
+        self.close.run_until_cancelled(connection).await;
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.connections.table().open.remove(&self.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Limits = Limits { total: 3, per_address: 2 };
+
+    fn open(connections: &Connections, host: u8, activity: Activity) -> Option<Slot> {
+        let first = if activity == Activity::Outsider { activity } else { Activity::New };
+        let slot = connections.admit([192, 0, 2, host].into(), first, LIMITS).into_slot(|| ())?;
+        slot.mark(activity);
+        Some(slot)
+    }
+
+    fn closed<const N: usize>(slots: &[Slot; N]) -> [bool; N] {
+        slots.each_ref().map(|slot| slot.close.is_cancelled())
+    }
+
+    #[test]
+    fn outsiders_go_first_then_new_then_idle_connections_and_busy_ones_stay() {
+        let connections = Connections::default();
+        let slots = [(1, Activity::Idle), (2, Activity::New), (3, Activity::Outsider)]
+            .map(|(host, activity)| open(&connections, host, activity).unwrap());
+        let mut busy = vec![open(&connections, 4, Activity::Busy).unwrap()];
+        assert_eq!(closed(&slots), [false, false, true]);
+        assert!(open(&connections, 9, Activity::Outsider).is_none());
+        busy.push(open(&connections, 5, Activity::Busy).unwrap());
+        assert_eq!(closed(&slots), [false, true, true]);
+        busy.push(open(&connections, 6, Activity::Busy).unwrap());
+        assert_eq!(closed(&slots), [true; 3]);
+        assert!(open(&connections, 7, Activity::New).is_none());
+        busy.pop();
+        assert!(open(&connections, 7, Activity::New).is_some());
+    }
+
+    #[test]
+    fn an_address_at_its_cap_closes_only_its_own_connections() {
+        let connections = Connections::default();
+        let slots = [1, 2, 2, 2].map(|host| open(&connections, host, Activity::New).unwrap());
+        assert_eq!(closed(&slots), [false, true, false, false]);
+    }
+}
