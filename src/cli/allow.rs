@@ -1,113 +1,27 @@
 //! `iocsync allow` adds, removes and lists allowances, which are values that the operator unblocks by hand.
-//! It reads the lists' files before and after, so that it can say what it really unblocked.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use anyhow::Result;
 
-use anyhow::{Result, ensure};
-use serde::Serialize;
-
-use super::answer::{StatusProblems, print_answer, print_answer_with};
-use super::by_hand::{Args, describe_until, parse_value, search_lists};
+use super::answer::print_done;
+use super::by_hand::Args;
 use super::{Exit, Invocation, table};
 use crate::config::Config;
-use crate::daemon::control::Request;
-use crate::format::list::Rule;
-use crate::inspect::Status;
-use crate::model::{Allowance, Audit, IndicatorType, Observable, Operation};
-use crate::policy::enforced::{Enforced, Search};
+use crate::daemon::operations::describe_until;
+use crate::inspect::parse_value;
+use crate::model::Allowance;
 use crate::store::Store;
-use crate::sys::blocking;
-
-/// A listed name that is within this many edits of the value may be what the operator meant.
-const MAX_TYPO_EDITS: usize = 2;
-
-/// What an allowance did to the lists.
-#[derive(Default, Serialize)]
-struct Effect {
-    /// For each list, what it no longer blocks.
-    unblocked: BTreeMap<String, String>,
-    /// For each list that still blocks the value, why it does and what to do.
-    still_blocked: BTreeMap<String, String>,
-    /// A listed value that is spelt almost like this one.
-    near_match: Option<String>,
-}
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config_in_force().await?;
     let Some(text) = &args.value else { return list(&config, invocation).await };
     let value = parse_value(text)?;
+    let operations =
+        invocation.operations(&config, Store::create(&config.state_dir).await?, args.reason.clone()).await;
     if args.remove {
-        remove(args, value, &config, invocation).await
-    } else {
-        add(args, value, &config, invocation).await
+        return print_done(&config, invocation, operations.remove_allowance(value).await?).await;
     }
-}
-
-async fn add(args: Args, value: Observable, config: &Arc<Config>, invocation: &Invocation) -> Result<Exit> {
     args.confirm_if_wide("allow", &value).await?;
-    let before = search_lists(config, &value).await;
-    let now = invocation.clock.now();
-    let allowance =
-        Allowance { key: value.key(), reason: args.reason.clone(), created: now, until: args.until(now) };
-    let entry =
-        Audit::new(Operation::Allow, &value.value, invocation.operator(args.reason.clone()).await, now)
-            .with_detail(describe_until(allowance.until));
-    let store = Store::create(&config.state_dir).await?;
-    store.write(move |tx| tx.allowance_writer().add(&allowance).and_then(|()| tx.audit(entry))).await?;
-
-    let mut answer = invocation.execute(config, "allow", Request::Deliver).await?;
-    let status = Status::read(&config.setup(), &store, invocation.clock.now()).await?;
-    let mut effect = Effect::default();
-    for (name, after) in search_lists(config, &value).await {
-        let is_unpublished = status.sinks.get(&name).is_none_or(|sink| sink.list.is_none());
-        match after {
-            Ok(after) if blocked_part(&after).is_some() => {
-                effect.still_blocked.insert(name, why_still_blocked(&after, &value, is_unpublished));
-            }
-            Ok(_) => {
-                let before = before.get(&name).and_then(|search| search.as_ref().ok());
-                effect.unblocked.extend(before.and_then(blocked_part).map(|part| (name, part)));
-            }
-            Err(error) => tracing::warn!(sink = name, "{error:#}"),
-        }
-    }
-    if effect.unblocked.is_empty() && effect.still_blocked.is_empty() {
-        effect.near_match = near_match(config, &value).await;
-    }
-
-    answer.notes.push(format!("{value} is allowed{}", args.for_how_long()));
-    answer.notes.extend(effect.describe());
-    let paused_streams = status.sinks.iter().filter(|(_, sink)| sink.pause.is_some() && !sink.is_list);
-    answer.notes.extend(
-        paused_streams.map(|(name, _)| format!("{name} is paused, and hears of this once it is resumed")),
-    );
-    let is_still_blocked = !effect.still_blocked.is_empty();
-    let exit = print_answer_with(config, invocation, &answer, StatusProblems::Ignore, effect).await?;
-    Ok(if is_still_blocked { Exit::NeedsAttention } else { exit })
-}
-
-async fn remove(
-    args: Args,
-    value: Observable,
-    config: &Arc<Config>,
-    invocation: &Invocation,
-) -> Result<Exit> {
-    let by = invocation.operator(args.reason).await;
-    let entry = Audit::new(Operation::RemoveAllowance, &value.value, by, invocation.clock.now());
-    let note = format!("{value} is no longer allowed");
-    let store = Store::create(&config.state_dir).await?;
-    let removed = store.write(move |tx| {
-        ensure!(
-            tx.allowance_writer().remove(&value.key())?,
-            "{value} is not allowed by hand; see `iocsync allow --list`"
-        );
-        tx.audit(entry)
-    });
-    removed.await?;
-    let mut answer = invocation.execute(config, "allow", Request::Deliver).await?;
-    answer.notes.push(note);
-    print_answer(config, invocation, &answer, StatusProblems::Ignore).await
+    print_done(&config, invocation, operations.allow(&value, args.period).await?).await
 }
 
 async fn list(config: &Config, invocation: &Invocation) -> Result<Exit> {
@@ -124,85 +38,4 @@ async fn list(config: &Config, invocation: &Invocation) -> Result<Exit> {
     };
     invocation.print(&allowances, lines)?;
     Ok(Exit::Success)
-}
-
-impl Effect {
-    fn describe(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        if self.unblocked.is_empty() {
-            let cause = if self.still_blocked.is_empty() { ": no list had it" } else { "" };
-            lines.push(format!("This unblocked nothing{cause}."));
-        }
-        lines.extend(self.unblocked.iter().map(|(list, part)| format!("unblocked in {list}: {part}")));
-        lines.extend(self.still_blocked.iter().map(|(list, why)| format!("still blocked in {list}: {why}")));
-        lines.extend(self.near_match.iter().map(|listed| format!("Did you mean {listed}? That is blocked.")));
-        lines
-    }
-}
-
-/// Describes what a list blocks of the value and of what lies in it, if it blocks anything.
-fn blocked_part(search: &Search) -> Option<String> {
-    let mut parts = Vec::new();
-    match search.result() {
-        Enforced::Itself => parts.push(search.value().to_string()),
-        Enforced::Under(entry) | Enforced::Host(entry) => {
-            parts.push(format!("{} (under {entry})", search.value()))
-        }
-        _ => {}
-    }
-    parts.extend_from_slice(&search.examples);
-    let not_shown = search.inside - search.examples.len() as u64;
-    if not_shown > 0 {
-        parts.push(format!("and {not_shown} more"));
-    }
-    (!parts.is_empty()).then(|| parts.join(", "))
-}
-
-fn why_still_blocked(search: &Search, value: &Observable, is_unpublished: bool) -> String {
-    let host = value.inner_host().filter(|_| value.kind == IndicatorType::Url);
-    match (search.result(), host) {
-        _ if is_unpublished => {
-            "its file is an earlier store's and is still in force unchanged; edit or delete it".into()
-        }
-        (Enforced::Under(entry) | Enforced::Host(entry), Some(host)) => {
-            format!(
-                "{entry} is listed, which blocks the URL's whole host; to unblock that, run `iocsync allow {host}`"
-            )
-        }
-        _ => "its file could not be changed; `iocsync status` says why".into(),
-    }
-}
-
-/// Returns the listed value that is spelt most like `value`, if any is close.
-async fn near_match(config: &Arc<Config>, value: &Observable) -> Option<String> {
-    let config = config.clone();
-    // Addresses are dense, so two edits would nearly always find one.
-    let is_address = value.network().is_some();
-    let max_edits = if is_address { 1 } else { MAX_TYPO_EDITS };
-    let value = value.clone();
-    blocking(move || {
-        let mut best: Option<(usize, String)> = None;
-        let mut consider = |listed: &str| {
-            let has_an_end_alike = listed.bytes().take(3).eq(value.value.bytes().take(3))
-                || listed.bytes().rev().take(3).eq(value.value.bytes().rev().take(3));
-            if listed.len().abs_diff(value.value.len()) > max_edits || !has_an_end_alike {
-                return;
-            }
-            let edits = strsim::osa_distance(listed, &value.value);
-            if edits <= max_edits && best.as_ref().is_none_or(|(fewest, _)| edits < *fewest) {
-                best = Some((edits, listed.into()));
-            }
-        };
-        let lists = config.sinks.values().filter_map(|sink| sink.plugin.as_list());
-        for list in lists.filter(|list| list.selection.types.contains(&value.kind)) {
-            // A file that cannot be read has been reported already.
-            let _ = list.each_published_rule(&config.state_dir, &mut |rule| match rule {
-                Rule::Network(_) if is_address => consider(&rule.to_string()),
-                Rule::Exact(listed) | Rule::Subtree(listed) => consider(listed),
-                _ => {}
-            });
-        }
-        best.map(|(_, listed)| listed)
-    })
-    .await
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Exit, Invocation, table};
 use crate::config::Config;
 use crate::daemon::control::Answer;
+use crate::daemon::operations::Done;
 use crate::inspect::{SinkHealth, SourceHealth, Status};
 use crate::model::ProblemKind;
 use crate::sink::DeliveryOutcome;
@@ -39,8 +40,17 @@ pub async fn print_answer(
     print_answer_with(config, invocation, answer, status_problems, ()).await
 }
 
+pub async fn print_done(
+    config: &Arc<Config>,
+    invocation: &Invocation,
+    done: Done<impl Serialize>,
+) -> Result<Exit> {
+    print_answer_with(config, invocation, &done.answer, StatusProblems::Ignore, done.effect).await?;
+    Ok(Exit::success_if(done.succeeded))
+}
+
 /// Like [`print_answer`]. The fields of `more` are added to the JSON.
-pub async fn print_answer_with(
+async fn print_answer_with(
     config: &Arc<Config>,
     invocation: &Invocation,
     answer: &Answer,

@@ -63,7 +63,10 @@ fn ensure_replaceable(target: &Path, database: &Path) -> Result<()> {
     if let Ok(existing) = File::open(target) {
         let _ = existing.take(SQLITE_MAGIC.len() as u64).read_to_end(&mut magic);
     }
-    ensure!(magic.is_empty() || magic == SQLITE_MAGIC, "it exists, and is no earlier backup");
+    ensure!(
+        magic.is_empty() || magic == SQLITE_MAGIC,
+        "the file already exists and is not an iocsync backup"
+    );
     Ok(())
 }
 
@@ -85,7 +88,7 @@ pub async fn restore(RestoreArgs { file }: RestoreArgs, invocation: &Invocation)
     let staging_dir = staged.await.with_context(|| format!("cannot read {}", file.display()))?;
     verify_database(staging_dir.path())
         .await
-        .with_context(|| format!("{} is no usable backup, and nothing was restored", file.display()))?;
+        .with_context(|| format!("{} is not a valid backup, so nothing was restored", file.display()))?;
 
     let database = state_dir.join(store::FILE_NAME);
     let kept_as = state_dir.join(format!("replaced-{}.db", invocation.clock.now().millis()));

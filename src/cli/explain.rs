@@ -37,9 +37,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 
     let state_dir = config.state_dir.clone();
     let (contacts, explanation) =
-        blocking(move || (Contacts::read(&state_dir, &explanation), explanation)).await;
-    // The verdict matters more, and does not rest on the logs.
-    let contacts = contacts.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+        blocking(move || (Contacts::read_if_possible(&state_dir, &explanation), explanation)).await;
 
     let mut lines = describe(&explanation);
     if let Some(contacts) = &contacts {

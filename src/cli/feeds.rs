@@ -8,6 +8,7 @@ use crate::daemon::protection;
 use crate::inspect::{Score, Status, compare_sources, relative_time, score_sources};
 use crate::model::{Time, format_duration};
 use crate::source::preset::{PRESETS, Preset};
+use crate::sys::text::percent;
 
 const LEGEND: [&str; 3] = [
     "UNIQUE: entries that no other source has. FIRST: how often it listed a shared value before the others.",
@@ -129,16 +130,6 @@ fn score_row(name: &str, score: &Score) -> [String; 11] {
 
 fn number(number: Option<u64>) -> String {
     number.map_or("-".into(), |number| number.to_string())
-}
-
-/// Rounding must not make a few look like none, or most look like all.
-fn percent(share: Option<f64>) -> String {
-    match share.map(|share| share * 100.0) {
-        None => "-".into(),
-        Some(percent) if percent > 0.0 && percent < 1.0 => "<1%".into(),
-        Some(percent) if percent > 99.0 && percent < 100.0 => ">99%".into(),
-        Some(percent) => format!("{percent:.0}%"),
-    }
 }
 
 fn describe_presets() -> Vec<String> {

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::api::Key;
 use crate::config::{Config, Location};
 use crate::daemon::control::{self, Answer, Request};
+use crate::daemon::operations::Operations;
 use crate::model::Operator;
 use crate::settings;
 use crate::store::{Store, lock};
@@ -50,7 +51,7 @@ impl Invocation {
         let config = blocking(move || Config::load_or_running(&Location::find(path)?)).await?;
         if let Some(error) = &config.error_in_files {
             tracing::warn!(
-                "the config is invalid, so this uses the old settings that the daemon runs on: {error}"
+                "the config is invalid, so this command uses the running daemon's settings: {error}"
             );
         }
         Ok(Arc::new(config))
@@ -59,6 +60,15 @@ impl Invocation {
     /// Returns who runs this command, for the audit trail.
     pub async fn operator(&self, reason: Option<String>) -> Operator {
         blocking(move || user::operator(reason)).await
+    }
+
+    pub async fn operations(&self, config: &Arc<Config>, store: Store, reason: Option<String>) -> Operations {
+        Operations {
+            config: config.clone(),
+            store,
+            clock: self.clock.clone(),
+            by: self.operator(reason).await,
+        }
     }
 
     /// Loads the config, and checks that the key and the protection files are readable.

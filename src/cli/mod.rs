@@ -34,7 +34,6 @@ mod replay;
 mod rollback;
 mod status;
 mod table;
-mod target;
 mod time_arg;
 
 use std::io::ErrorKind;
@@ -58,10 +57,9 @@ const EXIT_USAGE: u8 = 2;
 /// This is `EX_CONFIG` in `sysexits.h`.
 const EXIT_INVALID_CONFIG: u8 = 78;
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 all is well; 1 something failed or needs a person; 2 usage; 78 bad config.";
+const EXIT_STATUS: &str = "Exit status: 0 success; 1 something failed or needs attention; 2 invalid command line; 78 invalid config.";
 
-/// Keeps firewalls, resolvers and SIEMs true to a threat-intelligence API.
+/// Turns threat-intelligence feeds into firewall rules, DNS blocklists and SIEM events.
 #[derive(Parser)]
 #[command(name = "iocsync", version, after_help = EXIT_STATUS, max_term_width = 100)]
 struct Cli {
@@ -79,7 +77,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Do the whole job against a built-in simulator, with no key and no network
+    /// Run two syncs against a built-in simulator, with no key and no network
     Demo(demo::Args),
     /// Write a starter config
     Init(init::Args),
@@ -95,7 +93,7 @@ enum Command {
     Once(once::Args),
     /// Fetch history, resumably
     Backfill(backfill::Args),
-    /// Show health, credits, gaps and lag
+    /// Show any problems, and the state of each source and sink
     Status,
     /// Exit 0 if the daemon is running, for a container's health check
     Health,
@@ -107,7 +105,7 @@ enum Command {
     Allow(by_hand::Args),
     /// Block a value by hand
     Block(block::Args),
-    /// Release what a guard holds for a source, a sink or the protection files
+    /// Accept a held change to a source, a sink or the protection files
     Approve(approve::Args),
     /// Stop a source's polls or a sink's updates
     Pause(pause::Args),
@@ -121,14 +119,14 @@ enum Command {
     RemoveTable(remove_table::Args),
     /// Show who allowed, blocked, approved, paused or rolled back what, and the edits of the config
     Audit(audit::Args),
-    /// Deliver to a stream sink again
+    /// Send events to a sink again
     Replay(replay::Args),
     /// Print the live records in any format
     Export(export::Args),
     /// Send your asset file to the service, for its exposure reports
     #[command(subcommand)]
     Inventory(inventory::Command),
-    /// Call any endpoint with our credentials, retries and ledger
+    /// Call any API endpoint with the configured key, and record its cost
     Api(api::Args),
     /// Copy the state to a file, also while the daemon runs
     Backup(backup::BackupArgs),

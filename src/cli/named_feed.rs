@@ -21,7 +21,7 @@ const COMMAND_LINE: &str = "the command line";
 
 #[derive(clap::Args)]
 pub struct FeedOptions {
-    /// The feed's format, if its own syntax does not tell
+    /// The feed's format [default: detected from the content]
     #[arg(long, requires = "feed")]
     format: Option<String>,
     /// The header, JSON key or position from 1 of the feed's values

@@ -170,7 +170,7 @@ impl Preview {
             let grades: Vec<String> =
                 self.confidence.iter().rev().map(|(grade, number)| format!("{number} {grade}")).collect();
             let note = if self.confidence.contains_key(&Confidence::Low) {
-                " Lists leave low out by default."
+                " Lists exclude low-confidence values by default."
             } else {
                 ""
             };

@@ -24,7 +24,7 @@ pub struct Args {
     /// Only list the refused events
     #[arg(long, requires = "refused")]
     list: bool,
-    /// Give the refused events up
+    /// Discard the refused events
     #[arg(long, requires = "refused", conflicts_with = "list")]
     discard: bool,
 }

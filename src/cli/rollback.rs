@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 
-use super::answer::{StatusProblems, print_answer};
+use super::answer::print_done;
 use super::{Exit, Invocation, TimeArg};
 use crate::config::Config;
-use crate::daemon::control::Request;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,11 +21,7 @@ pub struct Args {
 pub async fn run(Args { source, to, reason }: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config_in_force().await?;
     Config::find_by_name(&config.sources, "source", &source)?;
-    invocation.store(&config).await?;
-    let note = format!("source {source} is rolled back and paused; `iocsync resume {source}` polls it again");
+    let operations = invocation.operations(&config, invocation.store(&config).await?, reason).await;
     let to = to.map(|to| to.resolve(invocation.clock.now()));
-    let request = Request::Rollback { source, to, by: invocation.operator(reason).await };
-    let mut answer = invocation.execute(&config, "rollback", request).await?;
-    answer.notes.push(note);
-    print_answer(&config, invocation, &answer, StatusProblems::Ignore).await
+    print_done(&config, invocation, operations.roll_back(&source, to).await?).await
 }

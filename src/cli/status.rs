@@ -78,11 +78,7 @@ fn source_table(status: &Status) -> Vec<String> {
             Some(time) => relative_time(Some(time), now),
             None => "-".into(),
         };
-        let next_poll = match source.next_poll {
-            Some(time) if time <= now => "due".into(),
-            Some(time) => relative_time(Some(time), now),
-            None => "-".into(),
-        };
+        let next_poll = source.describe_next_poll(now);
         let entries = source.entries.map_or("-".into(), |entries| entries.to_string());
         let last_change =
             source.last_change.map_or("-".into(), |time| relative_time(Some(time), status.time));

@@ -109,6 +109,7 @@ impl Config {
             sinks: self.sinks.clone(),
             sources_of: self.sinks.iter().map(|(name, sink)| (name.clone(), self.sources_of(sink))).collect(),
             logs: self.logs.clone(),
+            watchlists: self.watchlists.values().map(|file| file.watchlist.clone()).collect(),
             guard: self.guard.clone(),
             config_error: self.error_in_files.clone(),
         })

@@ -8,6 +8,7 @@ mod housekeeping;
 mod main_loop;
 #[cfg(test)]
 mod month;
+pub mod operations;
 mod poller;
 pub mod protection;
 mod reconcile;

@@ -12,6 +12,7 @@ use super::control::{self, Request};
 use super::engine::StoredRules;
 use super::heartbeat::Heartbeat;
 use super::housekeeping::Housekeeping;
+use super::operations::Operations;
 use super::tasks::{Handles, TaskSet};
 use super::watch::FileWatcher;
 use super::{Engine, systemd};
@@ -188,7 +189,13 @@ impl Service {
 
     async fn serve(&mut self, engine: &Engine) -> Result<()> {
         let handles = self.handles.subscribe();
+        let (config, store, clock) = (engine.config.clone(), engine.store.clone(), engine.clock.clone());
         let backend = Backend {
+            perform: Arc::new(move |action, by| {
+                let operations =
+                    Operations { config: config.clone(), store: store.clone(), clock: clock.clone(), by };
+                Box::pin(async move { operations.perform(action).await })
+            }),
             setup: engine.setup.clone(),
             store: engine.store.clone(),
             clock: engine.clock.clone(),

@@ -34,8 +34,15 @@ pub struct RememberedContact {
 }
 
 impl Contacts {
-    /// Returns `None` if no log has ever been read, or the explanation is not about a value. This blocks.
-    pub fn read(state_dir: &Path, explanation: &Explanation) -> Result<Option<Self>> {
+    /// Returns `None` if no log has ever been read, or the explanation is not about a value. An error is only logged,
+    /// since the verdict matters more and does not rest on the logs. This blocks.
+    pub fn read_if_possible(state_dir: &Path, explanation: &Explanation) -> Option<Self> {
+        Self::read(state_dir, explanation)
+            .inspect_err(|error| tracing::warn!("{error:#}"))
+            .unwrap_or_default()
+    }
+
+    fn read(state_dir: &Path, explanation: &Explanation) -> Result<Option<Self>> {
         let Some(value) = explanation.key.as_deref().and_then(Observable::from_key) else { return Ok(None) };
         let Some(mut database) = Database::existing(state_dir)? else { return Ok(None) };
         // A sighting outlives its indicator, so the values around this one count whether they are listed or not.

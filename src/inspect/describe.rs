@@ -10,14 +10,8 @@ impl Explanation {
     pub fn headline(&self) -> String {
         let value = &self.value;
         let lists = self.blocked_in.join(", ");
-        let sinks_that = |test: fn(&Presence) -> bool| {
-            Vec::from_iter(
-                self.sinks.iter().filter(|(_, presence)| test(presence)).map(|(name, _)| name.as_str()),
-            )
-            .join(", ")
-        };
-        let counting = sinks_that(|presence| presence.packets.is_some());
-        let mut headline = match self.verdict {
+        let counting = self.sinks_that(|presence| presence.packets.is_some());
+        let headline = match self.verdict {
             Verdict::Blocked => format!("Blocked: {value} is blocked by {lists}."),
             Verdict::PartlyBlocked => format!("Partly blocked: some of {value} is blocked by {lists}."),
             Verdict::NotBlocked if !counting.is_empty() => {
@@ -34,15 +28,28 @@ impl Explanation {
                 );
             }
         };
-        let streams = sinks_that(|presence| presence.is_active_downstream);
+        [vec![headline], self.caveats()].concat().join(" ")
+    }
+
+    /// Returns a sentence for each reason why a device may act otherwise than the verdict says.
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        let streams = self.sinks_that(|presence| presence.is_active_downstream);
         if self.verdict == Verdict::NotBlocked && !streams.is_empty() {
-            headline += &format!(" But it was sent as active to {streams}, whose receivers may block it.");
+            caveats.push(format!("But it was sent as active to {streams}, whose receivers may block it."));
         }
-        let unapplied = sinks_that(|presence| presence.is_unapplied);
+        let unapplied = self.sinks_that(|presence| presence.is_unapplied);
         if !unapplied.is_empty() {
-            headline += &format!(" But `apply` fails for {unapplied}, so the device may have an older list.");
+            caveats.push(format!("But `apply` fails for {unapplied}, so the device may have an older list."));
         }
-        headline
+        caveats
+    }
+
+    fn sinks_that(&self, test: fn(&Presence) -> bool) -> String {
+        Vec::from_iter(
+            self.sinks.iter().filter(|(_, presence)| test(presence)).map(|(name, _)| name.as_str()),
+        )
+        .join(", ")
     }
 
     /// Describes everything but the verdict and the sinks. The details of each record are indented.
@@ -52,6 +59,11 @@ impl Explanation {
             lines.push(format!("protected: {reason}"));
         }
         lines.extend_from_slice(&self.holds);
+        for allowance in &self.allowances {
+            let until =
+                allowance.until.map_or("it is removed".into(), crate::model::Time::to_rfc3339_seconds);
+            lines.push(format!("{} is allowed by hand until {until}", allowance.key));
+        }
         for block in &self.blocks {
             let scope = block.sink.as_ref().map(|sink| format!(" in {sink}")).unwrap_or_default();
             let until =
@@ -101,12 +113,12 @@ fn describe_record(matched: &MatchedRecord) -> Vec<String> {
         }
     }
     for event in &matched.history {
-        lines.push(format!("  {}  {}", event.time.to_rfc3339_seconds(), event.describe()));
+        lines.push(format!("  {}  {}", event.time.to_rfc3339_seconds(), event.in_words()));
     }
     lines
 }
 
-fn describe_listing(listing: &Listing) -> String {
+pub fn describe_listing(listing: &Listing) -> String {
     let mut parts = vec![match listing.confidence {
         Some(confidence) => format!("{confidence} confidence"),
         None => "ungraded".into(),

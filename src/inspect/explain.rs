@@ -10,7 +10,7 @@ use super::presence::{Presence, Reason, presence_in_sink};
 use super::related;
 use super::{Question, Setup};
 use crate::model::{
-    Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id,
+    Allowance, Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id,
 };
 use crate::protect::Protection;
 use crate::store::{KeyedEntry, Reader, Store, TrialListing};
@@ -73,6 +73,9 @@ pub struct Explanation {
     pub trials: Vec<TrialListing>,
     /// One sentence for each held change to the value.
     pub holds: Vec<String>,
+    /// The allowances of the value, or of a range or parent name around it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allowances: Vec<Allowance>,
     /// The blocks of the value, or of a range or parent name around it.
     pub blocks: Vec<Block>,
     pub sinks: BTreeMap<String, Presence>,
@@ -138,6 +141,7 @@ impl Explanation {
             more_related: None,
             trials: Vec::new(),
             holds: Vec::new(),
+            allowances: Vec::new(),
             blocks: Vec::new(),
             sinks: BTreeMap::new(),
             key,
@@ -203,6 +207,8 @@ impl Explanation {
         for inner in values_inside(store, question)? {
             self.records.extend(read_indicator(store, &inner, Relation::Inside)?);
         }
+        self.allowances = store.allowances().in_force(now)?;
+        self.allowances.retain(|allowance| covering.iter().any(|value| value.key() == allowance.key));
         self.blocks = store.blocks().in_force(now)?;
         self.blocks.retain(|block| covering.iter().any(|value| value.key() == block.key));
         self.protected = protection.judge(&question.value, self.listing_sources()).into_reason();

@@ -1,10 +1,12 @@
 //! Answers the operator's questions from the store, without changing it. The commands and the server both use this.
 
+mod by_hand;
 mod composition;
 mod config_summary;
 mod contacts;
 mod describe;
 mod explain;
+mod history;
 mod log_health;
 mod presence;
 mod problem;
@@ -17,11 +19,15 @@ mod sink_health;
 mod source_health;
 pub mod spelling;
 mod status;
+mod trends;
 
+pub use by_hand::{is_wide, parse_value};
 pub use composition::{Compositions, compare_sources};
 pub use config_summary::{ConfigSummary, LeftBehind, Output};
 pub use contacts::Contacts;
+pub use describe::describe_listing;
 pub use explain::{Explanation, Verdict};
+pub use history::{Page, PageRequest, WatchlistMatch};
 pub use log_health::LogHealth;
 pub use presence::search_list;
 pub use problem::{HealthSettings, Problem};
@@ -32,3 +38,4 @@ pub use setup::Setup;
 pub use sink_health::SinkHealth;
 pub use source_health::SourceHealth;
 pub use status::{Credits, Status, relative_time};
+pub use trends::{Day, read_trends};

@@ -62,6 +62,17 @@ impl Problem {
             ))
     }
 
+    /// Returns those of the problems that `subject` has.
+    pub fn about(problems: &[Self], subject: &str) -> Vec<Self> {
+        problems.iter().filter(|problem| problem.subject.as_deref() == Some(subject)).cloned().collect()
+    }
+
+    /// Whether `approve` ends the problem.
+    pub fn can_be_approved(&self) -> bool {
+        use ProblemKind::{Frozen, Gap, Held, Renamed, UnfinishedBackfill};
+        matches!(self.kind, Held | Renamed | Gap | Frozen | UnfinishedBackfill)
+    }
+
     /// Returns the key of the problem's events.
     pub fn key(&self) -> String {
         format!("health:{}:{}", self.kind, self.subject.as_deref().unwrap_or("iocsync").replace(' ', ":"))

@@ -16,7 +16,7 @@ use crate::store::sightings::Database;
 const SCORED_PERIOD: Duration = Duration::from_hours(30 * 24);
 
 /// A share is from 0 to 1, and is `None` if there is nothing to take it of.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Score {
     pub ipv4_addresses: u64,
     /// IPv6 is counted in /48 networks.
@@ -44,7 +44,7 @@ pub struct Score {
 }
 
 /// The other source that has the most of this one's entries.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Overlap {
     pub source: String,
     pub entries: u64,

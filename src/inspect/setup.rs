@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::model::watchlist::Watchlist;
 use crate::policy::guard::Limits;
 use crate::{api, sightings, sink, source};
 
@@ -18,6 +19,7 @@ pub struct Setup {
     /// The sources whose records each sink can receive.
     pub sources_of: BTreeMap<String, Vec<String>>,
     pub logs: Arc<BTreeMap<String, sightings::Settings>>,
+    pub watchlists: Vec<Watchlist>,
     pub guard: Limits,
     /// What is wrong with the config files, if this is the older config that the daemon runs on.
     pub config_error: Option<String>,

@@ -56,7 +56,7 @@ pub struct SinkHealth {
     is_waiting: bool,
     /// How commands name the sink.
     #[serde(skip)]
-    target: String,
+    pub target: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -247,7 +247,7 @@ impl SinkHealth {
         now.since(waiting_since) > STALLED_AFTER
     }
 
-    pub(super) fn notes(&self, now: Time) -> Vec<String> {
+    pub fn notes(&self, now: Time) -> Vec<String> {
         let mut notes = Vec::from_iter(self.pause.as_ref().map(|pause| describe_pause(pause, now)));
         if let Some(repair) =
             self.status.repair.as_ref().filter(|repair| now.since(repair.time) < REPAIR_SHOWN_FOR)

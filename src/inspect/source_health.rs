@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::status::describe_pause;
+use super::status::{CLOCK_TOLERANCE, describe_pause};
 use super::{Problem, Setup, relative_time};
 use crate::model::{Backlog, HOUR, Kind, ProblemKind, Range, RejectedRow, Time};
 use crate::policy::guard::Hold;
@@ -167,6 +167,15 @@ impl SourceHealth {
         })
     }
 
+    /// Says when the next poll is. `server_now` is by the clock that the polls are timed with.
+    pub fn describe_next_poll(&self, server_now: Time) -> String {
+        match self.next_poll {
+            Some(time) if time <= server_now + CLOCK_TOLERANCE => "due".into(),
+            Some(time) => relative_time(Some(time), server_now),
+            None => "-".into(),
+        }
+    }
+
     /// Returns the state in a word or two.
     pub fn state(&self) -> &'static str {
         match self {
@@ -274,7 +283,7 @@ impl SourceHealth {
             .action("wait for the daemon, or run `iocsync once`")
     }
 
-    pub(super) fn notes(&self, now: Time) -> Vec<String> {
+    pub fn notes(&self, now: Time) -> Vec<String> {
         let mut notes = Vec::from_iter(self.pause.as_ref().map(|pause| describe_pause(pause, now)));
         for recorded in self.gaps.iter().filter(|recorded| recorded.acknowledged) {
             notes.push(format!("gap from {}", recorded.gap));

@@ -48,11 +48,11 @@ pub fn review_watchlist(watchlist: &Watchlist, store: &Reader<'_>) -> Result<Vec
     let noun = if watchlist.kind == Kind::Victim { "stored victim" } else { "stored CVE" };
     let unmatched = Vec::from_iter(labels.iter().zip(has_matched).filter(|(_, has_matched)| !has_matched));
     let mut lines = vec![format!(
-        "Watchlist {} has {}, of which {} match one of {}.",
+        "Watchlist {} has {}, and {} matched {} of them.",
         watchlist.name,
         count(labels.len(), "entry"),
+        count(records, noun),
         labels.len() - unmatched.len(),
-        count(records, noun)
     )];
     if records > 0 {
         let known = Spellings::new(&known);

@@ -9,15 +9,16 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::{ConfigSummary, LogHealth, Problem, Setup, SinkHealth, SourceHealth};
-use crate::model::{MINUTE, ProblemKind, Time, format_duration};
+use crate::model::{MINUTE, Operator, ProblemKind, Time, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
 use crate::store::{self, Pause, Reader, Store, UpgradePending};
 use crate::sys::text::count;
 
-/// A time up to this many seconds ahead is shown as `0s ago`, since clocks differ slightly.
-const CLOCK_TOLERANCE_SECONDS: u64 = 2;
+/// A time less than this far ahead is shown as `0s ago`, since clocks differ slightly.
+pub(super) const CLOCK_TOLERANCE: Duration = Duration::from_secs(3);
 
+const ALL_IS_WELL: &str = "All is well";
 const LISTS_STAY: &str = "any lists stay in force as they are";
 
 #[derive(Debug, Serialize)]
@@ -102,8 +103,21 @@ impl Status {
         } else if !self.left_behind.is_empty() {
             "Nothing is wrong, but an output was left behind".into()
         } else {
-            "All is well".into()
+            ALL_IS_WELL.into()
         }
+    }
+
+    pub fn is_all_well(&self) -> bool {
+        self.headline() == ALL_IS_WELL
+    }
+
+    /// Leaves out who paused what and why, for a reader who may not see the audit trail.
+    pub fn without_operators(mut self) -> Self {
+        let of_sources = self.sources.values_mut().map(|source| &mut source.pause);
+        for pause in of_sources.chain(self.sinks.values_mut().map(|sink| &mut sink.pause)).flatten() {
+            pause.by = Operator::default();
+        }
+        self
     }
 
     /// Returns the warnings and facts that do not count as problems.
@@ -306,7 +320,7 @@ pub(super) fn describe_pause(pause: &Pause, now: Time) -> String {
 pub fn relative_time(time: Option<Time>, now: Time) -> String {
     let Some(time) = time else { return "never".into() };
     let seconds_ahead = time.since(now).as_secs();
-    if seconds_ahead > CLOCK_TOLERANCE_SECONDS {
+    if seconds_ahead >= CLOCK_TOLERANCE.as_secs() {
         return format!("in {}", format_duration(Duration::from_secs(seconds_ahead)));
     }
     let seconds_ago = now.since(time).as_secs();

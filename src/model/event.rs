@@ -105,6 +105,14 @@ impl Event {
         }
     }
 
+    /// Like [`Self::describe`], but an update is described in words instead of by its fields.
+    pub fn in_words(&self) -> String {
+        if self.previous.is_empty() {
+            return self.describe();
+        }
+        format!("{}: {}", self.action, self.previous.in_words(self.record()).join("; "))
+    }
+
     /// The same change under another action is another event, so it gets another id.
     fn with_action(mut self, action: Action) -> Self {
         self.id = Uuid::new_v5(&self.id, <&str>::from(action).as_bytes());

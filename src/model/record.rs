@@ -329,8 +329,36 @@ impl Previous {
         self.0.values_mut().filter_map(serde_json::Value::as_array_mut).for_each(|list| list.truncate(keep));
     }
 
+    /// Returns a phrase for each field that has changed, for people. `record` is the record after the change.
+    pub fn in_words(&self, record: &Record) -> Vec<String> {
+        let protected = record.indicator().and_then(|indicator| indicator.protected.as_deref());
+        let phrase = |(field, value): (&Cow<'_, str>, &serde_json::Value)| match (&**field, protected) {
+            ("protected", Some(reason)) => Some(format!("it is now protected ({reason})")),
+            ("protected", None) => Some("it is no longer protected".into()),
+            ("active", _) if self.0.contains_key("protected") => None,
+            ("active", _) if *value == true => Some("it is no longer active".into()),
+            ("active", _) => Some("it is active again".into()),
+            ("excluded", _) => Some("its protected parts changed".into()),
+            ("in_kev", _) if *value != true => Some("it entered the KEV catalog".into()),
+            _ => Some(format!("{} changed from {}", field.replace('_', " "), value_in_words(value))),
+        };
+        self.0.iter().filter_map(phrase).collect()
+    }
+
     /// Returns a text such as `confidence was "medium"`.
     pub fn describe(&self) -> String {
         self.0.iter().map(|(field, value)| format!("{field} was {value}")).collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn value_in_words(value: &serde_json::Value) -> String {
+    use serde_json::Value;
+    match value {
+        Value::Null => "none".into(),
+        Value::Bool(flag) => if *flag { "yes" } else { "no" }.into(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) if items.is_empty() => "none".into(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(value_in_words)).join(", "),
+        Value::Number(_) | Value::Object(_) => value.to_string(),
     }
 }

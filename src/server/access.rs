@@ -20,7 +20,8 @@ const FORBIDDEN: HttpError = HttpError::new(StatusCode::FORBIDDEN, "the [server]
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
     Metrics,
-    StatusPage,
+    /// The console, and the same answers as JSON.
+    Console,
     /// The stream of CrowdSec decisions. It needs a credential, since the server stores a position for each client.
     Decisions,
     List(&'a str),
@@ -129,7 +130,7 @@ impl Client {
             Resource::Collection(name) => collections.iter().any(|allowed| allowed == name),
             Resource::Decisions => !lists.is_empty(),
             Resource::TaxiiIndex => !collections.is_empty(),
-            Resource::Metrics | Resource::StatusPage => false,
+            Resource::Metrics | Resource::Console => false,
         }
     }
 }

@@ -29,7 +29,7 @@ struct Labelled<'a, T> {
 const STATUS_METRICS: &[Metric<Status>] = &[
     Metric {
         name: "problems",
-        help: "Things that need a person.",
+        help: "Problems that need attention.",
         read: |status| Some(status.problems.len() as u64),
     },
     Metric {

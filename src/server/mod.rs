@@ -3,16 +3,15 @@
 
 mod access;
 mod conditional;
+mod console;
 mod crowdsec;
 mod dns;
 mod error;
-mod html;
 mod http;
 mod list_cache;
 mod listener;
 mod lists;
 mod metrics;
-mod page;
 mod score_cache;
 mod settings;
 mod taxii;
@@ -25,6 +24,7 @@ use anyhow::{Context, Result};
 use axum::Extension;
 use axum::http::{HeaderMap, header};
 use axum::routing::{get, post};
+pub use console::{Action, ActionKind, ActionResult, Perform};
 pub use settings::Settings;
 #[cfg(any(test, feature = "fuzz"))]
 pub use {dns::answer_with_test_key as answer_dns, lists::accepts_gzip, taxii::parse_query as taxii_query};
@@ -54,6 +54,7 @@ pub struct Backend {
     pub clock: Clock,
     pub protection: SharedProtection,
     pub trigger_poll: PollTrigger,
+    pub perform: Perform,
 }
 
 /// Everything that a handler needs to answer a request. A reload replaces the whole value.
@@ -68,6 +69,7 @@ struct ServerState {
     webhook: Option<webhook::Receiver>,
     score_cache: ScoreCache,
     dns_keys: dns::Keys,
+    perform: Perform,
     shared: Arc<Shared>,
 }
 
@@ -120,7 +122,7 @@ impl Server {
 
     /// Reads the certificate and the secrets that the settings name.
     async fn load_state(&self, settings: Settings, backend: Backend) -> Result<ServerState> {
-        let Backend { setup, store, clock, protection, trigger_poll } = backend;
+        let Backend { setup, store, clock, protection, trigger_poll, perform } = backend;
         let shared = self.shared.clone();
         let state = blocking(move || {
             let tls = match &settings.tls {
@@ -144,6 +146,7 @@ impl Server {
                 webhook,
                 score_cache: ScoreCache::default(),
                 shared,
+                perform,
             })
         });
         state.await
@@ -192,9 +195,9 @@ fn routes() -> axum::Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(check_ready))
         .route("/metrics", get(metrics::serve))
-        .route("/", get(page::serve))
         .route("/lists/{*name}", get(lists::serve))
         .route("/webhooks/{source}", post(webhook::receive))
+        .merge(console::routes())
         .merge(crowdsec::routes())
         .merge(taxii::routes())
         .layer(axum::extract::DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -1,4 +1,4 @@
-//! Keeps the costly part of the scorecard between scrapes of the metrics.
+//! Keeps the costly part of the scorecard between requests.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 
 use super::ServerState;
 use crate::inspect::{Compositions, Score, compare_sources, score_sources};
+use crate::sys::shared::Shared;
 
 /// A comparison is kept for this many times as long as it took, so that scrapes use at most 1% of a core.
 const KEPT_FOR_COST: u32 = 100;
@@ -16,7 +17,12 @@ const KEPT_FOR_COST: u32 = 100;
 const NEGLIGIBLE_COST: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct ScoreCache(Mutex<Option<Comparison>>);
+pub struct ScoreCache {
+    comparison: Mutex<Option<Comparison>>,
+    latest: Shared<Option<Scores>>,
+}
+
+pub type Scores = Arc<BTreeMap<String, Score>>;
 
 #[derive(Clone)]
 struct Comparison {
@@ -27,8 +33,8 @@ struct Comparison {
 }
 
 impl ScoreCache {
-    pub async fn scores(&self, state: &ServerState) -> Result<BTreeMap<String, Score>> {
-        let mut cached = self.0.lock().await;
+    pub async fn scores(&self, state: &ServerState) -> Result<Scores> {
+        let mut cached = self.comparison.lock().await;
         let (last, setup, protection) = (cached.clone(), state.setup.clone(), state.protection.current());
         let now = state.clock.now();
         let read = state.store.read(move |store| {
@@ -46,6 +52,22 @@ impl ScoreCache {
         });
         let (scores, comparison) = read.await?;
         *cached = Some(comparison);
+        let scores = Arc::new(scores);
+        self.latest.replace(Arc::new(Some(scores.clone())));
         Ok(scores)
+    }
+
+    /// Returns the current scores if they come quickly, and otherwise the last ones, while the work goes on.
+    pub async fn recent_scores(state: &Arc<ServerState>) -> Option<Scores> {
+        let shared = state.clone();
+        let work = tokio::spawn(async move {
+            shared
+                .score_cache
+                .scores(&shared)
+                .await
+                .inspect_err(|error| tracing::error!("cannot score the sources: {error:#}"))
+        });
+        let _ = tokio::time::timeout(NEGLIGIBLE_COST, work).await;
+        Option::clone(&state.score_cache.latest.current())
     }
 }

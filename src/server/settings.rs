@@ -39,6 +39,10 @@ pub struct Settings {
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     #[cfg_attr(test, schemars(extend("x-default" = "any")))]
     pub allow_from: Vec<Network>,
+    /// Without TLS or a credential, the console answers only if it is called by an IP address, `localhost`, this
+    /// machine's name or one of these names. `["*"]` switches this check off.
+    #[serde(default)]
+    pub host_names: Vec<String>,
     /// These [tables](#serverclientsname) hold the credentials of each client, by name.
     #[serde(default)]
     pub clients: BTreeMap<String, Client>,
@@ -87,11 +91,22 @@ pub struct Client {
     pub lists: Option<Vec<String>>,
     /// The client may read these TAXII collections.
     pub collections: Option<Vec<String>>,
+    /// On the [console](console.md#roles), a `viewer` also sees the sightings, the watchlist matches and the audit trail.
+    /// An `operator` can make changes too.
+    pub role: Option<Role>,
     /// The client must connect from these address ranges.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     #[cfg_attr(test, schemars(extend("x-default" = "any")))]
     pub allow_from: Vec<Network>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Viewer,
+    Operator,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -119,6 +134,11 @@ impl Check for Settings {
         for (name, client) in &self.clients {
             let has_credential = !client.passwords.is_empty() || !client.tokens.is_empty();
             require(has_credential, "clients", format!("`{name}` needs `passwords` or `tokens`"))?;
+            let is_limited = client.lists.is_some() || client.collections.is_some();
+            let message = format!(
+                "`{name}` has a role, which opens the whole console, so it cannot be limited to lists or collections"
+            );
+            require(client.role.is_none() || !is_limited, "clients", message)?;
         }
         require(
             !self.protect_metrics || !self.clients.is_empty(),

@@ -1,5 +1,7 @@
 //! The few ways in which the rest of the store runs SQL.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
 use rusqlite::types::FromSql;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, Statement, ToSql};
@@ -77,6 +79,21 @@ impl<'a> Db<'a> {
         read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Option<T>> {
         Ok(self.prepare(sql)?.query_row(params, read).optional()?)
+    }
+
+    /// Visits each row until `visit` breaks.
+    pub fn each(
+        self,
+        sql: &str,
+        parameters: impl Params,
+        visit: &mut dyn FnMut(&Row<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let mut statement = self.prepare(sql)?;
+        let mut rows = statement.query(parameters)?;
+        while let Some(row) = rows.next()?
+            && visit(row)?.is_continue()
+        {}
+        Ok(())
     }
 
     pub fn all<T>(

@@ -1,5 +1,7 @@
 //! Keeps the audit trail and the problems that are known, and journals `audit`, `health` and `sighting` events.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -29,6 +31,11 @@ impl Reader<'_> {
     /// Returns the audit trail from `since` on, oldest first.
     pub fn audit_trail(&self, since: Time) -> Result<Vec<Audit>> {
         self.db.all("SELECT entry FROM audit WHERE time >= ? ORDER BY id", [since], |row| row.json(0))
+    }
+
+    /// Visits the audit trail, newest first.
+    pub fn each_audit_entry(&self, visit: &mut dyn FnMut(Audit) -> ControlFlow<()>) -> Result<()> {
+        self.db.each("SELECT entry FROM audit ORDER BY id DESC", [], &mut |row| Ok(visit(row.json(0)?)))
     }
 
     pub fn known_problems(&self) -> Result<Vec<KnownProblem>> {

@@ -1,5 +1,7 @@
 //! Reports are the records other than indicators. They are added and updated, and never removed for being absent.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
 use rusqlite::Rows;
 use uuid::Uuid;
@@ -53,6 +55,18 @@ impl Reports<'_> {
     ) -> Result<()> {
         let sql = "SELECT key, entry, created FROM reports WHERE kind = ? AND date >= ? ORDER BY date";
         visit_rows(self.0.prepare(sql)?.query((Word(kind), since))?, &mut visit)
+    }
+
+    /// Visits the key, the record and the date of each report of these kinds, newest first.
+    pub fn each_newest(
+        &self,
+        kinds: &[Kind],
+        visit: &mut dyn FnMut(String, Record, Time) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let sql = "SELECT key, entry, date FROM reports WHERE kind IN (SELECT value FROM json_each(?)) ORDER BY date DESC, key";
+        self.0.each(sql, [Json(kinds)], &mut |row| {
+            Ok(visit(row.get(0)?, row.json::<Entry>(1)?.record, row.get(2)?))
+        })
     }
 
     pub(super) fn each(&self, visit: &mut dyn FnMut(KeyedEntry) -> Result<()>) -> Result<()> {

@@ -123,6 +123,16 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// Writes a share from 0 to 1. Rounding must not make a few look like none, or most look like all.
+pub fn percent(share: Option<f64>) -> String {
+    match share.map(|share| share * 100.0) {
+        None => "-".into(),
+        Some(percent) if percent > 0.0 && percent < 1.0 => "<1%".into(),
+        Some(percent) if percent > 99.0 && percent < 100.0 => ">99%".into(),
+        Some(percent) => format!("{percent:.0}%"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,6 +10,7 @@ mod chat;
 mod clock;
 mod commands;
 mod config;
+mod console;
 mod consumers;
 mod context;
 mod controls;

@@ -78,7 +78,7 @@ fn check_shows_what_matches_nothing_with_the_nearest_spelling() {
     let ran = site
         .run(&["check"])
         .exits(0)
-        .says("Watchlist assets has 2 entries, of which 1 match one of 3 stored CVEs.")
+        .says("Watchlist assets has 2 entries, and 3 stored CVEs matched 1 of them.")
         .says("`Fortnet FortiOS` matches none; the nearest is `fortinet fortios`")
         .says("`ING` matches none\n")
         .says("sink other: no stored record has `akirra` among its groups; the nearest is `akira`");

@@ -108,7 +108,10 @@ fn describe_duration(credits: u32, account: &Account, budget: &CreditBudget) -> 
         && shortfall > 0
     {
         let days = (f64::from(shortfall) / spare_per_day.max(1.0)).ceil() as u32;
-        return format!("{}, since live polling keeps its share (use --wait)", format_duration(DAY * days));
+        return format!(
+            "{}, because some credits are reserved for live polling (use --wait)",
+            format_duration(DAY * days)
+        );
     }
     let calls_per_minute = account.rate().unwrap_or(DEFAULT_CALLS_PER_MINUTE).max(1);
     format_duration(MINUTE * credits.div_ceil(calls_per_minute))

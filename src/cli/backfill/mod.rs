@@ -35,13 +35,13 @@ pub struct Args {
     /// A date, a time or an age: 2026-09-01, 2026-09-01T12:00:00Z or 90d
     #[arg(long, value_name = "WHEN")]
     since: TimeArg,
-    /// The same [default: now]
+    /// The end of the range, as a date, a time or an age [default: now]
     #[arg(long, value_name = "WHEN")]
     until: Option<TimeArg>,
     /// Only this source; may be repeated
     #[arg(long = "source", value_name = "NAME")]
     sources: Vec<String>,
-    /// Write the whole range to this file, known records included, and tell no sink
+    /// Write the whole range to this file, including records that are already stored, and send nothing to the sinks
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The file's format: jsonl, csv, cef, leef, ecs or ocsf

@@ -50,7 +50,7 @@ impl OutputFile {
         ensure!(
             is_resuming || !has_content,
             UsageError(format!(
-                "{} exists, and is not this backfill's; remove it, or name another file",
+                "{} already exists and was not written by this backfill; remove it, or name another file",
                 path.display()
             ))
         );

@@ -96,7 +96,7 @@ impl Summary {
         if self.without_details > 0 {
             let contacts = count(self.without_details, "contact");
             lines.push(format!(
-                "The summary is full, so it lacks the details of {contacts}. --json shows every hit."
+                "The summary reached its size limit, so it omits the details of {contacts}. --json shows every hit."
             ));
         }
         lines.push(describe_lines(reading));

@@ -1,11 +1,13 @@
 //! Keeps the sightings, and hands their events to the journal.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Activity;
-use crate::model::{Entry, HOUR, Time};
+use crate::model::{Entry, HOUR, Sighting, Time};
 use crate::policy::sighting::{Hits, SightingState};
 use crate::store::column::{Columns, Json};
 
@@ -69,6 +71,12 @@ impl Activity<'_> {
     pub fn sightings_of(&self, indicator: &str, limit: usize) -> Result<Vec<SightingState>> {
         let sql = "SELECT state FROM sightings WHERE indicator = ? ORDER BY changed DESC LIMIT ?";
         self.db.all(sql, (indicator, limit), |row| row.json(0))
+    }
+
+    /// Visits every sighting, the latest first.
+    pub fn each_sighting(&self, visit: &mut dyn FnMut(Sighting) -> ControlFlow<()>) -> Result<()> {
+        let sql = "SELECT state FROM sightings ORDER BY changed DESC";
+        self.db.each(sql, [], &mut |row| Ok(visit(row.json::<SightingState>(0)?.record())))
     }
 
     pub fn indicators_sighted_on_trial(&self) -> Result<Vec<String>> {

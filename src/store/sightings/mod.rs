@@ -172,6 +172,12 @@ impl Activity<'_> {
         Ok(self.db.one(sql, (Json(names), since.floor(DAY)), read)?.unwrap_or_default())
     }
 
+    /// Returns each day from `since` on that had hits, with the sum of the sources' hits.
+    pub fn daily_hits(&self, since: Time) -> Result<Vec<(Time, u64)>> {
+        self.db
+            .all("SELECT day, sum(hits) FROM hits WHERE day >= ? GROUP BY day", [since], |row| row.try_into())
+    }
+
     /// Forgets the sightings and the counts of hits from before `old`, and gives free pages back to the file system.
     pub fn prune(&self, old: Time) -> Result<()> {
         self.db.run("DELETE FROM sightings WHERE changed < ? AND due IS NULL", [old])?;

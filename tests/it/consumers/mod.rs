@@ -2,6 +2,7 @@
 //! `cargo test`; `.ci/run` installs what they need and runs them as root. A missing program fails.
 
 mod bouncer;
+mod browser;
 mod firewalls;
 mod gateway;
 mod logs;

@@ -225,7 +225,7 @@ impl Nft {
     async fn rules_of(&self, table: &str) -> Result<Option<Listing>> {
         // For any narrower listing, nft 1.0 fetches every element even though it prints none.
         let text = self.run(&["--terse", "--numeric", "list", "ruleset"], "").await.context(
-            "cannot read the firewall, which needs the program `nft` and CAP_NET_ADMIN (under systemd, the drop-in nftables.conf)",
+            "cannot read the firewall, which needs the program `nft` and CAP_NET_ADMIN (under systemd, a running service with the drop-in nftables.conf)",
         )?;
         Ok(parse(text, table).await)
     }

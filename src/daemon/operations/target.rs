@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::UsageError;
 use crate::config::Config;
+use crate::settings::UsageError;
 
 #[derive(Clone)]
 pub enum Target {
@@ -26,7 +26,7 @@ impl Target {
         }
         let names: Vec<&str> = config.sources.keys().chain(config.sinks.keys()).map(String::as_str).collect();
         Err(UsageError(format!(
-            "there is no source `{name}`, nor such a sink; the config has: {}",
+            "there is no source or sink named `{name}`; the config has: {}",
             names.join(", ")
         ))
         .into())

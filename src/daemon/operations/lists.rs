@@ -1,0 +1,40 @@
+//! What `allow` and `block` share: looking at the lists' files for the result, and describing how long it lasts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::config::Config;
+use crate::inspect::{Question, search_list};
+use crate::model::{Family, IndicatorType, Observable, Period, Time, format_duration};
+use crate::policy::enforced::Search;
+use crate::sys::blocking;
+
+/// Returns a text such as ` for 24h`, or nothing.
+pub fn for_how_long(period: Option<Period>) -> String {
+    period.map(|period| format!(" for {}", format_duration(period.0))).unwrap_or_default()
+}
+
+pub fn describe_until(until: Option<Time>) -> String {
+    until.map_or("until removed".into(), |until| format!("until {}", until.to_rfc3339_seconds()))
+}
+
+/// Searches the files of each list that can have the value, or anything in it or around it.
+pub async fn search_lists(config: &Arc<Config>, value: &Observable) -> BTreeMap<String, Result<Search>> {
+    let setup = config.setup();
+    let question = Question::about(value.clone());
+    blocking(move || {
+        let bears_on_value = |kind: &IndicatorType| match (question.value.kind.family(), kind.family()) {
+            (Family::Url, Family::Ip | Family::Domain) | (Family::Domain, Family::Url | Family::Email) => {
+                true
+            }
+            (asked, listed) => asked == listed,
+        };
+        let lists = setup.sinks.iter().filter_map(|(name, sink)| Some((name, sink.plugin.as_list()?)));
+        let lists =
+            lists.filter(|(_, list)| !list.only_counts() && list.selection.types.iter().any(bears_on_value));
+        lists.map(|(name, list)| (name.clone(), search_list(list, &setup, &question))).collect()
+    })
+    .await
+}

@@ -1,0 +1,50 @@
+//! Reads how the entries, the changes and the hits have gone from day to day. Everything here blocks.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Setup;
+use crate::model::{ChangeCounts, DAY, Time};
+use crate::store::Reader;
+use crate::store::sightings::Database;
+
+const DAYS: u32 = 14;
+
+/// A value that several sources list counts once for each, in `entries` and in `hits`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Day {
+    pub start: Time,
+    /// The sources' entries at the end of the day.
+    pub entries: u64,
+    #[serde(flatten)]
+    pub changes: ChangeCounts,
+    pub hits: u64,
+}
+
+/// Returns the last days, oldest first.
+pub fn read_trends(setup: &Setup, store: &Reader<'_>, now: Time) -> Result<Vec<Day>> {
+    let first = now.floor(DAY) - DAY * (DAYS - 1);
+    let changes = store.journal().daily_changes(first)?;
+    let hits = match Database::existing(&setup.state_dir)? {
+        Some(mut database) => database.read(|activity| activity.daily_hits(first))?,
+        None => Vec::new(),
+    };
+    let mut days = Vec::new();
+    for start in (0..DAYS).map(|number| first + DAY * number) {
+        days.push(Day { start, entries: 0, changes: on_day(&changes, start), hits: on_day(&hits, start) });
+    }
+    for name in setup.sources.keys() {
+        let source = store.source(name);
+        let (entries, registered) = (source.listed()?.indicators, source.control()?.registered);
+        // The store has no daily sizes, so each is today's size without the changes since.
+        for day in days.iter_mut().filter(|day| entries > 0 && registered < Some(day.start + DAY)) {
+            let later = source.turnover(day.start + DAY)?;
+            day.entries += (entries + later.removed).saturating_sub(later.added);
+        }
+    }
+    Ok(days)
+}
+
+fn on_day<T: Copy + Default>(figures: &[(Time, T)], start: Time) -> T {
+    figures.iter().find(|(day, _)| *day == start).map(|(_, figure)| *figure).unwrap_or_default()
+}

@@ -1,0 +1,93 @@
+//! Shows each sink with its size and state, and what to give the device.
+
+use std::path::PathBuf;
+
+use askama::Template;
+use axum::Json;
+use serde::Serialize;
+
+use super::layout::{Layout, Rendered, render};
+use super::show;
+use super::visitor::{Refusal, Visitor};
+use crate::inspect::{Problem, SinkHealth};
+use crate::model::Time;
+use crate::sink::{self, taxii};
+
+#[derive(Serialize)]
+pub struct Output {
+    name: String,
+    state: &'static str,
+    /// What kind of output this is, in words.
+    description: String,
+    /// Where a device fetches the output.
+    url: Option<String>,
+    /// The file or folder that the sink writes.
+    path: Option<PathBuf>,
+    /// The response policy zone that `[server.dns]` serves, and the address that it listens on.
+    zone: Option<String>,
+    zone_server: Option<String>,
+    #[serde(flatten)]
+    health: SinkHealth,
+    problems: Vec<Problem>,
+}
+
+#[derive(Template)]
+#[template(path = "outputs.html")]
+struct OutputsPage {
+    layout: Layout,
+    outputs: Vec<Output>,
+    now: Time,
+}
+
+async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Output>> {
+    let status = visitor.status().await?;
+    let mut outputs = Vec::new();
+    for (name, health) in status.sinks {
+        let Some(sink) = visitor.state().setup.sinks.get(&name) else { continue };
+        let list = sink.plugin.as_list();
+        let route = match name.strip_prefix(taxii::PREFIX) {
+            Some(collection) => Some(format!("/taxii2/root/collections/{collection}/")),
+            None => list.map(|_| format!("/lists/{name}")),
+        };
+        let served_zone = list.and_then(|list| list.zone()).zip(visitor.state().settings.dns.as_ref());
+        outputs.push(Output {
+            state: health.state(),
+            description: describe(sink),
+            url: route.map(|route| visitor.base_url() + &route),
+            path: sink.output().map(Into::into),
+            zone: served_zone.map(|(zone, _)| zone.into()),
+            zone_server: served_zone.map(|(_, dns)| dns.listen.to_string()),
+            problems: Problem::about(&status.problems, &format!("sink {name}")),
+            health,
+            name,
+        });
+    }
+    outputs.sort_by_key(|output| !output.health.is_list);
+    Ok(outputs)
+}
+
+fn describe(sink: &sink::Settings) -> String {
+    let Some(list) = sink.plugin.as_list() else {
+        return if sink.type_name == sink::Type::Taxii {
+            "TAXII collection".into()
+        } else {
+            format!("Stream of events ({})", sink.type_name)
+        };
+    };
+    match &list.firewall {
+        Some(firewall) => format!("List, in the nftables table {} ({})", firewall.table, firewall.scope()),
+        None => format!("List, in the format {}", list.format.name),
+    }
+}
+
+pub async fn page(visitor: Visitor) -> Rendered {
+    render(&OutputsPage {
+        layout: Layout::new("Outputs", &visitor),
+        outputs: read(&visitor).await?,
+        now: visitor.now,
+    })
+}
+
+pub async fn json(visitor: Visitor) -> Result<Json<Vec<Output>>, Refusal> {
+    Ok(Json(read(&visitor).await?))
+}

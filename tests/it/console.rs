@@ -1,0 +1,139 @@
+//! The console's rules of access and its answers, without a browser. `consumers::browser` has Chromium.
+
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use crate::server::Served;
+use crate::support::http::{self, Response};
+use crate::support::*;
+
+const CLIENTS: &str = "[server.clients]\nplain.tokens = ['plain']\nfw = { tokens = ['fw'], lists = ['edl'] }\n\
+    desk = { tokens = ['desk'], role = 'viewer' }\nsoar = { tokens = ['soar'], role = 'operator' }";
+const REMOTE: &str = "x-forwarded-for: 192.0.2.7";
+
+fn get(served: &Served, path: &str, headers: &[&str]) -> Response {
+    http::send(&served.address, &format!("GET {path}"), headers, "")
+}
+
+fn post(served: &Served, action: &str, headers: &[&str], body: serde_json::Value) -> Response {
+    let headers = [headers, &["content-type: application/json"]].concat();
+    http::send(&served.address, &format!("POST /api/v1/actions/{action}"), &headers, &body.to_string())
+}
+
+#[test]
+fn each_role_opens_only_its_own_pages_and_actions() {
+    let served = Served::new("");
+    let _daemon = served.site.daemon();
+    served.site.sync();
+    let statuses = |headers: &[&str]| {
+        let [page, api, audit, sightings] = ["/feeds", "/api/v1/status", "/audit", "/api/v1/sightings"]
+            .map(|path| get(&served, path, headers).status);
+        [
+            page,
+            api,
+            audit,
+            sightings,
+            post(&served, "pause", headers, json!({"target": "list", "reason": "why"})).status,
+        ]
+    };
+    assert_eq!(statuses(&[]), [200, 200, 200, 200, 403]);
+    assert_eq!(statuses(&[REMOTE]), [200, 200, 403, 403, 403]);
+
+    served.configure(CLIENTS);
+    eventually("the edit applies", || get(&served, "/", &[]).status == 401);
+    for (token, expected) in [
+        ("fw", [403; 5]),
+        ("plain", [200, 200, 403, 403, 403]),
+        ("desk", [200, 200, 200, 200, 403]),
+        ("soar", [200; 5]),
+    ] {
+        assert_eq!(statuses(&[REMOTE, &format!("authorization: Bearer {token}")]), expected, "{token}");
+    }
+    let pause = |token: &str| {
+        get(&served, "/api/v1/status", &[REMOTE, &format!("x-api-key: {token}")]).json()["sinks"]["list"]["pause"].take()
+    };
+    assert_eq!([&pause("desk")["user"], &pause("plain")["user"]], [&json!("soar"), &json!(null)]);
+}
+
+#[test]
+fn a_forged_request_or_an_unknown_host_name_is_refused() {
+    let served = Served::new(&format!("public = true\nhost_names = ['intel.example']\n{CLIENTS}"));
+    let _daemon = served.site.daemon();
+    for (host, status) in
+        [("rebound.example:9470", 421), ("Intel.example:9470", 200), ("localhost", 200), ("[::1]:9470", 200)]
+    {
+        assert_eq!(get(&served, "/api/v1/status", &[&format!("host: {host}")]).status, status, "{host}");
+    }
+    for (header, status) in [
+        ("sec-fetch-site: same-site", 403),
+        ("origin: http://other.example", 403),
+        ("origin: null", 403),
+        ("origin: http://intel.example", 200),
+    ] {
+        let headers = ["x-api-key: soar", "host: intel.example", header];
+        assert_eq!(
+            post(&served, "allow", &headers, json!({"target": "a.example", "reason": "why"})).status,
+            status,
+            "{header}"
+        );
+    }
+}
+
+#[test]
+fn an_action_needs_a_reason_and_obeys_protection() {
+    let served = Served::new(CLIENTS);
+    served.site.feed(["domain:bad.example"]);
+    let _daemon = served.site.daemon();
+    served.site.sync();
+    let act = |action, body| post(&served, action, &["x-api-key: soar"], body);
+    for (action, body, status, message) in [
+        ("allow", json!({"target": "bad.example", "reason": " "}), 400, "Give a reason"),
+        ("allow", json!({"target": "bad.example", "reason": "x", "duration": "soon"}), 400, "length of time"),
+        ("allow", json!({"target": "0.0.0.0/0", "reason": "x"}), 400, "very wide"),
+        ("block", json!({"target": "10.0.0.1", "reason": "x"}), 422, "it is protected"),
+        ("pause", json!({"target": "nope", "reason": "x"}), 422, "no source or sink"),
+    ] {
+        let reply = act(action, body);
+        assert!(
+            reply.status == status && reply.json()["error"].as_str().unwrap().contains(message),
+            "{}",
+            reply.text()
+        );
+    }
+    assert_eq!(served.site.json(&["audit"]), json!([]));
+
+    let reply =
+        act("allow", json!({"target": "bad[.]example", "reason": "Ticket 7", "duration": "1h"})).json();
+    assert_eq!(reply["succeeded"], true);
+    assert!(served.site.list().is_empty());
+    let entry = &served.site.json(&["audit"])[0];
+    assert_eq!([&entry["user"], &entry["reason"]], ["soar", "Ticket 7"]);
+    let page = get(&served, "/?q=bad.example", &["x-api-key: desk"]).text();
+    assert!(page.contains("Not blocked") && page.contains("updated: it is now protected"), "{page}");
+}
+
+#[test]
+fn an_upstream_that_never_replies_is_not_all_well_and_a_lookup_survives_a_missing_file() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("{}:9470", own_address());
+    let source = format!("[sources.slow]\ntype = 'list'\nurl = 'http://{}/'", silent.local_addr().unwrap());
+    let site = Site::without_api(&[
+        &source,
+        LIST,
+        "protect = ['ours.txt']",
+        &format!("[server]\nlisten = '{address}'"),
+    ]);
+    site.write("ours.txt", "ours.example\n");
+    let daemon = site.daemon();
+    let page = |path: &str| http::send(&address, &format!("GET {path}"), &[], "").text();
+    let overview = page("/");
+    assert!(
+        overview.contains("<h1>Waiting for the first sync</h1>") && overview.contains("<time>due</time>"),
+        "{overview}"
+    );
+
+    std::fs::remove_file(site.path("ours.txt")).unwrap();
+    daemon.says("the edit was refused");
+    assert!(page("/?q=ours.example").contains("protected: "));
+}
