@@ -12,7 +12,7 @@ use super::{chart, show};
 use crate::inspect::{Day, Page, PageRequest, Status, read_trends};
 use crate::model::{Event, ProblemKind, Sighting};
 
-const MAX_ROWS: usize = 8;
+const MAX_ROWS: usize = 6;
 /// Audit, health and sighting events are not changes, so more events than rows are read.
 const EVENTS_READ: usize = 100;
 
@@ -31,6 +31,7 @@ pub struct Overview {
 #[template(path = "overview.html")]
 struct OverviewPage {
     layout: Layout,
+    base_url: String,
     overview: Overview,
 }
 
@@ -83,6 +84,7 @@ pub async fn page(visitor: Visitor, Query(search): Query<Search>) -> Rendered {
     }
     render(&OverviewPage {
         layout: Layout::new("Overview", &visitor),
+        base_url: visitor.base_url(),
         overview: Overview::read(&visitor).await?,
     })
 }

@@ -54,6 +54,20 @@ pub fn when(time: &Time, now: &Time) -> When {
     When { exact: time.to_rfc3339_seconds(), relative: relative_time(Some(*time), *now) }
 }
 
+/// A message, with the parts between its backticks set as code.
+#[derive(Template)]
+#[template(
+    ext = "html",
+    source = "{% for part in parts %}{% if loop.index % 2 == 0 %}<code>{{ part }}</code>{% else %}{{ part }}{% endif %}{% endfor %}"
+)]
+pub struct WithCode {
+    parts: Vec<String>,
+}
+
+pub fn with_code(message: &str) -> WithCode {
+    WithCode { parts: message.split('`').map(Into::into).collect() }
+}
+
 /// Returns the CSS class for the state of a source, a sink or a log.
 pub fn tone(state: &str) -> &'static str {
     match state {

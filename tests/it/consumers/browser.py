@@ -151,6 +151,7 @@ def the_overview_says_when_the_daemon_is_gone_and_recovers(browser, daemon):
     page.clock.install()
     page.goto("/")
     warning = page.get_by_role("alert")
+    assert not warning.is_visible()
     page.context.set_offline(True)
     page.clock.run_for(10_000)
     expect(warning).to_contain_text("Cannot reach iocsync")

@@ -217,6 +217,36 @@ fn random_changes_of_ranges_are_applied_by_difference() {
 
 #[test]
 #[ignore = "needs root and nftables"]
+fn a_killed_run_leaves_a_whole_version_of_the_list_in_the_firewall_and_in_the_zone() {
+    let host = Namespace::new();
+    let zone = "[sinks.dns]\ntype = 'blocklist'\nformat = 'rpz'\npath = 'rpz.zone'";
+    let site = Site::without_api(&[&local_source("own"), "[sinks.edge]\ntype = 'nftables'", zone]);
+    let elements = || host.run("nft list ruleset").stdout.matches("203.0.113.").count();
+    site.write("own.txt", addresses(0..50));
+    // Kills are spread over the length of a run on this machine.
+    let started = std::time::Instant::now();
+    host.iocsync(&site, "once").exits(0);
+    let span = started.elapsed();
+
+    let mut random = fastrand::Rng::with_seed(9);
+    let (mut kills, mut first) = (0, 0);
+    while kills < scale("KILLS", 15) {
+        first = random.usize(..70);
+        site.write("own.txt", addresses(first..first + 50));
+        let mut run = host.start(&site, "killed", &format!("{BINARY} -c iocsync.toml once"));
+        std::thread::sleep(span.mul_f64(random.f64()));
+        kills += u64::from(run.end(Signal::SIGKILL).is_none());
+        assert_eq!([elements(), site.read("rpz.zone").matches(".rpz-ip").count()], [50, 50]);
+    }
+    // The `nft` of the last run may outlive it, and is no child of this process.
+    eventually("no process is left", || Ran::of(Command::new("ip").args(["netns", "pids", &host.0])).stdout.is_empty());
+    host.iocsync(&site, "once").exits(0);
+    let ruleset = host.run("nft list ruleset").stdout;
+    assert!(elements() == 50 && addresses(first..first + 50).lines().all(|address| ruleset.contains(&format!("{address} "))));
+}
+
+#[test]
+#[ignore = "needs root and nftables"]
 fn a_script_without_declarations_fills_sets_that_have_counters_or_timeouts() {
     let host = Namespace::new();
     let sets = "set list_v4 { type ipv4_addr; flags interval; counter; }; set list_v6 { type ipv6_addr; flags interval,timeout; }";
