@@ -18,7 +18,9 @@ pub struct Args {
 pub async fn pause(Args { name, reason }: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config_in_force().await?;
     let operations = invocation.operations(&config, Store::create(&config.state_dir).await?, reason).await;
-    print_done(&config, invocation, operations.pause(&name).await?).await
+    print_done(&config, invocation, operations.pause(&name).await?).await?;
+    // A sink is often paused because it fails, and the pause has succeeded all the same.
+    Ok(Exit::Success)
 }
 
 pub async fn resume(Args { name, reason }: Args, invocation: &Invocation) -> Result<Exit> {

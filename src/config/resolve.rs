@@ -206,7 +206,9 @@ fn add_source(config: &mut Config, name: String, table: &Node) -> Result<(), Err
 fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error> {
     let mut sink = sink::Settings::parse(&name, table.clone())?;
     if sink.plugin.as_list().is_some_and(|list| !has_destination(config, list)) && sink.output().is_none() {
-        return Err(table.place.error("`path` is missing, and there is no `[server]` to serve it"));
+        return Err(table
+            .place
+            .error("`path` is missing, and there is no `[server]` with `listen` to serve it"));
     }
     config.complete_filter(&mut sink.filter).map_err(|invalid| table.locate_error(invalid))?;
     if sink.plugin.as_list().is_some() && sink.filter.named_watchlists().next().is_some() {

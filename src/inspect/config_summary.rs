@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Setup;
 use crate::model::{DAY, Time};
+use crate::store::Reader;
 
 /// iocsync cannot see whether a firewall still has a set, so it stops mentioning one after this many days.
 const DAYS_A_SET_IS_MENTIONED: u32 = 7;
@@ -38,6 +40,28 @@ pub struct LeftBehind {
     pub since: Time,
 }
 
+impl ConfigSummary {
+    /// Describes the outputs that may be enforced although no sink updates them, as while a renamed sink waits. This blocks.
+    pub fn stale_outputs(store: &Reader<'_>, setup: &Setup, now: Time) -> anyhow::Result<Vec<String>> {
+        let Self { outputs, left_behind, .. } = store.config_summary()?.unwrap_or_default();
+        let of_old_names = outputs
+            .into_iter()
+            .filter(|(output, sink)| !matches!(output, Output::File(_)) && !setup.sinks.contains_key(sink));
+        let left = left_behind.into_iter().filter(|left| left.may_be_enforced(now)).map(|left| left.output);
+        Ok(of_old_names.map(|(output, _)| output).chain(left).map(|output| output.to_string()).collect())
+    }
+}
+
+impl std::fmt::Display for Output {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Set(description) => f.write_str(description),
+            Self::Table(table) => write!(f, "the nftables table inet {table}"),
+        }
+    }
+}
+
 impl LeftBehind {
     /// This blocks.
     pub fn may_be_enforced(&self, now: Time) -> bool {
@@ -51,11 +75,7 @@ impl LeftBehind {
 
 impl std::fmt::Display for LeftBehind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let output = match &self.output {
-            Output::File(path) => path.display().to_string(),
-            Output::Set(description) => description.clone(),
-            Output::Table(table) => format!("the nftables table inet {table}"),
-        };
+        let output = &self.output;
         write!(
             f,
             "sink {} left behind {output}, which nothing updates any more and which may still be enforced; remove it",

@@ -38,6 +38,9 @@ impl Explanation {
         if self.verdict == Verdict::NotBlocked && !streams.is_empty() {
             caveats.push(format!("But it was sent as active to {streams}, whose receivers may block it."));
         }
+        if self.verdict == Verdict::NotBlocked {
+            caveats.extend(self.stale_outputs.iter().map(|output| stale_output_warning(output)));
+        }
         let unapplied = self.sinks_that(|presence| presence.is_unapplied);
         if !unapplied.is_empty() {
             caveats.push(format!("But `apply` fails for {unapplied}, so the device may have an older list."));
@@ -92,6 +95,10 @@ impl Explanation {
         );
         lines
     }
+}
+
+pub fn stale_output_warning(output: &str) -> String {
+    format!("But nothing updates {output} any more, so that may still block it.")
 }
 
 fn describe_record(matched: &MatchedRecord) -> Vec<String> {

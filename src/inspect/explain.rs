@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::presence::{Presence, Reason, presence_in_sink};
 use super::related;
-use super::{Question, Setup};
+use super::{ConfigSummary, Question, Setup};
 use crate::model::{
     Allowance, Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id,
 };
@@ -79,6 +79,9 @@ pub struct Explanation {
     /// The blocks of the value, or of a range or parent name around it.
     pub blocks: Vec<Block>,
     pub sinks: BTreeMap<String, Presence>,
+    /// The outputs that no sink updates any more. The verdict does not cover them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stale_outputs: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -144,6 +147,7 @@ impl Explanation {
             allowances: Vec::new(),
             blocks: Vec::new(),
             sinks: BTreeMap::new(),
+            stale_outputs: ConfigSummary::stale_outputs(store, setup, now)?,
             key,
             value,
         };

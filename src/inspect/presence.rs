@@ -133,6 +133,13 @@ fn presence_in_stream(explanation: &Explanation, place: &SinkLookup<'_>) -> Resu
             if is_own_record { String::new() } else { format!(" (as {})", matched.entry.record.title()) };
         let last_seq = matched.history.last().map(|event| event.seq);
         let refusal = last_seq.map(|seq| sink.refusal_reason(seq)).transpose()?.flatten();
+        // A protected URL does not protect its host.
+        let is_host_of_url = !is_own_record && explanation.value.contains("://");
+        let is_protected = if is_host_of_url {
+            matched.entry.record.indicator().is_some_and(|indicator| indicator.protected.is_some())
+        } else {
+            explanation.protected.is_some()
+        };
         let mut presence = if !filter.admits(&matched.entry) {
             let conditions = failed_conditions(filter, &matched.entry);
             Presence::new(Reason::Filter, format!("outside this sink's filter{suffix}{conditions}"))
@@ -143,14 +150,13 @@ fn presence_in_stream(explanation: &Explanation, place: &SinkLookup<'_>) -> Resu
             Presence::new(Reason::Pending, format!("its last event is not delivered yet{suffix}{cause}"))
         } else if matched.standing == Standing::Removed {
             Presence::new(Reason::Removed, format!("its removal was delivered{suffix}"))
-        } else if explanation.protected.is_some() {
+        } else if is_protected {
             Presence::new(Reason::Delivered, format!("delivered as protected, so not to be blocked{suffix}"))
         } else {
             Presence::new(Reason::Delivered, format!("delivered{suffix}"))
         };
         if presence.present {
-            presence.is_active_downstream =
-                matched.entry.is_active_indicator() && explanation.protected.is_none();
+            presence.is_active_downstream = matched.entry.is_active_indicator() && !is_protected;
             return Ok(presence);
         }
         closest.get_or_insert(presence);
@@ -178,15 +184,22 @@ fn presence_in_list(
     list: &Blocklist,
     place: &SinkLookup<'_>,
 ) -> Result<Presence> {
-    let search = match search_list(list, place.setup, question) {
-        Ok(search) => search,
-        Err(error) => return Ok(Presence::new(Reason::Unreadable, format!("{error:#}"))),
-    };
     let list_state = list.list_state(place.store, place.now)?;
     let policy = list.policy(place.protection, &list_state);
     let expected = expected_presence(explanation, &question.value, &policy, &list_state);
     let error = place.store.sink(place.name).get()?.and_then(|sink| sink.status.error);
     let cause = why_the_file_may_differ(&list_state, error.as_deref());
+    // A file that is up to date has only the list's own types.
+    let is_current = cause.is_none()
+        && list_state.control.basis.as_ref().is_some_and(|basis| basis.selection == list.selection);
+    let search = if is_current && !list.may_bear_on(&question.value) {
+        Search::new(&question.value, &question.pieces)
+    } else {
+        match search_list(list, place.setup, question) {
+            Ok(search) => search,
+            Err(error) => return Ok(Presence::new(Reason::Unreadable, format!("{error:#}"))),
+        }
+    };
 
     let enforced = search.result();
     let mut presence = match describe_entry(&enforced, &question.value) {

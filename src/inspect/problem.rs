@@ -67,10 +67,14 @@ impl Problem {
         problems.iter().filter(|problem| problem.subject.as_deref() == Some(subject)).cloned().collect()
     }
 
-    /// Whether `approve` ends the problem.
-    pub fn can_be_approved(&self) -> bool {
+    /// Returns a digest of those problems that `approve` ends, if there are any. It changes when a hold grows.
+    pub fn review_token(problems: &[Self]) -> Option<String> {
         use ProblemKind::{Frozen, Gap, Held, Renamed, UnfinishedBackfill};
-        matches!(self.kind, Held | Renamed | Gap | Frozen | UnfinishedBackfill)
+        let approvable = problems
+            .iter()
+            .filter(|problem| matches!(problem.kind, Held | Renamed | Gap | Frozen | UnfinishedBackfill));
+        let titles: String = approvable.map(Self::title).collect();
+        (!titles.is_empty()).then(|| format!("{:.16}", crate::sys::sha256(titles.as_bytes())))
     }
 
     /// Returns the key of the problem's events.

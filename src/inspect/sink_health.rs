@@ -48,7 +48,9 @@ pub struct SinkHealth {
     #[serde(skip)]
     pub is_list: bool,
     #[serde(skip)]
-    only_counts: bool,
+    firewall: Option<Firewall>,
+    #[serde(skip)]
+    missing_interfaces: Vec<String>,
     #[serde(skip)]
     rename: Option<SuspectedRename>,
     /// Whether it is a list that has sources, and has not been published.
@@ -117,7 +119,8 @@ impl SinkHealth {
         let firewall = settings.plugin.as_list().and_then(|list| list.firewall.as_ref());
         Ok(Some(Self {
             is_list,
-            only_counts: firewall.is_some_and(Firewall::only_counts),
+            firewall: firewall.cloned(),
+            missing_interfaces: firewall.map(Firewall::missing_interfaces).unwrap_or_default(),
             packets: firewall.map(|firewall| firewall.counters(&setup.state_dir).totals),
             waiting_for_protection,
             pause: control.pause,
@@ -196,7 +199,7 @@ impl SinkHealth {
         const EVENTS_WAIT: &str = "its events wait in the journal, and none is lost";
         const OLD_LIST_STAYS: &str = "the device keeps the last list that it was given";
         if let Some(error) = &self.status.error {
-            let (meanwhile, action) = if self.packets.is_some() {
+            let (meanwhile, action) = if self.firewall.is_some() {
                 ("the firewall may not have the list", "check that iocsync may run `nft`; it keeps trying")
             } else if self.is_list {
                 (OLD_LIST_STAYS, "check the list's path and its commands; iocsync keeps trying")
@@ -256,9 +259,18 @@ impl SinkHealth {
             notes.push(format!("iocsync put the list back in force {when}, because {}", repair.cause));
         }
         if let Some(PacketTotals { inbound, outbound }) = self.packets {
-            let verb = if self.only_counts { "blocks nothing, and has counted" } else { "has blocked" };
+            let verb = if self.firewall.as_ref().is_some_and(Firewall::only_counts) {
+                "blocks nothing, and has counted"
+            } else {
+                "has blocked"
+            };
             notes.push(format!("the firewall {verb} {inbound} inbound and {outbound} outbound packets"));
         }
+        notes.extend(
+            self.missing_interfaces
+                .iter()
+                .map(|name| format!("`interfaces` names {name}, which this machine does not have now")),
+        );
         for fetch in &self.clients {
             let verb = if fetch.is_overdue(now) {
                 "has stopped asking: it last fetched it"

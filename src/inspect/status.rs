@@ -18,7 +18,6 @@ use crate::sys::text::count;
 /// A time less than this far ahead is shown as `0s ago`, since clocks differ slightly.
 pub(super) const CLOCK_TOLERANCE: Duration = Duration::from_secs(3);
 
-const ALL_IS_WELL: &str = "All is well";
 const LISTS_STAY: &str = "any lists stay in force as they are";
 
 #[derive(Debug, Serialize)]
@@ -43,6 +42,17 @@ pub struct Status {
     pub server_time: Time,
     #[serde(rename = "clock", skip_serializing_if = "Option::is_none")]
     pub clock_warning: Option<String>,
+}
+
+/// The one verdict on an install.
+#[derive(Clone, Copy)]
+pub enum Condition {
+    /// The only problem is that a first sync has not finished.
+    Starting,
+    NeedsAttention,
+    Paused,
+    LeftBehind,
+    Well,
 }
 
 /// Writes each problem as a line in `problems`, and with its fields in `problem_details`.
@@ -91,24 +101,41 @@ impl Status {
         status
     }
 
-    /// Returns the verdict as a few words.
-    pub fn headline(&self) -> String {
-        let sources = self.sources.iter().filter(|(_, source)| source.pause.is_some()).map(|(name, _)| name);
-        let sinks = self.sinks.iter().filter(|(_, sink)| sink.pause.is_some()).map(|(name, _)| name);
-        let paused: Vec<&str> = sources.chain(sinks).map(String::as_str).collect();
-        if !self.problems.is_empty() {
-            "Needs attention".into()
-        } else if !paused.is_empty() {
-            format!("Nothing is wrong, but these are paused: {}", paused.join(", "))
+    pub fn condition(&self) -> Condition {
+        let awaits_first_poll = self.sources.values().any(|source| source.last_success.is_none());
+        if awaits_first_poll
+            && !self.problems.is_empty()
+            && self.problems.iter().all(|problem| problem.kind == ProblemKind::Waiting)
+        {
+            Condition::Starting
+        } else if !self.problems.is_empty() {
+            Condition::NeedsAttention
+        } else if !self.paused().is_empty() {
+            Condition::Paused
         } else if !self.left_behind.is_empty() {
-            "Nothing is wrong, but an output was left behind".into()
+            Condition::LeftBehind
         } else {
-            ALL_IS_WELL.into()
+            Condition::Well
         }
     }
 
-    pub fn is_all_well(&self) -> bool {
-        self.headline() == ALL_IS_WELL
+    /// Returns the condition as a few words.
+    pub fn headline(&self) -> String {
+        match self.condition() {
+            Condition::Starting => "Waiting for the first sync".into(),
+            Condition::NeedsAttention => "Needs attention".into(),
+            Condition::Paused => {
+                format!("Nothing is wrong, but these are paused: {}", self.paused().join(", "))
+            }
+            Condition::LeftBehind => "Nothing is wrong, but an output was left behind".into(),
+            Condition::Well => "All is well".into(),
+        }
+    }
+
+    fn paused(&self) -> Vec<&str> {
+        let sources = self.sources.iter().filter(|(_, source)| source.pause.is_some()).map(|(name, _)| name);
+        let sinks = self.sinks.iter().filter(|(_, sink)| sink.pause.is_some()).map(|(name, _)| name);
+        sources.chain(sinks).map(String::as_str).collect()
     }
 
     /// Leaves out who paused what and why, for a reader who may not see the audit trail.
@@ -211,7 +238,7 @@ impl Status {
         {
             let text = format!("the daemon refused an edit, and runs on the old settings: {error}");
             let problem = Problem::new(ProblemKind::InvalidConfig, text)
-                .meanwhile("everything goes on as before the edit, but the daemon could not start again")
+                .meanwhile("everything goes on as before the edit, but a restart would fail")
                 .action("correct the file; `iocsync check` tries it");
             self.problems.push(problem);
         }

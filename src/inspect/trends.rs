@@ -10,11 +10,10 @@ use crate::store::sightings::Database;
 
 const DAYS: u32 = 14;
 
-/// A value that several sources list counts once for each, in `entries` and in `hits`.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Day {
     pub start: Time,
-    /// The sources' entries at the end of the day.
+    /// The sources' entries at the end of the day. A value that several sources list counts once for each.
     pub entries: u64,
     #[serde(flatten)]
     pub changes: ChangeCounts,

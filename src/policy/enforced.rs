@@ -1,7 +1,12 @@
 //! Works out from a list's own rules whether its consumer blocks a value.
 
-use ipnet::IpNet;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
+use ipnet::IpNet;
+use memchr::memmem::Finder;
+
+use super::elements::is_single_address;
 use crate::format::list::Rule;
 use crate::model::{AddressSet, Family, IndicatorType, Observable};
 
@@ -40,6 +45,9 @@ pub struct Search {
     requested: Option<Observable>,
     /// The addresses of the value, or of its host.
     networks: Vec<IpNet>,
+    /// The first and the last of those addresses.
+    span: Option<RangeInclusive<IpAddr>>,
+    finder: Finder<'static>,
     /// The name of the value, or of its host.
     name: Option<String>,
     has_value: bool,
@@ -64,6 +72,11 @@ impl Search {
         Self {
             value: value.clone(),
             requested: value.as_requested(),
+            span: networks
+                .first()
+                .zip(networks.last())
+                .map(|(first, last)| first.network()..=last.broadcast()),
+            finder: Finder::new(&value.value).into_owned(),
             networks,
             name: host.filter(|host| host.kind == IndicatorType::Domain).map(|host| host.value),
             has_value: false,
@@ -89,6 +102,12 @@ impl Search {
         match rule {
             Rule::Network(network) => {
                 self.list_has_addresses = true;
+                // Most entries are single addresses far from the value, and this rules them out quickly.
+                if is_single_address(&network)
+                    && !self.span.as_ref().is_some_and(|span| span.contains(&network.addr()))
+                {
+                    return;
+                }
                 if self.networks.iter().any(|ours| network.contains(ours)) {
                     self.overlapping.push(network);
                 } else if self.networks.iter().any(|ours| ours.contains(&network)) {
@@ -151,7 +170,7 @@ impl Search {
     }
 
     fn note_if_beneath(&mut self, text: &str, rule: Rule<'_>) {
-        if self.value.kind.family() != Family::Domain || !text.contains(&self.value.value) {
+        if self.value.kind.family() != Family::Domain || self.finder.find(text.as_bytes()).is_none() {
             return;
         }
         let host = Observable::detect(text).and_then(|entry| entry.inner_host());

@@ -11,6 +11,7 @@ use headers::{Authorization, HeaderMapExt};
 use secrecy::ExposeSecret;
 
 use super::HttpError;
+use super::listener::Gate;
 use super::settings::{Client, Settings};
 use crate::settings::allows_address;
 
@@ -66,9 +67,11 @@ impl AccessControl {
         peer: IpAddr,
         headers: &HeaderMap,
         resource: Resource<'_>,
+        gate: &Gate,
     ) -> Result<Option<&str>, HttpError> {
         let clients = &self.settings.clients;
         if !allows_address(&self.settings.allow_from, peer) {
+            gate.count_refused_address(peer);
             return Err(FORBIDDEN);
         }
         let authenticated = self.authenticate(headers);
@@ -81,12 +84,11 @@ impl AccessControl {
         if self.allows_anonymous(resource) {
             return Ok(None);
         }
+        if authenticated.is_empty() && presented_digest(headers).is_some() {
+            gate.count_refused_key(peer, "its password or token is wrong");
+        }
         // Asking for a credential helps only if the request had no valid credential and the config has some.
         if authenticated.is_empty() && !clients.is_empty() { Err(UNAUTHORIZED) } else { Err(FORBIDDEN) }
-    }
-
-    pub fn is_wrong_credential(&self, headers: &HeaderMap) -> bool {
-        presented_digest(headers).is_some() && self.authenticate(headers).is_empty()
     }
 
     fn allows_anonymous(&self, resource: Resource<'_>) -> bool {

@@ -84,8 +84,10 @@ impl Connection {
             async move {
                 // The router cannot fail, so the timeout is the only error.
                 let Ok(response) = response.await?;
-                if response.size_hint().exact().is_some_and(|bytes| bytes <= BUFFERED_RESPONSE_BYTES) {
-                    slot.finish_request();
+                let is_large =
+                    response.size_hint().exact().is_none_or(|bytes| bytes > BUFFERED_RESPONSE_BYTES);
+                if is_large && response.status().is_success() {
+                    slot.mark(Activity::Busy);
                 }
                 Ok::<_, tokio::time::error::Elapsed>(response)
             }

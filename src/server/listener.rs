@@ -86,17 +86,13 @@ pub struct Gate {
 
 impl Gate {
     pub fn admit(&self, peer: IpAddr, activity: Activity, limits: Limits) -> Option<Slot> {
-        let admission = self.connections.admit(peer, activity, limits);
-        admission
-            .into_slot(|| count_and_log(&self.closed_for_room, peer, "a limit on connections was reached"))
+        let count_closed =
+            || count_and_log(&self.closed_for_room, peer, "a limit on connections was reached");
+        self.connections.admit(peer, activity, limits, count_closed)
     }
 
-    pub fn count_refused_key(&self, peer: IpAddr) {
-        count_and_log(
-            &self.refused_for_key,
-            peer,
-            "its request had no valid credential, or its clock is wrong",
-        );
+    pub fn count_refused_key(&self, peer: IpAddr, cause: &str) {
+        count_and_log(&self.refused_for_key, peer, cause);
     }
 
     pub fn count_refused_address(&self, peer: IpAddr) {
@@ -108,6 +104,6 @@ impl Gate {
 fn count_and_log(counter: &AtomicU64, peer: IpAddr, cause: &str) {
     let total = counter.fetch_add(1, Ordering::Relaxed) + 1;
     if total.is_power_of_two() {
-        tracing::warn!(%peer, total, "turned a client away, because {cause}");
+        tracing::warn!(%peer, total, "refused a request or closed a connection, because {cause}");
     }
 }

@@ -56,7 +56,7 @@ pub async fn serve(
     let file_path = target.file_path(&state.setup).ok_or(HttpError::NOT_FOUND)?;
     let list =
         state.shared.list_cache.get(&state.store, target.list_name, file_path).await?.ok_or(NOT_READY)?;
-    state.log_fetch(target.list_name, client_name, request.peer);
+    state.log_fetch(target.list_name, super::client_label(client_name, request.peer));
     respond(&request, &target, &list).await
 }
 

@@ -73,10 +73,13 @@ struct ServerState {
     shared: Arc<Shared>,
 }
 
+/// Names a client in the log of fetches. `credential` is the name of the client or the key that the peer used.
+fn client_label(credential: Option<&str>, peer: IpAddr) -> String {
+    credential.map_or_else(|| peer.to_string(), |name| format!("{name} at {peer}"))
+}
+
 impl ServerState {
-    /// `credential` is the name of the client or the key that the peer used.
-    fn log_fetch(&self, list: &str, credential: Option<&str>, peer: IpAddr) {
-        let client = credential.map_or_else(|| peer.to_string(), |name| format!("{name} at {peer}"));
+    fn log_fetch(&self, list: &str, client: String) {
         self.shared.fetch_log.add(list, client, self.clock.now());
     }
 }
@@ -89,6 +92,8 @@ struct Shared {
     taxii_ids: Arc<IdIndex>,
     zones: dns::Zones,
     bouncers: crowdsec::Bouncers,
+    /// Look-ups take turns, so that they cannot occupy every thread that devices need.
+    lookup_turn: tokio::sync::Mutex<()>,
     http_gate: Gate,
     dns_gate: Gate,
 }
@@ -112,11 +117,8 @@ impl Server {
         let dns_address = settings.dns.as_ref().map(|dns| dns.listen);
         let new_http = bind_if_moved(&self.http, settings.listen, &state, http::start).await?;
         let new_dns = bind_if_moved(&self.dns, dns_address, &state, dns::start).await?;
-        self.http = new_http.or(self.http.take()).filter(|_| settings.listen.is_some());
-        self.dns = new_dns.or(self.dns.take()).filter(|_| dns_address.is_some());
-        for listener in self.http.iter().chain(&self.dns) {
-            listener.state.send_replace(state.clone());
-        }
+        update_listener(&mut self.http, new_http, settings.listen, &state);
+        update_listener(&mut self.dns, new_dns, dns_address, &state);
         Ok(())
     }
 
@@ -169,7 +171,26 @@ async fn bind_if_moved(
     let running_address = running.as_ref().map(|listener| listener.address);
     let Some(address) = address.filter(|_| address != running_address) else { return Ok(None) };
     let state = state.clone();
-    blocking(move || Listener::bind(address, state, start)).await.map(Some)
+    let bound = blocking(move || Listener::bind(address, state, start)).await.map(Some);
+    if running_address.is_some_and(|running| running.port() == address.port()) {
+        return bound
+            .context("moving a listener to or from a wildcard address on the same port needs a restart");
+    }
+    bound
+}
+
+fn update_listener(
+    running: &mut Option<Listener>,
+    new: Option<Listener>,
+    address: Option<SocketAddr>,
+    state: &Arc<ServerState>,
+) {
+    match running {
+        Some(listener) if Some(listener.address) == address => {
+            listener.state.send_replace(state.clone());
+        }
+        _ => *running = new,
+    }
 }
 
 /// Checks that the certificate and the keys can be loaded, if the settings name any. This blocks.
@@ -220,15 +241,9 @@ struct RequestContext {
 impl RequestContext {
     /// Fails unless the request may read `resource`. Returns the client's name if a credential admitted the request.
     fn authorize(&self, resource: Resource<'_>) -> Result<Option<&str>, HttpError> {
-        let ServerState { access, settings, shared, .. } = &*self.state;
-        let client = access.authorize(self.peer, &self.headers, resource).inspect_err(|_| {
-            if !crate::settings::allows_address(&settings.allow_from, self.peer) {
-                shared.http_gate.count_refused_address(self.peer);
-            } else if access.is_wrong_credential(&self.headers) {
-                shared.http_gate.count_refused_key(self.peer);
-            }
-        })?;
-        self.slot.mark(Activity::Busy);
+        let client =
+            self.state.access.authorize(self.peer, &self.headers, resource, &self.state.shared.http_gate)?;
+        self.slot.mark(Activity::Idle);
         Ok(client)
     }
 

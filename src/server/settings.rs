@@ -125,6 +125,7 @@ pub struct Webhook {
 
 impl Check for Settings {
     fn check(&self) -> Result<(), InvalidKey> {
+        self.dns.iter().try_for_each(Check::check)?;
         require(self.listen.is_some() || self.dns.is_some(), "listen", "is missing")?;
         require(
             DECISION_DURATIONS.contains(&self.decision_duration()),

@@ -76,6 +76,10 @@ impl Batch {
         for (source, hits) in &self.by_source {
             activity.count_hits(source, *hits, now)?;
         }
-        if self.hits.is_empty() { Ok(Vec::new()) } else { activity.add_hits(self.hits.into_values(), now) }
+        if self.hits.is_empty() {
+            return Ok(Vec::new());
+        }
+        activity.count_total_hits(self.hits.values().map(|hits| hits.tally.count).sum(), now)?;
+        activity.add_hits(self.hits.into_values(), now)
     }
 }

@@ -136,8 +136,9 @@ async fn accept_connections(address: SocketAddr, settings: &Settings, inbox: &In
             continue;
         }
         while tasks.try_join_next().is_some() {}
-        let admission = connections.admit(sender, Activity::New, CONNECTION_LIMITS);
-        if let Some(slot) = admission.into_slot(|| inbox.lock().refused += 1) {
+        if let Some(slot) =
+            connections.admit(sender, Activity::New, CONNECTION_LIMITS, || inbox.lock().refused += 1)
+        {
             let inbox = inbox.clone();
             tasks.spawn(async move { slot.run(receive_stream(stream, inbox, &slot)).await });
         }

@@ -24,7 +24,7 @@ pub enum Activity {
     /// It has made no request that was accepted.
     New,
     Idle,
-    /// It is being answered, and is never closed for another.
+    /// It is receiving a large reply, and is never closed for another.
     Busy,
 }
 
@@ -45,13 +45,6 @@ struct Connection {
     close: CancellationToken,
 }
 
-pub enum Admission {
-    Accepted(Slot),
-    /// Another connection was closed to make room.
-    Replaced(Slot),
-    Refused,
-}
-
 /// One connection's place. Dropping the slot frees the place.
 pub struct Slot {
     connections: Connections,
@@ -60,26 +53,25 @@ pub struct Slot {
 }
 
 impl Connections {
-    /// `activity` is `New` or `Outsider`.
-    pub fn admit(&self, peer: IpAddr, activity: Activity, limits: Limits) -> Admission {
+    /// `activity` is `New` or `Outsider`. `count_closed` is called if there is no room, so that this connection or another
+    /// is closed.
+    pub fn admit(
+        &self,
+        peer: IpAddr,
+        activity: Activity,
+        limits: Limits,
+        count_closed: impl FnOnce(),
+    ) -> Option<Slot> {
         let mut table = self.table();
-        let has_room = match table.competitors(peer, activity, limits) {
-            None => true,
-            Some(competitors) => {
-                let Some(closed) =
-                    table.least_useful(competitors, activity).and_then(|id| table.open.remove(&id))
-                else {
-                    return Admission::Refused;
-                };
-                closed.close.cancel();
-                false
-            }
-        };
+        if let Some(competitors) = table.competitors(peer, activity, limits) {
+            count_closed();
+            let id = table.least_useful(competitors, activity)?;
+            table.open.remove(&id)?.close.cancel();
+        }
         table.ticks += 1;
         let (id, close) = (table.ticks, CancellationToken::new());
         table.open.insert(id, Connection { peer, activity, last_active: id, close: close.clone() });
-        let slot = Slot { connections: self.clone(), id, close };
-        if has_room { Admission::Accepted(slot) } else { Admission::Replaced(slot) }
+        Some(Slot { connections: self.clone(), id, close })
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -105,23 +97,10 @@ impl Table {
     }
 
     fn least_useful(&self, ids: Vec<u64>, newcomer: Activity) -> Option<u64> {
-        let most_useful_to_close =
+        let highest_closable =
             if newcomer == Activity::Outsider { Activity::Outsider } else { Activity::Idle };
-        let closable = ids.into_iter().filter(|id| self.open[id].activity <= most_useful_to_close);
+        let closable = ids.into_iter().filter(|id| self.open[id].activity <= highest_closable);
         closable.min_by_key(|id| (self.open[id].activity, self.open[id].last_active))
-    }
-}
-
-impl Admission {
-    /// Returns the slot, if there is one. `count_closed` is called if this connection or another was closed.
-    pub fn into_slot(self, count_closed: impl FnOnce()) -> Option<Slot> {
-        if !matches!(self, Self::Accepted(_)) {
-            count_closed();
-        }
-        match self {
-            Self::Accepted(slot) | Self::Replaced(slot) => Some(slot),
-            Self::Refused => None,
-        }
     }
 }
 
@@ -133,15 +112,6 @@ impl Slot {
         if let Some(connection) = table.open.get_mut(&self.id) {
             connection.activity = activity;
             connection.last_active = ticks;
-        }
-    }
-
-    /// Ends a request, if one was being answered.
-    pub fn finish_request(&self) {
-        let is_busy =
-            self.connections.table().open.get(&self.id).is_some_and(|open| open.activity == Activity::Busy);
-        if is_busy {
-            self.mark(Activity::Idle);
         }
     }
 
@@ -165,7 +135,7 @@ mod tests {
 
     fn open(connections: &Connections, host: u8, activity: Activity) -> Option<Slot> {
         let first = if activity == Activity::Outsider { activity } else { Activity::New };
-        let slot = connections.admit([192, 0, 2, host].into(), first, LIMITS).into_slot(|| ())?;
+        let slot = connections.admit([192, 0, 2, host].into(), first, LIMITS, || ())?;
         slot.mark(activity);
         Some(slot)
     }

@@ -137,3 +137,34 @@ fn an_upstream_that_never_replies_is_not_all_well_and_a_lookup_survives_a_missin
     daemon.says("the edit was refused");
     assert!(page("/?q=ours.example").contains("protected: "));
 }
+
+#[test]
+fn an_approval_is_refused_if_the_hold_has_changed_since_it_was_reviewed() {
+    let served = Served::new(&format!(
+        "{CLIENTS}\n{}\n[sinks.down]\ntype = 'syslog'\naddress = 'tcp://127.0.0.1:1'",
+        local_source("own")
+    ));
+    let publish = |count| {
+        served.site.write("own.txt", addresses(0..count));
+        served.site.run(&["once"]);
+    };
+    publish(60);
+    let _daemon = served.site.daemon();
+    let token = || get(&served, "/api/v1/feeds", &["x-api-key: soar"]).json()[1]["review_token"].take();
+    let approve = |token| {
+        post(
+            &served,
+            "approve",
+            &["x-api-key: soar"],
+            json!({"target": "own", "reason": "x", "review_token": token}),
+        )
+    };
+    publish(10);
+    let reviewed = token();
+    publish(2);
+    assert_eq!(approve(reviewed).status, 409);
+    assert_eq!(served.site.list().len(), 60);
+    assert_eq!(approve(token()).json()["succeeded"], true);
+    assert_eq!(served.site.list().len(), 2);
+    assert!(get(&served, "/api/v1/audit?page=0", &["x-api-key: soar"]).json()["error"].is_string());
+}

@@ -165,6 +165,8 @@ fn a_wrong_key_of_a_firewall_or_a_zone_is_named() {
         (dns.to_owned(), "has nothing to serve"),
         (zone("a") + &zone("b") + dns, "are both the zone rpz.iocsync"),
         (zone("a") + dns + "\nkeys.k.secret = 'not base64!'", "in base64"),
+        (zone("a") + dns + "\nkeys.k.secret = 'QQ=='", "at least 16 bytes"),
+        (zone("a") + dns + "\nnotify = ['2001:db8::53']", "another IP version"),
         (zone("a") + "redirect_to = '192.0.2.1'\n" + dns, "expected a host name"),
     ] {
         let site = Site::without_api(&[&local_source("own"), &config]);

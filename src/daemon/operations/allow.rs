@@ -11,7 +11,7 @@ use super::{Done, Operations};
 use crate::config::Config;
 use crate::daemon::control::Request;
 use crate::format::list::Rule;
-use crate::inspect::Status;
+use crate::inspect::{ConfigSummary, Status, stale_output_warning};
 use crate::model::{Allowance, Audit, IndicatorType, Observable, Operation, Period};
 use crate::policy::enforced::{Enforced, Search};
 use crate::sys::blocking;
@@ -74,12 +74,15 @@ impl Operations {
 
         answer.notes.push(format!("{value} is allowed{}", for_how_long(period)));
         answer.notes.extend(effect.describe());
+        let setup = config.setup();
+        let stale_outputs = store.read(move |store| ConfigSummary::stale_outputs(store, &setup, now)).await?;
+        answer.notes.extend(stale_outputs.iter().map(|output| stale_output_warning(output)));
         let paused_streams = status.sinks.iter().filter(|(_, sink)| sink.pause.is_some() && !sink.is_list);
         answer.notes.extend(
             paused_streams
                 .map(|(name, _)| format!("{name} is paused, and will get this change when you resume it")),
         );
-        Ok(Done { succeeded: answer.succeeded() && effect.still_blocked.is_empty(), answer, effect })
+        Ok(Done { has_reached_the_lists: effect.still_blocked.is_empty(), answer, effect })
     }
 
     pub async fn remove_allowance(&self, value: Observable) -> Result<Done> {

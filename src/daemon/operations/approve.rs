@@ -187,10 +187,7 @@ impl Operations {
     }
 
     pub async fn approve(&self, pending: Pending) -> Result<Done> {
-        let mut notes = pending.describe();
-        if notes.is_empty() {
-            notes.push("There is nothing to approve.".into());
-        }
+        let notes = pending.describe();
         let mut answer = Answer::default();
         if pending.needs_stored_approval {
             store_approval(

@@ -51,11 +51,7 @@ impl Operations {
         } else {
             format!("It is now in {}.", blocked_in.join(", "))
         });
-        Ok(Done {
-            succeeded: answer.succeeded() && !has_missed_the_lists,
-            answer,
-            effect: Effect { blocked_in },
-        })
+        Ok(Done { has_reached_the_lists: !has_missed_the_lists, answer, effect: Effect { blocked_in } })
     }
 
     pub async fn remove_block(&self, value: &Observable, sink: Option<String>) -> Result<Done<Effect>> {
@@ -78,7 +74,7 @@ impl Operations {
         } else {
             format!("It is still in {}; `iocsync explain {value}` says why.", blocked_in.join(", "))
         });
-        Ok(Done { succeeded: answer.succeeded(), answer, effect: Effect { blocked_in } })
+        Ok(Done { has_reached_the_lists: true, answer, effect: Effect { blocked_in } })
     }
 
     /// Returns `None` if no list takes values of this kind.

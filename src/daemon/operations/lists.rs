@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::config::Config;
 use crate::inspect::{Question, search_list};
-use crate::model::{Family, IndicatorType, Observable, Period, Time, format_duration};
+use crate::model::{Observable, Period, Time, format_duration};
 use crate::policy::enforced::Search;
 use crate::sys::blocking;
 
@@ -25,15 +25,8 @@ pub async fn search_lists(config: &Arc<Config>, value: &Observable) -> BTreeMap<
     let setup = config.setup();
     let question = Question::about(value.clone());
     blocking(move || {
-        let bears_on_value = |kind: &IndicatorType| match (question.value.kind.family(), kind.family()) {
-            (Family::Url, Family::Ip | Family::Domain) | (Family::Domain, Family::Url | Family::Email) => {
-                true
-            }
-            (asked, listed) => asked == listed,
-        };
         let lists = setup.sinks.iter().filter_map(|(name, sink)| Some((name, sink.plugin.as_list()?)));
-        let lists =
-            lists.filter(|(_, list)| !list.only_counts() && list.selection.types.iter().any(bears_on_value));
+        let lists = lists.filter(|(_, list)| !list.only_counts() && list.may_bear_on(&question.value));
         lists.map(|(name, list)| (name.clone(), search_list(list, &setup, &question))).collect()
     })
     .await

@@ -9,7 +9,7 @@ mod target;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use lists::describe_until;
 
 use super::control::{self, Answer, Request};
@@ -17,6 +17,7 @@ use crate::config::Config;
 use crate::inspect::parse_value;
 use crate::model::{Operator, Time};
 use crate::server::{Action, ActionKind, ActionResult};
+use crate::source::Outcome;
 use crate::store::Store;
 use crate::sys::clock::Clock;
 
@@ -32,23 +33,13 @@ pub struct Operations {
 pub struct Done<T = ()> {
     pub answer: Answer,
     pub effect: T,
-    /// Whether the operation has had its whole effect.
-    pub succeeded: bool,
+    /// This is false if the lists' files show that an allowance or a block has not worked.
+    pub has_reached_the_lists: bool,
 }
 
 impl Done {
     fn new(answer: Answer) -> Self {
-        Self { succeeded: answer.succeeded(), answer, effect: () }
-    }
-}
-
-impl<T> From<Done<T>> for ActionResult {
-    fn from(Done { answer, succeeded, .. }: Done<T>) -> Self {
-        let failures = answer
-            .sinks
-            .into_iter()
-            .filter_map(|(name, outcome)| Some(format!("sink {name}: {}", outcome.error?)));
-        Self { succeeded, notes: answer.notes.into_iter().chain(failures).collect() }
+        Self { answer, effect: (), has_reached_the_lists: true }
     }
 }
 
@@ -68,15 +59,39 @@ impl Operations {
     /// Carries out what was asked for on the console.
     pub async fn perform(&self, Action { kind, target, period }: Action) -> Result<ActionResult> {
         Ok(match kind {
-            ActionKind::Allow => self.allow(&parse_value(&target)?, period).await?.into(),
-            ActionKind::RemoveAllowance => self.remove_allowance(parse_value(&target)?).await?.into(),
-            ActionKind::Block => self.block(&parse_value(&target)?, None, period).await?.into(),
-            ActionKind::RemoveBlock => self.remove_block(&parse_value(&target)?, None).await?.into(),
-            ActionKind::Approve => self.approve(self.pending_approval(&target, false).await?).await?.into(),
-            ActionKind::Pause => self.pause(&target).await?.into(),
-            ActionKind::Resume => self.resume(&target).await?.into(),
-            ActionKind::Rollback => self.roll_back(&target, None).await?.into(),
+            ActionKind::Allow => self.result_of(self.allow(&parse_value(&target)?, period).await?),
+            ActionKind::RemoveAllowance => {
+                self.result_of(self.remove_allowance(parse_value(&target)?).await?)
+            }
+            ActionKind::Block => self.result_of(self.block(&parse_value(&target)?, None, period).await?),
+            ActionKind::RemoveBlock => self.result_of(self.remove_block(&parse_value(&target)?, None).await?),
+            ActionKind::Approve => {
+                let pending = self.pending_approval(&target, false).await?;
+                ensure!(!pending.describe().is_empty(), "{target} has nothing to approve.");
+                let mut result = self.result_of(self.approve(pending).await?);
+                result.notes.insert(0, "You approved the following.".into());
+                result
+            }
+            ActionKind::Pause => self.result_of(self.pause(&target).await?),
+            ActionKind::Resume => self.result_of(self.resume(&target).await?),
+            ActionKind::Rollback => self.result_of(self.roll_back(&target, None).await?),
         })
+    }
+
+    /// A failing stream sink does not make an action fail, since the events wait for it.
+    fn result_of<T>(&self, Done { answer, has_reached_the_lists, .. }: Done<T>) -> ActionResult {
+        let mut result = ActionResult { succeeded: has_reached_the_lists, notes: answer.notes };
+        for (source, outcome) in answer.sources {
+            if let Outcome::Polled(counts) = outcome {
+                result.notes.push(format!("The indicators of {source} changed: {counts}."));
+            }
+        }
+        for (sink, outcome) in answer.sinks {
+            let Some(error) = outcome.error else { continue };
+            result.succeeded &= self.config.sinks.get(&sink).is_none_or(|sink| !sink.type_name.is_list());
+            result.notes.push(format!("The sink {sink} is failing, and gets any change later: {error}"));
+        }
+        result
     }
 
     async fn execute(&self, command: &'static str, request: Request) -> Result<Answer> {

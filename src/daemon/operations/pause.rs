@@ -12,8 +12,7 @@ use crate::store::Pause;
 
 impl Operations {
     pub async fn pause(&self, name: &str) -> Result<Done> {
-        // A sink is often paused because it fails, and the pause has succeeded all the same.
-        Ok(Done { succeeded: true, ..self.set_pause(name, Operation::Pause).await? })
+        self.set_pause(name, Operation::Pause).await
     }
 
     pub async fn resume(&self, name: &str) -> Result<Done> {
@@ -35,7 +34,7 @@ impl Operations {
             Target::Source(_) => "its next poll brings it up to date",
             Target::Sink(_) if !is_pause => "it catches up now",
             Target::Sink(name) if config.sinks[name].plugin.as_list().is_some() => {
-                "only `allow`, `block` and protection change it"
+                "the feeds no longer change it, but allowances, blocks and protection do"
             }
             Target::Sink(_) => "its events wait in the journal",
         };

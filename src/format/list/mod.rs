@@ -248,7 +248,16 @@ impl<'a> Output<'a> {
     /// Appends a line to the main file.
     fn line(&mut self, line: impl std::fmt::Display) {
         // Writing to memory cannot fail.
-        let _ = writeln!(self.main, "{line}");
+        let _ = write!(self.main, "{line}");
+        self.line_of(&[]);
+    }
+
+    /// Appends a line that needs no formatting, which is several times quicker.
+    fn line_of(&mut self, parts: &[&str]) {
+        for part in parts {
+            self.main.extend_from_slice(part.as_bytes());
+        }
+        self.main.push(b'\n');
         if self.main.len() >= CHUNK_BYTES {
             self.flush();
         }

@@ -48,8 +48,11 @@ pub struct Companion {
 pub fn each_rule(mut file: impl BufRead, read: LineReader, visit: RuleVisitor<'_>) -> io::Result<()> {
     let mut line = Vec::new();
     while file.read_until(b'\n', &mut line)? > 0 {
-        // Every value is ASCII, so only a remark can be changed here.
-        read(String::from_utf8_lossy(&line).trim(), visit);
+        // Every value is ASCII, so only a remark can be changed here. The strict conversion is much the quicker one.
+        match str::from_utf8(&line) {
+            Ok(text) => read(text.trim_ascii(), visit),
+            Err(_) => read(String::from_utf8_lossy(&line).trim_ascii(), visit),
+        }
         line.clear();
     }
     Ok(())
@@ -57,7 +60,7 @@ pub fn each_rule(mut file: impl BufRead, read: LineReader, visit: RuleVisitor<'_
 
 /// Reads a text that is one address, range or other value.
 pub(super) fn value(text: &str, visit: RuleVisitor<'_>) {
-    let may_be_address = text.starts_with(|c: char| c.is_ascii_digit()) || text.contains(':');
+    let may_be_address = text.ends_with(|c: char| c.is_ascii_digit()) || text.contains(':');
     match may_be_address.then(|| parse_network(text)).flatten() {
         Some(network) => visit(Rule::Network(network)),
         None if text.is_empty() => {}

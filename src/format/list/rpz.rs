@@ -153,8 +153,8 @@ fn nearest_fitting_name<'a>(name: &'a str, zone: &str) -> Option<&'a str> {
 
 /// Writes one rule for the name and one for its subdomains.
 fn write_name_rules(name: &str, action: &str, output: &mut Output) {
-    output.line(format_args!("{name} CNAME {action}"));
-    output.line(format_args!("*.{name} CNAME {action}"));
+    output.line_of(&[name, " CNAME ", action]);
+    output.line_of(&["*.", name, " CNAME ", action]);
 }
 
 /// Writes a network in RPZ's notation: `198.51.100.0/24` is `24.0.100.51.198`, and `2001:db8::/48` is

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, MessagePage, Rendered, render};
 use super::visitor::{Refusal, Visitor};
-use crate::inspect::{is_wide, parse_value};
+use crate::inspect::{Problem, is_wide, parse_value};
 use crate::model::{Operator, Period};
 
 const MAX_REASON_CHARS: usize = 500;
@@ -58,6 +58,8 @@ pub struct Fields {
     /// A very wide value needs this.
     #[serde(default)]
     confirm: bool,
+    /// An approval is refused if what is held has changed since this token was read.
+    review_token: Option<String>,
 }
 
 impl ActionKind {
@@ -85,17 +87,31 @@ fn check(kind: ActionKind, fields: &Fields) -> Result<Action, Refusal> {
     let period =
         period.map_err(|_| bad_request("The duration must be a length of time, such as 24h or 7d."))?;
     if period.is_some_and(|period| period.0.is_zero() || !kind.takes_duration()) {
-        return Err(bad_request("Only an allowance or a block takes a duration, which must be above zero."));
+        return Err(bad_request(
+            "A duration must be above zero, and only an allowance or a block takes one.",
+        ));
     }
     if kind.takes_duration() && is_wide(&parse_value(&fields.target).map_err(bad_request)?) && !fields.confirm
     {
-        return Err(bad_request("The value is very wide, so the request must confirm it."));
+        return Err(bad_request("The value is very wide, so the request must set `confirm`."));
     }
     Ok(Action { kind, target: fields.target.clone(), period })
 }
 
 async fn perform(visitor: &Visitor, kind: ActionKind, fields: &Fields) -> Result<ActionResult, Refusal> {
     let action = check(kind, fields)?;
+    if let Some(token) = &fields.review_token {
+        let problems = visitor.status().await?.problems;
+        let is_current = |subject: &String| {
+            Problem::review_token(&Problem::about(&problems, subject)).as_ref() == Some(token)
+        };
+        if !problems.iter().filter_map(|problem| problem.subject.as_ref()).any(is_current) {
+            return Err(Refusal::new(
+                StatusCode::CONFLICT,
+                "What is held has changed, so nothing was approved. Review it again.",
+            ));
+        }
+    }
     let by =
         Operator { user: visitor.client.clone(), account: None, reason: Some(fields.reason.trim().into()) };
     // The action goes on in a task of its own, even if the connection closes.

@@ -25,6 +25,8 @@ pub struct Feed {
     /// The first few of the held changes.
     held_sample: Vec<HeldChange>,
     problems: Vec<Problem>,
+    /// An approval can give this, to show what was reviewed.
+    review_token: Option<String>,
 }
 
 #[derive(Template)]
@@ -46,12 +48,14 @@ async fn read(visitor: &Visitor, scores: Option<Scores>) -> anyhow::Result<Feeds
     let read = visitor.state().store.read(move |store| {
         let mut feeds = Vec::new();
         for (name, health) in status.sources {
+            let problems = Problem::about(&status.problems, &format!("source {name}"));
             feeds.push(Feed {
                 state: health.state(),
                 health,
                 score: scores.as_ref().and_then(|scores| scores.get(&name).cloned()),
                 held_sample: store.holds().changes(&name, MAX_HELD_SHOWN)?,
-                problems: Problem::about(&status.problems, &format!("source {name}")),
+                review_token: Problem::review_token(&problems),
+                problems,
                 name,
             });
         }

@@ -1,7 +1,10 @@
 //! What every page shares: the header, the style sheet, the script and the content security policy.
 
+use std::sync::LazyLock;
+
 use askama::Template;
 use aws_lc_rs::digest;
+use axum::http::HeaderValue;
 use axum::response::Html;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -59,14 +62,15 @@ pub fn render(page: &impl Template) -> Rendered {
 }
 
 /// The policy allows only our own style sheet, script and forms.
-pub fn content_security_policy() -> String {
-    let [style, script] = [Layout::STYLE, Layout::REFRESH_SCRIPT]
-        .map(|text| BASE64_STANDARD.encode(digest::digest(&digest::SHA256, text.as_bytes())));
-    format!(
+pub static CONTENT_SECURITY_POLICY: LazyLock<HeaderValue> = LazyLock::new(|| {
+    let hash = |text: &str| BASE64_STANDARD.encode(digest::digest(&digest::SHA256, text.as_bytes()));
+    let (style, script) = (hash(Layout::STYLE), hash(Layout::REFRESH_SCRIPT));
+    let policy = format!(
         "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
          form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    )
-}
+    );
+    policy.parse().expect("the policy is printable ASCII")
+});
 
 /// A page that says how a request ended.
 #[derive(Template)]

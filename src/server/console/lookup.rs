@@ -1,5 +1,7 @@
 //! Looks up one value or several: whether each is blocked, where, why, and who here has contacted it.
 
+use std::collections::HashSet;
+
 use askama::Template;
 use axum::extract::Query;
 use axum::http::StatusCode;
@@ -10,7 +12,7 @@ use super::layout::{Layout, Rendered, render};
 use super::show;
 use super::visitor::{Refusal, Visitor};
 use crate::inspect::{Contacts, Explanation, Question, Verdict, describe_listing, is_wide, parse_value};
-use crate::model::{Observable, Standing, Time};
+use crate::model::{Allowance, Block, IndicatorType, Observable, Standing, Time, cve_id};
 use crate::sys::blocking;
 
 const MAX_VALUES: usize = 50;
@@ -30,12 +32,20 @@ pub struct Finding {
     contacts: Option<Contacts>,
 }
 
+/// The allowances and the blocks that are in force.
+#[derive(Serialize)]
+pub struct ByHand {
+    allowances: Vec<Allowance>,
+    blocks: Vec<Block>,
+}
+
 #[derive(Template)]
 #[template(path = "lookup.html")]
 struct LookupPage {
     layout: Layout,
     text: String,
     findings: Vec<Finding>,
+    by_hand: ByHand,
     has_logs: bool,
     now: Time,
 }
@@ -53,6 +63,13 @@ impl Finding {
         }
     }
 
+    /// Returns the host of a blocked URL, which an allowance of the URL alone does not unblock.
+    fn blocked_host(&self) -> Option<Observable> {
+        self.value()
+            .filter(|value| value.kind == IndicatorType::Url && self.explanation.verdict == Verdict::Blocked)?
+            .inner_host()
+    }
+
     /// Returns the value, if it can be allowed or blocked.
     fn value(&self) -> Option<Observable> {
         self.explanation
@@ -63,22 +80,25 @@ impl Finding {
     }
 }
 
-/// Splits pasted text into the things to look up. A line stays whole unless it is a row of values, since a victim's name
-/// has spaces and a URL may have commas.
+/// Returns each thing to look up once, and stops at one more than is allowed.
 fn split_values(text: &str) -> Vec<&str> {
-    let mut values = Vec::new();
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        let by_spaces = Vec::from_iter(line.split_whitespace());
-        let by_commas = Vec::from_iter(line.split([',', ';', ' ', '\t']).filter(|part| !part.is_empty()));
-        let is_row =
-            |parts: &Vec<&str>| parts.len() > 1 && parts.iter().all(|part| Question::parse(part).is_some());
-        let splits = [Some(by_commas).filter(|_| !line.contains("://")), Some(by_spaces)];
-        values.extend(splits.into_iter().flatten().find(is_row).unwrap_or(vec![line]));
-        if values.len() > MAX_VALUES {
-            break;
-        }
-    }
-    values
+    let mut seen = HashSet::new();
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.flat_map(split_line).filter(|value| seen.insert(*value)).take(MAX_VALUES + 1).collect()
+}
+
+/// A line with no value in it stays whole, since it may be a victim's name. Otherwise its plain words are dropped, and
+/// anything else is kept, so that a mistyped value is reported.
+fn split_line(line: &str) -> Vec<&str> {
+    // A URL may have commas.
+    let separators: &[char] = if line.contains("://") { &[' ', '\t'] } else { &[' ', '\t', ',', ';'] };
+    let is_word =
+        |part: &str| part.trim_end_matches(['.', ',', ':', '!', '?']).chars().all(char::is_alphabetic);
+    let is_value = |part: &str| Question::parse(part).is_some() || cve_id(part).is_some();
+    let parts = Vec::from_iter(line.split(separators).filter(|part| !is_word(part) || is_value(part)));
+    // A range may be written with spaces around its hyphen.
+    let is_range = Question::parse(line).is_some_and(|question| question.value.network().is_some());
+    if !is_range && parts.iter().any(|part| is_value(part)) { parts } else { vec![line] }
 }
 
 async fn find_all(visitor: &Visitor, text: &str) -> Result<Vec<Finding>, Refusal> {
@@ -92,6 +112,7 @@ async fn find_all(visitor: &Visitor, text: &str) -> Result<Vec<Finding>, Refusal
     let state = visitor.state();
     let mut findings = Vec::new();
     for value in values {
+        let _turn = state.shared.lookup_turn.lock().await;
         let explanation =
             Explanation::read(&state.setup, &state.store, state.protection.current(), value, visitor.now)
                 .await?;
@@ -114,6 +135,7 @@ pub async fn render_search(visitor: &Visitor, Search { text }: Search) -> Render
         layout,
         text,
         findings,
+        by_hand: read_by_hand(visitor).await?,
         has_logs: !visitor.state().setup.logs.is_empty(),
         now: visitor.now,
     })
@@ -124,12 +146,33 @@ pub async fn page(visitor: Visitor, Form(search): Form<Search>) -> Rendered {
 }
 
 pub async fn json(visitor: Visitor, Query(search): Query<Search>) -> Result<Json<Vec<Finding>>, Refusal> {
+    if search.text.trim().is_empty() {
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, "Give the values in the parameter `q`."));
+    }
     Ok(Json(find_all(&visitor, &search.text).await?))
+}
+
+async fn read_by_hand(visitor: &Visitor) -> anyhow::Result<ByHand> {
+    let now = visitor.now;
+    visitor
+        .state()
+        .store
+        .read(move |store| {
+            Ok(ByHand {
+                allowances: store.allowances().in_force(now)?,
+                blocks: store.blocks().in_force(now)?,
+            })
+        })
+        .await
+}
+
+pub async fn by_hand_json(visitor: Visitor) -> Result<Json<ByHand>, Refusal> {
+    Ok(Json(read_by_hand(&visitor).await?))
 }
 
 #[cfg(test)]
 #[test]
-fn only_a_row_of_values_is_split() {
+fn values_are_taken_out_of_pasted_text_and_names_stay_whole() {
     let text = "Acme Steel, Inc.\r\n192.0.2.1, 192.0.2.2;bad[.]example\n\nhttps://a.example/x,b.example\nhttps://a.example/ b.example";
     let expected = [
         "Acme Steel, Inc.",
@@ -141,4 +184,8 @@ fn only_a_row_of_values_is_split() {
         "b.example",
     ];
     assert_eq!(split_values(text), expected);
+    assert_eq!(
+        split_values("Please unblock bad.example and 192.0.2.300, thanks!\nbad.example"),
+        ["bad.example", "192.0.2.300"]
+    );
 }

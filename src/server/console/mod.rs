@@ -32,6 +32,7 @@ pub fn routes() -> Router {
         .route("/actions/{kind}", post(actions::from_form))
         .route("/api/v1/status", get(overview::json))
         .route("/api/v1/lookup", get(lookup::json))
+        .route("/api/v1/by-hand", get(lookup::by_hand_json))
         .route("/api/v1/feeds", get(feeds::json))
         .route("/api/v1/outputs", get(outputs::json))
         .route("/api/v1/sightings", get(history::sightings_json))
@@ -50,19 +51,14 @@ async fn describe_api(_: Visitor) -> impl IntoResponse {
 async fn respond(request: axum::extract::Request, next: axum::middleware::Next) -> Response {
     let wants_json = request.uri().path().starts_with("/api/");
     let mut response = next.run(request).await;
-    if let Some(refusal) = response.extensions_mut().remove::<Refusal>() {
-        response = refusal.with_body(wants_json);
+    if response.status().is_client_error() || response.status().is_server_error() {
+        response = Refusal::of(response).await.with_body(wants_json);
     }
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     // With `no-referrer`, a browser would send no usable `Origin` with our own forms.
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
-    headers.extend(
-        layout::content_security_policy()
-            .parse()
-            .ok()
-            .map(|policy| (header::CONTENT_SECURITY_POLICY, policy)),
-    );
+    headers.insert(header::CONTENT_SECURITY_POLICY, layout::CONTENT_SECURITY_POLICY.clone());
     response
 }

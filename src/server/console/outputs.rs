@@ -29,6 +29,8 @@ pub struct Output {
     #[serde(flatten)]
     health: SinkHealth,
     problems: Vec<Problem>,
+    /// An approval can give this, to show what was reviewed.
+    review_token: Option<String>,
 }
 
 #[derive(Template)]
@@ -50,6 +52,7 @@ async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Output>> {
             None => list.map(|_| format!("/lists/{name}")),
         };
         let served_zone = list.and_then(|list| list.zone()).zip(visitor.state().settings.dns.as_ref());
+        let problems = Problem::about(&status.problems, &format!("sink {name}"));
         outputs.push(Output {
             state: health.state(),
             description: describe(sink),
@@ -57,7 +60,8 @@ async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Output>> {
             path: sink.output().map(Into::into),
             zone: served_zone.map(|(zone, _)| zone.into()),
             zone_server: served_zone.map(|(_, dns)| dns.listen.to_string()),
-            problems: Problem::about(&status.problems, &format!("sink {name}")),
+            review_token: Problem::review_token(&problems),
+            problems,
             health,
             name,
         });

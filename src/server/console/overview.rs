@@ -9,8 +9,8 @@ use super::layout::{Layout, Rendered, render};
 use super::lookup::{self, Search};
 use super::visitor::{Refusal, Visitor};
 use super::{chart, show};
-use crate::inspect::{Day, Page, PageRequest, Status, read_trends};
-use crate::model::{Event, ProblemKind, Sighting};
+use crate::inspect::{Condition, Day, Page, PageRequest, Status, read_trends};
+use crate::model::{Event, Sighting};
 
 const MAX_ROWS: usize = 6;
 /// Audit, health and sighting events are not changes, so more events than rows are read.
@@ -38,8 +38,7 @@ struct OverviewPage {
 impl Overview {
     async fn read(visitor: &Visitor) -> anyhow::Result<Self> {
         let status = visitor.status().await?;
-        let verdict =
-            if only_waits(&status) { "Waiting for the first sync".into() } else { status.headline() };
+        let verdict = status.headline();
         let (setup, sees_people) = (visitor.state().setup.clone(), visitor.sees_people());
         let read = visitor.state().store.read(move |store| {
             let events = store.journal().latest(EVENTS_READ)?.into_iter();
@@ -62,20 +61,12 @@ impl Overview {
 
     /// Returns the CSS class of the verdict.
     fn tone(&self) -> &'static str {
-        if self.status.is_all_well() {
-            "good"
-        } else if self.status.problems.is_empty() || only_waits(&self.status) {
-            "warn"
-        } else {
-            "bad"
+        match self.status.condition() {
+            Condition::Well => "good",
+            Condition::Starting | Condition::Paused | Condition::LeftBehind => "warn",
+            Condition::NeedsAttention => "bad",
         }
     }
-}
-
-fn only_waits(status: &Status) -> bool {
-    status.sources.values().any(|source| source.last_success.is_none())
-        && !status.problems.is_empty()
-        && status.problems.iter().all(|problem| problem.kind == ProblemKind::Waiting)
 }
 
 pub async fn page(visitor: Visitor, Query(search): Query<Search>) -> Rendered {

@@ -18,6 +18,8 @@ use crate::server::{HttpError, RequestContext, Resource, ServerState};
 /// A request with one of these headers has come through a proxy, so its peer says nothing about its sender.
 const PROXY_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
 
+const MAX_ERROR_BYTES: usize = 4096;
+
 /// A request that may open the console.
 pub struct Visitor {
     pub request: RequestContext,
@@ -137,6 +139,16 @@ pub async fn sign_in(visitor: Visitor) -> Result<Redirect, Refusal> {
 impl Refusal {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into() }
+    }
+
+    /// Takes the refusal out of an error response. The framework's own errors have a text instead.
+    pub async fn of(mut response: Response) -> Self {
+        if let Some(refusal) = response.extensions_mut().remove() {
+            return refusal;
+        }
+        let status = response.status();
+        let text = axum::body::to_bytes(response.into_body(), MAX_ERROR_BYTES).await.unwrap_or_default();
+        Self::new(status, format!("{status}. {}", String::from_utf8_lossy(&text)).trim())
     }
 
     pub fn with_body(self, wants_json: bool) -> Response {

@@ -22,7 +22,7 @@ use self::position::PositionFile;
 use super::lists::NOT_READY;
 use super::{HttpError, RequestContext, Resource, ServerState};
 use crate::model::parse_network;
-use crate::policy::elements::Elements;
+use crate::policy::elements::{ElementChanges, Elements};
 use crate::sink::blocklist::{Blocklist, Published};
 use crate::sys::atomic::FileStamp;
 use crate::sys::blocking;
@@ -65,7 +65,7 @@ async fn banned_for(request: &RequestContext) -> Result<(&str, Arc<Banned>), Htt
         return Err(NO_LISTS);
     }
     let banned = read_lists(state, &names).await?.ok_or(NOT_READY)?;
-    names.iter().for_each(|list| state.log_fetch(list, Some(client), request.peer));
+    names.iter().for_each(|list| state.log_fetch(list, super::client_label(Some(client), request.peer)));
     Ok((client, banned))
 }
 
@@ -155,23 +155,29 @@ async fn stream_changes(
         return Ok(json_response(Body::empty()));
     }
     let state = &request.state;
-    // Several hosts may share one token, and each needs every change.
-    let file =
-        PositionFile::new(&state.setup.state_dir, client, request.peer, state.settings.decision_duration());
+    let user_agent = request.header(header::USER_AGENT).unwrap_or_default();
+    let program = user_agent.split('/').next().unwrap_or_default();
+    let file = PositionFile::new(
+        &state.setup.state_dir,
+        client,
+        request.peer,
+        program,
+        state.settings.decision_duration(),
+    );
     let now = state.clock.now();
     let (update, file) = blocking(move || (file.update_for(banned, poll.startup, now), file)).await;
     let mut update = update?;
 
     let scopes = Scopes::parse(poll.scopes.as_deref());
-    let [deleted, new] = [&mut update.changes.removed, &mut update.changes.added].map(|elements| {
-        Vec::from_iter(std::mem::take(elements).into_iter().filter(|element| scopes.admit(element)))
-    });
+    let ElementChanges { removed: mut deleted, added: mut new } = std::mem::take(&mut update.changes);
+    deleted.retain(|element| scopes.admit(element));
+    new.retain(|element| scopes.admit(element));
     let text = |text: &str| std::iter::once(Ok(text.into()));
     let chunks = text("{\"deleted\":")
         .chain(json_array(deleted, std::time::Duration::ZERO))
         .chain(text(",\"new\":"))
         .chain(json_array(new, update.remaining));
-    // The position moves only once the connection has taken all the decisions. If it breaks, they are sent again.
+    // The position moves only once the connection has taken all the decisions.
     let end = async move {
         let stored = blocking(move || file.store(&update, now)).await;
         stored.inspect_err(|error| tracing::error!("cannot store the position of a bouncer: {error:#}"))?;

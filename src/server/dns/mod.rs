@@ -23,7 +23,7 @@ pub use tsig::answer_with_test_key;
 pub use zone::Zones;
 
 use self::notify::Notifier;
-use self::request::{Transport, answer};
+use self::request::{Answer, Transport, answer};
 use super::ServerState;
 use super::listener::{self, ACCEPT_RETRY_DELAY, CurrentState};
 use crate::sys::blocking;
@@ -48,7 +48,7 @@ pub(super) fn start(listener: TcpListener, state: CurrentState) -> Result<()> {
     Ok(())
 }
 
-/// An address that is not allowed gets no reply, so the server cannot be used to reflect traffic.
+/// An address that is not allowed gets no reply at all.
 fn admits(state: &ServerState, peer: IpAddr) -> bool {
     let is_allowed = state.settings.dns.as_ref().is_some_and(|dns| dns.allows(peer));
     if !is_allowed {
@@ -69,10 +69,11 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, notifier: Arc<Notifier>, state:
         if notifier.take_acknowledgement(request, peer) || !admits(&state, peer) {
             continue;
         }
-        if let Some(mut response) = answer(&state, request, peer, Transport::Udp).await
-            && let Ok(Some(message)) = response.next_message(state.clock.now())
+        if let Some(mut answer) = answer(&state, request, peer, Transport::Udp).await
+            && let Ok(Some(message)) = answer.response.next_message(state.clock.now())
         {
             let _ = socket.send_to(&message, sender).await;
+            answer.log_as_sent(&state);
         }
     }
 }
@@ -96,14 +97,17 @@ async fn serve_stream(mut stream: TcpStream, peer: IpAddr, slot: &Slot, state: C
         if !admits(&state, peer) {
             return;
         }
-        let Some(response) = answer(&state, &request, peer, Transport::Tcp).await else { return };
-        if response.is_success() {
+        let Some(answer) = answer(&state, &request, peer, Transport::Tcp).await else { return };
+        let is_success = answer.response.is_success();
+        if is_success {
             slot.mark(Activity::Busy);
         }
-        if let Err(error) = send_response(&mut stream, response, &state).await {
+        if let Err(error) = send_answer(&mut stream, answer, &state).await {
             return tracing::warn!(%peer, "a zone transfer was cut short: {error:#}");
         }
-        slot.finish_request();
+        if is_success {
+            slot.mark(Activity::Idle);
+        }
     }
 }
 
@@ -114,16 +118,15 @@ async fn read_message(stream: &mut TcpStream) -> Option<Vec<u8>> {
     Some(message)
 }
 
-async fn send_response(
-    stream: &mut TcpStream,
-    mut response: transfer::Response,
-    state: &ServerState,
-) -> Result<()> {
+async fn send_answer(stream: &mut TcpStream, mut answer: Answer, state: &ServerState) -> Result<()> {
     loop {
         let now = state.clock.now();
         let message;
-        (message, response) = blocking(move || (response.next_message(now), response)).await;
-        let Some(message) = message? else { return Ok(()) };
+        (message, answer) = blocking(move || (answer.response.next_message(now), answer)).await;
+        let Some(message) = message? else {
+            answer.log_as_sent(state);
+            return Ok(());
+        };
         let framed = [&u16::try_from(message.len())?.to_be_bytes()[..], &message].concat();
         timeout(WRITE_TIMEOUT, stream.write_all(&framed)).await??;
     }

@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 
 use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
+use hickory_proto::rr::rdata::tsig::TsigError;
 use hickory_proto::rr::{DNSClass, RData, RecordType};
 
 use super::transfer::{self, Records, Response};
 use super::tsig::Signature;
-use crate::server::ServerState;
+use crate::model::Time;
+use crate::server::{ServerState, client_label};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transport {
@@ -20,40 +22,64 @@ pub fn read_request(bytes: &[u8]) -> Option<Message> {
     Message::from_vec(bytes).ok().filter(|message| message.message_type == MessageType::Query)
 }
 
+pub struct Answer {
+    pub response: Response,
+    /// The list and the client, if the client has the current version of the list once it has the response.
+    fetch: Option<(String, String)>,
+}
+
+impl Answer {
+    pub(super) fn log_as_sent(self, state: &ServerState) {
+        if let Some((list, client)) = self.fetch {
+            state.log_fetch(&list, client);
+        }
+    }
+}
+
+struct Found {
+    list: String,
+    records: Records,
+    leaves_client_current: bool,
+}
+
 pub(super) async fn answer(
     state: &ServerState,
     bytes: &[u8],
     peer: IpAddr,
     transport: Transport,
-) -> Option<Response> {
+) -> Option<Answer> {
     let request = read_request(bytes)?;
     let signature = state.dns_keys.verify(&request, bytes, state.clock.now());
-    let records = match authorize(state, signature.as_ref(), peer) {
-        Ok(()) => find_records(state, &request, transport).await,
+    let client = client_label(signature.as_ref().map(Signature::key_name).as_deref(), peer);
+    let found = match authorize(state, signature.as_ref(), peer) {
+        Ok(()) => find_records(state, &request, &client, transport).await,
         Err(code) => Err(code),
     };
-    if let Ok((list, _)) = &records {
-        state.log_fetch(list, signature.as_ref().map(Signature::key_name).as_deref(), peer);
-    }
-    Some(Response::new(&request, records.map(|(_, records)| records), signature))
+    let current_list =
+        found.as_ref().ok().filter(|found| found.leaves_client_current).map(|found| found.list.clone());
+    let response = Response::new(&request, found.map(|found| found.records), signature);
+    Some(Answer { response, fetch: current_list.map(|list| (list, client)) })
 }
 
 fn authorize(state: &ServerState, signature: Option<&Signature>, peer: IpAddr) -> Result<(), ResponseCode> {
-    let code = match signature {
-        Some(signature) if signature.error.is_some() => ResponseCode::NotAuth,
-        None if state.settings.dns.as_ref().is_none_or(|dns| dns.needs_key(peer)) => ResponseCode::Refused,
+    let (code, cause) = match signature.map(|signature| signature.error) {
+        Some(Some(TsigError::BadTime)) => (ResponseCode::NotAuth, "its clock is too far from ours for TSIG"),
+        Some(Some(_)) => (ResponseCode::NotAuth, "its TSIG key is unknown or has another secret"),
+        None if state.settings.dns.as_ref().is_none_or(|dns| dns.needs_key(peer)) => {
+            (ResponseCode::Refused, "it has no TSIG signature")
+        }
         _ => return Ok(()),
     };
-    state.shared.dns_gate.count_refused_key(peer);
+    state.shared.dns_gate.count_refused_key(peer, cause);
     Err(code)
 }
 
-/// Returns the name of the list that is asked for, and the records of the answer.
 async fn find_records(
     state: &ServerState,
     request: &Message,
+    client: &str,
     transport: Transport,
-) -> Result<(String, Records), ResponseCode> {
+) -> Result<Found, ResponseCode> {
     let [query] = &request.queries[..] else { return Err(ResponseCode::FormErr) };
     let is_served = request.op_code == OpCode::Query
         && query.query_class == DNSClass::IN
@@ -70,14 +96,28 @@ async fn find_records(
         RData::SOA(soa) => Some(soa.serial),
         _ => None,
     });
-    let records = match (query.query_type, client_serial) {
-        (RecordType::AXFR, _) => transfer::whole_zone(&zone.name, version),
+    let (records, leaves_client_current) = match (query.query_type, client_serial) {
+        (RecordType::AXFR, _) => (transfer::whole_zone(&zone.name, version), true),
         (RecordType::IXFR, None) => return Err(ResponseCode::FormErr),
+        // Serials wrap around, so the sign of their difference tells which is newer.
+        (RecordType::IXFR, Some(serial)) if serial.wrapping_sub(version.header.serial).cast_signed() >= 0 => {
+            (transfer::soa_alone(&zone.name, &version), serial == version.header.serial)
+        }
         (RecordType::IXFR, Some(serial)) if transport == Transport::Tcp => {
-            transfer::changes_since(serial, &zone.name, version)
+            (transfer::changes_since(serial, &zone.name, version), true)
         }
         // By UDP, the SOA alone tells a client that is behind to ask again by TCP.
-        _ => transfer::soa_alone(&zone.name, &version),
+        _ => (
+            transfer::soa_alone(&zone.name, &version),
+            has_fetched_since(state, &zone.list, client, version.published()).await,
+        ),
     };
-    Ok((zone.list.clone(), records))
+    Ok(Found { list: zone.list.clone(), records, leaves_client_current })
+}
+
+/// A resolver whose transfers fail goes on asking for the SOA, so that question alone does not show that it is current.
+async fn has_fetched_since(state: &ServerState, list: &str, client: &str, since: Time) -> bool {
+    let list = list.to_owned();
+    let fetches = state.store.read(move |store| store.fetches().of_list(&list)).await.unwrap_or_default();
+    fetches.iter().any(|fetch| fetch.client == client && fetch.last >= since)
 }

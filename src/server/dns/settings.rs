@@ -1,11 +1,12 @@
 //! Defines the `[server.dns]` table of the config.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::settings::{Network, Secret, allows_address};
+use crate::settings::{Check, InvalidKey, Network, Secret, allows_address, require};
 
 const DNS_PORT: u16 = 53;
 
@@ -68,6 +69,28 @@ impl TryFrom<String> for Resolver {
         let address =
             text.parse().or_else(|_| text.parse().map(|address| SocketAddr::new(address, DNS_PORT)));
         address.map(Self).map_err(|_| "expected an address, such as 192.0.2.53 or [2001:db8::53]:5353")
+    }
+}
+
+impl Check for Settings {
+    fn check(&self) -> Result<(), InvalidKey> {
+        let is_dual_stack = self.listen.ip() == Ipv6Addr::UNSPECIFIED;
+        let can_notify = |resolver: &Resolver| is_dual_stack || resolver.0.is_ipv4() == self.listen.is_ipv4();
+        require(
+            self.notify.iter().all(can_notify),
+            "dns",
+            "an address in `notify` is of another IP version than `listen`",
+        )?;
+        let overlaps = |first: IpNet, second: IpNet| first.contains(&second) || second.contains(&first);
+        let is_allowed = |unsigned: &Network| {
+            self.allow_from.is_empty()
+                || self.allow_from.iter().any(|allowed| overlaps(allowed.0, unsigned.0))
+        };
+        require(
+            self.unsigned_from.iter().all(is_allowed),
+            "dns",
+            "a range in `unsigned_from` lies outside `allow_from`",
+        )
     }
 }
 

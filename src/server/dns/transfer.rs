@@ -40,24 +40,31 @@ pub fn whole_zone(zone: &Name, version: Arc<Version>) -> Records {
 /// Answers an IXFR as in RFC 1995. A client whose serial is no longer in the history gets the whole zone.
 pub fn changes_since(serial: u32, zone: &Name, version: Arc<Version>) -> Records {
     let header = version.header;
-    // Serials wrap around, so the sign of their difference tells which is newer.
-    if serial.wrapping_sub(header.serial).cast_signed() >= 0 {
-        return soa_alone(zone, &version);
-    }
     let Some(first) = version.history.iter().position(|step| step.from_serial == serial) else {
         return whole_zone(zone, version);
     };
-    let mut records = soa_alone(zone, &version);
+    let mut sections = vec![soa_alone(zone, &version)];
     for step in &version.history[first..] {
-        for (serial, lines) in [(step.from_serial, &step.delta.removed), (step.to_serial, &step.delta.added)]
-        {
-            let start = soa(zone, ZoneHeader { serial, ..header });
-            let (zone, lines) = (zone.clone(), lines.clone());
-            let rules = (0..lines.len()).map(move |index| rule(&zone, header.ttl, &lines[index]));
-            records = Box::new(records.chain(once(start)).chain(rules));
-        }
+        sections.push(section(
+            zone,
+            ZoneHeader { serial: step.from_serial, ..header },
+            step.delta.removed.clone(),
+        ));
+        sections.push(section(
+            zone,
+            ZoneHeader { serial: step.to_serial, ..header },
+            step.delta.added.clone(),
+        ));
     }
-    Box::new(records.chain(soa_alone(zone, &version)))
+    sections.push(soa_alone(zone, &version));
+    Box::new(sections.into_iter().flatten())
+}
+
+/// Returns an SOA record, followed by the rules that one step removes or adds.
+fn section(zone: &Name, header: ZoneHeader, lines: Arc<[String]>) -> Records {
+    let start = once(soa(zone, header));
+    let zone = zone.clone();
+    Box::new(start.chain((0..lines.len()).map(move |index| rule(&zone, header.ttl, &lines[index]))))
 }
 
 pub fn soa(zone: &Name, ZoneHeader { serial, ttl }: ZoneHeader) -> Result<Record> {

@@ -1,6 +1,6 @@
 //! Checks the TSIG signature of a request, and signs the messages of its response (RFC 8945).
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hickory_proto::op::Message;
 use hickory_proto::rr::rdata::tsig::{TSIG, TsigAlgorithm, TsigError, make_tsig_record};
@@ -13,6 +13,7 @@ use crate::model::Time;
 
 /// The clocks of the two ends may differ by this many seconds, as the RFC recommends.
 const FUDGE_SECONDS: u16 = 300;
+const MIN_KEY_BYTES: usize = 16;
 /// A message's header has the number of additional records in these bytes.
 const ADDITIONAL_COUNT: std::ops::Range<usize> = 10..12;
 
@@ -42,6 +43,10 @@ impl Keys {
             let secret = secret.with_context(|| {
                 format!("server.dns.keys.{name}.secret: expected the key alone, in base64")
             })?;
+            ensure!(
+                secret.len() >= MIN_KEY_BYTES,
+                "server.dns.keys.{name}.secret: a key needs at least {MIN_KEY_BYTES} bytes"
+            );
             let key_name = Name::from_ascii(name)
                 .with_context(|| format!("server.dns.keys.{name}: expected a DNS name"))?;
             let algorithm = match key.algorithm {

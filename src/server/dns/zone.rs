@@ -14,6 +14,7 @@ use super::delta::Delta;
 use super::transfer::labels;
 use crate::format::list::ZoneHeader;
 use crate::inspect::Setup;
+use crate::model::Time;
 use crate::sink::blocklist::Published;
 use crate::store::Store;
 use crate::sys::atomic::FileStamp;
@@ -117,6 +118,10 @@ impl Version {
             version.trim_history();
         }
         Ok(version)
+    }
+
+    pub fn published(&self) -> Time {
+        self.stamp.modified()
     }
 
     fn delta_to(&self, new: &Self) -> io::Result<Option<Delta>> {

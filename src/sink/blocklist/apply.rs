@@ -132,7 +132,7 @@ impl Applier {
 
     /// nftables refuses to declare a set again unless its options are the same.
     fn with_advice(&self, error: anyhow::Error) -> anyhow::Error {
-        if self.list.format.keys.contains(&"declare_sets") && error.to_string().contains("File exists") {
+        if self.list.format.name == "nftables" && error.to_string().contains("File exists") {
             return error.context("if your ruleset declares the sets, as with `counter` or `timeout`, set `declare_sets = false`");
         }
         error
@@ -150,7 +150,9 @@ impl Applier {
                 self.set_applied_in(None).await?;
                 return Err(error.context("`verify` finds that the list is not in force"));
             }
-            self.record_repair(format!("{drift:#}")).await?;
+            if list.keys.apply.is_some() {
+                self.record_repair(format!("{drift:#}")).await?;
+            }
         }
         self.next_verify = Instant::now() + VERIFY_INTERVAL;
         Ok(())

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufReader, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 
 use super::Blocklist;
-use crate::format::list::{self, LineReader, List, Rule, RuleVisitor, Subdomains};
+use crate::format::list::{self, Companion, LineReader, List, Rule, RuleVisitor, Subdomains};
+
+const READ_BUFFER_BYTES: usize = 64 << 10;
 
 /// The entries that a list would lose and gain.
 #[derive(Default)]
@@ -35,10 +37,13 @@ impl Blocklist {
             return Ok(false);
         }
         for companion in self.format.companions {
-            let name = format!("{}{}", self.options.stem, companion.suffix);
-            read_file(&path.with_file_name(name), companion.read, &mut visit)?;
+            read_file(&self.companion_path(&path, companion), companion.read, &mut visit)?;
         }
         Ok(true)
+    }
+
+    pub(super) fn companion_path(&self, main_file: &Path, companion: &Companion) -> PathBuf {
+        main_file.with_file_name(format!("{}{}", self.options.stem, companion.suffix))
     }
 
     /// Returns the addresses and ranges in the files that are in place.
@@ -96,7 +101,9 @@ impl Blocklist {
 
 /// Returns whether the file exists.
 fn read_file(path: &Path, read: LineReader, visit: RuleVisitor<'_>) -> Result<bool> {
-    match File::open(path).and_then(|file| list::each_rule(BufReader::new(file), read, visit)) {
+    match File::open(path)
+        .and_then(|file| list::each_rule(BufReader::with_capacity(READ_BUFFER_BYTES, file), read, visit))
+    {
         Ok(()) => Ok(true),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(false),
         Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),

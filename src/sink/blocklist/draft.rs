@@ -88,7 +88,13 @@ impl Drafter<'_> {
         let mut published = Published { counts, ..stored.clone().unwrap_or_default() };
         published.taken_from = other_owner.map(|owner| owner.store).or(published.taken_from);
         published.generation = published.generation.max(self.serial_in_place());
-        let Comparison { files, digest, mut is_in_place } = self.compare(&selected, published.generation);
+        let has_other_size =
+            stored.as_ref().is_some_and(|stored| stored.counts.entries != published.counts.entries);
+        let Comparison { files, digest, mut is_in_place } = if has_other_size {
+            self.known_to_differ()
+        } else {
+            self.compare(&selected, published.generation)
+        };
 
         let has_contents = fs::metadata(self.path).is_ok_and(|file| file.len() > 0);
         let replacement = Replacement {
@@ -115,6 +121,10 @@ impl Drafter<'_> {
         } else if !is_in_place {
             let path = self.path.display();
             tracing::warn!(sink = self.context.name, "{path} was deleted or changed; writing it again");
+            // A resolver may have taken the edited zone, and takes the right one only under a new serial.
+            if self.list.format.has_serial && has_contents {
+                published.generation = next_generation(published.generation, self.context.clock.now());
+            }
         }
 
         let mut staged = Vec::new();
@@ -147,12 +157,26 @@ impl Drafter<'_> {
         })
     }
 
+    /// Saves rendering the list twice. The digest is that of no list, and staging gives the real one.
+    fn known_to_differ(&self) -> Comparison {
+        let companions = self
+            .list
+            .format
+            .companions
+            .iter()
+            .map(|companion| self.list.companion_path(self.path, companion));
+        let files = companions.chain([self.path.into()]).map(StampedFile::now).collect();
+        Comparison { files, digest: String::new(), is_in_place: false }
+    }
+
     fn compare(&self, selected: &List, generation: u32) -> Comparison {
         let main_file = StampedFile::now(self.path.into());
         // This becomes `None` at the first difference.
         let mut in_place = fs::File::open(self.path).ok();
         let (companions, digest) = self.render(selected, generation, &mut |chunk| {
-            in_place.take_if(|file| !continues_with(file, chunk));
+            if in_place.as_mut().is_some_and(|file| !continues_with(file, chunk)) {
+                in_place = None;
+            }
         });
         let mut is_in_place =
             in_place.is_some_and(|mut file| file.read(&mut [0]).is_ok_and(|length| length == 0));

@@ -269,6 +269,16 @@ impl Blocklist {
         self.keys.verify.is_some()
     }
 
+    /// Whether the list's types let it hold the value, or anything in it or around it.
+    pub fn may_bear_on(&self, value: &Observable) -> bool {
+        self.selection.types.iter().any(|kind| match (value.kind.family(), kind.family()) {
+            (Family::Url, Family::Ip | Family::Domain) | (Family::Domain, Family::Url | Family::Email) => {
+                true
+            }
+            (asked, listed) => asked == listed,
+        })
+    }
+
     pub fn holds_addresses(&self) -> bool {
         self.selection.types.iter().any(|kind| kind.family() == Family::Ip)
     }
@@ -280,7 +290,7 @@ impl Blocklist {
 
     /// Returns the name of the response policy zone, if the list is one.
     pub fn zone(&self) -> Option<&str> {
-        self.format.keys.contains(&"zone").then_some(&self.options.zone)
+        (self.format.name == "rpz").then_some(&self.options.zone)
     }
 
     fn time_limit(&self) -> Duration {

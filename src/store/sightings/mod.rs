@@ -26,6 +26,8 @@ use crate::sys::atomic::OWNER_ONLY;
 
 pub const FILE_NAME: &str = "sightings.db";
 const FORMAT: u32 = 1;
+/// The table `hits` has the totals under this name, which no source can have.
+const ALL_SOURCES: &str = "";
 
 /// How the reading of one log has gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -172,10 +174,15 @@ impl Activity<'_> {
         Ok(self.db.one(sql, (Json(names), since.floor(DAY)), read)?.unwrap_or_default())
     }
 
-    /// Returns each day from `since` on that had hits, with the sum of the sources' hits.
+    pub fn count_total_hits(&self, hits: u64, now: Time) -> Result<()> {
+        self.count_hits(ALL_SOURCES, SourceHits { all: hits, unique: 0 }, now)
+    }
+
+    /// Returns each day from `since` on that had hits, with their number.
     pub fn daily_hits(&self, since: Time) -> Result<Vec<(Time, u64)>> {
-        self.db
-            .all("SELECT day, sum(hits) FROM hits WHERE day >= ? GROUP BY day", [since], |row| row.try_into())
+        self.db.all("SELECT day, hits FROM hits WHERE source = ? AND day >= ?", (ALL_SOURCES, since), |row| {
+            row.try_into()
+        })
     }
 
     /// Forgets the sightings and the counts of hits from before `old`, and gives free pages back to the file system.

@@ -190,8 +190,13 @@ fn the_direction_the_action_and_the_interfaces_choose_what_is_stopped() {
     network.iocsync("once").exits(0);
     network.iocsync("explain 203.0.113.2").says("Not blocked").says("with 8 packets");
 
+    network.configure("interfaces = ['wna0']");
+    network.iocsync("status").says("names wna0, which this machine does not have");
     network.site.configure_without_api(&[&local_source("own")]);
     network.iocsync("once").says("iocsync remove-table iocsync_edge");
+    for command in ["explain 203.0.113.2", "allow 203.0.113.2"] {
+        network.iocsync(command).says("nothing updates the nftables table inet iocsync_edge");
+    }
     network.iocsync("remove-table iocsync_edge").exits(0);
     network.iocsync("status").says("All is well");
 }
@@ -239,10 +244,15 @@ fn a_killed_run_leaves_a_whole_version_of_the_list_in_the_firewall_and_in_the_zo
         assert_eq!([elements(), site.read("rpz.zone").matches(".rpz-ip").count()], [50, 50]);
     }
     // The `nft` of the last run may outlive it, and is no child of this process.
-    eventually("no process is left", || Ran::of(Command::new("ip").args(["netns", "pids", &host.0])).stdout.is_empty());
+    eventually("no process is left", || {
+        Ran::of(Command::new("ip").args(["netns", "pids", &host.0])).stdout.is_empty()
+    });
     host.iocsync(&site, "once").exits(0);
     let ruleset = host.run("nft list ruleset").stdout;
-    assert!(elements() == 50 && addresses(first..first + 50).lines().all(|address| ruleset.contains(&format!("{address} "))));
+    assert!(
+        elements() == 50
+            && addresses(first..first + 50).lines().all(|address| ruleset.contains(&format!("{address} ")))
+    );
 }
 
 #[test]

@@ -128,6 +128,11 @@ fn powerdns_follows_by_signed_ixfr_and_redirects() {
 fn only_a_valid_key_gets_the_zone_and_no_other_question_is_answered() {
     let primary =
         Primary::new("subdomains = false\nttl = '1m'\naction = 'drop'", "allow_from = ['127.0.0.1']");
+    let serial = || primary.ask_signed("+short rpz.iocsync SOA");
+    let before = serial();
+    primary.site.write("state/lists/dns", primary.site.read("state/lists/dns") + "edited.example CNAME .\n");
+    primary.host.iocsync(&primary.site, "once").exits(0);
+    assert_ne!(serial(), before);
     let zone = primary.ask_signed("rpz.iocsync AXFR");
     assert!(zone.contains("XFR size: 2006 records") && !zone.contains("ould not be validated"), "{zone}");
     assert!(zone.contains("-dash.example.rpz.iocsync. 60\tIN\tCNAME\trpz-drop.") && !zone.contains('*'));

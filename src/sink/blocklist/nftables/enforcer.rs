@@ -34,6 +34,8 @@ pub struct Enforcer {
     /// This is `None` at first and after an error, when the table must be read to know what it holds.
     loaded: Option<Loaded>,
     next_read: Instant,
+    /// Whether the last read of the table failed.
+    is_unreadable: bool,
 }
 
 struct Loaded {
@@ -59,6 +61,7 @@ impl Enforcer {
             nft,
             monitor: None,
             loaded: None,
+            is_unreadable: false,
             next_read: Instant::now(),
         }
     }
@@ -71,7 +74,13 @@ impl Enforcer {
     /// Brings the table into line with the list's file. Returns what someone else had done to the table, if anything.
     pub async fn enforce(&mut self, file: FileStamp, must_read: bool) -> Result<Option<&'static str>> {
         if self.monitor.is_none() {
-            self.monitor = Monitor::open(&self.firewall.table).ok();
+            let opened = Monitor::open(&self.firewall.table);
+            if let Err(error) = &opened {
+                tracing::debug!(
+                    "reading the table at every step, since the kernel's notifications are out of reach: {error:#}"
+                );
+            }
+            self.monitor = opened.ok();
         }
         let may_have_drifted = self.monitor.as_mut().is_none_or(Monitor::has_other_changes);
         if may_have_drifted || must_read || Instant::now() >= self.next_read {
@@ -89,8 +98,14 @@ impl Enforcer {
             Some(loaded) => Inspection { elements: Some(loaded.elements), drift: None },
             None => self.inspect(&mark, &mut record).await?,
         };
-        found.drift.take_if(|_| stored.boot_id != boot_id);
+        if stored.boot_id != boot_id {
+            found.drift = None;
+        }
         let elements = self.load(found.elements, &mark, &mut record).await?;
+        if std::mem::take(&mut self.is_unreadable) {
+            // A large replacement overflows the monitor, which would only cause another read.
+            self.monitor = Monitor::open(&self.firewall.table).ok();
+        }
         record.elements = elements.digest();
         record.boot_id = boot_id;
         if record != stored {
@@ -130,8 +145,17 @@ impl Enforcer {
         if record.definition != sha256(self.firewall.definition(mark).as_bytes()) {
             return to_replace(None);
         }
-        let listing = self.nft.whole(&self.firewall.table).await?;
+        let listed = self.nft.whole(&self.firewall.table).await;
         self.next_read = self.next_read.max(began + began.elapsed() * READ_INTERVAL_FOR_COST);
+        let listing = match listed {
+            Ok(listing) => listing,
+            // A table that is too large to read must still get its changes.
+            Err(error) => {
+                tracing::warn!("replacing the table whole, because it cannot be read: {error:#}");
+                self.is_unreadable = true;
+                return to_replace(None);
+            }
+        };
         if record.rules != sha256(listing.rules.as_bytes()) {
             return to_replace(Some("the table's rules had been changed"));
         }

@@ -95,6 +95,17 @@ impl Firewall {
         self.action == Action::Count
     }
 
+    /// Returns the entries of `interfaces` that match no interface of this machine. This blocks.
+    pub fn missing_interfaces(&self) -> Vec<String> {
+        let Ok(table) = std::fs::read_to_string("/proc/net/dev") else { return Vec::new() };
+        let existing = Vec::from_iter(table.lines().filter_map(|line| Some(line.split_once(':')?.0.trim())));
+        let exists = |pattern: &String| match pattern.strip_suffix('*') {
+            Some(prefix) => existing.iter().any(|name| name.starts_with(prefix)),
+            None => existing.contains(&pattern.as_str()),
+        };
+        self.interfaces.iter().filter(|pattern| !exists(pattern)).cloned().collect()
+    }
+
     /// Says which traffic the rules match, such as `outbound on wan0`.
     pub fn scope(&self) -> String {
         let direction = match self.direction {
