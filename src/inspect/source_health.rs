@@ -213,7 +213,7 @@ impl SourceHealth {
             } else if hold.needs_approval {
                 "the feed recovers"
             } else {
-                "the feed recovers, or the change has lasted long enough to be accepted"
+                "the feed recovers; a change that lasts long enough is accepted"
             };
             let problem = Problem::new(ProblemKind::Held, format!("holding {}{because}", hold.summary))
                 .since(local(hold.since))

@@ -157,7 +157,11 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     let retention = format!("keep = '{keep}d'");
     let parts = [IOCS, CVES, VICTIMS, EVENTS, "rotate_daily = true\nkeep = 5", LIST, STIX, &retention];
     let filter = "filter = [{ kinds = ['indicator'] }, { kev = true }]";
-    let site = with_fake_clock(Site::new(&[&parts[..], &[filter, "[journal]", &retention]].concat()));
+    let zone = "[sinks.dns]\ntype = 'blocklist'\nformat = 'rpz'\n[server.dns]\nlisten = '127.0.0.1:0'";
+    let log = "[logs.dns]\npath = 'dns.log'";
+    let site =
+        with_fake_clock(Site::new(&[&parts[..], &[filter, zone, log, "[journal]", &retention]].concat()));
+    site.write("dns.log", "");
     let daemon = site.daemon();
     let mut random = fastrand::Rng::with_seed(365);
     let mut footprints = Vec::new();
@@ -170,6 +174,9 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
         }
         set_clock(&site, day);
         drop(world);
+        let contacts =
+            site.list().into_iter().take(20).map(|value| format!("day {day}: 10.0.0.5 asked for {value}\n"));
+        site.write("dns.log", String::from_iter(contacts));
         site.run(&["once"]).exits(0);
         footprints.push(footprint(&site, &daemon));
     }
@@ -180,6 +187,7 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     // How many of its pooled connections are open depends on scheduling, so the pools have a ceiling of their own.
     assert!(quarters[3].unpooled_descriptors <= quarters[1].unpooled_descriptors);
     assert!(quarters[3].descriptors <= 48);
+    assert!(site.json(&["status"])["logs"]["dns"]["hits"].as_i64() > Some(days));
 
     let database = site.database();
     let now = site.world().now();

@@ -148,7 +148,7 @@ fn a_backup_taken_beside_the_daemon_restores_and_later_events_have_new_ids() {
     site.feed_names(0..2);
     let daemon = site.daemon();
     site.sync();
-    site.run(&["backup", "iocsync.toml"]).exits(1).says("no earlier backup");
+    site.run(&["backup", "iocsync.toml"]).exits(1).says("is not an iocsync backup");
     site.run(&["backup", "copy.db"]).exits(0);
     site.feed_names(2..3);
     site.sync();

@@ -100,8 +100,14 @@ fn device_formats_follow_their_documentation() {
     assert_eq!(export(&site, "panos", &urls), ["a.example/x,y"]);
     assert_eq!(export(&site, "fortigate", &urls), ["http://a.example/x,y"]);
     assert_eq!(
-        export(&site, "wazuh", &[])[..4],
-        ["0cc175b9c0f1b6a831c399e269772661:high", "192.0.2.1:high", "198.51.100.:high", "198.51.101.:high"]
+        export(&site, "wazuh", &[])[..5],
+        [
+            "0CC175B9C0F1B6A831C399E269772661:high",
+            "0cc175b9c0f1b6a831c399e269772661:high",
+            "192.0.2.1:high",
+            "198.51.100.:high",
+            "198.51.101.:high"
+        ]
     );
     assert!(export(&site, "wazuh", &[]).contains(&"\"2001:db8::1\":high".into()));
     assert_eq!(

@@ -56,7 +56,7 @@ pub async fn estimate_source(
     api: &Api,
     name: &str,
     range: Range,
-    known: EstimateInputs,
+    inputs: EstimateInputs,
 ) -> Result<SourceSummary> {
     let history = config.sources[name].plugin.history().context("this source has no history to fetch")?;
     let (account, budget) = api.account_and_credits().await?;
@@ -70,10 +70,10 @@ pub async fn estimate_source(
         let lookback = format_duration(budget.now.since(oldest));
         summary.out_of_reach.push(format!("{unreachable}: {limited_by} sees only {lookback} back"));
     }
-    let whole = history.estimate(reachable, known.rows_per_day, &account);
+    let whole = history.estimate(reachable, inputs.rows_per_day, &account);
     summary.estimated_credits =
-        (f64::from(whole) * (1.0 - known.fraction_done.clamp(0.0, 1.0))).ceil() as u32;
-    summary.basis = match known {
+        (f64::from(whole) * (1.0 - inputs.fraction_done.clamp(0.0, 1.0))).ceil() as u32;
+    summary.basis = match inputs {
         EstimateInputs { fraction_done, .. } if fraction_done > 0.0 => {
             format!("{:.0}% is done", fraction_done * 100.0)
         }

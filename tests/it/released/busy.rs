@@ -86,8 +86,9 @@ fn leave_out_the_cut_of_the_range(site: &Site) {
 
 /// Removes the fields that later releases have added to an answer, and the sentences that they may reword.
 fn as_released(mut answer: Value) -> Value {
-    const LATER_FIELDS: [&str; 10] = [
+    const LATER_FIELDS: [&str; 11] = [
         "verdict",
+        "allowances",
         "blocked_in",
         "blocks",
         "relation",
