@@ -83,7 +83,7 @@ fn read_reports(bytes: &[u8], text: &str, accepted: &mut Accepted) {
 
 fn read_other_replies(text: &str, accepted: &mut Accepted) {
     let mut account = Account::default();
-    wire::Me::read(text).apply(&mut account, Time::EPOCH, 0);
+    wire::Me::read(text).apply(&mut account, 0);
     accepted.insert("account", account.tier.is_some().into());
 
     let relationships = wire::bundle(text).map_or(0, |(_, relationships)| relationships.len());

@@ -70,7 +70,7 @@ impl Api {
         let Some(OptionalReply { reply, entry }) = self.call_optional(ME).await? else { return Ok(()) };
         let me = wire::Me::read(&reply.body.small_text());
         let in_flight = self.shared.meter.cost_in_flight(entry).await?;
-        self.shared.meter.update_account(move |account, now| me.apply(account, now, in_flight)).await
+        self.shared.meter.update_account(move |account, _| me.apply(account, in_flight)).await
     }
 
     /// Reads `/openapi.json`, at most once a day.

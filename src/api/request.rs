@@ -36,11 +36,6 @@ impl Request {
         }
     }
 
-    /// Replaces the path.
-    pub fn at(self, path: String) -> Self {
-        Self { path, ..self }
-    }
-
     /// Replaces the `{}` in the path with the URL-encoded `argument`.
     pub fn of(mut self, argument: &str) -> Self {
         let encoded: String = url::form_urlencoded::byte_serialize(argument.as_bytes()).collect();

@@ -143,7 +143,7 @@ async fn build_request(args: &Args) -> Result<Request> {
         None => None,
     };
     let defaults = Request::new(api::endpoint_for_path(&path), Priority::Due);
-    Ok(Request { query, method, json, is_feed: true, ..defaults }.at(path))
+    Ok(Request { path, query, method, json, is_feed: true, ..defaults })
 }
 
 fn is_below_base_url(path: &str) -> bool {

@@ -14,7 +14,6 @@ use crate::sys::{atomic, blocking, user};
 
 /// Every SQLite database starts with these bytes.
 const SQLITE_MAGIC: &[u8] = b"SQLite";
-const OWNER_ONLY: u32 = 0o600;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -73,7 +72,7 @@ fn ensure_replaceable(target: &Path, database: &Path) -> Result<()> {
 /// Creates a file that only its owner can read, in place of any that an interrupted backup left. This blocks.
 fn create_private_file(path: &Path) -> Result<File> {
     let _ = fs::remove_file(path);
-    Ok(File::options().write(true).create_new(true).mode(OWNER_ONLY).open(path)?)
+    Ok(File::options().write(true).create_new(true).mode(atomic::OWNER_ONLY).open(path)?)
 }
 
 pub async fn restore(RestoreArgs { file }: RestoreArgs, invocation: &Invocation) -> Result<Exit> {

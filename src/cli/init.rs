@@ -22,7 +22,6 @@ const API_TABLE: &str = "[api]\nbase_url = \"https://intel.example/api/public/v1
 const URL_AND_HASH_LISTS: &str = "[sinks.urls]\ntype = \"blocklist\"\npath = \"out/urls.txt\"\nfilter = { types = [\"url\"] }\n\n\
     [sinks.hashes]\ntype = \"blocklist\"\npath = \"out/hashes.txt\"\nfilter = { types = [\"md5\", \"sha1\", \"sha256\"] }\n\n";
 const FIRST_EXAMPLE: &str = "# [sinks.siem]";
-const OWNER_ONLY: u32 = 0o600;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,7 +85,7 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 
 fn create_key_file(path: &Path) -> Result<()> {
     // Append mode keeps a key that is already in the file.
-    let opened = File::options().append(true).create(true).mode(OWNER_ONLY).open(path);
+    let opened = File::options().append(true).create(true).mode(atomic::OWNER_ONLY).open(path);
     opened.map(drop).with_context(|| format!("cannot create {}", path.display()))
 }
 

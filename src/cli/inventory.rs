@@ -70,8 +70,13 @@ pub async fn run(Command::Push { watchlist, dry_run }: Command, invocation: &Inv
         return Ok(Exit::Success);
     }
     let defaults = Request::new(api::endpoint_for_path(PATH), Priority::Due);
-    let request = Request { method: Method::POST, json: Some(serde_json::to_string(&push)?), ..defaults };
-    super::api::call_and_print(invocation, request.at(PATH.into()), None).await?;
+    let request = Request {
+        path: PATH.into(),
+        method: Method::POST,
+        json: Some(serde_json::to_string(&push)?),
+        ..defaults
+    };
+    super::api::call_and_print(invocation, request, None).await?;
     eprintln!("sent {}", count(push.components.len(), "component"));
     Ok(Exit::Success)
 }

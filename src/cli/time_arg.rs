@@ -1,4 +1,4 @@
-//! Parses the value of `--since` and `--until`: a date, a time, or a length of time before now.
+//! Parses the value of `--since`, `--until` and `--to`: a date, a time, or a length of time before now.
 
 use crate::model::{Period, Time};
 

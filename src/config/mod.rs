@@ -69,7 +69,7 @@ impl Config {
     /// Returns the names of the sources whose records `sink` can receive.
     pub fn sources_of(&self, sink: &sink::Settings) -> Vec<String> {
         let accepts_kind = |kind: &Kind| {
-            (*kind == Kind::Indicator || sink.stream_filter().is_some()) && sink.filter.can_admit(*kind)
+            (*kind == Kind::Indicator || !sink.type_name.is_list()) && sink.filter.can_admit(*kind)
         };
         let mut names = Vec::new();
         for (name, source) in &self.sources {

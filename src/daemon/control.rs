@@ -116,7 +116,7 @@ async fn deliver_health_events(engine: &Engine, answer: &mut Answer) -> Result<(
         return Ok(());
     }
     // Every other stream sink must move past the events too, or it would seem to be behind.
-    let streams = engine.config.sinks.iter().filter(|(_, sink)| sink.stream_filter().is_some());
+    let streams = engine.config.sinks.iter().filter(|(_, sink)| !sink.type_name.is_list());
     if !streams.clone().any(|(_, sink)| sink.filter.can_admit(Kind::Health)) {
         return Ok(());
     }
@@ -313,7 +313,7 @@ async fn roll_back(engine: &Engine, name: String, to: Option<Time>, by: Operator
 
 /// Queues a replay, and returns a sentence that says what was queued.
 async fn replay(engine: &Engine, name: String, what: Replay) -> Result<String> {
-    if Config::find_by_name(&engine.config.sinks, "sink", &name)?.stream_filter().is_none() {
+    if Config::find_by_name(&engine.config.sinks, "sink", &name)?.type_name.is_list() {
         bail!("`{name}` is a list, which has no events; delete its file to have it written again");
     }
     let now = engine.clock.now();

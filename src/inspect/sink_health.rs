@@ -100,7 +100,7 @@ impl SinkHealth {
             Some(position) => store.journal().lag(position)?,
             None => Default::default(),
         };
-        let is_list = stored.position.is_none() && settings.stream_filter().is_none();
+        let is_list = stored.position.is_none() && settings.type_name.is_list();
         let published: Option<Published> = if is_list { store.sink(name).checkpoint()? } else { None };
         let control = store.sink(name).control()?;
         let sources = setup.sources_of.get(name).filter(|_| is_list && published.is_none());

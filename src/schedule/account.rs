@@ -84,8 +84,6 @@ pub struct Account {
     /// The `Date` of the latest reply.
     #[serde(rename = "dated")]
     pub last_reply_date: Option<Time>,
-    /// When `/me` last answered.
-    pub refreshed_at: Option<Time>,
     /// The query parameters that `/openapi.json` shows but the specification does not, by path.
     #[serde(rename = "extras")]
     pub extra_parameters: BTreeMap<String, Vec<String>>,

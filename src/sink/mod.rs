@@ -274,11 +274,6 @@ impl Settings {
         self.plugin.as_list().map_or(&[], |list| &list.protect)
     }
 
-    /// Returns the filter if the sink reads the journal, and `None` for a list.
-    pub fn stream_filter(&self) -> Option<&Filter> {
-        self.plugin.as_list().is_none().then_some(&self.filter)
-    }
-
     pub fn kind(&self) -> SinkKind<'_> {
         match self.type_name {
             Type::Blocklist | Type::Nftables => SinkKind::List,

@@ -8,11 +8,6 @@ use crate::fetch::{Body, FinalReply, Reply, Validators};
 use crate::sys::blocking;
 use crate::sys::text::decode;
 
-/// Returns the URL of `path` on the service's web site.
-pub fn site_url(run: &Run, path: &str) -> anyhow::Result<Url> {
-    run.fetcher.site_url(path)
-}
-
 /// GETs `url` with the proxy, TLS settings and limits of `[api]`, and returns the 2xx or 304 reply.
 pub async fn fetch(run: &mut Run, url: Url, validators: &Validators) -> anyhow::Result<Reply> {
     let mut client = run.fetcher.client(&Access::default(), &url).await?;

@@ -57,7 +57,7 @@ impl Merge {
         let committed = run.commit(move |source| {
             source.expire_parts(now)?;
             if let Some(window) = self.window {
-                source.remove_parts_until(now - window, Cause::Expired)?;
+                source.remove_parts_until(now - window)?;
             }
             // The first poll is no flood, however large it is.
             let has_polled = source.reader().status()?.last_success.is_some();

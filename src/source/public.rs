@@ -73,9 +73,9 @@ impl Source for PublicIocs {
             max_added: self.max_added,
             ..Feed::default()
         };
-        let cursor = run.state::<Cursor>().await?;
+        let cursor = Cursor::read(run).await?;
         let (_, now) = run.account().await?;
-        let url = keyless::site_url(run, path)?;
+        let url = run.fetcher.site_url(path)?;
         let reply = keyless::fetch(run, url, &feed.validators(cursor.as_ref(), now)).await?;
         let parser = match self.feed {
             PublicFeed::Network => super::iocs::parser(),
@@ -109,7 +109,7 @@ impl Source for PublicVictims {
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         const PATH: &str = "/api/darkweb/public/victims.json";
-        let mut url = keyless::site_url(run, PATH)?;
+        let mut url = run.fetcher.site_url(PATH)?;
         url.set_query(Some(&format!("days={DAYS}")));
         let reply = keyless::fetch(run, url, &Validators::default()).await?;
         let page = run.read_page(reply.body, PATH, &["victims"], wire::victim).await?;

@@ -30,7 +30,7 @@ impl Source for Rss {
     }
 
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
-        let url = keyless::site_url(run, PATH)?;
+        let url = run.fetcher.site_url(PATH)?;
         let reply = keyless::fetch(run, url, &Validators::default()).await?;
         let text = keyless::text(reply.body).await?;
         let records = blocking(move || parse::rss_items(&text)).await.with_context(|| bad_reply(PATH))?;

@@ -42,10 +42,6 @@ impl HeldChange {
 pub struct Holds<'a>(pub(super) Db<'a>);
 
 impl Holds<'_> {
-    pub fn of_source(&self, source: &str) -> Result<Option<Hold>> {
-        hold_of(self.0, source)
-    }
-
     pub fn changes(&self, source: &str, limit: usize) -> Result<Vec<HeldChange>> {
         let sql = "SELECT key, cause, regrade FROM held WHERE source = ? ORDER BY key LIMIT ?";
         self.0.all(sql, (source, limit), HeldChange::read)
@@ -57,10 +53,6 @@ impl Holds<'_> {
             "SELECT key, cause, regrade, source FROM sources CROSS JOIN held ON source = name WHERE key = ?";
         self.0.all(sql, [key], |row| Ok((row.get(3)?, HeldChange::read(row)?)))
     }
-}
-
-pub(super) fn hold_of(db: Db<'_>, source: &str) -> Result<Option<Hold>> {
-    db.json("SELECT hold FROM sources WHERE name = ?", [source])
 }
 
 /// Carries out the guard's verdict on one poll.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Tx;
 use super::editor::{Editor, Known};
 use super::guard_queries::GuardQueries;
-use super::holds::{self, Holding};
+use super::holds::Holding;
 use super::key::Key;
 use super::listings::{self, ListingColumns};
 use super::row_index::{Mark, RowHash, RowIndex};
@@ -71,7 +71,7 @@ pub(super) fn merge(
     };
     let guard = &rules.guard;
     let writer = tx.source_writer(source, now);
-    let earlier = holds::hold_of(tx.db, source)?;
+    let earlier = tx.source(source).hold()?;
     let listed = index.len() as u64;
     let mut sizes = writer.sizes()?;
     if sizes.needs_count(&guard.rules) {

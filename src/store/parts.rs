@@ -108,10 +108,10 @@ impl<'a> SourceWriter<'a> {
     }
 
     /// Removes the parts that are dated `limit` or earlier.
-    pub fn remove_parts_until(&self, limit: Time, cause: Cause) -> Result<()> {
+    pub fn remove_parts_until(&self, limit: Time) -> Result<()> {
         let sql = "SELECT id FROM parts WHERE source = ? AND date <= ?";
         for id in self.tx.db.all(sql, (self.name, limit), |row| row.get::<_, String>(0))? {
-            self.remove_part(&id, cause)?;
+            self.remove_part(&id, Cause::Expired)?;
         }
         Ok(())
     }

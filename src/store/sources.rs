@@ -122,7 +122,7 @@ impl SourceReader<'_> {
     }
 
     pub fn hold(&self) -> Result<Option<Hold>> {
-        holds::hold_of(self.db, self.name)
+        self.db.json("SELECT hold FROM sources WHERE name = ?", [self.name])
     }
 
     pub fn listed(&self) -> Result<Listed> {

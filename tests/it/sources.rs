@@ -91,6 +91,25 @@ pub fn table(site: &Site, kind: &str, keys: &str) -> String {
 }
 
 #[test]
+fn every_source_of_indicators_lists_them_again_after_a_rollback_and_a_resume() {
+    for (kind, keys, _) in
+        SOURCES.iter().filter(|(kind, ..)| ["iocs", "public-iocs", "threats", "misp", "list"].contains(kind))
+    {
+        let site = Site::new(&[]);
+        site.configure(&[&table(&site, kind, keys), LIST]);
+        populate(&site);
+        site.sync();
+        let listed = site.list();
+        assert_eq!(listed.len(), 1, "{kind}");
+        site.run(&["rollback", kind]).exits(0);
+        assert!(site.list().is_empty(), "{kind}");
+        site.run(&["resume", kind]).exits(0);
+        site.sync();
+        assert_eq!(site.list(), listed, "{kind}");
+    }
+}
+
+#[test]
 fn every_source_syncs_restarts_quietly_and_survives_a_bad_reply_or_a_refusal() {
     let hashed_key = regex_lite::Regex::new("victim:[0-9a-f]{20}").unwrap();
     for (kind, keys, path) in SOURCES {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use crate::api::meter::Balance;
-use crate::model::Time;
 use crate::parse::Row;
 use crate::schedule::{Account, DailyLimit};
 use crate::sys::text::printable;
@@ -53,7 +52,7 @@ impl Me {
     }
 
     /// Updates `account`. `in_flight` is the cost of calls that the balance may not include yet.
-    pub fn apply(self, account: &mut Account, now: Time, in_flight: u32) {
+    pub fn apply(self, account: &mut Account, in_flight: u32) {
         if self.tier.is_some() && self.tier != account.tier {
             account.tier = self.tier;
             account.lookback_days = None;
@@ -65,7 +64,6 @@ impl Me {
             account.stated_limit = DailyLimit::Unlimited;
             account.remaining = None;
         }
-        account.refreshed_at = Some(now);
         self.balance.apply(account, in_flight);
     }
 }

@@ -60,7 +60,7 @@ struct Review<'a> {
 
 impl Review<'_> {
     fn add_source_hold(&mut self, source: &str) -> Result<()> {
-        let Some(hold) = self.store.holds().of_source(source)? else { return Ok(()) };
+        let Some(hold) = self.store.source(source).hold()? else { return Ok(()) };
         let pending = &mut self.pending;
         pending.held += hold.changes();
         pending.changes.extend(self.store.holds().changes(source, self.max_changes - pending.changes.len())?);
@@ -135,7 +135,7 @@ impl Review<'_> {
             self.pending.needs_stored_approval = true;
         }
         for source in self.config.protecting_sources() {
-            if self.store.holds().of_source(source)?.is_some() {
+            if self.store.source(source).hold()?.is_some() {
                 self.add_source_hold(source)?;
             } else {
                 self.add_wait_for(source)?;
@@ -213,7 +213,7 @@ impl Operations {
 async fn find_target(config: &Config, store: &Store, name: &str) -> Result<Option<Target>> {
     let source = name.to_owned();
     // A source that has left the config can still have removals held.
-    if store.read(move |store| store.holds().of_source(&source)).await?.is_some() {
+    if store.read(move |store| store.source(&source).hold()).await?.is_some() {
         return Ok(Some(Target::Source(name.into())));
     }
     match Target::find(config, name) {

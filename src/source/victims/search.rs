@@ -110,7 +110,7 @@ impl Search {
     pub fn pending_rows(&self, known: &KnownVictims) -> BTreeMap<String, u64> {
         let mut pending = BTreeMap::new();
         for group in self.incomplete_groups(known) {
-            let query = Query { group: Some(group.value.clone()), ..self.filters.clone() };
+            let query = self.group_query(&group.value);
             let answered_in_full = self.attempt(&query).is_some_and(|attempt| attempt.cut_at.is_none());
             let rows = self.unrecorded_rows(&group);
             if !answered_in_full && rows > 0 {

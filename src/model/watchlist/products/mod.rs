@@ -178,16 +178,12 @@ fn spellings_of(position: usize, entry: &Product) -> Vec<Spelling> {
     let mut add =
         |name, vendors: &[String]| spellings.push(Spelling { position, vendors: vendors.into(), name });
     let abbreviations = inside.into_iter().filter(|text| text.bytes().all(|byte| byte.is_ascii_uppercase()));
-    for text in abbreviations.chain([outside.as_str()]) {
-        Name::spellings(text, |key| own_vendor.as_deref() == Some(key))
-            .into_iter()
-            .for_each(|name| add(name, &vendors));
+    let spell = |text: &str| Name::spellings(text, |key| own_vendor.as_deref() == Some(key));
+    let full_names = spell(&outside);
+    let keys = Vec::from_iter(full_names.iter().map(|name| name.words.concat()));
+    for name in abbreviations.flat_map(spell).chain(full_names) {
+        add(name, &vendors);
     }
-    let keys = Vec::from_iter(
-        Name::spellings(&outside, |key| own_vendor.as_deref() == Some(key))
-            .into_iter()
-            .map(|name| name.words.concat()),
-    );
     for (alias, vendor, product) in PRODUCT_ALIASES {
         if keys.iter().any(|key| key == alias) && own_vendor.as_deref().is_none_or(|own| own == vendor) {
             add(Name::parse(product), &[vendor.into()]);
