@@ -100,13 +100,14 @@ fn a_file_is_read_after_its_renaming_and_a_line_only_when_it_is_whole() {
 fn a_killed_daemon_counts_every_query_once() {
     let site = site_listing("bad.example", &[DNS_LOG]);
     let mut chance = fastrand::Rng::with_seed(16);
-    for round in 0..5 {
+    let kills = scale("KILLS", 5);
+    for round in 0..kills as usize {
         append(&site, "log/dns.log", &queries(round * 4000..(round + 1) * 4000));
         let mut daemon = site.daemon();
         std::thread::sleep(std::time::Duration::from_millis(chance.u64(..1500)));
         daemon.end(Signal::SIGKILL);
     }
-    has_counted(&site, 20_000);
+    has_counted(&site, kills * 4000);
     let counts = Vec::from_iter(sighting_events(&site).iter().map(|event| event["record"]["count"].as_u64()));
     assert!(counts.is_sorted_by(|earlier, later| earlier < later), "{counts:?}");
 }
