@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::{Exit, Invocation};
@@ -109,7 +109,12 @@ fn stage_backup(backup: &Path, state_dir: &Path) -> Result<TempDir> {
 
 /// Checks the database in `folder`, however large it is.
 async fn verify_database(folder: &Path) -> Result<()> {
-    Store::create(folder).await?.verify(u64::MAX).await
+    let verified = async { Store::create(folder).await?.verify(u64::MAX).await };
+    match verified.await {
+        // That error's advice is about the live database, and its path is the temporary copy.
+        Err(error) if error.is::<store::Corrupt>() => bail!("it is damaged, or is not a database"),
+        result => result,
+    }
 }
 
 /// Moves the current database to `kept_as`, and `replacement` into its place. This blocks.

@@ -67,7 +67,7 @@ pub use ledger::{Ledger, LedgerWriter};
 pub use mailbox::Mailbox;
 pub use merge::{MergeRules, ReadAgain};
 pub use notices::KnownProblem;
-pub use open::{UpgradePending, is_disk_full};
+pub use open::{Corrupt, UpgradePending, is_disk_full};
 pub use parts::{Part, PartWriter};
 pub use protection_files::{AcceptedFile, FileHold, FileUpdate};
 pub use prune::{ENDED_OBJECTS_KEPT, Retention};
@@ -232,7 +232,7 @@ impl Store {
                 return Ok(());
             }
             let verdict: Option<String> = reader.db.value("PRAGMA quick_check(1)", [])?;
-            ensure!(verdict.as_deref() == Some("ok"), open::corrupt(&path));
+            ensure!(verdict.as_deref() == Some("ok"), Corrupt(path));
             Ok(())
         })
         .await

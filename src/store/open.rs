@@ -1,7 +1,7 @@
 //! Opens the database and brings its schema up to date. A database of another program, or of a
 //! later release, is left untouched.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -162,7 +162,7 @@ pub fn explain_error(error: anyhow::Error, path: &Path) -> anyhow::Error {
     match cause.map(|cause| cause.code) {
         // SQLite does not say why it could not grow its shared-memory file.
         Some(ErrorCode::SystemIoFailure) if is_disk_full(folder_of(path)) => disk_full(path),
-        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => anyhow::anyhow!(corrupt(path)),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => Corrupt(path.to_owned()).into(),
         Some(ErrorCode::DiskFull) => disk_full(path),
         // SQLite does not pass on the system's reason. Even to read, it needs to write beside the database.
         Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::SystemIoFailure)
@@ -198,13 +198,13 @@ fn unwritable(path: &Path) -> Option<(&Path, std::io::Error)> {
     None
 }
 
-pub fn corrupt(path: &Path) -> String {
-    format!(
-        "the database {} is corrupt, and has not been changed. Restore a backup, or move it aside to start afresh: \
-         lists stay in force, and stream sinks receive the live records again",
-        path.display()
-    )
-}
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the database {} is corrupt, and has not been changed. Restore a backup, or move it aside to start afresh: \
+     lists stay in force, and stream sinks receive the live records again",
+    .0.display()
+)]
+pub struct Corrupt(pub PathBuf);
 
 #[cfg(test)]
 mod tests {

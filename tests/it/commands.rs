@@ -154,7 +154,9 @@ fn a_backup_taken_beside_the_daemon_restores_and_later_events_have_new_ids() {
     site.sync();
     site.run(&["restore", "copy.db"]).exits(1).says("stop the daemon first");
     drop(daemon);
-    site.run(&["restore", "iocsync.toml"]).exits(1).says("no usable backup");
+    site.run(&["restore", "iocsync.toml"]).exits(1).says(
+        "iocsync.toml is not a valid backup, so nothing was restored: it is damaged, or is not a database",
+    );
     site.run(&["restore", "copy.db"]).exits(0);
     assert_eq!(site.sync(), ["added domain:host2.example"]);
     assert_eq!(distinct(&site.events(), "id").len(), 4);
