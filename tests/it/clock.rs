@@ -139,7 +139,9 @@ fn footprint(site: &Site, daemon: &Process) -> Footprint {
     let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
     let descriptors = fs::read_dir(format!("/proc/{}/fd", daemon.id())).unwrap().flatten();
     let open: Vec<_> = descriptors.flat_map(|link| fs::read_link(link.path())).collect();
-    let pooled = |target: &str| target.starts_with("socket:") || target.contains("iocsync.db");
+    let pooled = |target: &str| {
+        target.starts_with("socket:") || target.contains("iocsync.db") || target.contains("sightings.db")
+    };
     let others = open.iter().filter(|target| !pooled(&target.to_string_lossy())).count();
     Footprint {
         resident_kilobytes: resident,
@@ -186,7 +188,12 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     assert!(quarters[3].resident_kilobytes < quarters[1].resident_kilobytes * 5 / 4);
     // How many of its pooled connections are open depends on scheduling, so the pools have a ceiling of their own.
     assert!(quarters[3].unpooled_descriptors <= quarters[1].unpooled_descriptors);
-    assert!(quarters[3].descriptors <= 48);
+    let for_the_sync = 48;
+    // The log file, the lock, and seven for the connections to the sightings database.
+    let for_the_log = 9;
+    // The zone file, and the UDP and TCP listeners.
+    let for_the_zone = 3;
+    assert!(quarters[3].descriptors <= for_the_sync + for_the_log + for_the_zone);
     assert!(site.json(&["status"])["logs"]["dns"]["hits"].as_i64() > Some(days));
 
     let database = site.database();

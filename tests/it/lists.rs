@@ -137,7 +137,7 @@ fn device_formats_follow_their_documentation() {
         [
             "/ip firewall address-list",
             "remove [find list=\"iocsync\"]",
-            ":do { add list=\"iocsync\" address=192.0.2.1 timeout=604800s } on-error={}"
+            ":do { add list=\"iocsync\" address=192.0.2.1 timeout=604800s } on-error={ :log error \"iocsync: cannot add 192.0.2.1\" }"
         ]
     );
     let nothing = |kind: &str| format!("{{ types = ['{kind}'], tags = ['none'] }}");
