@@ -7,9 +7,10 @@ import os
 import random
 import shutil
 import statistics
+import subprocess
 import time
 
-from rig import explain, figure, iocsync, measure, row
+from rig import BINARY, explain, figure, free_port, iocsync, measure, row, running
 
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 ROWS = int(os.environ.get("ROWS", 1_000_000))
@@ -191,6 +192,27 @@ def idle(feed):
         before, written = changes(), figure(daemon, "io", "write_bytes")
         time.sleep(60)
         assert changes() == before, "a file was written"
-        resident, own = (figure(daemon, "status", name) * 1024 / 1e6 for name in ["VmRSS", "RssAnon"])
+        resident, own = resident_megabytes(daemon)
         written = figure(daemon, "io", "write_bytes") - written
         print(f"\nidle with 2,000 indicators: {resident:.1f} MB resident, {own:.1f} MB of it heap and stacks; no file written in 60 s, and {written} bytes charged to it by the kernel")
+
+
+def default(feed):
+    """Measures an idle daemon with the config that `init` writes, after its first sync against the simulator."""
+    site = feed.folder / "default"
+    site.mkdir()
+    port = free_port()
+    iocsync(site, "init", "--base-url", f"http://127.0.0.1:{port}/api/public/v1")
+    (site / "api.key").write_text("tc_live_simulated0123456789")
+    with running([BINARY, "demo", "--serve", f"127.0.0.1:{port}"], port):
+        with subprocess.Popen([BINARY, "-c", "iocsync.toml", "run"], cwd=site, stderr=subprocess.DEVNULL) as daemon:
+            time.sleep(30)
+            resident, own = resident_megabytes(daemon)
+            daemon.terminate()
+    assert (site / "out/addresses.txt").read_text(), "the daemon did not sync"
+    print(f"\nidle with the default config: {resident:.1f} MB resident, {own:.1f} MB of it heap and stacks")
+
+
+def resident_megabytes(process):
+    """Returns all of the process's resident memory, and the part that is heap and stacks."""
+    return [figure(process, "status", name) * 1024 / 1e6 for name in ["VmRSS", "RssAnon"]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pathlib
 import resource
 import socket
@@ -10,7 +11,8 @@ import tempfile
 import time
 import typing
 
-BINARY = pathlib.Path(__file__).resolve().parent.parent / "target/release/iocsync"
+PROFILE = os.environ.get("PROFILE", "release")
+BINARY = pathlib.Path(__file__).resolve().parent.parent / "target" / PROFILE / "iocsync"
 
 
 class Usage(typing.NamedTuple):

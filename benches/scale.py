@@ -2,7 +2,7 @@
 """Builds iocsync and runs every benchmark, or those that are named: benches/scale.py [NAME ...]
 
 It needs the programs that .ci/install installs, and root for `nftables`, `firewall` and `zone`. Everything stays on loopback or in a network
-namespace of its own, and nothing contacts the generated addresses.
+namespace of its own, and nothing contacts the generated addresses. PROFILE=dist measures the build that the packages hold.
 """
 
 import subprocess
@@ -15,13 +15,13 @@ import outputs
 import polling
 import rig
 
-BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, following.taxii, matching.match, outputs.stix, outputs.syslog, outputs.nftables, outputs.server,
+BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, polling.default, following.taxii, matching.match, outputs.stix, outputs.syslog, outputs.nftables, outputs.server,
     enforcing.firewall, enforcing.zone, enforcing.console]}
 
 names = sys.argv[1:] or BENCHMARKS
 if not set(names) <= set(BENCHMARKS):
     sys.exit(f"the benchmarks are: {', '.join(BENCHMARKS)}")
-subprocess.run(["cargo", "build", "--quiet", "--locked", "--release"], cwd=rig.BINARY.parents[2], check=True)
+subprocess.run(["cargo", "build", "--quiet", "--locked", "--profile", rig.PROFILE], cwd=rig.BINARY.parents[2], check=True)
 with rig.served_feed() as feed:
     for name in names:
         BENCHMARKS[name](feed)
