@@ -97,7 +97,9 @@ class Feed:
     def daemon(self, name, config):
         """Yields its folder, its process and its server's URL."""
         port = free_port()
-        site = self.site(name, f'{config}\nserver = {{ listen = "127.0.0.1:{port}", collections = {{}} }}')
+        # The load generator stands for many devices, but connects from one address.
+        server = f'server = {{ listen = "127.0.0.1:{port}", collections = {{}}, max_connections_per_address = 512 }}'
+        site = self.site(name, f"{config}\n{server}")
         with running([BINARY, "-c", site / "iocsync.toml", "run"], port) as process:
             yield site, process, f"http://127.0.0.1:{port}"
 
