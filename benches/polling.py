@@ -197,9 +197,9 @@ def idle(feed):
         print(f"\nidle with 2,000 indicators: {resident:.1f} MB resident, {own:.1f} MB of it heap and stacks; no file written in 60 s, and {written} bytes charged to it by the kernel")
 
 
-def default(feed):
+def idle_with_defaults(feed):
     """Measures an idle daemon with the config that `init` writes, after its first sync against the simulator."""
-    site = feed.folder / "default"
+    site = feed.folder / "defaults"
     site.mkdir()
     port = free_port()
     iocsync(site, "init", "--base-url", f"http://127.0.0.1:{port}/api/public/v1")

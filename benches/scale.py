@@ -15,8 +15,8 @@ import outputs
 import polling
 import rig
 
-BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, polling.default, following.taxii, matching.match, outputs.stix, outputs.syslog, outputs.nftables, outputs.server,
-    enforcing.firewall, enforcing.zone, enforcing.console]}
+BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, polling.idle_with_defaults, following.taxii, matching.match,
+    outputs.stix, outputs.syslog, outputs.nftables, outputs.server, enforcing.firewall, enforcing.zone, enforcing.console]}
 
 names = sys.argv[1:] or BENCHMARKS
 if not set(names) <= set(BENCHMARKS):
