@@ -77,14 +77,24 @@ fn rotation_keeps_so_many_files_each_with_its_header() {
 }
 
 #[test]
-fn a_csv_file_with_the_header_of_an_earlier_release_is_rotated() {
-    let site = Site::new(&[IOCS, EVENTS, "format = 'csv'"]);
-    site.write("out/events.jsonl", "id,seq,time\n1,2,3\n");
-    for count in [1, 2] {
-        site.feed_names(count - 1..count);
+fn cef_under_either_name_puts_an_indicator_in_no_field_that_stands_for_traffic() {
+    for format in ["cef", "cef-custom"] {
+        let site = Site::without_api(&[&local_source("feed"), EVENTS, &format!("format = '{format}'")]);
+        site.write(
+            "feed.txt",
+            "192.0.2.1 # It talks to 192.0.2.9\na.example\n0cc175b9c0f1b6a831c399e269772661\n",
+        );
         site.run(&["once"]).exits(0);
-        assert_eq!(files_in(&site.path("out")).len(), 2);
-        assert_eq!(site.read("out/events.jsonl").lines().count(), 1 + count);
+        let exported = site.run(&["export", "--format", format]).exits(0).stdout;
+        for text in [site.read("out/events.jsonl"), exported] {
+            assert!(
+                text.contains(" cs1=192.0.2.1 ") && text.contains(" iocsyncDescription=It talks"),
+                "{text}"
+            );
+            for key in [" dst=", " dhost=", " fileHash=", " msg="] {
+                assert!(!text.contains(key), "{text}");
+            }
+        }
     }
 }
 

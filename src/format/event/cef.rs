@@ -1,9 +1,12 @@
 //! Renders an event in ArcSight's Common Event Format (CEF).
+//!
+//! Sentinel's rules take `dst`, `fileHash` and even an address in `msg` for traffic. So only a sighting, which is
+//! traffic, fills the standard fields.
 
 use std::net::IpAddr;
 
 use super::flat::{Field, FlatEvent};
-use super::{Level, class, client_address, contacted_value, matchable_indicator};
+use super::{Level, class, client_address, contacted_value};
 use crate::format::{VERSION, escape_with_backslashes, one_line, truncate_chars};
 use crate::model::{Event, Family, IndicatorType, Kind, Observable, Record, Sighting, Time};
 
@@ -26,25 +29,17 @@ const OWN_KEYS: [(&str, Field); 7] = [
     ("iocsyncLink", Field::Link),
 ];
 
-/// Says where an indicator's value and a record's text go.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Keys {
-    Standard,
-    /// Sentinel's rules take `dst`, `fileHash` and even an address in `msg` for traffic.
-    Custom,
-}
-
-pub fn render(event: &Event, keys: Keys) -> String {
+pub fn render(event: &Event) -> String {
     // The header holds no feed text, so it needs no escaping.
     let class = class(event);
     let name = class.replace('-', " ");
     let severity = Level::of(event).out_of_ten();
-    let extension = extension_pairs(event, keys).join(" ");
+    let extension = extension_pairs(event).join(" ");
     format!("CEF:0|iocsync|iocsync|{VERSION}|{class}|{name}|{severity}|{extension}")
 }
 
 /// Returns the `key=value` pairs that follow the header.
-fn extension_pairs(event: &Event, keys: Keys) -> Vec<String> {
+fn extension_pairs(event: &Event) -> Vec<String> {
     let flat = FlatEvent::new(event);
     let kind = event.record().kind();
     let mut pairs = vec![
@@ -53,9 +48,6 @@ fn extension_pairs(event: &Event, keys: Keys) -> Vec<String> {
         pair("act", event.action.into()),
         pair("cat", kind.into()),
     ];
-    if let Some(indicator) = matchable_indicator(event).filter(|_| keys == Keys::Standard) {
-        pairs.extend(standard_pairs(&indicator.observable()));
-    }
     if let Record::Sighting(sighting) = event.record() {
         pairs.extend(sighting_pairs(sighting));
     }
@@ -80,7 +72,7 @@ fn extension_pairs(event: &Event, keys: Keys) -> Vec<String> {
         pairs.push(pair("reason", "backfill"));
     }
     if let Some(description) = flat.get(Field::Description) {
-        pairs.push(pair(if keys == Keys::Standard { "msg" } else { "iocsyncDescription" }, description));
+        pairs.push(pair("iocsyncDescription", description));
     }
     pairs
 }
@@ -121,23 +113,20 @@ fn sighting_pairs(sighting: &Sighting) -> Vec<String> {
     pairs
 }
 
+/// Puts a value under the key where SIEM rules look for one of its type.
 fn standard_pairs(value: &Observable) -> Vec<String> {
-    let label = (value.kind == IndicatorType::Ipv6).then(|| pair("c6a3Label", "Destination IPv6 Address"));
-    label.into_iter().chain(standard_key(value).map(|key| pair(key, &value.value))).collect()
-}
-
-/// Returns the key under which SIEM rules look for a value of the indicator's type.
-fn standard_key(indicator: &Observable) -> Option<&'static str> {
-    match indicator.kind {
-        IndicatorType::Ipv4 => Some("dst"),
-        IndicatorType::Ipv6 => Some("c6a3"),
-        IndicatorType::Domain => Some("dhost"),
+    let key = match value.kind {
+        IndicatorType::Ipv4 => "dst",
+        IndicatorType::Ipv6 => "c6a3",
+        IndicatorType::Domain => "dhost",
         // A truncated URL would match the wrong pages, so a long URL appears only in `cs1`.
-        IndicatorType::Url if indicator.value.len() <= max_chars("request") => Some("request"),
-        IndicatorType::Email => Some("suser"),
-        kind if kind.family() == Family::Hash => Some("fileHash"),
-        _ => None,
-    }
+        IndicatorType::Url if value.value.len() <= max_chars("request") => "request",
+        IndicatorType::Email => "suser",
+        kind if kind.family() == Family::Hash => "fileHash",
+        _ => return Vec::new(),
+    };
+    let label = (key == "c6a3").then(|| pair("c6a3Label", "Destination IPv6 Address"));
+    label.into_iter().chain([pair(key, &value.value)]).collect()
 }
 
 /// Returns the fields that go in `cs3` to `cs6`, `flexString1` and `flexString2`, in that order.

@@ -33,11 +33,9 @@ pub enum Format {
     #[serde(alias = "json")]
     #[strum(to_string = "jsonl", serialize = "json")]
     Jsonl,
+    #[serde(alias = "cef-custom")]
+    #[strum(to_string = "cef", serialize = "cef-custom")]
     Cef,
-    /// CEF with an indicator only in custom fields, for a receiver that takes the standard ones for real traffic.
-    #[serde(rename = "cef-custom")]
-    #[strum(to_string = "cef-custom")]
-    CefCustom,
     Leef,
     Ecs,
     Ocsf,
@@ -52,8 +50,7 @@ impl Format {
     pub fn render(self, event: &Event) -> String {
         match self {
             Self::Jsonl => json(event),
-            Self::Cef => cef::render(event, cef::Keys::Standard),
-            Self::CefCustom => cef::render(event, cef::Keys::Custom),
+            Self::Cef => cef::render(event),
             Self::Leef => leef::render(event, leef::DEFAULT_DELIMITER),
             Self::Ecs => json(&ecs::Document::new(event, None)),
             Self::Ocsf => ocsf::render(event),
@@ -156,11 +153,7 @@ mod tests {
 
     #[test]
     fn only_an_active_indicator_fills_the_fields_that_rules_match() {
-        for (format, field) in [
-            (Format::Cef, " dst=192.0.2.1"),
-            (Format::Leef, "\tdst=192.0.2.1"),
-            (Format::Ecs, r#""ip":"192.0.2.1""#),
-        ] {
+        for (format, field) in [(Format::Leef, "\tdst=192.0.2.1"), (Format::Ecs, r#""ip":"192.0.2.1""#)] {
             assert!(format.render(&active_indicator("c2")).contains(field), "{format:?}");
             assert!(!format.render(&inactive_indicator()).contains(field), "{format:?}");
         }
@@ -182,15 +175,6 @@ mod tests {
         }
         let read: Value = serde_json::from_str(&Format::Jsonl.render(&victim)).unwrap();
         assert_eq!(read["record"]["name"], hostile);
-    }
-
-    #[test]
-    fn custom_cef_puts_an_indicator_in_no_field_that_stands_for_traffic() {
-        let line = Format::CefCustom.render(&active_indicator("It talks to 192.0.2.9"));
-        assert!(
-            line.contains(" cs1=192.0.2.1") && !line.contains(" dst=") && !line.contains(" msg="),
-            "{line}"
-        );
     }
 
     #[test]

@@ -110,7 +110,13 @@ fn vectors_cef_parser_reads_back_the_values() {
     for (parsed, event) in parsed.iter().zip(&events) {
         let value = ["value", "cve_id", "name"].iter().find_map(|field| event["record"].get(field)).unwrap();
         assert_eq!(
-            [&parsed["externalId"], &parsed["act"], &parsed["cs1"], &parsed["msg"], &parsed["src"]],
+            [
+                &parsed["externalId"],
+                &parsed["act"],
+                &parsed["cs1"],
+                &parsed["iocsyncDescription"],
+                &parsed["src"]
+            ],
             [&event["id"], &event["action"], value, &HOSTILE.into(), &Value::Null]
         );
     }
