@@ -40,7 +40,7 @@ pub struct Settings {
     #[cfg_attr(test, schemars(extend("x-default" = "any")))]
     pub allow_from: Vec<Network>,
     /// Without TLS or a credential, the console answers only if it is called by an IP address, `localhost`, this
-    /// machine's name or one of these names. `["*"]` switches this check off.
+    /// machine's name or one of these names.
     #[serde(default)]
     pub host_names: Vec<String>,
     /// These [tables](#serverclientsname) hold the credentials of each client, by name.
@@ -131,6 +131,11 @@ impl Check for Settings {
             DECISION_DURATIONS.contains(&self.decision_duration()),
             "decision_duration",
             "must be from 10s to 24d",
+        )?;
+        require(
+            self.host_names.iter().all(|name| name != "*"),
+            "host_names",
+            "no longer takes `*`; list each name by which the console is called",
         )?;
         for (name, client) in &self.clients {
             let has_credential = !client.passwords.is_empty() || !client.tokens.is_empty();

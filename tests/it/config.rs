@@ -163,3 +163,16 @@ fn init_writes_a_starter_that_syncs_and_the_working_directory_is_never_read() {
     run(&["once"]).exits(0);
     assert_eq!(site.lines("home/.config/iocsync/out/domains.txt"), ["host0.example"]);
 }
+
+#[test]
+fn a_setting_that_is_gone_is_an_error_that_says_what_to_do() {
+    let server = "[server]\nlisten = '127.0.0.1:0'";
+    for (parts, advice) in [
+        (vec![STIX, "valid_until = false"], "delete the key"),
+        (vec![server, "[server.collections.all]\nvalid_until = false"], "delete the key"),
+        (vec![server, "host_names = ['*']"], "list each name"),
+    ] {
+        Site::new(&[&[IOCS], &parts[..]].concat()).run(&["check"]).exits(78).says(advice);
+    }
+    Site::new(&[IOCS, STIX, "valid_until = true"]).run(&["check"]).exits(0);
+}

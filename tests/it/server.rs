@@ -160,6 +160,23 @@ fn taxii_pages_filters_versions_and_tells_of_removals() {
 }
 
 #[test]
+fn a_version_that_was_published_without_valid_until_stays_as_it_was() {
+    let served = Served::new("[server.collections.names]");
+    served.site.feed_names(0..1);
+    served.site.sync();
+    let edit =
+        "UPDATE sinks SET checkpoint = json_set(checkpoint, '$.current.has_valid_until', json('false'))
+                WHERE name = 'taxii:names'";
+    assert_eq!(served.site.database().execute(edit, []).unwrap(), 1);
+    served.site.feed_names(1..2);
+    let _daemon = served.site.daemon();
+    served.site.sync();
+    let page = served.get("/taxii2/root/collections/names/objects/?match[type]=indicator", &[]).json();
+    let [earlier, later] = &page["objects"].as_array().unwrap()[..] else { panic!("{page}") };
+    assert!(earlier.get("valid_until").is_none() && is_in_force(later), "{page}");
+}
+
+#[test]
 fn a_signed_webhook_wakes_its_source_and_a_burst_shares_one_poll() {
     use base64::Engine;
     let served = Served::new("webhook = { secret = 'shared', header = 'x-signature', min_interval = '1h' }");

@@ -56,7 +56,7 @@ pub struct Object {
     pattern: Option<String>,
     pattern_type: Option<String>,
     valid_from: Option<Timestamp>,
-    valid_until: Option<Timestamp>,
+    pub valid_until: Option<Timestamp>,
     identity_class: Option<String>,
     relationship_type: Option<String>,
     source_ref: Option<String>,

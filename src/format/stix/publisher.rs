@@ -72,13 +72,11 @@ pub struct Publisher {
     pub name: String,
     /// A record with a stricter marking keeps its own.
     pub tlp: StixTlp,
-    /// Whether an active indicator has a `valid_until`, without which Sentinel's rules ignore it.
-    pub has_valid_until: bool,
 }
 
 impl Publisher {
     pub fn new(name: Option<&str>, tlp: StixTlp) -> Self {
-        Self { name: name.unwrap_or("iocsync").into(), tlp, has_valid_until: true }
+        Self { name: name.unwrap_or("iocsync").into(), tlp }
     }
 
     /// Returns the identity and the marking definition that every other object refers to.
@@ -113,9 +111,8 @@ impl Publisher {
         let mut objects = match event.record() {
             Record::Indicator(indicator) => {
                 let mut object = kinds::indicator(event, indicator);
-                if self.has_valid_until {
-                    object.valid_until.get_or_insert(Timestamp(Time::from_seconds(FAR_FUTURE)));
-                }
+                // Sentinel's rules ignore an indicator that has no `valid_until`.
+                object.valid_until.get_or_insert(Timestamp(Time::from_seconds(FAR_FUTURE)));
                 // An actor's object is shared and has the publisher's marking, so it would reveal a stricter record's name.
                 let indications =
                     if tlp == self.tlp { kinds::indications(indicator, &object) } else { Vec::new() };

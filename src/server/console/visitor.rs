@@ -127,7 +127,7 @@ impl Visitor {
             .chain(["localhost"])
             .chain(own_name.to_str());
         host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || known.any(|name| name == "*" || name.eq_ignore_ascii_case(host))
+            || known.any(|name| name.eq_ignore_ascii_case(host))
     }
 }
 

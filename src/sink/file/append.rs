@@ -1,7 +1,7 @@
 //! Appends a batch to the sink's file, and rotates the file when needed. Every function blocks.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -43,8 +43,7 @@ pub fn append(
     let is_full = lines.first().is_some_and(|line| line.text.len() as u64 > bytes_left);
     let is_from_another_day = settings.rotate_daily && checkpoint.day != today;
     let has_events = length > header.len() as u64;
-    let is_due = has_events && (is_full || is_from_another_day);
-    if is_due || has_fewer_columns(&settings.path, &header)? {
+    if has_events && (is_full || is_from_another_day) {
         rotate::rotate(&settings.path, checkpoint.day, settings.keep.unwrap_or(DEFAULT_ROTATED_FILES))?;
         let inode = open(settings)?.metadata()?.ino();
         return Ok(Progress { lines_written: 0, checkpoint: Checkpoint { inode, offset: 0, day: today } });
@@ -68,17 +67,6 @@ pub fn append(
     file.sync_data()?;
     checkpoint.offset += text.len() as u64;
     Ok(Progress { lines_written, checkpoint })
-}
-
-/// Whether an earlier release began the file. Rows that are wider than its header would break a reader.
-fn has_fewer_columns(path: &Path, header: &str) -> io::Result<bool> {
-    if header.is_empty() {
-        return Ok(false);
-    }
-    let mut line = Vec::new();
-    BufReader::new(fs::File::open(path)?.take(header.len() as u64)).read_until(b'\n', &mut line)?;
-    let rest = line.strip_suffix(b"\n").and_then(|columns| header.as_bytes().strip_prefix(columns));
-    Ok(rest.is_some_and(|rest| rest.starts_with(b",")))
 }
 
 /// Makes a checkpoint for a file that is new, or that another program has changed.

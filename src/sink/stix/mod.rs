@@ -13,7 +13,7 @@ use self::folder::Folder;
 use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport, stream};
 use crate::format::stix::{self, Bundle, Publisher, StixTlp};
 use crate::model::{DAY, Event, Period, Standing, Time};
-use crate::settings::{self, Check, FilePath, Group, Mode};
+use crate::settings::{self, Check, FilePath, Group, InvalidKey, Mode, require};
 use crate::sys::blocking;
 
 const DEFAULT_KEEP_VERSIONS: usize = 3;
@@ -21,6 +21,7 @@ const DEFAULT_KEEP: Duration = DAY.saturating_mul(180);
 /// Batches are smaller in the `objects` layout, because each object is a file that must be synced.
 const OBJECTS_BATCH_EVENTS: usize = 200;
 const BUNDLES_BATCH_EVENTS: usize = 1000;
+pub(super) const VALID_UNTIL_IS_GONE: &str = "can no longer be false; delete the key";
 
 /// The settings of a `stix` sink.
 #[derive(Debug, Deserialize)]
@@ -38,8 +39,8 @@ pub struct Stix {
     /// This is the name of the identity that publishes the objects.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
-    /// An active indicator is valid until the year 2100. If this is false, it has no `valid_until`, and Sentinel ignores it.
-    #[cfg_attr(test, schemars(extend("default" = true)))]
+    /// This key does nothing. It is known so that `false` gets an error that says what to do.
+    #[cfg_attr(test, schemars(skip))]
     valid_until: Option<bool>,
     /// This many versions of each object are kept.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_KEEP_VERSIONS)))]
@@ -65,7 +66,11 @@ enum Layout {
 #[cfg(test)]
 crate::settings::schema::enum_schema!(Layout);
 
-impl Check for Stix {}
+impl Check for Stix {
+    fn check(&self) -> Result<(), InvalidKey> {
+        require(self.valid_until != Some(false), "valid_until", VALID_UNTIL_IS_GONE)
+    }
+}
 
 impl Plugin for Stix {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
@@ -75,10 +80,7 @@ impl Plugin for Stix {
             access,
             keep_versions: self.keep_versions.map_or(DEFAULT_KEEP_VERSIONS, NonZeroUsize::get),
         };
-        let publisher = Publisher {
-            has_valid_until: self.valid_until.unwrap_or(true),
-            ..Publisher::new(self.producer.as_deref(), self.tlp)
-        };
+        let publisher = Publisher::new(self.producer.as_deref(), self.tlp);
         Stream::open(StixTransport { settings: self, folder, publisher, context: context.clone() }, context)
     }
 

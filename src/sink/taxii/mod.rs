@@ -17,7 +17,7 @@ use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
 use crate::format::event::json;
 use crate::format::stix::{Object, StixTlp};
 use crate::model::Event;
-use crate::settings::Check;
+use crate::settings::{Check, InvalidKey, require};
 use crate::store::{NewObject, SinkWriter};
 
 /// No name in `[sinks]` can hold a colon, so a collection's sink cannot clash with one.
@@ -37,22 +37,22 @@ pub struct Collection {
     /// This is the name of the identity that publishes the objects.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
-    /// An active indicator is valid until the year 2100. If this is false, it has no `valid_until`, and Sentinel ignores it.
-    #[cfg_attr(test, schemars(extend("default" = true)))]
+    /// This key does nothing. It is known so that `false` gets an error that says what to do.
+    #[cfg_attr(test, schemars(skip))]
     valid_until: Option<bool>,
 }
 
 impl Collection {
     fn marking(&self) -> Marking {
-        Marking {
-            tlp: self.tlp,
-            producer: self.producer.clone(),
-            has_valid_until: self.valid_until.unwrap_or(true),
-        }
+        Marking { tlp: self.tlp, producer: self.producer.clone(), has_valid_until: true }
     }
 }
 
-impl Check for Collection {}
+impl Check for Collection {
+    fn check(&self) -> Result<(), InvalidKey> {
+        require(self.valid_until != Some(false), "valid_until", super::stix::VALID_UNTIL_IS_GONE)
+    }
+}
 
 impl Plugin for Collection {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {

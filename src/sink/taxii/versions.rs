@@ -15,21 +15,23 @@ pub const INDICATOR: &str = "indicator";
 pub struct Marking {
     pub tlp: StixTlp,
     pub producer: Option<String>,
+    /// This is false only for stored versions that were published without the property, which must not change.
     #[serde(default)]
     pub has_valid_until: bool,
 }
 
 impl Marking {
     pub fn publisher(&self) -> Publisher {
-        Publisher {
-            has_valid_until: self.has_valid_until,
-            ..Publisher::new(self.producer.as_deref(), self.tlp)
-        }
+        Publisher::new(self.producer.as_deref(), self.tlp)
     }
 
     /// A change in the journal has one `date_added`, so it gives one object, without the indicator's relationships.
     pub fn indicator_object(&self, event: Event) -> Option<Object> {
-        self.publisher().objects(&[event]).into_iter().find(|object| object.kind == INDICATOR)
+        let mut object = self.publisher().objects(&[event]).into_iter().find(|it| it.kind == INDICATOR)?;
+        if !self.has_valid_until && object.is_active_indicator() {
+            object.valid_until = None;
+        }
+        Some(object)
     }
 }
 
