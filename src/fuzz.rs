@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 /// Any panic in this function is a bug in a parser or a format.
 fn parse_all(bytes: &[u8]) -> Accepted {
-    let text = sys::text::decode(bytes);
+    let text = sys::text::Encoding::default().decode(bytes);
     let mut accepted = Accepted::new();
     read_indicators(bytes, &mut accepted);
     read_reports(bytes, &text, &mut accepted);
@@ -90,9 +90,10 @@ fn read_other_replies(text: &str, accepted: &mut Accepted) {
     accepted.insert("stix relationships", relationships);
     accepted.insert("misp manifest", list::misp_manifest(text).map_or(0, |events| events.len()));
     accepted.insert("time", text.parse::<Time>().is_ok().into());
-    let assets = parse::watchlist::read_assets(text).unwrap_or_default();
+    let assets = parse::watchlist::read_assets(text).map(|read| read.entries).unwrap_or_default();
     accepted.insert("assets", assets.len());
-    let organisations = parse::watchlist::read_organisations(text).unwrap_or_default();
+    let organisations =
+        parse::watchlist::read_organisations(text).map(|read| read.entries).unwrap_or_default();
     accepted.insert("organisations", organisations.len());
     let products = assets.into_iter().map(|it| Product { vendor: it.vendor, product: it.product }).collect();
     for entries in [Entries::Products(products), Entries::Organisations(organisations)] {
@@ -114,10 +115,7 @@ fn read_other_replies(text: &str, accepted: &mut Accepted) {
 fn read_as_files(bytes: &[u8], text: &str, accepted: &mut Accepted) {
     let file = tempfile::NamedTempFile::new().expect("a scratch file");
     std::fs::write(&file, bytes).expect("a scratch file");
-    accepted.insert(
-        "protection file",
-        protect::parse_file(file.path(), &sys::text::decode(bytes)).is_ok().into(),
-    );
+    accepted.insert("protection file", protect::parse_file(file.path(), text).is_ok().into());
     // An `include` pattern could search the whole disk.
     if !text.contains("include") {
         accepted.insert("config", Config::load(&Location::file_only(file.path().into())).is_ok().into());

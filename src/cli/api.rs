@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
-use secrecy::SecretString;
 
 use super::{Exit, Invocation, OpenStore, UsageError};
 use crate::api::{self, Api, Request};
@@ -15,7 +14,7 @@ use crate::parse;
 use crate::schedule::Priority;
 use crate::store::LedgerHandle;
 use crate::sys::blocking;
-use crate::sys::text::count;
+use crate::sys::text::{self, count};
 
 /// These endpoints are paged by `offset`, even when the reply does not name an offset.
 const OFFSET_PAGED_PATHS: [&str; 2] = ["/alerts", "/mssp/customers"];
@@ -51,7 +50,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     );
     if args.bearer.is_some() || is_auth_call {
         let token = match args.bearer {
-            Some(file) => Some(blocking(move || read_token(&file)).await?),
+            Some(file) => Some(blocking(move || read_text(&file)).await?.trim().into()),
             None => None,
         };
         let (api, _store) = connect(invocation).await?;
@@ -63,11 +62,11 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// This blocks.
-fn read_token(file: &Path) -> Result<SecretString> {
-    let text =
-        if file == "-" { std::io::read_to_string(std::io::stdin())? } else { crate::sys::text::read(file)? };
-    Ok(text.trim().into())
+/// Reads a file, or standard input for `-`. Blocking I/O.
+fn read_text(file: &Path) -> Result<String> {
+    let text = if file == "-" { std::io::read_to_string(std::io::stdin())? } else { text::read(file)? };
+    ensure!(!text::is_undecodable(&text), "{} is not UTF-8", file.display());
+    Ok(text)
 }
 
 /// The client can be used for as long as the store is kept.
@@ -155,8 +154,7 @@ fn is_below_base_url(path: &str) -> bool {
 /// Returns the JSON that `--data` holds or names. This blocks.
 fn read_json_body(data: String) -> Result<String> {
     let json = match data.strip_prefix('@') {
-        Some("-") => std::io::read_to_string(std::io::stdin())?,
-        Some(file) => crate::sys::text::read(file.as_ref())?,
+        Some(file) => read_text(file.as_ref())?,
         None => data,
     };
     if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&json) {

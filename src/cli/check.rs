@@ -20,7 +20,7 @@ use crate::sink::RunMode;
 use crate::source;
 use crate::store::Store;
 use crate::sys::blocking;
-use crate::sys::text::count;
+use crate::sys::text::{count, undecodable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -120,6 +120,9 @@ async fn check_against_records(
     findings: &mut Findings,
 ) -> Result<()> {
     for (name, file) in &config.watchlists {
+        findings
+            .warnings
+            .extend(file.undecodable.iter().map(|at| format!("{at}: {}", undecodable("encoding"))));
         if config.sinks.values().all(|sink| sink.filter.named_watchlists().all(|used| used != name)) {
             findings.warnings.push(format!("no sink has `{name}` in its filter's `watchlists`"));
         }

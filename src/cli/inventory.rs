@@ -10,9 +10,9 @@ use super::{Exit, Invocation, UsageError};
 use crate::api::{self, Request};
 use crate::config::Config;
 use crate::model::Kind;
-use crate::parse::watchlist::{Asset, read_assets};
+use crate::parse::watchlist::{Asset, Contents, read_assets};
 use crate::schedule::Priority;
-use crate::sys::text::count;
+use crate::sys::text::{count, undecodable};
 
 const PATH: &str = "/inventory";
 
@@ -47,8 +47,15 @@ struct Component<'a> {
 pub async fn run(Command::Push { watchlist, dry_run }: Command, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
     let name = choose_watchlist(&config, watchlist)?;
-    let text = config.watchlists[&name].file.text.clone();
-    let assets = crate::sys::blocking(move || read_assets(&text)).await?;
+    let file = &config.watchlists[&name].file;
+    let text = file.text.clone();
+    let Contents { entries: assets, undecodable_line } =
+        crate::sys::blocking(move || read_assets(&text)).await?;
+    // The service must not get an inventory that lacks a row, or that has a garbled host or version.
+    let in_details = |it: &Asset| it.undecodable_line([&it.host, &it.version], &file.text);
+    if let Some(line) = undecodable_line.or_else(|| assets.iter().find_map(in_details)) {
+        bail!("{}:{line}: {}", file.path.display(), undecodable("encoding"));
+    }
     let (complete, incomplete): (Vec<_>, Vec<_>) =
         assets.iter().partition(|it| !it.vendor.is_empty() && !it.product.is_empty());
     ensure!(

@@ -38,7 +38,7 @@ pub struct ConfigText {
 }
 
 impl ConfigText {
-    pub(super) fn read(path: &Path) -> Result<Self, Error> {
+    fn read(path: &Path) -> Result<Self, Error> {
         Ok(Self { path: path.into(), text: text::read(path).map_err(Error::new)? })
     }
 

@@ -110,6 +110,11 @@ impl Config {
             sources_of: self.sinks.iter().map(|(name, sink)| (name.clone(), self.sources_of(sink))).collect(),
             logs: self.logs.clone(),
             watchlists: self.watchlists.values().map(|file| file.watchlist.clone()).collect(),
+            undecodable_watchlists: BTreeMap::from_iter(
+                self.watchlists
+                    .iter()
+                    .filter_map(|(name, file)| Some((name.clone(), file.undecodable.clone()?))),
+            ),
             guard: self.guard.clone(),
             config_error: self.error_in_files.clone(),
         })

@@ -29,6 +29,13 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// `place` names the file and the line.
+    pub(super) fn undecodable(place: &str) -> Self {
+        Self::new(ProblemKind::Undecodable, format!("{place}: a byte cannot be decoded"))
+            .meanwhile("such rows are left out, and the others work")
+            .action("set `encoding` to the file's own, such as \"windows-1252\"")
+    }
+
     pub fn new(kind: ProblemKind, text: impl Into<String>) -> Self {
         Self {
             kind,

@@ -20,6 +20,8 @@ pub struct Setup {
     pub sources_of: BTreeMap<String, Vec<String>>,
     pub logs: Arc<BTreeMap<String, sightings::Settings>>,
     pub watchlists: Vec<Watchlist>,
+    /// For each watchlist with a row that cannot be decoded, the file and the line of the first.
+    pub undecodable_watchlists: BTreeMap<String, String>,
     pub guard: Limits,
     /// What is wrong with the config files, if this is the older config that the daemon runs on.
     pub config_error: Option<String>,

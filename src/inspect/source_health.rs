@@ -52,6 +52,8 @@ pub struct SourceHealth {
     /// Whether the source has `enforce = false`.
     pub trial: bool,
     #[serde(skip)]
+    undecodable: Option<String>,
+    #[serde(skip)]
     stale_after: Duration,
     /// Whether its polls have been slowed a great deal, because the key has fewer credits than were planned for.
     #[serde(skip)]
@@ -129,6 +131,8 @@ impl SourceHealth {
             .filter(|_| !control.is_stopped())
             .map(|settings| source::next_poll(settings, &status, current_interval, budget.now).at);
         Ok(Self {
+            // Only a list has the key that can put it right.
+            undecodable: status.undecodable.filter(|_| type_name == "list"),
             kind: type_name,
             configured,
             entries: if protects {
@@ -221,6 +225,7 @@ impl SourceHealth {
                 .action(format!("review with `iocsync approve {name} --dry-run`"));
             problems.push(problem);
         }
+        problems.extend(self.undecodable.as_deref().map(Problem::undecodable));
         for recorded in self.gaps.iter().filter(|recorded| !recorded.acknowledged) {
             let problem = Problem::new(ProblemKind::Gap, format!("gap from {}", recorded.gap))
                 .meanwhile("polling goes on, but rows from that time may be missing")

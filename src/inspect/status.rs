@@ -242,6 +242,9 @@ impl Status {
                 .action("correct the file; `iocsync check` tries it");
             self.problems.push(problem);
         }
+        for (name, place) in &setup.undecodable_watchlists {
+            self.add_problems(&format!("watchlist {name}"), [Problem::undecodable(place)]);
+        }
         for file in store.protection_files().all()? {
             let Some(hold) = file.hold else { continue };
             let text = format!(

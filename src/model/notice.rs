@@ -49,6 +49,8 @@ pub enum ProblemKind {
     Stale,
     /// A source's feed has not changed for long.
     Frozen,
+    /// A value in a feed or a watchlist cannot be decoded.
+    Undecodable,
     Held,
     Renamed,
     Gap,

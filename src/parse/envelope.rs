@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::list::Shape;
 use super::scanner::Scanner;
 use super::{Row, RowError, RowStats};
-use crate::sys::text::printable;
+use crate::sys::text::{Encoding, printable};
 
 const MAX_TIER_CHARS: usize = 40;
 /// The field of a TAXII page that holds its rows.
@@ -51,36 +51,32 @@ impl Envelope {
 /// Receives the rows of a JSON feed.
 pub trait RowVisitor {
     /// Whether an earlier poll has read a row with this very text, so that it need not be parsed.
-    fn is_known(&mut self, json: &str) -> bool;
+    fn is_known(&mut self, _json: &str) -> bool {
+        false
+    }
 
     /// Reads the row, and counts it in `stats`.
     fn visit(&mut self, row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()>;
 }
 
-/// A visitor that is given every row.
-struct EveryRow<F>(F);
-
-impl<F: FnMut(Row<'_>) -> Result<Option<RowError>>> RowVisitor for EveryRow<F> {
-    fn is_known(&mut self, _: &str) -> bool {
-        false
-    }
-
+impl<F: FnMut(Row<'_>) -> Result<Option<RowError>>> RowVisitor for F {
     fn visit(&mut self, row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()> {
-        stats.count(self.0(row)?, || json.into());
+        stats.count(self(row)?, || json.into());
         Ok(())
     }
 }
 
-/// Like [`visit_rows`], for a caller that wants every row.
+/// Like [`visit_rows`], for a reply that has not been decoded and a caller that wants every row.
 pub fn read_rows(
     reply: impl Read,
     fields: &[&str],
-    visit: impl FnMut(Row<'_>) -> Result<Option<RowError>>,
+    mut visit: impl FnMut(Row<'_>) -> Result<Option<RowError>>,
 ) -> Result<Envelope> {
-    visit_rows(reply, fields, &mut EveryRow(visit))
+    visit_rows(Encoding::default().reader(reply)?, fields, &mut visit)
 }
 
-/// Visits each row of the first array under one of `fields`. If `fields` contains `""`, a bare array is accepted too.
+/// Visits each row of the first array under one of `fields`, in a reply that has been decoded. If `fields` contains
+/// `""`, a bare array is accepted too.
 pub fn visit_rows(reply: impl Read, fields: &[&str], visitor: &mut dyn RowVisitor) -> Result<Envelope> {
     let mut scanner = Scanner::new(reply);
     let mut envelope = Envelope::default();

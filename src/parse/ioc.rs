@@ -1,6 +1,5 @@
 //! Parses one row of an indicator feed.
 
-use std::borrow::Cow;
 use std::io::Read;
 
 use anyhow::Result;
@@ -8,6 +7,7 @@ use anyhow::Result;
 use super::envelope::{RowVisitor, visit_rows};
 use super::{Envelope, Row, RowError, RowStats, context};
 use crate::model::{Family, Listing, Observable, RowStatus};
+use crate::sys::text::{Encoding, is_undecodable};
 
 /// One value from a feed, and what the feed says about that value.
 pub struct Ioc {
@@ -18,26 +18,10 @@ pub struct Ioc {
     pub error: Option<RowError>,
 }
 
-impl Ioc {
-    /// Parses `text` as the type that `type_label` names. Without a label, the type is detected from `text`.
-    pub fn new(type_label: Option<&str>, text: &str, confidence: Option<&str>, mut listing: Listing) -> Self {
-        let value = match parse_value(type_label, text) {
-            Ok(value) => value,
-            Err(error) => return Self::rejected(Observable::detect(text), error),
-        };
-        let confidence = confidence.unwrap_or_default().trim();
-        listing.confidence = confidence.parse().ok();
-        let status =
-            if is_false_positive(confidence) { RowStatus::FalsePositive } else { RowStatus::Listed(listing) };
-        Self { value: Some(value), status, error: None }
-    }
-
-    fn rejected(value: Option<Observable>, error: RowError) -> Self {
-        Self { value, status: RowStatus::Unreadable, error: Some(error) }
-    }
-}
-
 fn parse_value(type_label: Option<&str>, text: &str) -> Result<Observable, RowError> {
+    if is_undecodable(text) {
+        return Err(RowError::Invalid("its value is not UTF-8"));
+    }
     let Some(label) = type_label else {
         return Observable::detect(text).ok_or(RowError::Invalid("not an indicator"));
     };
@@ -73,7 +57,7 @@ impl IocVisitor for Vec<Ioc> {
 
 /// Visits each row of one of the API's indicator feeds.
 pub fn read_iocs(reply: impl Read, visitor: &mut dyn IocVisitor) -> Result<Envelope> {
-    visit_rows(reply, &["iocs"], &mut ApiRows(visitor))
+    visit_rows(Encoding::default().reader(reply)?, &["iocs"], &mut ApiRows(visitor))
 }
 
 struct ApiRows<'a>(&'a mut dyn IocVisitor);
@@ -90,43 +74,47 @@ impl RowVisitor for ApiRows<'_> {
     }
 }
 
-/// Parses a row of the API's indicator feeds.
+/// Parses a row of the API's indicator feeds. Without a `type`, the type is detected from the value.
 pub fn ioc(mut row: Row<'_>) -> Ioc {
     let text = row.text("value").unwrap_or_default();
-    let details = RowDetails::read(row);
-    Ioc::new(details.type_label.as_deref(), &text, details.confidence.as_deref(), details.listing)
-}
-
-/// Everything in a row but its value.
-pub(super) struct RowDetails<'a> {
-    pub type_label: Option<Cow<'a, str>>,
-    pub confidence: Option<Cow<'a, str>>,
-    pub listing: Listing,
-}
-
-impl<'a> RowDetails<'a> {
-    pub fn read(mut row: Row<'a>) -> Self {
-        let type_label = row.text("type");
-        let confidence = row.text("confidence");
-        let articles =
-            row.fields().find(|(name, _)| *name == "sources").map(|(_, json)| context::articles(json));
-        let mut listing = Listing {
-            confidence: None,
-            reason: row.string("reason"),
-            first_seen: row.time("first_seen"),
-            last_seen: row.time("last_seen"),
-            tags: row.names("tags", tag_name),
-            publishers: row.names("sources", publisher_name),
-            source_count: row.number("source_count"),
-            extra: row.into_extra(),
-        };
-        context::note_report(&mut listing, articles.unwrap_or_default());
-        let context_tags = context::tags(&listing.extra);
-        if !context_tags.is_empty() {
-            listing = listing.join(Listing { tags: Some(context_tags), ..Listing::default() });
+    let value = match parse_value(row.text("type").as_deref(), &text) {
+        Ok(value) => value,
+        Err(error) => {
+            return Ioc {
+                value: Observable::detect(&text),
+                status: RowStatus::Unreadable,
+                error: Some(error),
+            };
         }
-        Self { type_label, confidence, listing }
+    };
+    let confidence = row.text("confidence").unwrap_or_default();
+    let status = if is_false_positive(confidence.trim()) {
+        RowStatus::FalsePositive
+    } else {
+        RowStatus::Listed(Listing { confidence: confidence.trim().parse().ok(), ..read_listing(row) })
+    };
+    Ioc { value: Some(value), status, error: None }
+}
+
+/// Reads the rest of a row whose value, type and confidence have been taken.
+pub(super) fn read_listing(mut row: Row<'_>) -> Listing {
+    let articles = row.fields().find(|(name, _)| *name == "sources").map(|(_, json)| context::articles(json));
+    let mut listing = Listing {
+        confidence: None,
+        reason: row.string("reason"),
+        first_seen: row.time("first_seen"),
+        last_seen: row.time("last_seen"),
+        tags: row.names("tags", tag_name),
+        publishers: row.names("sources", publisher_name),
+        source_count: row.number("source_count"),
+        extra: row.into_extra(),
+    };
+    context::note_report(&mut listing, articles.unwrap_or_default());
+    let context_tags = context::tags(&listing.extra);
+    if !context_tags.is_empty() {
+        listing = listing.join(Listing { tags: Some(context_tags), ..Listing::default() });
     }
+    listing
 }
 
 fn tag_name(mut tag: Row<'_>) -> Option<String> {

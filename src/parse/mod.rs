@@ -3,9 +3,11 @@
 //! An invalid field is dropped from its row, and an invalid row is rejected without affecting the other rows. An invalid
 //! reply is an error, so that the caller changes nothing.
 
+mod cells;
 mod context;
 mod envelope;
 mod ioc;
+mod lines;
 pub mod list;
 pub mod log;
 mod row;

@@ -7,13 +7,12 @@ use serde::de::IgnoredAny;
 
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_VALUE_BYTES: usize = 4 << 20;
-const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub struct Scanner<R> {
+    /// This must have been decoded.
     input: R,
+    /// Between refills, this has the start of a character that the last chunk ended in.
     chunk: Vec<u8>,
-    /// The decoder replaces invalid UTF-8. Each chunk is checked once, so the parser need not check each string.
-    decoder: encoding_rs::Decoder,
     buffer: String,
     /// The offset of the first unread byte in `buffer`.
     position: usize,
@@ -23,11 +22,9 @@ pub struct Scanner<R> {
 
 impl<R: Read> Scanner<R> {
     pub fn new(input: R) -> Self {
-        let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
         Self {
             input,
             chunk: Vec::new(),
-            decoder,
             buffer: String::new(),
             position: 0,
             input_ended: false,
@@ -125,7 +122,7 @@ impl<R: Read> Scanner<R> {
     pub fn skip_whitespace(&mut self) -> Result<()> {
         loop {
             let rest = &self.buffer[self.position..];
-            let content = rest.strip_prefix(BYTE_ORDER_MARK).unwrap_or(rest).trim_ascii_start();
+            let content = rest.trim_ascii_start();
             self.position += rest.len() - content.len();
             if !content.is_empty() || self.input_ended {
                 return Ok(());
@@ -138,15 +135,17 @@ impl<R: Read> Scanner<R> {
     fn refill(&mut self) -> Result<()> {
         self.buffer.drain(..self.position);
         self.position = 0;
-        self.chunk.clear();
         // A large value is parsed again after each refill, so the refills grow with it, up to the limit.
         let room = self.max_value_bytes.saturating_sub(self.buffer.len());
         let wanted = self.buffer.len().min(room).max(CHUNK_BYTES);
         let length = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.chunk)?;
         self.input_ended = length == 0;
-        // Given this much capacity, the decoder always consumes the whole chunk.
-        self.buffer.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());
-        let _ = self.decoder.decode_to_string(&self.chunk, &mut self.buffer, self.input_ended);
+        let text = match str::from_utf8(&self.chunk) {
+            Err(error) if error.error_len().is_none() => str::from_utf8(&self.chunk[..error.valid_up_to()])?,
+            checked => checked?,
+        };
+        self.buffer.push_str(text);
+        self.chunk.drain(..text.len());
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use crate::model::{RejectedRow, Time};
-use crate::sys::text::{count, printable};
+use crate::sys::text::{count, printable, undecodable};
 
 /// How many rejected rows of one reply are kept as samples, and how many unreadable fields.
 const MAX_SAMPLES: usize = 5;
@@ -16,6 +16,8 @@ const UNKNOWN_TYPE: &str = "unknown type";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RowError {
     Invalid(&'static str),
+    /// A value has a byte that cannot be decoded. The operator must hear of it, and the other rows can be trusted.
+    Undecodable,
     /// The service has added a type. Such rows do not suggest that the reply is broken.
     UnknownType,
     /// The row is valid, but does not ask for a whole value to be blocked. It is not rejected.
@@ -27,6 +29,8 @@ pub struct RowStats {
     pub received: u64,
     invalid: u64,
     unknown_type: u64,
+    undecodable: u64,
+    pub(super) first_undecodable_value: Option<String>,
     /// The number of ignored rows, by reason.
     pub ignored: BTreeMap<&'static str, u64>,
     pub samples: Vec<RejectedRow>,
@@ -42,7 +46,7 @@ pub struct RowStats {
 impl RowStats {
     /// Returns the number of rejected rows.
     pub fn skipped(&self) -> u64 {
-        self.invalid + self.unknown_type
+        self.invalid + self.unknown_type + self.undecodable
     }
 
     /// Counts one row. `row_text` is called only if the row is kept as a sample.
@@ -58,12 +62,26 @@ impl RowStats {
                 self.invalid += 1;
                 reason
             }
+            Some(RowError::Undecodable) => {
+                self.undecodable += 1;
+                // One sample says it all. It comes first, however many rows were rejected before it.
+                if self.undecodable == 1 {
+                    let sample = printable(&row_text(), MAX_SAMPLE_CHARS);
+                    self.samples.insert(0, RejectedRow { reason: undecodable("encoding"), sample });
+                }
+                return;
+            }
             Some(RowError::UnknownType) => {
                 self.unknown_type += 1;
                 UNKNOWN_TYPE
             }
         };
         keep_sample(&mut self.samples, reason, row_text);
+    }
+
+    /// Returns the first row whose value could not be decoded.
+    pub fn undecodable_sample_mut(&mut self) -> Option<&mut RejectedRow> {
+        self.samples.first_mut().filter(|_| self.undecodable > 0)
     }
 
     pub fn count_unreadable_field(&mut self, reason: &str, text: &str) {
@@ -85,7 +103,7 @@ impl RowStats {
         }
     }
 
-    /// Fails if rows are missing, or if most rows are invalid, in which case the rest cannot be trusted.
+    /// Fails if rows are missing, if none can be read, or if most are invalid, so that the rest cannot be trusted.
     pub fn verify(&self, announced: Option<u64>) -> Result<()> {
         if let Some(announced) = announced
             && announced > self.received
@@ -95,10 +113,13 @@ impl RowStats {
         let rows = self.received - self.ignored_rows();
         let example =
             self.samples.iter().find(|sample| sample.reason != UNKNOWN_TYPE).or(self.samples.first());
-        if let Some(RejectedRow { reason, sample }) = example.filter(|_| self.invalid * 2 > rows) {
+        let unusable = self.invalid + self.undecodable;
+        if let Some(RejectedRow { reason, sample }) =
+            example.filter(|_| self.invalid * 2 > rows || unusable == rows)
+        {
             let subject = match rows {
                 1 => "its only row is".into(),
-                rows => format!("{} of its {rows} rows are", self.invalid),
+                rows => format!("{unusable} of its {rows} rows are"),
             };
             bail!("{subject} invalid, such as {sample} ({reason})");
         }

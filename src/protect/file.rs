@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::rule::{Entry, MAX_QUOTED_CHARS, NOT_AN_ENTRY, Rule};
 use super::rule_set::{RuleSet, RuleSetBuilder};
@@ -11,10 +11,13 @@ use super::warninglist;
 use crate::model::Observable;
 use crate::parse::Ioc;
 use crate::parse::list::{self, Format, Line, Options};
-use crate::sys::text::printable;
+use crate::sys::text::{ensure_is_text, is_undecodable, printable, undecodable};
+
+pub(super) const ENCODING_KEY: &str = "protect.encoding";
 
 /// Parses the `text` of the file at `path`, which only messages and reasons use.
 pub fn parse_file(path: &Path, text: &str) -> Result<RuleSet> {
+    ensure_is_text(text, ENCODING_KEY).with_context(|| path.display().to_string())?;
     let mut rules = RuleSetBuilder::default();
     let listed_in = format!("listed in {}", path.file_name().unwrap_or_default().display());
     if let Some(values) = vendor_ranges(text).with_context(|| path.display().to_string())? {
@@ -50,7 +53,10 @@ fn vendor_ranges(text: &str) -> Result<Option<Vec<Observable>>> {
         return Ok(None);
     }
     let mut rows: Vec<Ioc> = Vec::new();
-    list::read(&open, &Options { format: Some(Format::Ranges), ..Options::default() }, &mut rows)?;
+    let options = Options { format: Some(Format::Ranges), ..Options::default() };
+    if let Some(row) = list::read(&open, &options, &mut rows)?.rows.undecodable_sample_mut() {
+        bail!("{}: {}", row.sample, undecodable(ENCODING_KEY));
+    }
     Ok(Some(rows.into_iter().filter_map(|row| row.value).collect()))
 }
 
@@ -69,6 +75,11 @@ pub fn published_rules(values: impl IntoIterator<Item = Observable>, reason: &st
 /// Reads the entries on one line. A value cell must be valid, but any other cell may be a remark.
 fn entries_on_line(line: &Line<'_>) -> Result<Vec<Entry>> {
     ensure!(!line.values.is_empty(), "the row has no value");
+    let further_values =
+        line.other_cells.iter().filter(|cell| is_undecodable(cell) && list::begins_like_a_value(cell));
+    if let Some(cell) = line.values.iter().chain(further_values).find(|cell| is_undecodable(cell)) {
+        bail!("in `{}`, {}", printable(cell, MAX_QUOTED_CHARS), undecodable(ENCODING_KEY));
+    }
     let mut entries = Vec::new();
     for cell in &line.values {
         let in_cell = entries_in_cell(cell).with_context(|| {

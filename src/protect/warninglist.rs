@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::file::ENCODING_KEY;
 use super::patterns::PatternsBuilder;
 use super::rule::{Entry, MAX_QUOTED_CHARS, NOT_AN_ENTRY, Rule};
 use super::rule_set::RuleSetBuilder;
 use crate::model::{Family, normalise_name, parse_network};
-use crate::sys::text::printable;
+use crate::sys::text::{is_undecodable, line_of_undecodable, printable, undecodable};
 
 #[derive(Deserialize)]
 struct Warninglist {
@@ -39,6 +40,8 @@ pub fn add_to(rules: &mut RuleSetBuilder, text: &str, listed_in: &str) -> Result
     };
     let mut patterns = PatternsBuilder::default();
     for (index, entry) in warninglist.list.iter().enumerate() {
+        let line = || line_of_undecodable(text.as_bytes(), entry);
+        ensure!(!is_undecodable(entry), "line {}: {}", line(), undecodable(ENCODING_KEY));
         let parsed = warninglist.mode.parse(entry.trim(), &mut patterns).with_context(|| {
             format!("entry {} of `list` cannot be read: {}", index + 1, printable(entry, MAX_QUOTED_CHARS))
         })?;

@@ -11,6 +11,7 @@ use super::{FilePath, Group, HttpUrl, Mode, Secret, Size};
 use crate::model::{Action, Confidence, IndicatorType, Kind, Period, Severity, Tlp};
 use crate::sys::atomic::Access;
 use crate::sys::child::Command;
+use crate::sys::text::Encoding;
 
 /// Gives a type the schema `$schema`, which is repeated at each key of that type.
 macro_rules! value_schema {
@@ -47,6 +48,7 @@ enum_schema!(Kind);
 enum_schema!(Severity);
 enum_schema!(Tlp);
 value_schema!(Command, json_schema!({"type": "array", "items": {"type": "string"}, "minItems": 1}));
+value_schema!(Encoding, json_schema!({"type": "string"}));
 value_schema!(FilePath, json_schema!({"type": "string"}));
 value_schema!(Group, json_schema!({"type": "string"}));
 value_schema!(HttpUrl, json_schema!({"type": "string"}));

@@ -38,6 +38,7 @@ impl Secret {
         };
         let secret = text.trim();
         ensure!(!secret.is_empty(), "{self} is empty");
+        ensure!(!secret.contains(['\0', char::REPLACEMENT_CHARACTER]), "{self} is not UTF-8");
         ensure!(!secret.contains(char::is_control), "{self} holds more than one line");
         Ok(secret.into())
     }

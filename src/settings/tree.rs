@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::error::{Error, Origin, Place};
+use crate::sys::text::is_undecodable;
 use crate::sys::{atomic, sha256};
 
 /// The length of a digest in hex digits.
@@ -63,6 +64,9 @@ impl Node {
         let place = Place { origin: origin_at(value.span().start), key };
         let out_of_range = || place.error("the number is out of range");
         let value = match value.into_inner() {
+            DeValue::String(text) if is_undecodable(&text) => {
+                return Err(place.error("a byte cannot be decoded; save the file as UTF-8"));
+            }
             DeValue::String(text) => Value::Text(text.into_owned()),
             DeValue::Datetime(time) => Value::Text(time.to_string()),
             DeValue::Boolean(flag) => Value::Boolean(flag),

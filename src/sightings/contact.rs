@@ -1,6 +1,5 @@
 //! Turns a chunk of log lines into contacts.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
@@ -8,6 +7,7 @@ use std::net::IpAddr;
 use super::lines::Chunk;
 use crate::model::{Observable, Time, normalise_name};
 use crate::parse::log::{Calendar, Facts, Format, LineKind, Parser, Value};
+use crate::sys::text::is_undecodable;
 
 /// No line of a chunk is skipped until this many have been recognised, so that it is known whether a log is understood.
 pub const SAMPLED_LINES: u64 = 8;
@@ -103,7 +103,7 @@ pub fn read_chunk(
             continue;
         }
         let line = String::from_utf8_lossy(bytes);
-        if matches!(line, Cow::Owned(_)) {
+        if is_undecodable(&line) {
             counts.binary += 1;
             counts.junk += u64::from(line.contains(|c: char| c.is_control() && !c.is_whitespace()));
         }

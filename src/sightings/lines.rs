@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
@@ -14,11 +13,6 @@ pub fn decompressed(log: impl Read + Send + 'static) -> io::Result<Box<dyn Read 
     let mut log = BufReader::new(log);
     let is_gzip = log.fill_buf()?.starts_with(&GZIP_MAGIC);
     Ok(if is_gzip { Box::new(MultiGzDecoder::new(log)) } else { Box::new(log) })
-}
-
-/// Like [`decompressed`], and converts a text that begins with a byte order mark to UTF-8.
-pub fn open_log(log: impl Read + Send + 'static) -> io::Result<impl Read + Send> {
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(decompressed(log)?))
 }
 
 #[derive(Default)]

@@ -28,7 +28,7 @@ pub use contact::{Contact, LineCounts};
 pub use follow::{Context, Handle, follow, prune, read_once};
 pub use index::Index;
 pub use join::{Joined, Joiner};
-pub use lines::{MAX_LINE_BYTES, open_log};
+pub use lines::{MAX_LINE_BYTES, decompressed};
 pub use lookup::{Found, Lookup, Scope};
 pub use scan::{Scanned, scan};
 pub use settings::Settings;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::model::{DAY, Period};
 use crate::settings::{Check, FilePath, InvalidKey, Network, Size, require};
+use crate::sys::text::Encoding;
 
 const DEFAULT_MAX_BYTES: u64 = 128_000_000;
 
@@ -21,6 +22,9 @@ pub struct Settings {
     /// Syslog is received here instead, as in `udp://127.0.0.1:5514` or `tcp://127.0.0.1:5514`.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub listen: Option<Endpoint>,
+    /// The lines are in this [encoding](feeds.md#encodings), which cannot be UTF-16.
+    #[serde(default)]
+    pub encoding: Encoding,
     /// Syslog is taken only from these address ranges.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
@@ -62,6 +66,11 @@ impl Check for Settings {
             self.path.is_some() != self.listen.is_some(),
             "path",
             "a log needs either `path` or `listen`",
+        )?;
+        require(
+            self.encoding.is_ascii_compatible(),
+            "encoding",
+            "such a log cannot be followed; `iocsync match` reads it",
         )?;
         if let Some(path) = &self.path {
             require(!path.is_stdout(), "path", "must name files; `iocsync match` reads standard input")?;

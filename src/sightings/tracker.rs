@@ -264,10 +264,11 @@ impl LogState {
     /// Reads a file's header and its last lines again without counting them, for the sake of the lines that follow.
     fn recall(&mut self, stream: &mut Stream, earlier: &Samples, recorder: &mut Recorder) -> Result<()> {
         let calendar = Calendar { zone: TimeZone::UTC, latest: Time::EPOCH };
-        let head = Chunk { bytes: earlier.head.clone(), ..Chunk::default() };
+        let head = Chunk { bytes: self.settings.encoding.decode_lines(&earlier.head), ..Chunk::default() };
         read_chunk(&mut stream.parser, &head, &calendar, &EveryValue);
         let lines_before = stream.first_line - earlier.tail.len() as u64;
-        let tail = Chunk { bytes: earlier.tail.clone(), lines_before, ..Chunk::default() };
+        let bytes = self.settings.encoding.decode_lines(&earlier.tail);
+        let tail = Chunk { bytes, lines_before, ..Chunk::default() };
         for contact in read_chunk(&mut stream.parser, &tail, &calendar, &EveryValue).0 {
             let found = recorder.matcher.find(&contact.value)?;
             self.joiner.join(&contact, found.as_ref().map_or(&contact.value, |found| &found.indicator));
@@ -282,6 +283,7 @@ impl LogState {
         written: Written,
         recorder: &mut Recorder,
     ) -> Result<()> {
+        chunk.bytes = self.settings.encoding.decode_lines(&chunk.bytes);
         let (Written::JustNow(latest) | Written::Before(latest)) = written;
         chunk.lines_before += stream.first_line;
         let calendar = Calendar { zone: TimeZone::system(), latest };

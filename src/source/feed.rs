@@ -287,9 +287,9 @@ pub enum Reading {
 /// Keeps what the last poll found, for a feed that has not changed.
 pub async fn keep_findings(run: &mut Run) -> anyhow::Result<()> {
     let name = run.name.clone();
-    let SourceStatus { rejected, unreadable_fields, unreadable_field, why_empty, .. } =
+    let SourceStatus { rejected, undecodable, unreadable_fields, unreadable_field, why_empty, .. } =
         run.store.read(move |store| store.source(&name).status()).await?;
-    run.findings = Findings { rejected, unreadable_fields, unreadable_field, why_empty };
+    run.findings = Findings { rejected, undecodable, unreadable_fields, unreadable_field, why_empty };
     Ok(())
 }
 

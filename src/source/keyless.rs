@@ -6,7 +6,7 @@ use super::Run;
 use super::access::Access;
 use crate::fetch::{Body, FinalReply, Reply, Validators};
 use crate::sys::blocking;
-use crate::sys::text::decode;
+use crate::sys::text::Encoding;
 
 /// GETs `url` with the proxy, TLS settings and limits of `[api]`, and returns the 2xx or 304 reply.
 pub async fn fetch(run: &mut Run, url: Url, validators: &Validators) -> anyhow::Result<Reply> {
@@ -28,5 +28,5 @@ pub async fn check_clock(run: &Run, url: &Url, reply: &Reply) -> anyhow::Result<
 
 /// Decodes a whole body as text. This fails if the body exceeds the limits for documents.
 pub async fn text(body: Body) -> anyhow::Result<String> {
-    blocking(move || Ok(decode(&body.document()?))).await
+    blocking(move || Ok(Encoding::default().decode(&body.document()?))).await
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reqwest::header::{ACCEPT, HeaderValue};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -24,7 +24,7 @@ use crate::policy::guard::{self, Limits};
 use crate::settings::{Check, FilePath, InvalidKey, Secret, require};
 use crate::store::{Snapshot, SnapshotBuilder};
 use crate::sys::atomic::FileStamp;
-use crate::sys::text::count;
+use crate::sys::text::{Encoding, count};
 use crate::sys::{blocking, sha256};
 use crate::{api, fetch};
 
@@ -45,6 +45,9 @@ pub struct List {
     /// The feed is in this [format](feeds.md#formats).
     #[cfg_attr(test, schemars(extend("x-default" = "its own syntax tells")))]
     format: Option<Format>,
+    /// The feed is in this [encoding](feeds.md#encodings), unless it begins with a byte-order mark.
+    #[serde(default)]
+    encoding: Encoding,
     /// The values are under this header or JSON key, or at this position from 1. An array names several.
     #[serde(default)]
     #[cfg_attr(test, schemars(skip_serializing))]
@@ -264,11 +267,10 @@ impl List {
     }
 
     pub(super) fn feed(&self, url: Option<&Url>) -> Result<Feed> {
-        let confidence = self.confidence.or(self.preset.and_then(|preset| preset.confidence));
         Ok(Feed {
             scope: Scope { types: self.types.0.clone(), selector: self.selector(url)?, ..Scope::default() },
             defaults: Some(ListingDefaults {
-                confidence: Some(confidence.unwrap_or(Confidence::Medium)),
+                confidence: Some(self.confidence().unwrap_or(Confidence::Medium)),
                 tags: self.tags(),
                 tlp: self.tlp,
             }),
@@ -321,6 +323,7 @@ impl List {
 
     fn parser(&self, fetcher: &Fetcher, limits: &Limits, now: Time) -> Parser {
         let options = Options {
+            encoding: self.encoding,
             format: self.format(),
             columns: self.columns(),
             services: self.services(),
@@ -333,12 +336,23 @@ impl List {
         let checks_cut_lines = limits.is_on(guard::Check::CutLines);
         let max_bytes = fetcher.limits(&self.access).max_bytes;
         let (member, folder) = (self.member.clone(), fetcher.folder().to_owned());
+        let path = self.path.clone();
+        let protects = self.protects();
         Arc::new(move |body, visitor| {
             let unpacked = body.unpacked(member.as_deref(), max_bytes, &folder)?;
             let body = unpacked.as_ref().unwrap_or(body);
             let open_line =
                 if checks_cut_lines && body.ends_by_closing { OpenLine::Withhold } else { OpenLine::Read };
-            list::read(&|| body.reader(), &Options { open_line, ..options.clone() }, visitor)
+            let mut envelope =
+                list::read(&|| body.reader(), &Options { open_line, ..options.clone() }, visitor)?;
+            if let Some(row) = envelope.rows.undecodable_sample_mut() {
+                if let Some(path) = &path {
+                    row.sample = format!("{}, {}", path.display(), row.sample);
+                }
+                // Going on without the row would let its value be blocked.
+                ensure!(!protects, "{} ({})", row.sample, row.reason);
+            }
+            Ok(envelope)
         })
     }
 
@@ -367,54 +381,20 @@ impl List {
         self.services.as_ref().or(self.preset.map(|preset| &preset.services)).cloned().unwrap_or_default()
     }
 
+    fn confidence(&self) -> Option<Confidence> {
+        self.confidence.or(self.preset.and_then(|preset| preset.confidence))
+    }
+
     fn tags(&self) -> Vec<String> {
         self.tags.as_ref().or(self.preset.map(|preset| &preset.tags)).cloned().unwrap_or_default()
     }
 
-    /// Returns a digest of the settings that decide which rows there are and what they say. Released stores hold this
-    /// digest, so the text that is hashed for their keys must stay as it is.
+    /// Returns a digest of the settings that decide which rows there are and what they say.
     fn selector(&self, url: Option<&Url>) -> Result<String> {
-        let url = match url {
-            Some(url) => format!("Some({})", serde_json::to_string(url.as_str())?),
-            None => "None".into(),
-        };
-        let path = match &self.path {
-            Some(path) => format!("Some(FilePath({}))", serde_json::to_string(&path.to_string_lossy())?),
-            None => "None".into(),
-        };
-        let tags: Vec<String> = self.tags().iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
-        let confidence = match self.confidence.or(self.preset.and_then(|preset| preset.confidence)) {
-            Some(Confidence::Low) => "Some(Low)",
-            Some(Confidence::Medium) => "Some(Medium)",
-            Some(Confidence::High) => "Some(High)",
-            None => "None",
-        };
-        let mut text = format!("({url}, {path}, [{}], {confidence})", tags.join(", "));
-        text.extend(self.tlp.map(Tlp::tag));
-        let later_keys = (self.format(), self.columns(), self.member.clone(), self.services(), self.max_age);
-        if later_keys != Default::default() {
-            text += &serde_json::to_string(&later_keys)?;
-        }
-        Ok(sha256(text.as_bytes()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_selector_is_the_one_that_released_stores_hold() {
-        let keys =
-            serde_json::json!({ "url": "https://feeds.example/a", "tags": ["a", "é"], "confidence": "high" });
-        let remote: List = serde_json::from_value(keys).unwrap();
-        let url = Url::parse("https://feeds.example/a").unwrap();
-        let released = r#"(Some("https://feeds.example/a"), None, ["a", "é"], Some(High))"#;
-        assert_eq!(remote.selector(Some(&url)).unwrap(), sha256(released.as_bytes()));
-
-        let local =
-            List { url: None, path: Some(FilePath("/a.txt".into())), tags: None, confidence: None, ..remote };
-        let released = r#"(None, Some(FilePath("/a.txt")), [], None)"#;
-        assert_eq!(local.selector(None).unwrap(), sha256(released.as_bytes()));
+        let origin =
+            (url.map(Url::as_str), self.path.as_ref().map(|path| path.to_string_lossy()), &self.member);
+        let syntax = (self.encoding, self.format(), self.columns());
+        let rows = (self.services(), self.max_age, self.tags(), self.confidence(), self.tlp);
+        Ok(sha256(&serde_json::to_vec(&(origin, syntax, rows))?))
     }
 }

@@ -182,6 +182,7 @@ impl FinishedPoll {
                 status.parked = false;
                 status.retry_at = run.poll_again_at;
                 status.rejected = run.findings.rejected;
+                status.undecodable = run.findings.undecodable;
                 status.unreadable_fields = run.findings.unreadable_fields;
                 status.unreadable_field = run.findings.unreadable_field;
                 status.why_empty = run.findings.why_empty;

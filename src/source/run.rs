@@ -51,6 +51,7 @@ pub struct Run {
 #[derive(Clone, Default)]
 pub struct Findings {
     pub rejected: u64,
+    pub undecodable: Option<String>,
     pub unreadable_fields: u64,
     pub unreadable_field: Option<RejectedRow>,
     pub why_empty: Option<String>,
@@ -164,6 +165,7 @@ impl Run {
         for row in stats.samples.iter_mut().chain(&mut stats.field_samples) {
             row.sample = self.fetcher.redact(&row.sample);
         }
+        self.findings.undecodable = stats.undecodable_sample_mut().map(|row| row.sample.clone());
         self.samples.append(&mut stats.samples);
         if self.findings.unreadable_field.is_none() {
             self.findings.unreadable_field = stats.field_samples.first().cloned();

@@ -45,6 +45,8 @@ pub struct SourceStatus {
     pub waiting_until: Option<Time>,
     /// How many rows of the last poll could not be read.
     pub rejected: u64,
+    /// The first of them whose value could not be decoded.
+    pub undecodable: Option<String>,
     /// How many dates and confidences in the last poll could not be read, and one of them.
     pub unreadable_fields: u64,
     pub unreadable_field: Option<RejectedRow>,

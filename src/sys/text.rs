@@ -1,97 +1,113 @@
-//! Decodes text files in the common encodings, and formats text for messages.
+//! Decodes text, and formats text for messages.
+//!
+//! A byte-order mark decides the encoding, and otherwise the operator does. Nothing is guessed. A byte that cannot be
+//! decoded becomes U+FFFD, so that each parser can ignore it in a comment and refuse it in a value.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
-/// How much of a stream is read to detect its encoding.
-const PREVIEW_BYTES: u64 = 64 << 10;
-const BYTE_ORDER_MARK: char = '\u{feff}';
-/// DOS tools end a file with this byte.
-const CTRL_Z: u8 = 0x1a;
+const DECODER_BUFFER_BYTES: usize = 128 << 10;
 
-/// Reads a whole file and decodes the contents with [`decode`].
+/// The encoding of a text that has no byte-order mark.
+#[derive(Clone, Copy, Debug, PartialEq, serde_with::DeserializeFromStr)]
+pub struct Encoding(&'static encoding_rs::Encoding);
+
+impl Encoding {
+    pub fn decode(self, bytes: &[u8]) -> String {
+        self.0.decode(bytes).0.into_owned()
+    }
+
+    /// Like [`Self::decode`], for a stream.
+    pub fn reader<R: Read>(self, bytes: R) -> std::io::Result<impl BufRead + use<R>> {
+        let mut builder = DecodeReaderBytesBuilder::new();
+        builder.encoding(Some(self.0)).bom_override(true);
+        Ok(BufReader::new(builder.build_with_buffer(bytes, vec![0; DECODER_BUFFER_BYTES])?))
+    }
+
+    /// Decodes lines from the middle of a text, where no bytes are a byte-order mark.
+    pub fn decode_lines(self, bytes: &[u8]) -> Vec<u8> {
+        self.0.decode_without_bom_handling(bytes).0.into_owned().into_bytes()
+    }
+
+    /// Whether the text can be cut into lines before it is decoded.
+    pub fn is_ascii_compatible(self) -> bool {
+        self.0.is_ascii_compatible()
+    }
+}
+
+impl Default for Encoding {
+    fn default() -> Self {
+        Self(encoding_rs::UTF_8)
+    }
+}
+
+impl std::str::FromStr for Encoding {
+    type Err = &'static str;
+
+    fn from_str(label: &str) -> Result<Self, Self::Err> {
+        let encoding = encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());
+        encoding.map(Self).ok_or("expected an encoding, such as \"utf-8\", \"windows-1252\" or \"utf-16le\"")
+    }
+}
+
+impl serde::Serialize for Encoding {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.name().to_ascii_lowercase())
+    }
+}
+
+/// Reads a file that has no `encoding` key. Blocking I/O.
 pub fn read(path: &Path) -> Result<String> {
+    read_as(path, Encoding::default())
+}
+
+/// Reads a whole file. Blocking I/O.
+pub fn read_as(path: &Path, encoding: Encoding) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than 64 MiB", path.display());
-    Ok(decode(&bytes))
+    Ok(encoding.decode(&bytes))
 }
 
-/// Decodes UTF-8, UTF-16 or Windows-1252, and turns every line ending into a line feed.
-pub fn decode(bytes: &[u8]) -> String {
-    let reader = NormalisingReader::new(bytes, detect_encoding(bytes));
-    // Reading from memory cannot fail.
-    std::io::read_to_string(reader).unwrap_or_default().replace(BYTE_ORDER_MARK, "")
+/// Whether the text had a byte that could not be decoded.
+pub fn is_undecodable(text: &str) -> bool {
+    !text.is_ascii() && text.contains(char::REPLACEMENT_CHARACTER)
 }
 
-/// Returns a reader that decodes a stream as [`decode`] does.
-pub fn decoder(mut bytes: impl Read) -> std::io::Result<impl Read> {
-    let mut preview = Vec::new();
-    bytes.by_ref().take(PREVIEW_BYTES).read_to_end(&mut preview)?;
-    let encoding = detect_encoding(&preview);
-    Ok(NormalisingReader::new(std::io::Cursor::new(preview).chain(bytes), encoding))
+/// Says what to do about such a text. `key` is the setting that names its encoding.
+pub fn undecodable(key: &str) -> String {
+    format!("a byte cannot be decoded; set `{key}` to the file's own, such as \"windows-1252\"")
 }
 
-/// Decodes to UTF-8, turns CRLF and CR into LF, and drops Ctrl-Z.
-struct NormalisingReader<R> {
-    decoded: DecodeReaderBytes<R, Vec<u8>>,
-    previous_was_cr: bool,
+/// Fails for a binary file, and for UTF-16 that was read as another encoding.
+pub fn ensure_is_text(text: &str, key: &str) -> Result<()> {
+    let advice = format!("save it as text or CSV, and if it is UTF-16, set `{key}` to \"utf-16le\"");
+    ensure!(!text.contains('\0'), "it is not text; if it is a workbook, {advice}");
+    Ok(())
 }
 
-impl<R: Read> NormalisingReader<R> {
-    fn new(bytes: R, encoding: &'static Encoding) -> Self {
-        Self {
-            decoded: DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(bytes),
-            previous_was_cr: false,
+/// Finds the line of an undecodable value in JSON or XML, whose parsers do not tell it.
+pub fn line_of_undecodable(document: impl BufRead, value: &str) -> u64 {
+    // The document may spell any other character as an escape.
+    let is_literal = |c: char| c.is_ascii_alphanumeric() || "-. \u{fffd}".contains(c);
+    let part = value.split(|c| !is_literal(c)).find(|part| is_undecodable(part)).unwrap_or(value);
+    let mut line = 1;
+    // A large document may be a single line, so it is read from quote to quote.
+    for piece in document.split(b'"').map_while(Result::ok) {
+        let found = memchr::memmem::find(&piece, part.as_bytes());
+        line += memchr::memchr_iter(b'\n', &piece[..found.unwrap_or(piece.len())]).count() as u64;
+        if found.is_some() {
+            break;
         }
     }
-}
-
-impl<R: Read> Read for NormalisingReader<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        loop {
-            let length = self.decoded.read(buffer)?;
-            if !self.previous_was_cr && memchr::memchr2(b'\r', CTRL_Z, &buffer[..length]).is_none() {
-                return Ok(length);
-            }
-            let mut kept = 0;
-            for index in 0..length {
-                let byte = buffer[index];
-                let ends_crlf = self.previous_was_cr && byte == b'\n';
-                self.previous_was_cr = byte == b'\r';
-                if !ends_crlf && byte != CTRL_Z {
-                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                    kept += 1;
-                }
-            }
-            // Returning 0 means the end of the input, so read again if every byte was dropped.
-            if kept > 0 || length == 0 {
-                return Ok(kept);
-            }
-        }
-    }
-}
-
-/// Guesses the encoding of a file from its first bytes.
-fn detect_encoding(start: &[u8]) -> &'static Encoding {
-    if let Some((encoding, _)) = Encoding::for_bom(start) {
-        return encoding;
-    }
-    match start {
-        [1..=255, 0, ..] => UTF_16LE,
-        [0, 1..=255, ..] => UTF_16BE,
-        // An error without a length only means that `start` ends in the middle of a character.
-        _ if str::from_utf8(start).is_err_and(|error| error.error_len().is_some()) => WINDOWS_1252,
-        _ => UTF_8,
-    }
+    line
 }
 
 /// Makes untrusted text safe for a terminal or a log. The result is one line without control characters, and is cut
@@ -130,19 +146,5 @@ pub fn percent(share: Option<f64>) -> String {
         Some(percent) if percent > 0.0 && percent < 1.0 => "<1%".into(),
         Some(percent) if percent > 99.0 && percent < 100.0 => ">99%".into(),
         Some(percent) => format!("{percent:.0}%"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_usual_encoding_gives_the_same_text() {
-        let utf16: Vec<u8> = "café\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let with_bom = [&[0xff, 0xfe], &utf16[..]].concat();
-        for bytes in ["café\n".as_bytes(), "\u{feff}café\r\n".as_bytes(), b"caf\xe9\r", &utf16, &with_bom] {
-            assert_eq!(decode(bytes), "café\n");
-        }
     }
 }

@@ -18,6 +18,7 @@ mod credits;
 mod cursors;
 mod daemon;
 mod delivery;
+mod encodings;
 mod enforcement;
 mod explained;
 mod faults;

@@ -75,7 +75,7 @@ fn allowlists_give_the_same_result_however_they_were_saved() {
     for saved in [
         clean.as_bytes().to_vec(),
         format!("\u{feff}{clean}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        b"# ours\r\r 192.0.2.0 - 192.0.2.3 # office\r*.B\xfccher.example.".to_vec(),
+        [b"# ours\r\r 192.0.2.0 - 192.0.2.3 # b\xfcro\r", "*.Bücher.example.".as_bytes()].concat(),
         "Allowed;;\n\nOwner;IP Address;Domain\nme;\"192.0.2[.]1\";\n;;\nyou;;https://xn--bcher-kva.example/\n".into(),
         "192.0.2.1, bücher.example\n".into(),
 "https://192.0.2.1/,https://bücher.example/".into(),

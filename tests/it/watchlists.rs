@@ -11,7 +11,7 @@ pub const WATCHED: &str = "filter = { watchlists = ['suppliers', 'assets'] }";
 /// The service has three victims and three CVEs. One of the victims and two of the CVEs are watched.
 pub fn watching(sinks: &[&str]) -> Site {
     let site = Site::new(&[&[CVES, VICTIMS, WATCHLISTS], sinks].concat());
-    site.write("suppliers.csv", b"Firma;Webseite\r\nM\xfcller Logistik;\r\nING;ing.example\r\n");
+    site.write("suppliers.csv", "Firma;Webseite\r\nMüller Logistik;\r\nING;ing.example\r\n");
     site.write(
         "assets.csv",
         "host,vendor,product,version\nfw1,Palo Alto Networks,PAN-OS,11.1\n,Fortnet,FortiOS,\n",

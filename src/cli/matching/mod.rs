@@ -24,7 +24,7 @@ use crate::parse::log::Calendar;
 use crate::sightings::{self, Contact, Index, Joined, Joiner, LineCounts, MAX_LINE_BYTES, Scanned};
 use crate::sys::atomic::FileStamp;
 use crate::sys::blocking;
-use crate::sys::text::count;
+use crate::sys::text::{Encoding, count};
 
 const STDIN: &str = "-";
 /// Each log's lines are numbered from a multiple of this, so that the lines of two logs are never taken for one.
@@ -35,6 +35,9 @@ pub struct Args {
     /// The logs, plain or gzip [default: standard input]
     #[arg(value_name = "LOG")]
     logs: Vec<PathBuf>,
+    /// The encoding of a log that has no byte-order mark
+    #[arg(long, default_value = "utf-8")]
+    encoding: Encoding,
     /// Take only the indicators that pass a filter, such as '{ types = ["domain"] }'
     #[arg(long, value_name = "TOML")]
     filter: Option<String>,
@@ -106,6 +109,7 @@ pub async fn run(mut args: Args, invocation: &Invocation) -> Result<Exit> {
     standings.extend(args.include.iter().map(|included| included.standing()));
 
     let as_json = invocation.json;
+    let encoding = args.encoding;
     let search = blocking(move || {
         let scope = store.read_blocking(|store| narrowing.scope(store, standings, protection, now))?;
         let (index, indicators) = match tried {
@@ -116,7 +120,8 @@ pub async fn run(mut args: Args, invocation: &Invocation) -> Result<Exit> {
             tracing::warn!("there is no indicator to look for");
         }
         let progress = progress_bar(&args.logs, as_json);
-        let mut search = Search { index: &index, indicators, joiner: Joiner::default(), progress, now };
+        let mut search =
+            Search { index: &index, indicators, joiner: Joiner::default(), progress, now, encoding };
         if as_json {
             return anyhow::Ok((search.read_all(&args.logs, &mut HitLines::new())?, Vec::new()));
         }
@@ -153,6 +158,7 @@ struct Search<'a> {
     joiner: Joiner,
     progress: ProgressBar,
     now: Time,
+    encoding: Encoding,
 }
 
 impl Search<'_> {
@@ -219,7 +225,7 @@ impl Search<'_> {
             let modified = FileStamp::of(&file.metadata()?).modified();
             (Box::new(file), modified.min(self.now))
         };
-        Ok((sightings::open_log(self.progress.wrap_read(bytes))?, latest))
+        Ok((self.encoding.reader(sightings::decompressed(self.progress.wrap_read(bytes))?)?, latest))
     }
 }
 
@@ -229,7 +235,10 @@ fn warn_of_odd_lines(name: &str, lines: &LineCounts) {
         tracing::warn!("{name}: skipped {} longer than {limit}", count(lines.too_long, "line"));
     }
     if lines.binary > 0 {
-        tracing::warn!("{name}: found bytes that are not text in {}", count(lines.binary, "line"));
+        tracing::warn!(
+            "{name}: found bytes that are not text in {}; try --encoding",
+            count(lines.binary, "line")
+        );
     }
     if lines.invalid_clients > 0 {
         let hits = count(lines.invalid_clients, "hit");

@@ -1,6 +1,6 @@
 //! Reads Adblock filters. Only a filter for a whole site gives a value.
 
-use super::lines::Rule;
+use super::text::Rule;
 use super::values;
 use crate::model::Family;
 

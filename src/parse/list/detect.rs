@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Format, Input, names, vendor};
 use crate::parse::Row;
+use crate::sys::text::ensure_is_text;
 
 const START_BYTES: u64 = 64 << 10;
 /// A `# Count:` comment is looked for in this many lines at the top of a text feed.
@@ -32,7 +33,7 @@ impl Start {
         input.open()?.take(START_BYTES).read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes).trim_start().to_owned();
         ensure!(!text.starts_with('<'), "it is HTML or XML, not a list");
-        ensure!(!text.contains('\0'), "it is not text; if it is a workbook, save it as text or CSV");
+        ensure_is_text(&text, "encoding")?;
         let mut start = Self { text, keys: Vec::new() };
         if start.is_json() {
             start.keys = keys_in(start.after_comments());

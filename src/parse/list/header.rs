@@ -1,9 +1,10 @@
 //! Finds the lines of a sample that may be a table's header: after titles, on two rows, or in a comment.
 
 use super::names::{self, Field, TypeLabel};
-use super::sample::{Sample, SampleRow};
+use super::sample::Sample;
 use super::values::{self, is_value};
-use super::{Column, cells, plain};
+use super::{Column, plain};
+use crate::parse::cells::{self, TableRow};
 
 /// A table's header may follow at most this many title lines. Comments do not count.
 const MAX_TITLE_LINES: usize = 20;
@@ -19,7 +20,7 @@ pub struct Table {
     pub delimiter: char,
     pub header_line: u64,
     pub headings: Vec<String>,
-    pub rows: Vec<SampleRow>,
+    pub rows: Vec<TableRow>,
 }
 
 /// Returns a table for each line that may be a header, and for each pair of such lines.
@@ -45,7 +46,7 @@ pub fn headers(sample: &Sample) -> Vec<Table> {
             Table::with_header(sample, index, delimiter).filter(Table::has_second_header_row)
         {
             let lower = two_rows.rows.remove(0);
-            two_rows.header_line = lower.last_line;
+            two_rows.header_line = lower.line;
             table.headings.resize(table.headings.len().max(lower.cells.len()), String::new());
             let joined = table
                 .headings
@@ -85,11 +86,11 @@ pub fn begins_like_a_value(cell: &str) -> bool {
     is_value(cell) || is_value(word) || resembles_ipv4
 }
 
-fn has_value(row: &SampleRow) -> bool {
+fn has_value(row: &TableRow) -> bool {
     row.cells.iter().take(MAX_COLUMNS_EXAMINED).any(|cell| values::certain_family(cell).is_some())
 }
 
-fn has_number(row: &SampleRow) -> bool {
+fn has_number(row: &TableRow) -> bool {
     row.cells.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()))
 }
 
@@ -98,7 +99,7 @@ impl Table {
     fn with_header(sample: &Sample, index: usize, delimiter: char) -> Option<Self> {
         let mut rows = sample.rows_from(index, delimiter).into_iter();
         let header = rows.next().filter(|header| header.cells.len() <= MAX_COLUMNS && !has_value(header))?;
-        Some(Self { delimiter, header_line: header.last_line, headings: header.cells, rows: rows.collect() })
+        Some(Self { delimiter, header_line: header.line, headings: header.cells, rows: rows.collect() })
     }
 
     /// Takes a row before the first value as the header, if it has as many cells and no number or date.
@@ -112,7 +113,7 @@ impl Table {
             return Self { delimiter, header_line: 0, headings: Vec::new(), rows };
         };
         let (header_line, headings) =
-            (rows[index].last_line, rows[index].cells.iter().take(MAX_COLUMNS).cloned().collect());
+            (rows[index].line, rows[index].cells.iter().take(MAX_COLUMNS).cloned().collect());
         Self { delimiter, header_line, headings, rows: rows.split_off(index + 1) }
     }
 

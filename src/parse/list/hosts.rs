@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::lines::Rule;
+use super::text::Rule;
 use super::values;
 
 /// Every hosts file may have these, and the names that begin with `ip6-`.

@@ -1,23 +1,23 @@
 //! Finds the rows of a JSON feed: in an array at any depth, in an object keyed by id, or one on each line.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, Read};
+use std::io::Read;
 
 use anyhow::{Result, bail, ensure};
 
 use super::detect::Start;
 use super::json_row::{self, JsonRows};
-use super::lines::is_comment;
 use super::names::{self, ROW_ARRAYS};
 use super::rows::RowReader;
 use super::stix::FirstPass;
 use super::{Column, Format, Input, values};
 use crate::parse::envelope::{RowVisitor, read_any_row, read_array, visit_rows};
+use crate::parse::lines::{Lines, is_comment};
 use crate::parse::scanner::Scanner;
-use crate::parse::{Envelope, Row, RowStats};
+use crate::parse::{Envelope, Row};
 use crate::sys::text::printable;
 
-const MAX_LINE_BYTES: u64 = 4 << 20;
+const MAX_LINE_MIB: usize = 4;
 /// Rows are looked for inside at most this many objects.
 const MAX_DEPTH: usize = 4;
 /// A document with more arrays than this has no one array of rows.
@@ -198,7 +198,16 @@ fn read_place(input: Input<'_>, place: &Place, visitor: &mut dyn RowVisitor) -> 
     let stats = &mut envelope.rows;
     match place {
         Place::KnownArray => return visit_rows(input.open_json()?, &ROW_ARRAYS, visitor),
-        Place::Lines => read_lines(input.open_json()?, stats, visitor)?,
+        Place::Lines => {
+            let mut lines = Lines::new(input.open()?);
+            lines.max_mib = MAX_LINE_MIB;
+            let mut line = String::new();
+            while lines.read(&mut line)? {
+                if !line.trim().is_empty() && !is_comment(line.trim()) {
+                    read_any_row(line.trim(), stats, visitor)?;
+                }
+            }
+        }
         Place::Objects => {
             let mut scanner = Scanner::new(input.open_json()?);
             while scanner.peek()?.is_some() {
@@ -230,19 +239,4 @@ fn with_value(json: &str, value: &str) -> String {
     let value = serde_json::Value::from(value);
     let has_fields = serde_json::from_str::<Row<'_>>(json).is_ok_and(|row| row.fields().next().is_some());
     if has_fields { format!("{{\"value\":{value},{}", &json[1..]) } else { value.to_string() }
-}
-
-fn read_lines(mut text: impl BufRead, stats: &mut RowStats, visitor: &mut dyn RowVisitor) -> Result<()> {
-    let mut line = String::new();
-    loop {
-        line.clear();
-        let length = text.by_ref().take(MAX_LINE_BYTES).read_line(&mut line)? as u64;
-        if length == 0 {
-            return Ok(());
-        }
-        ensure!(length < MAX_LINE_BYTES, "one of its lines is longer than 4 MiB");
-        if !line.trim().is_empty() && !is_comment(line.trim()) {
-            read_any_row(line.trim(), stats, visitor)?;
-        }
-    }
 }

@@ -11,7 +11,7 @@ use super::stix::{self, BundleFacts};
 use super::values;
 use crate::model::{Family, Listing, Observable};
 use crate::parse::envelope::RowVisitor;
-use crate::parse::ioc::RowDetails;
+use crate::parse::ioc::read_listing;
 use crate::parse::row::json_text;
 use crate::parse::{Row, RowError, RowStats};
 use crate::sys::text::printable;
@@ -71,14 +71,16 @@ impl<'a, 'r> JsonRows<'a, 'r> {
         {
             *cell = network.to_string().into();
         }
-        let mut listing = RowDetails::read(row).listing;
+        row.take_json("type");
+        row.take_json("confidence");
+        let mut listing = read_listing(row);
         if let Some(pulse) = pulse {
             listing = listing.over(pulse);
             fields.retain(|(field, _)| *field != Field::Note);
         }
         let raw_row = pulse.is_none().then_some(json.as_bytes());
-        self.reader
-            .read(FeedRow { cells, fields, listing, is_exception: false }, raw_row, stats, || json.into())
+        let row = FeedRow { cells, fields, listing, is_exception: false };
+        self.reader.read(Ok(row), raw_row, stats, || json.into())
     }
 
     /// An OTX pulse is a report that holds its own array of indicators.

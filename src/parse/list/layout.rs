@@ -3,10 +3,10 @@
 use anyhow::{Result, bail, ensure};
 
 use super::Column;
-use super::cells::SPACES;
 use super::header::{Table, commented_headers, headers};
 use super::names::{self, Field};
 use super::sample::Sample;
+use crate::parse::cells::SPACES;
 use crate::sys::text::printable;
 
 const MAX_QUOTED_CHARS: usize = 200;

@@ -111,13 +111,8 @@ impl Document<'_, '_> {
     }
 
     fn read_attribute(&mut self, json: &str, event: &Listing) -> Result<()> {
-        match self.attribute(json, event) {
-            Ok(row) => self.reader.read(row, None, self.stats, || json.into()),
-            Err(error) => {
-                self.stats.count(Some(error), || json.into());
-                Ok(())
-            }
-        }
+        let row = self.attribute(json, event);
+        self.reader.read(row, None, self.stats, || json.into())
     }
 
     fn attribute<'a>(&mut self, json: &'a str, event: &Listing) -> Result<FeedRow<'a>, RowError> {

@@ -3,7 +3,6 @@
 //! The parsers only find a row's values and fields. `rows.rs` then turns every row into listings in the same way.
 
 mod adblock;
-mod cells;
 mod columns;
 mod detect;
 mod fields;
@@ -12,7 +11,6 @@ mod hosts;
 mod json;
 mod json_row;
 mod layout;
-mod lines;
 mod misp;
 mod names;
 mod plain;
@@ -29,10 +27,11 @@ mod text_shape;
 mod values;
 mod vendor;
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::time::Duration;
 
 use anyhow::Result;
+pub use header::begins_like_a_value;
 pub use misp::misp_manifest;
 pub use plain::Line;
 use rows::RowReader;
@@ -44,6 +43,7 @@ pub use values::address_range;
 
 use super::{Envelope, IocVisitor};
 use crate::model::{Confidence, Time};
+use crate::sys::text::{Encoding, line_of_undecodable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -81,6 +81,7 @@ pub enum Column {
 /// How a feed is to be read.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    pub encoding: Encoding,
     pub format: Option<Format>,
     pub columns: Vec<Column>,
     /// These select among a vendor's ranges. If there are none, every range is taken.
@@ -109,19 +110,22 @@ pub struct Shape {
 /// Returns a reader that starts at the beginning of the feed. Some formats need two passes.
 pub type Open<'a> = &'a dyn Fn() -> io::Result<Box<dyn Read + 'a>>;
 
-/// A feed that can be read as UTF-8 with line feeds, as often as is needed.
+/// A feed that can be read as UTF-8, as often as is needed.
 #[derive(Clone, Copy)]
-struct Input<'a>(Open<'a>);
+struct Input<'a> {
+    bytes: Open<'a>,
+    encoding: Encoding,
+}
 
 impl<'a> Input<'a> {
     fn open(self) -> io::Result<Box<dyn BufRead + 'a>> {
-        Ok(Box::new(BufReader::new(crate::sys::text::decoder(self.0()?)?)))
+        Ok(Box::new(self.encoding.reader((self.bytes)()?)?))
     }
 
     /// Like [`Self::open`], but skips any comment lines before the JSON.
     fn open_json(self) -> io::Result<Box<dyn BufRead + 'a>> {
         let mut text = self.open()?;
-        while matches!(text.fill_buf()?.first(), Some(b'#' | b'/' | b'\n')) {
+        while matches!(text.fill_buf()?.first(), Some(b'#' | b'/' | b'\r' | b'\n')) {
             text.skip_until(b'\n')?;
         }
         Ok(text)
@@ -129,12 +133,13 @@ impl<'a> Input<'a> {
 }
 
 pub fn is_range_file(open: Open<'_>) -> bool {
-    detect::Start::read(Input(open)).is_ok_and(|start| start.json_format() == Some(Format::Ranges))
+    let input = Input { bytes: open, encoding: Encoding::default() };
+    detect::Start::read(input).is_ok_and(|start| start.json_format() == Some(Format::Ranges))
 }
 
 /// Visits each value of a feed in any supported format.
 pub fn read(open: Open<'_>, options: &Options, visitor: &mut dyn IocVisitor) -> Result<Envelope> {
-    let input = Input(open);
+    let input = Input { bytes: open, encoding: options.encoding };
     let start = detect::Start::read(input)?;
     let reader = &mut RowReader { options, visitor };
     let detected = match start.json_format() {
@@ -153,6 +158,13 @@ pub fn read(open: Open<'_>, options: &Options, visitor: &mut dyn IocVisitor) -> 
         _ => text::read(input, &start, reader)?,
     };
     envelope.shape.format = format.unwrap_or(envelope.shape.format);
+    // The parsers of JSON give no line.
+    if let Some(value) = envelope.rows.first_undecodable_value.take()
+        && let Some(row) = envelope.rows.undecodable_sample_mut()
+        && !row.sample.starts_with("line ")
+    {
+        row.sample = format!("line {}: {}", line_of_undecodable(input.open()?, &value), row.sample);
+    }
     envelope.rows.verify(None)?;
     Ok(envelope)
 }

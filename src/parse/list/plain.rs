@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
-use super::cells::{DELIMITERS, unquote};
-use super::lines::is_comment;
 use super::values::{self, is_value};
 use crate::model::{Family, Observable, networks_between};
+use crate::parse::cells::{DELIMITERS, unquote};
+use crate::parse::lines::is_comment;
+use crate::sys::text::is_undecodable;
 
 /// Two addresses that span a CIDR network with at most this prefix length are its ends, and not two hosts.
 const LONGEST_IMPLIED_PREFIX: u8 = 29;
@@ -85,8 +86,10 @@ impl<'a> Line<'a> {
             return first.into();
         }
         // In `ip,192.0.2.1` and `17,192.0.2.1`, a type or a row number comes before the value.
+        let is_meant =
+            |cell: &str| Observable::detect(cell).is_some() || is_undecodable(cell) && is_value(cell);
         if (Family::from_label(first).is_some() || first.parse::<u64>().is_ok())
-            && let Some(cell) = self.other_cells.iter().find(|cell| Observable::detect(cell).is_some())
+            && let Some(cell) = self.other_cells.iter().find(|cell| is_meant(cell))
         {
             return (*cell).into();
         }

@@ -1,6 +1,7 @@
 //! Reads blocklists that are written as the configuration of dnsmasq or Unbound.
 
-use super::lines::{Rule, without_comment};
+use super::text::Rule;
+use crate::parse::lines::without_comment;
 
 const FORWARDED: Rule<'_> = Rule::Ignored("a resolver's rule that blocks nothing");
 

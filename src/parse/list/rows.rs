@@ -10,6 +10,7 @@ use super::{Options, fields, values};
 use crate::model::{AddressSet, Confidence, Family, Listing, Observable, RowStatus, Time, Tlp};
 use crate::parse::ioc::is_false_positive;
 use crate::parse::{Ioc, IocVisitor, RowError, RowStats};
+use crate::sys::text::is_undecodable;
 
 /// The most that the copies of one row's listing may add up to.
 const MAX_COPIED_LISTING_BYTES: usize = 4 << 20;
@@ -75,17 +76,17 @@ impl FeedRow<'_> {
 }
 
 impl RowReader<'_> {
-    /// Visits the row's values, and counts the row. Pass `raw_row` only if the same bytes always give the same
+    /// Counts the row, and visits its values unless the parser has refused it.
+    /// Pass `raw_row` only if the same bytes always give the same
     /// listing. The next poll can then skip the row.
     pub fn read(
         &mut self,
-        mut row: FeedRow<'_>,
+        row: Result<FeedRow<'_>, RowError>,
         raw_row: Option<&[u8]>,
         stats: &mut RowStats,
         row_text: impl FnOnce() -> String,
     ) -> Result<()> {
-        let found = row.check_is_for_detection().and_then(|()| find_values(&row, stats));
-        let found = match found {
+        let (found, mut row) = match row.and_then(|row| Ok((find_values(&row, stats)?, row))) {
             Ok(found) => found,
             Err(error) => {
                 stats.count(Some(error), row_text);
@@ -95,7 +96,8 @@ impl RowReader<'_> {
         let unreadable_before = stats.unreadable_fields;
         let listing = self.take_listing(&mut row, stats);
         let expiry = self.expiry(&row, &listing, stats);
-        let mut error = found.iter().find_map(|value| value.as_ref().err().copied());
+        let errors = found.iter().filter_map(|value| value.as_ref().err().copied());
+        let mut error = errors.min_by_key(|error| *error != RowError::Undecodable);
         let mut status = if row.is_exception {
             RowStatus::Exempt
         } else if row.is_withdrawn() {
@@ -171,6 +173,7 @@ fn find_values(
     row: &FeedRow<'_>,
     stats: &mut RowStats,
 ) -> Result<Vec<Result<Observable, RowError>>, RowError> {
+    row.check_is_for_detection()?;
     if row.cells.is_empty() {
         return Err(RowError::Invalid("not an indicator"));
     }
@@ -201,6 +204,9 @@ fn read_cell(
     stats: &mut RowStats,
 ) {
     let cell = cell.trim();
+    if is_undecodable(cell) {
+        stats.first_undecodable_value.get_or_insert_with(|| cell.into());
+    }
     if let Some(networks) = values::address_range(cell) {
         if networks.len() > MAX_NETWORKS_IN_RANGE {
             found.push(Err(RowError::Invalid("a range that takes more than 64 CIDR networks")));
@@ -217,6 +223,9 @@ fn read_cell(
 
 /// Feeds label types in many ways, so a family is used only if the value parses as one of it.
 fn read_value(text: &str, family: Option<Family>) -> Result<Observable, RowError> {
+    if is_undecodable(text) {
+        return Err(RowError::Undecodable);
+    }
     let value = match family.and_then(|family| Observable::parse(family, values::without_wildcard(text)).ok())
     {
         Some(value) => Some(value),

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use anyhow::Result;
 use ipnet::IpNet;
 
-use super::lines::Lines;
 use super::rows::{FeedRow, RowReader};
+use crate::parse::lines::Lines;
 use crate::parse::{RowError, RowStats};
 
 const RECORD_TYPES: [&str; 7] = ["SOA", "NS", "CNAME", "A", "AAAA", "TXT", "MX"];
@@ -54,7 +54,7 @@ struct Zone {
     owner: String,
 }
 
-pub fn read(mut lines: Lines<impl BufRead>, reader: &mut RowReader<'_>, stats: &mut RowStats) -> Result<()> {
+pub fn read(lines: &mut Lines<impl BufRead>, reader: &mut RowReader<'_>, stats: &mut RowStats) -> Result<()> {
     let mut zone = Zone::default();
     let mut is_in_parentheses = false;
     let mut text = String::new();
@@ -65,11 +65,8 @@ pub fn read(mut lines: Lines<impl BufRead>, reader: &mut RowReader<'_>, stats: &
         if continues_record || line.trim().is_empty() || line.trim_start().starts_with('#') {
             continue;
         }
-        let row_text = || format!("line {}: {line}", lines.number);
-        match zone.read_line(line) {
-            Ok(Some(row)) => reader.read(row, None, stats, row_text)?,
-            Ok(None) => {}
-            Err(error) => stats.count(Some(error), row_text),
+        if let Some(row) = zone.read_line(line).transpose() {
+            reader.read(row, None, stats, || format!("line {}: {line}", lines.number))?;
         }
     }
     anyhow::ensure!(!is_in_parentheses, "it opens a parenthesis that it does not close");

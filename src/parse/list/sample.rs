@@ -4,8 +4,8 @@ use std::io::BufRead;
 
 use anyhow::Result;
 
-use super::cells;
-use super::lines::{Lines, is_comment};
+use crate::parse::cells::{self, TableRow};
+use crate::parse::lines::{Lines, is_comment};
 
 const MAX_ROWS: usize = 200;
 const MAX_BYTES: usize = 2 << 20;
@@ -24,13 +24,6 @@ pub struct Sample {
 pub struct SampleLine {
     pub number: u64,
     pub text: String,
-}
-
-/// A row of a table.
-pub struct SampleRow {
-    /// The number of the row's last line in the file.
-    pub last_line: u64,
-    pub cells: Vec<String>,
 }
 
 impl Sample {
@@ -64,18 +57,16 @@ impl Sample {
         self.comments.push(label.unwrap_or(text).into());
     }
 
-    /// Splits the lines from the one at `index` on into rows. A row whose quote is not closed is left out.
-    pub fn rows_from(&self, index: usize, delimiter: char) -> Vec<SampleRow> {
+    /// Splits the lines from the one at `index` on into rows, each numbered by its last line. A row whose quote is
+    /// not closed is left out.
+    pub fn rows_from(&self, index: usize, delimiter: char) -> Vec<TableRow> {
         let mut rows = Vec::new();
         let mut text = String::new();
         for line in self.lines.iter().skip(index) {
             text += &line.text;
             let Some(cells) = cells::split(&text, delimiter) else { continue };
             if cells.iter().any(|cell| !cell.is_empty()) {
-                rows.push(SampleRow {
-                    last_line: line.number,
-                    cells: cells.into_iter().map(Into::into).collect(),
-                });
+                rows.push(TableRow::new(line.number, cells));
             }
             text.clear();
         }
@@ -90,11 +81,5 @@ impl Sample {
             |delimiter: &char| of_lines.iter().filter(|found| **found == Some(*delimiter)).count();
         let commonest = cells::DELIMITERS.into_iter().rev().max_by_key(lines_with);
         commonest.filter(|delimiter| lines_with(delimiter) * 2 >= self.lines.len().max(1))
-    }
-}
-
-impl SampleRow {
-    pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", String::as_str)
     }
 }

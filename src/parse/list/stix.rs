@@ -57,10 +57,6 @@ struct MarkingDefinition {
 }
 
 impl RowVisitor for FirstPass {
-    fn is_known(&mut self, _: &str) -> bool {
-        false
-    }
-
     fn visit(&mut self, mut row: Row<'_>, _: &str, stats: &mut RowStats) -> Result<()> {
         stats.received += 1;
         let id = row.text("id").unwrap_or_default();
@@ -118,13 +114,7 @@ pub(super) fn read_object(
     let id = row.text("id").unwrap_or_default();
     let version = Version::take(&id, &mut row);
     let is_withdrawn = version.is_revoked || bundle.supersede(version);
-    match indicator(row, version, is_withdrawn, bundle) {
-        Ok(row) => reader.read(row, Some(json.as_bytes()), stats, || json.into()),
-        Err(error) => {
-            stats.count(Some(error), || json.into());
-            Ok(())
-        }
-    }
+    reader.read(indicator(row, version, is_withdrawn, bundle), Some(json.as_bytes()), stats, || json.into())
 }
 
 fn indicator<'a>(
@@ -223,6 +213,7 @@ pub fn read_taxii_page(
     now: Time,
     visit: &mut dyn FnMut(StixObject) -> Result<()>,
 ) -> Result<Envelope> {
+    let page = crate::sys::text::Encoding::default().reader(page)?;
     visit_rows(page, &TAXII_ROWS, &mut TaxiiRows { options: Options { now, ..Options::default() }, visit })
 }
 
@@ -232,10 +223,6 @@ struct TaxiiRows<'a> {
 }
 
 impl RowVisitor for TaxiiRows<'_> {
-    fn is_known(&mut self, _: &str) -> bool {
-        false
-    }
-
     fn visit(&mut self, mut row: Row<'_>, json: &str, stats: &mut RowStats) -> Result<()> {
         let Some(id) = row.id("id").filter(|id| id.starts_with("indicator--")) else {
             stats.count(Some(RowError::Ignored("a STIX object that is not an indicator")), String::new);
@@ -245,18 +232,11 @@ impl RowVisitor for TaxiiRows<'_> {
         let mut iocs = Vec::new();
         // One bad object must not stop the collection, so it does not count as a sign of a bad reply.
         let mut own_stats = RowStats::default();
-        let error = match indicator(row, version, version.is_revoked, &BundleFacts::default()) {
-            Ok(row) => {
-                RowReader { options: &self.options, visitor: &mut iocs }.read(
-                    row,
-                    None,
-                    &mut own_stats,
-                    String::new,
-                )?;
-                own_stats.skipped() > 0
-            }
-            Err(_) => !version.is_revoked,
-        };
+        let row = indicator(row, version, version.is_revoked, &BundleFacts::default());
+        let is_refused = row.is_err();
+        let mut reader = RowReader { options: &self.options, visitor: &mut iocs };
+        reader.read(row, None, &mut own_stats, String::new)?;
+        let error = if is_refused { !version.is_revoked } else { own_stats.skipped() > 0 };
         stats.count(error.then_some(RowError::UnknownType), || json.into());
         stats.unreadable_fields += own_stats.unreadable_fields;
         stats

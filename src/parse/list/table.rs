@@ -7,35 +7,22 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
-use super::cells;
 use super::layout::Layout;
-use super::lines::Lines;
 use super::names::Field;
 use super::plain::Line;
 use super::rows::FeedRow;
 use super::values::{self, is_value};
 use crate::model::{Family, Observable};
-
-/// The rows that follow a table's header.
-pub struct Rows<'a, R> {
-    lines: Lines<R>,
-    layout: &'a Layout,
-}
-
-impl<'a, R: BufRead> Rows<'a, R> {
-    pub fn new(mut lines: Lines<R>, layout: &'a Layout) -> Result<Self> {
-        let mut text = String::new();
-        while lines.number < layout.header_line && lines.read(&mut text)? {}
-        Ok(Self { lines, layout })
-    }
-
-    /// Replaces `text` with the next row, and returns the number of its line.
-    pub fn read(&mut self, text: &mut String) -> Result<Option<u64>> {
-        cells::read_row(&mut self.lines, self.layout.delimiter, text)
-    }
-}
+use crate::parse::cells;
+use crate::parse::lines::{Lines, is_comment};
 
 impl Layout {
+    /// Replaces `text` with the next row below the header, and returns the number of its line.
+    pub fn read_row(&self, lines: &mut Lines<impl BufRead>, text: &mut String) -> Result<Option<u64>> {
+        while lines.number < self.header_line && lines.read(text)? {}
+        cells::read_row(lines, self.delimiter, is_comment, text)
+    }
+
     /// Returns `None` for a second copy of the header, as in tables that have been concatenated.
     pub fn split<'a>(&self, text: &'a str, number: u64) -> Result<Option<Vec<Cow<'a, str>>>> {
         let mut cells = cells::split(text, self.delimiter).unwrap_or_default();

@@ -7,17 +7,31 @@ use anyhow::{Result, anyhow};
 
 use super::detect::Start;
 use super::layout::Layout;
-use super::lines::{Lines, Rule, is_comment};
 use super::names::Field;
 use super::plain::{self, Line};
 use super::rows::{FeedRow, RowReader};
 use super::sample::Sample;
-use super::text_shape::{self, LastLine, OpenLine};
-use super::{Format, Input, adblock, hosts, resolver, rpz, table};
+use super::text_shape::{self, OpenLine};
+use super::{Format, Input, adblock, hosts, resolver, rpz};
 use crate::model::RowStatus;
+use crate::parse::lines::{Lines, is_comment};
 use crate::parse::{Envelope, Ioc, RowError};
 
 const ALLOW_RULE: &str = "a rule that allows its value";
+
+/// What a line in one of the line-based syntaxes asks for.
+#[derive(Debug, PartialEq)]
+pub enum Rule<'a> {
+    Block(Vec<&'a str>),
+    /// The names must not be blocked.
+    Exempt(Vec<&'a str>),
+    /// The names resolve to this address, which blocks them if the address is a sinkhole.
+    Map(IpAddr, Vec<&'a str>),
+    /// The line is a rule that blocks no whole value, for this reason.
+    Ignored(&'static str),
+    /// The line is part of the syntax, but is not a row.
+    Preamble,
+}
 
 /// Returns `None` for a line that is not in the parser's syntax.
 type LineParser = for<'a> fn(&'a str) -> Option<Rule<'a>>;
@@ -138,8 +152,10 @@ pub(super) fn read(input: Input<'_>, start: &Start, reader: &mut RowReader<'_>) 
     let mut envelope = Envelope::default();
     envelope.shape.format = if layout.is_some() { Format::Csv } else { syntax.format };
     envelope.shape.columns = layout.as_ref().map(Layout::column_names).unwrap_or_default();
-    let mut text = LastLine::new(input.open()?, options.open_line);
-    let lines = Lines::new(&mut text);
+    let lines = &mut Lines::new(input.open()?);
+    if options.open_line == OpenLine::Withhold {
+        lines.is_withheld = |line| plain::last_value(line).is_some();
+    }
     match layout {
         Some(layout) if layout.headings.len() != 1 => read_table(lines, &layout, reader, &mut envelope)?,
         None if syntax.format == Format::Rpz => rpz::read(lines, reader, &mut envelope.rows)?,
@@ -148,14 +164,15 @@ pub(super) fn read(input: Input<'_>, start: &Start, reader: &mut RowReader<'_>) 
             read_lines(lines, layout.map_or(0, |layout| layout.header_line), &syntax, reader, &mut envelope)?
         }
     }
+    let text = &mut envelope.shape.text;
+    text.open_value = lines.unended.as_deref().and_then(plain::last_value);
+    text.ends_with_line_break = lines.number > 0 && lines.unended.is_none();
     if let Some(value) = text.open_value.clone().filter(|_| options.open_line == OpenLine::Withhold) {
         let error =
             Some(RowError::Invalid("it may be cut short: the reply has no length and no last line break"));
         envelope.rows.count(error, || format!("the last line: {value}"));
         reader.visitor.visit(Ioc { value: Some(value), status: RowStatus::Unreadable, error }, None)?;
     }
-    envelope.shape.text.open_value = text.open_value;
-    envelope.shape.text.ends_with_line_break = text.ends_with_line_break;
     envelope.rows.verify(start.announced_count()).map_err(|error| match envelope.shape.format {
         Format::Plain if envelope.rows.received > 1 && start.announced_count().is_none() => {
             anyhow!("{error}; if the values are further along each line, give their position in `column`")
@@ -166,7 +183,7 @@ pub(super) fn read(input: Input<'_>, start: &Start, reader: &mut RowReader<'_>) 
 }
 
 fn read_lines(
-    mut lines: Lines<impl BufRead>,
+    lines: &mut Lines<impl BufRead>,
     header_line: u64,
     syntax: &Syntax,
     reader: &mut RowReader<'_>,
@@ -198,12 +215,9 @@ fn read_lines(
             stats.received += 1;
             continue;
         }
-        let row_text = || format!("line {}: {line}", lines.number);
         let rejects_messages = reader.options.rejects_messages && stats.received > 0;
-        match feed_row(line, syntax, rejects_messages) {
-            Ok(Some(row)) => reader.read(row, Some(&raw_row), stats, row_text)?,
-            Ok(None) => {}
-            Err(error) => stats.count(Some(error), row_text),
+        if let Some(row) = feed_row(line, syntax, rejects_messages).transpose() {
+            reader.read(row, Some(&raw_row), stats, || format!("line {}: {line}", lines.number))?;
         }
     }
     Ok(())
@@ -243,7 +257,7 @@ fn feed_row<'a>(
 }
 
 fn read_table(
-    lines: Lines<impl BufRead>,
+    lines: &mut Lines<impl BufRead>,
     layout: &Layout,
     reader: &mut RowReader<'_>,
     envelope: &mut Envelope,
@@ -253,9 +267,8 @@ fn read_table(
     let header = serde_json::to_vec(&(&layout.headings, &layout.value_columns, layout.fields.len()))?;
     let mut raw_row = xxhash_rust::xxh3::xxh3_64(&header).to_le_bytes().to_vec();
     let header_bytes = raw_row.len();
-    let mut rows = table::Rows::new(lines, layout)?;
     let mut text = String::new();
-    while let Some(number) = rows.read(&mut text)? {
+    while let Some(number) = layout.read_row(lines, &mut text)? {
         raw_row.truncate(header_bytes);
         raw_row.extend_from_slice(text.trim_end().as_bytes());
         if reader.visitor.is_known(&raw_row) {
@@ -263,8 +276,8 @@ fn read_table(
         } else if layout.headings.is_empty() && plain::is_allow_rule(text.trim()) {
             stats.count(Some(RowError::Ignored(ALLOW_RULE)), String::new);
         } else if let Some(cells) = layout.split(&text, number)? {
-            reader
-                .read(layout.feed_row(&cells), Some(&raw_row), stats, || format!("line {number}: {text}"))?;
+            let row = Ok(layout.feed_row(&cells));
+            reader.read(row, Some(&raw_row), stats, || format!("line {number}: {text}"))?;
         }
     }
     Ok(())
@@ -275,8 +288,7 @@ pub fn each_line(text: &str, mut visit: impl FnMut(u64, Line<'_>) -> Result<()>)
     let mut lines = Lines::new(text.as_bytes());
     let mut row = String::new();
     if let Some(layout) = Layout::under_header(&Sample::read(text.as_bytes())?)? {
-        let mut rows = table::Rows::new(lines, &layout)?;
-        while let Some(number) = rows.read(&mut row)? {
+        while let Some(number) = layout.read_row(&mut lines, &mut row)? {
             let Some(cells) = layout.split(&row, number)? else { continue };
             let range = layout.range_in(&cells);
             let line = layout.line(&cells);

@@ -1,7 +1,5 @@
 //! Notes the signs that a text feed is not what its publisher meant to send: a message or a cut line.
 
-use std::io::{self, BufRead, Read};
-
 use super::plain::{self, Line};
 use super::{hosts, values};
 use crate::model::{Family, Observable};
@@ -18,8 +16,6 @@ const OUTAGE_WORDS: [&str; 8] = [
     "please",
     "sorry",
 ];
-/// A longer line is no value, so it need not be held back whole.
-const MAX_HELD_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Default)]
 pub struct TextShape {
@@ -47,7 +43,7 @@ impl TextShape {
             return;
         }
         let Some(mut line) = plain::parse(text) else { return };
-        if let Some(super::lines::Rule::Map(_, names)) = hosts::parse(text) {
+        if let Some(super::text::Rule::Map(_, names)) = hosts::parse(text) {
             line = Line { values: names, ..Line::default() };
         }
         let text = line.values.iter().chain(&line.other_cells).copied().collect::<Vec<_>>().join(" ");
@@ -82,56 +78,4 @@ pub enum OpenLine {
     Read,
     /// Nothing shows that the reply is complete, so the value may be only the start of another.
     Withhold,
-}
-
-/// Passes text on a line at a time, so that it can withhold a last line that ends in a value and has no line break.
-pub(super) struct LastLine<R> {
-    input: R,
-    open_line: OpenLine,
-    line: io::Cursor<Vec<u8>>,
-    pub open_value: Option<Observable>,
-    pub ends_with_line_break: bool,
-}
-
-impl<R: BufRead> LastLine<R> {
-    pub fn new(input: R, open_line: OpenLine) -> Self {
-        Self { input, open_line, line: io::Cursor::default(), open_value: None, ends_with_line_break: false }
-    }
-
-    fn read_line(&mut self) -> io::Result<()> {
-        self.line.set_position(0);
-        let line = self.line.get_mut();
-        line.clear();
-        if self.input.by_ref().take(MAX_HELD_BYTES).read_until(b'\n', line)? == 0 {
-            return Ok(());
-        }
-        self.ends_with_line_break = line.ends_with(b"\n");
-        if !self.ends_with_line_break && self.input.fill_buf()?.is_empty() {
-            self.open_value = plain::last_value(&String::from_utf8_lossy(line));
-            if self.open_value.is_some() && self.open_line == OpenLine::Withhold {
-                line.clear();
-            }
-        }
-        Ok(())
-    }
-}
-
-impl<R: BufRead> BufRead for LastLine<R> {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.line.fill_buf()?.is_empty() {
-            self.read_line()?;
-        }
-        self.line.fill_buf()
-    }
-
-    fn consume(&mut self, amount: usize) {
-        self.line.consume(amount);
-    }
-}
-
-impl<R: BufRead> Read for LastLine<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf()?;
-        self.line.read(buffer)
-    }
 }

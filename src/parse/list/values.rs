@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 
 use crate::model::{Family, IndicatorType, Observable, networks_between, refang};
+use crate::sys::text::is_undecodable;
 
 /// These end the names of files, and are not top-level domains.
 const FILE_EXTENSIONS: [&str; 30] = [
@@ -54,7 +55,15 @@ pub fn without_wildcard(text: &str) -> &str {
 }
 
 /// Parses a value whose type is not given.
+///
+/// An undecodable value gives a stand-in, which must never be listed. Without one, its line could be taken for a
+/// title, or another column for the one with the values.
 pub fn detect(text: &str) -> Option<Observable> {
+    if is_undecodable(text) {
+        return ["", "x"]
+            .iter()
+            .find_map(|letter| detect(&text.replace(char::REPLACEMENT_CHARACTER, letter)));
+    }
     Observable::detect(without_wildcard(text)).filter(|value| !is_file_name(value))
 }
 
@@ -102,9 +111,15 @@ pub fn without_remark(cell: &str) -> &str {
     match cell.split_once(char::is_whitespace) {
         // In `a.example/#from elsewhere`, the `#` may begin either a fragment or a comment.
         Some((word, _)) if word.contains('#') && !word.contains("://") => cell,
+        // The byte between two addresses may be the dash of a range.
+        Some((word, rest)) if ends_undecodable_range(rest) && address(word).is_some() => cell,
         Some((word, rest)) if !rest.trim_start().starts_with(['/', '.']) => word,
         _ => cell,
     }
+}
+
+fn ends_undecodable_range(text: &str) -> bool {
+    text.trim_start().strip_prefix(char::REPLACEMENT_CHARACTER).and_then(address).is_some()
 }
 
 /// Whether a URL leads to a report on another of the row's values, as `https://lookup.example/ip/192.0.2.1` does.

@@ -125,14 +125,13 @@ impl Walk<'_, '_> {
         }
         let services = &self.reader.options.services;
         let is_selected = |label: &String| services.iter().any(|service| names::is_same(label, service));
-        if !services.is_empty() && !self.labels.iter().any(is_selected) {
-            self.stats.count(Some(RowError::Ignored("not among `services`")), String::new);
+        let row = if !services.is_empty() && !self.labels.iter().any(is_selected) {
+            Err(RowError::Ignored("not among `services`"))
         } else if values::without_wildcard(text).contains('*') {
-            self.stats.count(Some(RowError::Ignored("a wildcard inside a name")), String::new);
+            Err(RowError::Ignored("a wildcard inside a name"))
         } else {
-            let row = FeedRow { cells: vec![text.into()], ..FeedRow::default() };
-            self.reader.read(row, None, self.stats, || text.into())?;
-        }
-        Ok(())
+            Ok(FeedRow { cells: vec![text.into()], ..FeedRow::default() })
+        };
+        self.reader.read(row, None, self.stats, || text.into())
     }
 }

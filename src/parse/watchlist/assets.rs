@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::sheet::{self, Headings, Sheet};
-use super::{check_size, sbom};
+use super::sheet::{Headings, Sheet};
+use super::{Contents, sbom};
+use crate::sys::text::{ensure_is_text, is_undecodable, line_of_undecodable, printable};
 
 const VENDOR: Headings = &[
     "vendor",
@@ -48,6 +49,8 @@ pub struct Asset {
     pub product: String,
     pub version: String,
     pub host: String,
+    /// The parsers of SBOMs give no line.
+    pub(super) line: Option<u64>,
 }
 
 impl Asset {
@@ -63,24 +66,31 @@ impl Asset {
             vendor,
             product,
             version,
-            host: String::new(),
+            ..Self::default()
         })
+    }
+
+    /// Returns the asset's line in `text` if one of these fields of it cannot be decoded.
+    pub fn undecodable_line(&self, fields: [&str; 2], text: &str) -> Option<u64> {
+        let field = fields.into_iter().find(|field| is_undecodable(field))?;
+        Some(self.line.unwrap_or_else(|| line_of_undecodable(text.as_bytes(), field)))
     }
 }
 
-pub fn read_assets(text: &str) -> Result<Vec<Asset>> {
+pub fn read_assets(text: &str) -> Result<Contents<Asset>> {
+    ensure_is_text(text, "encoding")?;
     let mut assets = match sbom::read(text)? {
         Some(assets) => assets,
         None => match Sheet::read(text, &[VENDOR, PRODUCT, CPE])? {
             Some(sheet) => read_sheet(&sheet)?,
-            None => sheet::plain_lines(text)?.into_iter().map(read_line).collect::<Result<_>>()?,
+            None => Sheet::plain(text, "product")?.cells([PRODUCT]).map(read_line).collect::<Result<_>>()?,
         },
     };
+    let undecodable_line = assets.iter().find_map(|it| it.undecodable_line([&it.vendor, &it.product], text));
+    assets.retain(|asset| !is_undecodable(&asset.vendor) && !is_undecodable(&asset.product));
     assets.retain(|asset| asset.vendor.chars().chain(asset.product.chars()).any(char::is_alphanumeric));
-    check_size(
-        assets.iter().map(|asset| std::cmp::max_by_key(&*asset.vendor, &*asset.product, |text| text.len())),
-    )?;
-    Ok(assets)
+    Contents { entries: assets, undecodable_line }
+        .checked(|asset| std::cmp::max_by_key(&asset.vendor, &asset.product, |text| text.len()))
 }
 
 fn read_sheet(sheet: &Sheet) -> Result<Vec<Asset>> {
@@ -88,26 +98,28 @@ fn read_sheet(sheet: &Sheet) -> Result<Vec<Asset>> {
         sheet.has(PRODUCT) || sheet.has(CPE),
         "it has no column `product` or `cpe`; leave a product empty to watch a whole vendor"
     );
-    let read = |[vendor, product, version, host, cpe]: [&str; 5]| {
+    let read = |(line, [vendor, product, version, host, cpe]): (u64, [&str; 5])| {
         let product = if product == "*" { "" } else { product };
         let named = || Asset {
             vendor: vendor.into(),
             product: product.into(),
             version: version.into(),
-            host: String::new(),
+            ..Asset::default()
         };
         Asset {
             host: host.into(),
+            line: Some(line),
             ..Asset::from_cpe(cpe).or_else(|| Asset::from_cpe(product)).unwrap_or_else(named)
         }
     };
     Ok(sheet.cells([VENDOR, PRODUCT, VERSION, HOST, CPE]).map(read).collect())
 }
 
-fn read_line(line: String) -> Result<Asset> {
-    if line.starts_with("cpe:") {
-        return Asset::from_cpe(&line)
-            .with_context(|| format!("`{}` is not a CPE", crate::sys::text::printable(&line, 80)));
-    }
-    Ok(Asset { product: line, ..Asset::default() })
+fn read_line((line, [text]): (u64, [&str; 1])) -> Result<Asset> {
+    let asset = if text.starts_with("cpe:") {
+        Asset::from_cpe(text).with_context(|| format!("`{}` is not a CPE", printable(text, 80)))?
+    } else {
+        Asset { product: text.into(), ..Asset::default() }
+    };
+    Ok(Asset { line: Some(line), ..asset })
 }

@@ -11,6 +11,7 @@ use anyhow::{Result, bail, ensure};
 pub use self::assets::{Asset, read_assets};
 use self::sheet::Sheet;
 use crate::model::watchlist::{Organisation, host_of, words};
+use crate::sys::text::{ensure_is_text, is_undecodable, printable, undecodable};
 
 const MAX_ENTRIES: usize = 100_000;
 const MAX_CELL_BYTES: usize = 500;
@@ -79,25 +80,42 @@ const DOMAIN_HEADINGS: &[&str] = &[
     "dominio",
 ];
 
-pub fn read_organisations(text: &str) -> Result<Vec<Organisation>> {
-    let mut entries = Vec::new();
-    match Sheet::read(text, &[NAME_HEADINGS, DOMAIN_HEADINGS])? {
-        Some(sheet) => {
-            for [name, domains] in sheet.cells([NAME_HEADINGS, DOMAIN_HEADINGS]) {
-                entries.push(organisation(name, domains));
-            }
+/// What a file holds.
+#[derive(Debug)]
+pub struct Contents<T> {
+    pub entries: Vec<T>,
+    /// The first line that was left out because a name in it cannot be decoded.
+    pub undecodable_line: Option<u64>,
+}
+
+impl<T> Contents<T> {
+    /// An empty file is refused, since it may be half written, and would withdraw every alert.
+    fn checked(self, name_of: fn(&T) -> &str) -> Result<Self> {
+        let cause = self.undecodable_line.map(|line| format!("line {line}: {}", undecodable("encoding")));
+        ensure!(!self.entries.is_empty(), cause.unwrap_or("it has no entry".into()));
+        ensure!(self.entries.len() <= MAX_ENTRIES, "it has more than {MAX_ENTRIES} entries");
+        if let Some(name) = self.entries.iter().map(name_of).find(|name| name.len() > MAX_CELL_BYTES) {
+            bail!("the entry `{}` is longer than {MAX_CELL_BYTES} bytes", printable(name, 40));
         }
-        None => {
-            for line in sheet::plain_lines(text)? {
-                entries.push(organisation(&line, ""));
-            }
-        }
+        Ok(self)
     }
+}
+
+pub fn read_organisations(text: &str) -> Result<Contents<Organisation>> {
+    ensure_is_text(text, "encoding")?;
+    let columns = [NAME_HEADINGS, DOMAIN_HEADINGS];
+    let sheet = match Sheet::read(text, &columns)? {
+        Some(sheet) => sheet,
+        None => Sheet::plain(text, "name")?,
+    };
+    let (garbled, rows): (Vec<_>, Vec<_>) =
+        sheet.cells(columns).partition(|(_, cells)| cells.iter().any(|cell| is_undecodable(cell)));
+    let undecodable_line = garbled.first().map(|(line, _)| *line);
+    let mut entries = Vec::from_iter(rows.iter().map(|(_, [name, domains])| organisation(name, domains)));
     entries.retain(|entry| !entry.domains.is_empty() || !words(&entry.name).is_empty());
     entries.sort_by(|first, second| (&first.name, &first.domains).cmp(&(&second.name, &second.domains)));
     entries.dedup();
-    check_size(entries.iter().map(|entry| entry.name.as_str()))?;
-    Ok(entries)
+    Contents { entries, undecodable_line }.checked(|entry| &entry.name)
 }
 
 /// A name such as `Booking.com` is a domain too. A cell may hold several domains, or a placeholder such as `n/a`.
@@ -107,14 +125,4 @@ fn organisation(name: &str, domains: &str) -> Organisation {
     let domains =
         domains.split([',', ';', '|', ' ', '\n']).filter_map(host_of).chain(name_as_domain).collect();
     Organisation { name: if is_only_domain { String::new() } else { name.into() }, domains }
-}
-
-/// An empty file is refused, since it may be half written, and would withdraw every alert.
-fn check_size<'a>(mut names: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {
-    ensure!(names.len() > 0, "it has no entry");
-    ensure!(names.len() <= MAX_ENTRIES, "it has more than {MAX_ENTRIES} entries");
-    if let Some(name) = names.find(|name| name.len() > MAX_CELL_BYTES) {
-        bail!("the entry `{}` is longer than {MAX_CELL_BYTES} bytes", crate::sys::text::printable(name, 40));
-    }
-    Ok(())
 }

@@ -15,32 +15,23 @@ struct Document {
     components: Vec<Component>,
     spdx_version: Option<String>,
     #[serde(default)]
-    packages: Vec<Package>,
+    packages: Vec<Component>,
 }
 
+/// A component in CycloneDX, or a package in SPDX.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Component {
     name: String,
+    #[serde(alias = "versionInfo")]
     version: Option<String>,
     cpe: Option<String>,
     purl: Option<String>,
     publisher: Option<String>,
-    supplier: Option<Supplier>,
-    components: Vec<Component>,
-}
-
-#[derive(Deserialize)]
-struct Supplier {
-    name: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Package {
-    name: String,
-    version_info: Option<String>,
+    /// SPDX gives a text here, which names the packager.
+    supplier: serde_json::Value,
     external_refs: Vec<Reference>,
+    components: Vec<Component>,
 }
 
 #[derive(Deserialize)]
@@ -67,7 +58,7 @@ fn read_json(text: &str) -> Result<Vec<Asset>> {
         document.bom_format.or(document.spdx_version).is_some(),
         "it is JSON, but has no `bomFormat` or `spdxVersion`"
     );
-    let mut assets = Vec::from_iter(document.packages.into_iter().map(Package::into_asset));
+    let mut assets = Vec::from_iter(document.packages.into_iter().map(Component::into_asset));
     let mut components = document.components;
     while let Some(mut component) = components.pop() {
         components.append(&mut component.components);
@@ -85,28 +76,26 @@ fn read_xml(text: &str) -> Result<Vec<Asset>> {
     let read = |node: roxmltree::Node<'_, '_>| {
         let child =
             |name| node.children().find(|it| it.tag_name().name() == name)?.text().map(|it| it.trim().into());
-        let (cpe, purl, version, publisher) =
-            (child("cpe"), child("purl"), child("version"), child("publisher"));
-        Component {
+        let component = Component {
             name: child("name").unwrap_or_default(),
-            cpe,
-            purl,
-            version,
-            publisher,
+            cpe: child("cpe"),
+            purl: child("purl"),
+            version: child("version"),
+            publisher: child("publisher"),
             ..Component::default()
-        }
-        .into_asset()
+        };
+        component.into_asset()
     };
     Ok(document.descendants().filter(is_listed).map(read).collect())
 }
 
 fn read_tags(text: &str) -> Vec<Asset> {
-    let mut packages: Vec<Package> = Vec::new();
+    let mut packages: Vec<Component> = Vec::new();
     for (tag, value) in text.lines().filter_map(|line| line.split_once(':')) {
         let value = value.trim();
         match (tag, packages.last_mut()) {
-            ("PackageName", _) => packages.push(Package { name: value.into(), ..Package::default() }),
-            ("PackageVersion", Some(package)) => package.version_info = Some(value.into()),
+            ("PackageName", _) => packages.push(Component { name: value.into(), ..Component::default() }),
+            ("PackageVersion", Some(package)) => package.version = Some(value.into()),
             ("ExternalRef", Some(package)) => {
                 package
                     .external_refs
@@ -115,33 +104,19 @@ fn read_tags(text: &str) -> Vec<Asset> {
             _ => {}
         }
     }
-    packages.into_iter().map(Package::into_asset).collect()
+    packages.into_iter().map(Component::into_asset).collect()
 }
 
 impl Component {
     fn into_asset(self) -> Asset {
         // A package's publisher is its maintainer or its distribution.
-        let vendor = self
-            .supplier
-            .and_then(|supplier| supplier.name)
-            .or(self.publisher)
-            .filter(|_| self.purl.is_none());
-        self.cpe.as_deref().and_then(Asset::from_cpe).unwrap_or(Asset {
+        let supplier = self.supplier["name"].as_str().map(String::from);
+        let vendor = supplier.or(self.publisher).filter(|_| self.purl.is_none());
+        let mut cpes = self.cpe.iter().chain(self.external_refs.iter().map(|it| &it.reference_locator));
+        cpes.find_map(|cpe| Asset::from_cpe(cpe)).unwrap_or(Asset {
             vendor: vendor.unwrap_or_default(),
             product: self.name,
             version: self.version.unwrap_or_default(),
-            host: String::new(),
-        })
-    }
-}
-
-impl Package {
-    fn into_asset(self) -> Asset {
-        let from_cpe =
-            self.external_refs.iter().find_map(|reference| Asset::from_cpe(&reference.reference_locator));
-        from_cpe.unwrap_or(Asset {
-            product: self.name,
-            version: self.version_info.unwrap_or_default(),
             ..Asset::default()
         })
     }

@@ -1,4 +1,4 @@
-//! Splits the rows of a table into cells.
+//! Splits the rows of a table into cells, for feeds, protection files and watchlists.
 //!
 //! The `csv` crate cannot do this, because it ignores a quote that follows a space, and abuse.ch writes `"a", "b,c"`.
 
@@ -7,12 +7,28 @@ use std::io::BufRead;
 
 use anyhow::{Result, ensure};
 
-use super::lines::{Lines, is_comment};
+use super::lines::{Lines, without_comment};
 
 /// On a tie, the earlier is preferred.
 pub const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// This delimiter stands for any run of white space.
 pub const SPACES: char = ' ';
+
+/// A row that has been split, and the number of its line.
+pub struct TableRow {
+    pub line: u64,
+    pub cells: Vec<String>,
+}
+
+impl TableRow {
+    pub fn new(line: u64, cells: Vec<Cow<'_, str>>) -> Self {
+        Self { line, cells: cells.into_iter().map(Into::into).collect() }
+    }
+
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+}
 
 /// Returns the commonest delimiter outside quotes, if the text has any.
 pub fn delimiter_of(text: &str) -> Option<char> {
@@ -44,9 +60,13 @@ pub fn split(row: &str, delimiter: char) -> Option<Vec<Cow<'_, str>>> {
         let (outside, next) =
             after.split_once(delimiter).map_or((after, None), |(cell, next)| (cell, Some(next)));
         rest = next;
+        // A cell such as `"Acme" Holdings` goes on after its closing quote.
+        let tail = || without_comment(&outside[1..]).trim_end();
         cells.push(match quoted {
             None => unquote(outside).into(),
-            Some(_) if inside.contains('"') => unquote(&inside.replace("\"\"", "\"")).to_owned().into(),
+            Some(_) if inside.contains('"') || !tail().is_empty() => {
+                unquote(&(inside.replace("\"\"", "\"") + tail())).to_owned().into()
+            }
             Some(_) => unquote(inside).into(),
         });
     }
@@ -63,7 +83,12 @@ fn closing_quote(text: &str) -> Option<usize> {
 }
 
 /// Replaces `row` with the next row that is neither blank nor a comment, and returns the number of its first line.
-pub fn read_row(lines: &mut Lines<impl BufRead>, delimiter: char, row: &mut String) -> Result<Option<u64>> {
+pub fn read_row(
+    lines: &mut Lines<impl BufRead>,
+    delimiter: char,
+    is_comment: fn(&str) -> bool,
+    row: &mut String,
+) -> Result<Option<u64>> {
     loop {
         if !lines.read(row)? {
             return Ok(None);
