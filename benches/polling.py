@@ -211,6 +211,7 @@ def idle_with_defaults(feed):
             daemon.terminate()
     assert (site / "out/addresses.txt").read_text(), "the daemon did not sync"
     print(f"\nidle with the default config: {resident:.1f} MB resident, {own:.1f} MB of it heap and stacks")
+    assert resident <= 30 and own <= 8, "the limits are 30 MB, and 8 MB of heap"
 
 
 def resident_megabytes(process):

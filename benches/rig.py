@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import pathlib
 import resource
 import socket
@@ -11,8 +10,7 @@ import tempfile
 import time
 import typing
 
-PROFILE = os.environ.get("PROFILE", "release")
-BINARY = pathlib.Path(__file__).resolve().parent.parent / "target" / PROFILE / "iocsync"
+BINARY = pathlib.Path(__file__).resolve().parent.parent / "target" / "release" / "iocsync"
 
 
 class Usage(typing.NamedTuple):

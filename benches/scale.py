@@ -2,7 +2,7 @@
 """Builds iocsync and runs every benchmark, or those that are named: benches/scale.py [NAME ...]
 
 It needs the programs that .ci/install installs, and root for `nftables`, `firewall` and `zone`. Everything stays on loopback or in a network
-namespace of its own, and nothing contacts the generated addresses. PROFILE=dist measures the build that the packages hold.
+namespace of its own, and nothing contacts the generated addresses.
 """
 
 import subprocess
@@ -21,7 +21,7 @@ BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, polling
 names = sys.argv[1:] or BENCHMARKS
 if not set(names) <= set(BENCHMARKS):
     sys.exit(f"the benchmarks are: {', '.join(BENCHMARKS)}")
-subprocess.run(["cargo", "build", "--quiet", "--locked", "--profile", rig.PROFILE], cwd=rig.BINARY.parents[2], check=True)
+subprocess.run(["cargo", "build", "--quiet", "--locked", "--release"], cwd=rig.BINARY.parents[2], check=True)
 with rig.served_feed() as feed:
     for name in names:
         BENCHMARKS[name](feed)

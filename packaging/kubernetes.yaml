@@ -27,7 +27,7 @@ spec:
       securityContext: { fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch }
       initContainers:
         - name: iocsync
-          image: registry.example/iocsync:0.1.0
+          image: registry.example/iocsync:0.2.0
           restartPolicy: Always
           env:
             - { name: IOCSYNC_API__BASE_URL, value: "https://intel.example/api/public/v1" }
