@@ -22,6 +22,9 @@ mod settings;
 mod sightings;
 #[doc(hidden)]
 pub mod sim;
+#[cfg(test)]
+#[path = "../tests/simulations/mod.rs"]
+mod simulations;
 mod sink;
 mod source;
 mod store;

@@ -54,3 +54,11 @@ fn rewrite_folder(folder: &Path, files: &BTreeMap<String, String>) {
         fs::write(folder.join(name), text).unwrap();
     }
 }
+
+/// Makes a format's renderer from its keys, in TOML.
+pub fn renderer(
+    format: &crate::format::list::Format,
+    keys: &str,
+) -> std::sync::Arc<dyn crate::format::list::Renderer> {
+    (format.renderer)(crate::settings::Node::parse_file("test.toml".as_ref(), keys).unwrap()).unwrap()
+}

@@ -46,7 +46,7 @@ pub async fn print_done(
     done: Done<impl Serialize>,
 ) -> Result<Exit> {
     print_answer_with(config, invocation, &done.answer, StatusProblems::Ignore, done.effect).await?;
-    Ok(Exit::success_if(done.answer.succeeded() && done.has_reached_the_lists))
+    Ok(Exit::success_if(done.answer.succeeded() && done.has_full_effect))
 }
 
 /// Like [`print_answer`]. The fields of `more` are added to the JSON.

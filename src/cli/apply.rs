@@ -7,7 +7,6 @@ use super::{Exit, Invocation, UsageError};
 use crate::config::Config;
 use crate::daemon::control::Request;
 use crate::model::{Audit, Operation};
-use crate::sink;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,17 +16,14 @@ pub struct Args {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config_in_force().await?;
-    let has_command =
-        |sink: &sink::Settings| sink.plugin.as_list().is_some_and(|list| list.is_applied_by_iocsync());
+    let has_command = |name: &str| config.sinks.list(name).is_some_and(|list| list.is_applied_by_iocsync());
     let names: Vec<String> = match args.sink.as_deref().map(|name| name.trim_start_matches("sink:")) {
         Some(name) => {
-            let sink = Config::find_by_name(&config.sinks, "sink", name)?;
-            ensure!(has_command(sink), UsageError(format!("`{name}` is not a list with an `apply` command")));
+            Config::find_by_name(&config.sinks, "sink", name)?;
+            ensure!(has_command(name), UsageError(format!("`{name}` is not a list with an `apply` command")));
             vec![name.into()]
         }
-        None => {
-            config.sinks.iter().filter(|(_, sink)| has_command(sink)).map(|(name, _)| name.clone()).collect()
-        }
+        None => config.sinks.keys().filter(|name| has_command(name)).cloned().collect(),
     };
     ensure!(!names.is_empty(), UsageError("no list has an `apply` command".into()));
 
@@ -47,7 +43,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let mut answer = invocation.execute(&config, "apply", Request::Deliver).await?;
     answer.sinks.retain(|name, _| names.contains(name));
     for (name, outcome) in answer.sinks.iter_mut().filter(|(_, outcome)| outcome.error.is_none()) {
-        let path = config.sinks[name].plugin.as_list().map(|list| list.path(&config.state_dir));
+        let path = config.sinks.list(name).map(|list| list.path(&config.state_dir));
         if tokio::fs::try_exists(path.unwrap_or_default()).await? {
             answer.notes.push(format!("applied {name}"));
         } else {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Exit, Invocation, require_key, table};
 use crate::api::{self, Api};
 use crate::config::Config;
-use crate::daemon::{Engine, find_rename_candidates, protection};
+use crate::daemon::{Engine, find_rename_candidates, protection_files};
 use crate::inspect::spelling;
 use crate::model::Kind;
 use crate::model::{DAY, format_duration};
@@ -71,7 +71,7 @@ struct SourcePlan {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
-    protection::check_files(&config).await?;
+    protection_files::check(&config).await?;
     require_key(&config).await?;
     let mut findings = Findings::default();
     check_secrets(&config, &mut findings).await?;
@@ -151,8 +151,8 @@ async fn check_against_records(
 }
 
 async fn check_min_reports(config: &Config, store: Option<&Store>, findings: &mut Findings) {
-    for (name, sink) in &config.sinks {
-        if sink.plugin.as_list().is_none_or(|list| list.selection.min_reports.is_none()) {
+    for (name, sink) in config.sinks.iter() {
+        if config.sinks.list(name).is_none_or(|list| list.selection.min_reports.is_none()) {
             continue;
         }
         let mut without_counts = Vec::new();
@@ -193,8 +193,8 @@ async fn check_secrets(config: &Config, findings: &mut Findings) -> Result<(), s
             check_secret(&format!("sources.{name}"), secret, findings).await?;
         }
     }
-    for (name, sink) in &config.sinks {
-        for secret in sink.plugin.secrets() {
+    for (name, sink) in config.sinks.iter() {
+        for secret in sink.secrets() {
             check_secret(&format!("sinks.{name}"), secret, findings).await?;
         }
     }
@@ -227,7 +227,7 @@ fn describe_valid_config(config: &Config) -> String {
         None => "The config".into(),
     };
     // Each TAXII collection is a sink internally, but the operator did not configure it as a sink.
-    let sink_count = config.sinks.len() - config.collections().count();
+    let sink_count = config.sinks.len() - config.sinks.collections().count();
     format!("{subject} is valid: {}, {}.", count(config.sources.len(), "source"), count(sink_count, "sink"))
 }
 

@@ -88,8 +88,8 @@ impl Preview {
 
 fn preview_sinks(engine: &Engine, store: &Reader<'_>) -> Result<BTreeMap<String, SinkChanges>> {
     let mut sinks = BTreeMap::new();
-    for (name, sink) in &engine.config.sinks {
-        let changes = match sink.plugin.as_list() {
+    for name in engine.config.sinks.keys() {
+        let changes = match engine.config.sinks.list(name) {
             Some(list) => preview_list(engine, store, list)?,
             None => preview_stream(store, name)?,
         };
@@ -112,10 +112,15 @@ fn preview_stream(store: &Reader<'_>, name: &str) -> Result<SinkChanges> {
 /// Compares what the list would hold with the entries of its files.
 fn preview_list(engine: &Engine, store: &Reader<'_>, list: &Blocklist) -> Result<SinkChanges> {
     let list_state = list.list_state(store, engine.clock.now())?;
-    let Choice { selected, hold, .. } =
-        list.choose(store, &engine.protection.current(), &engine.config.guard, &list_state)?;
+    let Choice { selected, hold, .. } = list.choose(
+        store,
+        &engine.config.state_dir,
+        &engine.protection.current(),
+        &engine.config.guard,
+        &list_state,
+    )?;
     let difference = match selected {
-        Some((selected, _)) => list.difference(&engine.config.state_dir, &selected)?,
+        Some((selected, _)) => list.difference(store, &engine.config.state_dir, &selected)?,
         None => Difference::default(),
     };
     let counts = ChangeCounts {
@@ -123,6 +128,6 @@ fn preview_list(engine: &Engine, store: &Reader<'_>, list: &Blocklist) -> Result
         updated: 0,
         removed: difference.removed.len() as u64,
     };
-    let examples = difference.lines().take(MAX_EXAMPLES).collect();
+    let examples = difference.lines(MAX_EXAMPLES).collect();
     Ok(SinkChanges { counts, examples, held: hold.map(|hold| hold.reason.to_string()) })
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use strum::VariantNames;
 use uuid::Uuid;
 
@@ -17,8 +17,8 @@ use crate::format::{event, list};
 use crate::model::{Action, Event, Filter, Kind, Range, Standing, Time};
 use crate::protect::Protection;
 use crate::settings::{self, Node, Origin};
-use crate::sink;
 use crate::sink::blocklist::Blocklist;
+use crate::sink::{self, Output};
 use crate::store::{KeyedEntry, Reader};
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         Some(name) => Some(Config::find_by_name(&config.sinks, "sink", name)?),
         None => None,
     };
-    let base_list = base_sink.filter(|sink| sink.plugin.as_list().is_some());
+    let base_list = base_sink.filter(|sink| sink.type_name.is_list());
     let table = blocklist_table(&args, base_list)?;
     let filter = args.filter.as_deref().map(|text| filter_flag::parse(text, Some(&config))).transpose()?;
     let filter: Option<Filter> = filter.or(table.clone().take_as("filter").map_err(usage_error)?);
@@ -98,15 +98,19 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
             }
             None => sink::Settings::parse(name, table).map_err(usage_error)?,
         };
-        // The flags may name protection files that the config does not.
+        let Output::List(list) = settings.output.clone() else { bail!(unknown_format_error()) };
+        // The flags may choose protection that the config does not. That is no edit of any sink, so it is never held.
         let mut config = Config::clone(&config);
-        config.sinks.insert(name.into(), settings.clone());
-        let protection = protection::in_force(&Arc::new(config), &store, now).await?;
-        let printed = store.read(move |store| match settings.plugin.as_list() {
-            Some(list) => print_list(list, store, &protection, now),
-            None => Ok(()),
-        });
-        printed.await?;
+        config.sinks.0.insert(name.into(), settings);
+        let is_as_configured = base_list.is_some() && args.keys.is_empty();
+        let protection = protection::in_force_apart_from(
+            &Arc::new(config),
+            &store,
+            now,
+            (!is_as_configured).then_some(name),
+        )
+        .await?;
+        store.read(move |store| print_list(&list, store, &protection, now)).await?;
     } else if format == "stix" {
         store.read(move |store| print_bundle(store, &selection)).await?;
     } else {

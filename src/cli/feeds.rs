@@ -7,6 +7,7 @@ use super::{Exit, Invocation, table};
 use crate::daemon::protection;
 use crate::inspect::{Score, Status, compare_sources, relative_time, score_sources};
 use crate::model::{Time, format_duration};
+use crate::source::Role;
 use crate::source::preset::{PRESETS, Preset};
 use crate::sys::text::percent;
 
@@ -63,7 +64,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
             entries: health.and_then(|health| health.entries),
             last_change: health.and_then(|health| health.last_change),
             state: health.map_or("not polled yet", |health| health.state()),
-            trial: source.is_on_trial,
+            trial: source.role == Role::Trial,
             score: scores.remove(name),
         });
     }

@@ -74,7 +74,7 @@ impl Invocation {
     /// Loads the config, and checks that the key and the protection files are readable.
     pub async fn runnable_config(&self) -> Result<Arc<Config>> {
         let config = self.config().await?;
-        crate::daemon::protection::check_files(&config).await?;
+        crate::daemon::protection_files::check(&config).await?;
         let folder = config.state_dir.clone();
         let lock_holder = blocking(move || lock::holder(&folder)).await;
         // A running daemon has the key, perhaps from a credential that this process cannot see.
@@ -130,7 +130,7 @@ impl Invocation {
         let sink_uses_stdout = config
             .sinks
             .values()
-            .filter_map(|sink| sink.output())
+            .filter_map(|sink| sink.path())
             .any(|path| path == "-" || path == "/dev/stdout");
         if sink_uses_stdout {
             self.print_to(&mut std::io::stderr(), value, lines)

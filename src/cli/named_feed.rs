@@ -10,7 +10,7 @@ use super::{Invocation, UsageError};
 use crate::config::{Config, Location};
 use crate::daemon::protection;
 use crate::policy::guard::Limits;
-use crate::protect::{self, Protection, ProtectionInputs};
+use crate::protect::Protection;
 use crate::settings::{Node, Origin};
 use crate::source::preset::Preset;
 use crate::source::{self, Fetcher, WholeFeed};
@@ -55,7 +55,7 @@ pub async fn fetch(feed: &str, options: &FeedOptions, invocation: &Invocation) -
     let path = Path::new(feed).to_owned();
     let is_file = blocking(move || path.exists()).await;
     let settings = source_settings(feed, options, is_file, config.as_deref())?;
-    let list = settings.plugin.as_list().context("this command reads only a source of the type `list`")?;
+    let list = settings.plugin.list_keys().context("this command reads only a source of the type `list`")?;
 
     let now = invocation.clock.now();
     let scratch_folder = blocking(tempfile::tempdir).await.context("cannot make a temporary folder")?;
@@ -84,7 +84,7 @@ async fn open_store(config: Option<&Config>, scratch_folder: &Path) -> Result<St
 }
 
 fn built_in_protection() -> Arc<Protection> {
-    Arc::new(Protection::configured(&protect::Settings::default(), ProtectionInputs::default()))
+    Arc::new(Protection::built_in())
 }
 
 fn source_settings(

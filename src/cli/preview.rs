@@ -10,6 +10,7 @@ use super::{Exit, Invocation, table};
 use crate::model::{Confidence, IndicatorType, Protected, RejectedRow};
 use crate::parse::list::Format;
 use crate::protect::Protection;
+use crate::source::Role;
 use crate::source::WholeFeed;
 use crate::sys::blocking;
 use crate::sys::text::count;
@@ -63,9 +64,9 @@ struct ProtectedValue {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let NamedFeed { contents, settings, protection, fetcher, scratch_folder: _kept, .. } =
         named_feed::fetch(&args.feed, &args.options, invocation).await?;
-    let protection = protection.for_list(&[], settings.disable_protection);
+    let protection = protection.without(settings.disable_protection);
     let empty = Preview {
-        protects: settings.plugin.protects(),
+        protects: settings.role == Role::Protecting,
         values: args.values.then(Vec::new),
         ..Preview::default()
     };

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Exit, Invocation, UsageError};
 use crate::config::{Config, is_valid_name};
-use crate::inspect::{ConfigSummary, Output};
+use crate::inspect::{ConfigSummary, Installed};
 use crate::model::{Audit, Operation};
 use crate::sink::blocklist::nftables::{self, table_name};
 use crate::store::{Store, lock};
@@ -46,7 +46,7 @@ pub async fn run(Args { name, reason }: Args, invocation: &Invocation) -> Result
             invocation.operator(reason).await,
             invocation.clock.now(),
         );
-        let output = Output::Table(table.clone());
+        let output = Installed::Table(table.clone());
         let written = store.write(move |tx| {
             if let Some(mut summary) = tx.config_summary::<ConfigSummary>()? {
                 summary.left_behind.retain(|left| left.output != output);
@@ -79,5 +79,5 @@ fn find_table(config: &Config, name: &str) -> Result<String> {
 }
 
 fn configured_table<'a>(config: &'a Config, sink: &str) -> Option<&'a String> {
-    Some(&config.sinks.get(sink)?.plugin.as_list()?.firewall.as_ref()?.table)
+    Some(&config.sinks.firewall(sink)?.table)
 }

@@ -31,6 +31,10 @@ fn describe(status: &Status) -> Vec<String> {
     for problem in &status.problems {
         lines.push(format!("  {problem}"));
         lines.push(format!("    {}", problem.advice(status.time)));
+        if !problem.sample.is_empty() {
+            let sample = Vec::from_iter(problem.sample.iter().map(ToString::to_string));
+            lines.push(format!("    Among the changes: {}.", sample.join(", ")));
+        }
     }
 
     lines.push(String::new());

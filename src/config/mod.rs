@@ -19,6 +19,7 @@ use crate::inspect::{HealthSettings, Setup, restricted_outputs};
 use crate::model::{Filter, Kind};
 use crate::policy::guard;
 use crate::settings::{Error, InvalidKey, UsageError, nearest};
+use crate::source::Role;
 use crate::store::{Retention, Store};
 use crate::{api, protect, server, sightings, sink, source};
 
@@ -32,7 +33,7 @@ pub struct Config {
     /// A hash that changes when `[api]` or any source changes.
     pub polling_digest: String,
     pub sources: BTreeMap<String, source::Settings>,
-    pub sinks: BTreeMap<String, sink::Settings>,
+    pub sinks: sink::Sinks,
     pub logs: Arc<BTreeMap<String, sightings::Settings>>,
     pub watchlists: BTreeMap<String, watchlist::WatchlistFile>,
     pub protect: protect::Settings,
@@ -74,7 +75,7 @@ impl Config {
         let mut names = Vec::new();
         for (name, source) in &self.sources {
             let mut kinds = source.plugin.profile().kinds;
-            kinds.retain(|kind| *kind != Kind::Indicator || !source.is_on_trial);
+            kinds.retain(|kind| *kind != Kind::Indicator || source.role != Role::Trial);
             if kinds.iter().any(accepts_kind) && sink.filter.can_admit_from(name) {
                 names.push(name.clone());
             }
@@ -122,23 +123,31 @@ impl Config {
 
     pub fn guard_rules(&self) -> guard::Rules {
         let mut rules = guard::Rules::new(self.guard.clone());
-        for (name, sink) in &self.sinks {
+        for (name, sink) in self.sinks.iter() {
             sink.add_to_guard(name, &mut rules);
         }
         rules
     }
 
-    /// Returns the protection files of `[protect]` and of every list, each once.
-    pub fn protection_files(&self) -> Vec<PathBuf> {
-        let of_lists = self.sinks.values().flat_map(sink::Settings::protection_files);
-        let paths: BTreeSet<PathBuf> =
-            self.protect.files.iter().chain(of_lists).map(|file| file.0.clone()).collect();
-        paths.into_iter().collect()
+    pub fn protection_choices(&self) -> protect::Choices {
+        let mut choices = protect::Choices::new(&self.protect);
+        choices
+            .lists
+            .extend(self.sinks.lists().map(|(name, list)| (name.clone(), list.protection_scope.clone())));
+        let disabling = self.sources.iter().filter(|(_, source)| !source.disable_protection.is_empty());
+        choices
+            .disabled_by_source
+            .extend(disabling.map(|(name, source)| (name.clone(), source.disable_protection)));
+        choices.protecting_sources.extend(self.protecting_sources().map(Into::into));
+        choices
     }
 
     /// Returns the names of the sources with `protects`.
     pub fn protecting_sources(&self) -> impl Iterator<Item = &str> {
-        self.sources.iter().filter(|(_, source)| source.plugin.protects()).map(|(name, _)| name.as_str())
+        self.sources
+            .iter()
+            .filter(|(_, source)| source.role == Role::Protecting)
+            .map(|(name, _)| name.as_str())
     }
 
     /// Returns a warning for each output that serves restricted indicators without a credential.
@@ -154,18 +163,13 @@ impl Config {
         self.sources.values().any(|source| !source.plugin.profile().calls.is_empty())
     }
 
-    /// Returns the names of the TAXII collections.
-    pub fn collections(&self) -> impl Iterator<Item = &str> {
-        self.sinks.keys().filter_map(|name| name.strip_prefix(sink::taxii::PREFIX))
-    }
-
     /// Returns every file whose contents configure the daemon.
     pub fn files(&self) -> Vec<PathBuf> {
         let mut files = self.inputs.clone();
         if let Some(server) = &self.server {
             files.extend(server.files());
         }
-        files.extend(self.protection_files());
+        files.extend(self.protection_choices().files());
         files.extend(self.watchlists.values().map(|watchlist| watchlist.file.path.clone()));
         if let Some(api) = &self.api
             && let Some(key_file) = &api.key_file
@@ -183,8 +187,8 @@ impl Config {
                 hosts.push((host, "the API's host".to_owned()));
             }
         }
-        for (name, sink) in &self.sinks {
-            if let Some(host) = sink.plugin.host() {
+        for (name, sink) in self.sinks.iter() {
+            if let Some(host) = sink.host() {
                 hosts.push((host, format!("the host of sink `{name}`")));
             }
         }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use super::Config;
 use super::load::{self, Location, RawConfig};
 use super::watchlist::WatchlistFile;
-use crate::model::{Filter, MANUAL_SOURCE};
+use crate::model::{Filter, MANUAL_SOURCE, Subject};
 use crate::settings::{Error, FilePath, InvalidKey, Node, nearest, require};
-use crate::sink::blocklist::Blocklist;
+use crate::sink::Output;
+use crate::sink::blocklist::{Blocklist, Enforcement};
 use crate::{server, sightings, sink, source};
 
 const TOP_LEVEL_KEYS: [&str; 12] = [
@@ -64,7 +65,7 @@ pub fn resolve(
         polling_digest: [&api, &sources].into_iter().flatten().map(Node::digest).collect(),
         api: api.map(Node::parse_checked).transpose()?,
         sources: BTreeMap::new(),
-        sinks: BTreeMap::new(),
+        sinks: sink::Sinks::default(),
         logs: Arc::new(parse_logs(root.take("logs"))?),
         watchlists: BTreeMap::new(),
         protect: root.take("protect").map(Node::parse_checked).transpose()?.unwrap_or_default(),
@@ -194,8 +195,18 @@ pub fn is_valid_name(name: &str) -> bool {
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
 }
 
+fn check_is_not_reserved(name: &str, table: &Node) -> Result<(), Error> {
+    let message = "the name `protect` is reserved for `iocsync approve protect`; choose another, with `renamed_from = \"protect\"`";
+    if name == Subject::PROTECT { Err(table.place.error(message)) } else { Ok(()) }
+}
+
 fn add_source(config: &mut Config, name: String, table: &Node) -> Result<(), Error> {
     let source = source::Settings::parse(table.clone())?;
+    // The upgrade to format 4 gave the state of a source named `manual` the name that is suggested here.
+    if name == MANUAL_SOURCE || source.renamed_from.as_deref() == Some(MANUAL_SOURCE) {
+        return Err(table.place.error("the name `manual` is reserved for blocks by hand; call the source `manual-feed`, which keeps its state"));
+    }
+    check_is_not_reserved(&name, table)?;
     if source.plugin.needs_api() && config.api.is_none() {
         return Err(table.place.error("this source needs an `[api]` table with `base_url`"));
     }
@@ -204,28 +215,29 @@ fn add_source(config: &mut Config, name: String, table: &Node) -> Result<(), Err
 }
 
 fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error> {
+    check_is_not_reserved(&name, table)?;
     let mut sink = sink::Settings::parse(&name, table.clone())?;
-    if sink.plugin.as_list().is_some_and(|list| !has_destination(config, list)) && sink.output().is_none() {
+    if matches!(&sink.output, Output::List(list) if !has_destination(config, list)) && sink.path().is_none() {
         return Err(table
             .place
             .error("`path` is missing, and there is no `[server]` with `listen` to serve it"));
     }
     config.complete_filter(&mut sink.filter).map_err(|invalid| table.locate_error(invalid))?;
-    if sink.plugin.as_list().is_some() && sink.filter.named_watchlists().next().is_some() {
+    if sink.type_name.is_list() && sink.filter.named_watchlists().next().is_some() {
         let message = "a list holds indicators, and a watchlist matches only victims and CVEs";
         return Err(table.locate_error(InvalidKey("filter", message.into())));
     }
-    if let Some(output) = sink.output() {
+    if let Some(output) = sink.path() {
         check_output_is_unused(config, output).map_err(|invalid| table.locate_error(invalid))?;
     }
-    config.sinks.insert(name, sink);
+    config.sinks.0.insert(name, sink);
     Ok(())
 }
 
 /// Whether a list reaches a device even without a `path`.
 fn has_destination(config: &Config, list: &Blocklist) -> bool {
     let is_served = |server: &server::Settings| server.listen.is_some() || list.zone().is_some();
-    list.firewall.is_some() || config.server.as_ref().is_some_and(is_served)
+    matches!(list.enforcement, Enforcement::Table(_)) || config.server.as_ref().is_some_and(is_served)
 }
 
 /// Checks that `[server.dns]` has a zone to serve, and that no two lists are the same zone.
@@ -234,8 +246,8 @@ fn check_zones(config: &Config) -> Result<(), InvalidKey> {
         return Ok(());
     }
     let mut lists_by_zone = BTreeMap::new();
-    for (name, sink) in &config.sinks {
-        if let Some(zone) = sink.plugin.as_list().and_then(Blocklist::zone)
+    for (name, list) in config.sinks.lists() {
+        if let Some(zone) = list.zone()
             && let Some(other) = lists_by_zone.insert(zone, name)
         {
             let message = format!(
@@ -265,8 +277,8 @@ pub fn did_you_mean(name: Option<&str>) -> String {
 fn check_output_is_unused(config: &Config, output: &Path) -> Result<(), InvalidKey> {
     let output = normalise_path(output);
     let is_output = |path: &Path| normalise_path(path) == output;
-    for (name, other_sink) in &config.sinks {
-        if other_sink.output().is_some_and(is_output) {
+    for (name, other_sink) in config.sinks.iter() {
+        if other_sink.path().is_some_and(is_output) {
             return Err(InvalidKey("path", format!("the sink `{name}` writes there too")));
         }
     }
@@ -280,8 +292,8 @@ fn check_output_is_unused(config: &Config, output: &Path) -> Result<(), InvalidK
 /// Checks that every list and collection that a client of the server may read is configured.
 fn check_clients(config: &Config) -> Result<(), InvalidKey> {
     let Some(server) = &config.server else { return Ok(()) };
-    let is_list = |name: &String| config.sinks.get(name).is_some_and(|sink| sink.plugin.as_list().is_some());
-    let is_collection = |name: &String| config.collections().any(|collection| collection == name);
+    let is_list = |name: &String| config.sinks.list(name).is_some();
+    let is_collection = |name: &String| config.sinks.collections().any(|collection| collection == name);
     for (name, client) in &server.clients {
         let all_exist = client.lists.iter().flatten().all(is_list)
             && client.collections.iter().flatten().all(is_collection);

@@ -18,11 +18,10 @@ use crate::config::Config;
 use crate::model::{Audit, Kind, Operation, Operator, Time};
 use crate::settings::{self, Secret};
 use crate::sightings;
-use crate::sink::{self, DeliveryOutcome, RunMode};
-use crate::source::Outcome;
-use crate::source::backfill::Progress;
+use crate::sink::{DeliveryOutcome, RunMode};
+use crate::source::{Outcome, Role};
 use crate::store::lock::{self, Attempt};
-use crate::store::{Approval, Mailbox, Pause, Store};
+use crate::store::{Mailbox, Pause, Store};
 use crate::sys::clock::Clock;
 use crate::sys::text::count;
 use crate::sys::{blocking, user};
@@ -40,13 +39,11 @@ pub enum Request {
     Reconcile,
     /// Do the same, and then let every sink catch up.
     Deliver,
+    /// Reconcile, and poll these sources.
+    Poll(Vec<String>),
     /// Poll every source and read the logs, then let every sink catch up.
     Sync,
-    Approve {
-        source: String,
-        #[serde(default)]
-        by: Operator,
-    },
+
     /// Return a source to how it was at a time, or else before its last change, and pause it.
     Rollback {
         source: String,
@@ -96,7 +93,7 @@ pub async fn execute(
                 bail!(settings::Error::new(error));
             }
             let engine = Engine::start(as_owner(config).await?, clock.clone(), &lock).await?;
-            let delivers = !matches!(request, Request::Reconcile);
+            let delivers = !matches!(request, Request::Reconcile | Request::Poll(_));
             let mut answer = perform(&engine, None, request).await?;
             if delivers {
                 deliver_health_events(&engine, &mut answer).await?;
@@ -164,12 +161,18 @@ async fn ask_daemon(config: &Config, request: Request) -> Result<Option<Answer>>
 }
 
 /// `running` has the daemon's tasks, if this process is the daemon.
-pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request: Request) -> Result<Answer> {
+pub async fn perform(engine: &Engine, running: Option<&Handles>, request: Request) -> Result<Answer> {
     let mut answer = Answer::default();
     let mut sinks: Vec<String> = engine.config.sinks.keys().cloned().collect();
     match request {
         Request::Reconcile => return Ok(answer),
-        Request::Deliver => {}
+        Request::Poll(names) => {
+            for name in names.iter().filter(|name| engine.config.sources.contains_key(*name)) {
+                poll_one(engine, running, name).await?;
+            }
+            return Ok(answer);
+        }
+        Request::Deliver => apply_protecting_sources(engine, running).await?,
         Request::Sync => {
             // A line that was written before the polls is a contact that came before their indicators.
             if running.is_some() {
@@ -177,11 +180,6 @@ pub(super) async fn perform(engine: &Engine, running: Option<&Handles>, request:
             }
             answer.sources = poll_all(engine, running).await?;
             read_logs(engine, running).await?;
-        }
-        Request::Approve { source, by } => {
-            let outcome = approve(engine, source.clone(), by).await?;
-            apply_protecting_sources(engine, running).await?;
-            answer.sources.insert(source, outcome);
         }
         Request::Rollback { source, to, by } => {
             let outcome = roll_back(engine, source.clone(), to, by).await?;
@@ -223,19 +221,23 @@ pub async fn poll_all(engine: &Engine, running: Option<&Handles>) -> Result<BTre
     let weight = |name: &String| engine.config.sources[name].plugin.profile().weight;
     let mut names: Vec<&String> = engine.config.sources.keys().collect();
     names.sort_by(|first, second| weight(second).total_cmp(&weight(first)));
-    names.sort_by_key(|name| !engine.config.sources[*name].plugin.protects());
+    names.sort_by_key(|name| engine.config.sources[*name].role != Role::Protecting);
     let mut outcomes = BTreeMap::new();
     for name in names {
-        let outcome = match running {
-            Some(handles) => handles.poll(name).await,
-            None => Poller::new(engine, name)?.poll_now().await,
-        };
-        if engine.config.sources[name].plugin.protects() {
-            apply_protecting_sources(engine, running).await?;
-        }
-        outcomes.insert(name.clone(), outcome);
+        outcomes.insert(name.clone(), poll_one(engine, running, name).await?);
     }
     Ok(outcomes)
+}
+
+async fn poll_one(engine: &Engine, running: Option<&Handles>, name: &str) -> Result<Outcome> {
+    let outcome = match running {
+        Some(handles) => handles.poll(name).await,
+        None => Poller::new(engine, name)?.poll_now().await,
+    };
+    if engine.config.sources[name].role == Role::Protecting {
+        apply_protecting_sources(engine, running).await?;
+    }
+    Ok(outcome)
 }
 
 /// Puts any new entries of the protecting sources in force. A daemon does that by itself, so there this waits.
@@ -248,49 +250,6 @@ async fn apply_protecting_sources(engine: &Engine, running: Option<&Handles>) ->
         }
     }
     Ok(())
-}
-
-async fn approve(engine: &Engine, name: String, by: Operator) -> Result<Outcome> {
-    let config = engine.config.clone();
-    let digest = engine.config.sources.get(&name).map(|settings| settings.digest.clone());
-    let protection = engine.protection.clone();
-    let now = engine.clock.now();
-    let approved = engine.store.write(move |tx| {
-        let source = tx.source_writer(&name, now);
-        // The held additions were found under other settings, which may have asked for more.
-        if digest != Some(source.reader().status()?.settings) {
-            source.forget_held_additions()?;
-        }
-        let hold = source.reader().hold()?;
-        // The lists must not hold the same flood again.
-        if hold.as_ref().and_then(|hold| hold.reason.as_ref()).is_some_and(|reason| !reason.ends_with_time())
-        {
-            let is_fed_list = |sink: &sink::Settings| {
-                sink.plugin.as_list().is_some() && config.sources_of(sink).contains(&name)
-            };
-            for (list, _) in config.sinks.iter().filter(|(_, sink)| is_fed_list(sink)) {
-                tx.sink_writer(list, now).update_control(|control| {
-                    // A list that is already held has another cause, which needs its own approval.
-                    if control.hold.is_none() {
-                        control.approval = control.approval.or(Some(Approval::Coverage));
-                    }
-                })?;
-            }
-        }
-        if hold.is_some() {
-            source.release_held(&protection.current())?;
-        }
-        source.acknowledge_gaps()?;
-        for backfill in source.reader().backfills::<Progress>()?.iter().filter(|backfill| !backfill.done) {
-            source.forget_backfill(&backfill.request)?;
-        }
-        tx.audit(
-            Audit::new(Operation::Approve, &format!("source {name}"), by, now)
-                .with_detail(hold.map(|hold| hold.to_string())),
-        )?;
-        Ok(Outcome::Polled(source.change_counts()))
-    });
-    approved.await
 }
 
 async fn roll_back(engine: &Engine, name: String, to: Option<Time>, by: Operator) -> Result<Outcome> {

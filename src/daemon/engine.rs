@@ -1,21 +1,21 @@
 //! The engine joins a config, a store and an API client. Only the holder of the lock may reconcile it or poll with it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::protection;
+use super::protection::{self, Review, Reviewer};
+use super::protection_files::{self, Files};
 use super::reconcile::Reconciler;
 use crate::api::Api;
 use crate::config::Config;
 use crate::inspect::{Setup, Status};
-use crate::model::{Allowance, Block};
+use crate::model::{Allowance, Block, Subject};
 use crate::policy::guard::SharedRules;
-use crate::protect::{Protection, SharedProtection, SourceProgress};
+use crate::protect::{SharedProtection, SourceProgress};
 use crate::sink::{self, Notifier, RunMode, Worker};
 use crate::store::lock::Lock;
-use crate::store::{FileUpdate, LedgerHandle, SinkHandle, Store};
+use crate::store::{LedgerHandle, SinkHandle, Store};
 use crate::sys::clock::Clock;
 use crate::sys::shared::Shared;
 use crate::{settings, sightings, source};
@@ -37,12 +37,8 @@ pub struct Engine {
     pub notifier: Notifier,
     /// Why a poll could not be recorded, while that lasts.
     pub store_error: Shared<Option<String>>,
-    /// The protection that the config and its files gave when the engine was assembled.
-    configured_protection: Arc<Protection>,
-    /// What the next reconcile must store about the protection files.
-    file_updates: Shared<Vec<(PathBuf, FileUpdate)>>,
-    pub has_held_protection: bool,
-    pub has_unfinished_protection: bool,
+    /// The protection files as they were when the engine was assembled.
+    protection_files: Arc<Files>,
 }
 
 /// What changes the protection or the lists without an edit of the config.
@@ -51,6 +47,8 @@ pub struct StoredRules {
     protecting_sources: Vec<SourceProgress>,
     allowances: Vec<Allowance>,
     blocks: Vec<Block>,
+    /// The subjects whose holds have been approved, or confirmed by time.
+    due_holds: Vec<Subject>,
 }
 
 impl Engine {
@@ -68,15 +66,11 @@ impl Engine {
         let setup = config.setup();
         let api = Api::new(config.api.as_ref(), &setup.api_needs, LedgerHandle::new(ledger), clock).await;
         let api = api.map_err(settings::Error::new)?;
-        let loaded = protection::load(&config, store, clock.now()).await?;
-        let file_updates = Shared::default();
-        file_updates.replace(Arc::new(loaded.updates));
+        let files_of = config.clone();
+        let files = store.read(move |store| protection_files::read(&files_of, store)).await?;
         Ok(Self {
             api,
-            configured_protection: Arc::new(loaded.protection),
-            file_updates,
-            has_held_protection: loaded.has_held_file,
-            has_unfinished_protection: loaded.has_unfinished_file,
+            protection_files: Arc::new(files),
             guard: SharedRules::default(),
             store_error: Shared::default(),
             config,
@@ -101,14 +95,20 @@ impl Engine {
     }
 
     /// Puts the configured protection, the allowances and the guards' rules in force, without judging what is already stored.
-    pub async fn activate_protection(&self) -> Result<Arc<Protection>> {
-        let configured = self.configured_protection.clone();
-        let (config, now) = (self.config.clone(), self.clock.now());
-        let protection =
-            self.store.read(move |store| protection::with_stored(&configured, &config, store, now)).await?;
+    pub async fn activate_protection(&self) -> Result<Review> {
+        let (config, files, now) = (self.config.clone(), self.protection_files.clone(), self.clock.now());
+        let review = self
+            .store
+            .read(move |store| Reviewer { config: &config, store, now, unguarded_list: None }.review(&files))
+            .await?;
         self.guard.replace(Arc::new(self.config.guard_rules()));
-        self.protection.replace(protection.clone());
-        Ok(protection)
+        self.protection.replace(review.protection.clone());
+        Ok(review)
+    }
+
+    /// Whether a program was still writing a protection file when it was read.
+    pub fn has_unfinished_protection(&self) -> bool {
+        self.protection_files.values().any(|file| file.is_unfinished)
     }
 
     pub async fn stored_rules(&self) -> Result<StoredRules> {
@@ -118,6 +118,13 @@ impl Engine {
                 protecting_sources: protection::source_progress(&config, store)?,
                 allowances: store.allowances().in_force(now)?,
                 blocks: store.blocks().in_force(now)?,
+                due_holds: store
+                    .holds()
+                    .all()?
+                    .into_iter()
+                    .filter(|hold| hold.is_due(now))
+                    .map(|hold| hold.subject)
+                    .collect(),
             })
         });
         read.await
@@ -141,17 +148,14 @@ impl Engine {
     pub async fn reconcile(&self) -> Result<()> {
         let earlier_protection = self.protection.current();
         let earlier_rules = self.guard.current();
-        let protection = self.activate_protection().await?;
+        let review = self.activate_protection().await?;
         let rules = self.guard.current();
         let config = self.config.clone();
-        let file_updates = self.file_updates.current();
+
         let now = self.clock.now();
         let reconciled = self.store.write(move |tx| {
-            Reconciler { tx, config: &config, protection: &protection, rules: &rules, now }.run()?;
-            for (path, update) in file_updates.iter() {
-                tx.update_protection_file(path, update, now)?;
-            }
-            tx.keep_protection_files(&config.protection_files())
+            Reconciler { tx, config: &config, protection: &review.protection, rules: &rules, now }.run()?;
+            review.store(tx, now)
         });
         if let Err(error) = reconciled.await {
             // The protection in force must stay the one that the store's indicators were judged by.
@@ -159,7 +163,7 @@ impl Engine {
             self.guard.replace(earlier_rules);
             return Err(error);
         }
-        self.file_updates.replace(Arc::default());
+
         Ok(())
     }
 

@@ -6,19 +6,20 @@ mod health_events;
 mod heartbeat;
 mod housekeeping;
 mod main_loop;
-#[cfg(test)]
-mod month;
+
 pub mod operations;
 mod poller;
 pub mod protection;
+pub mod protection_files;
 mod reconcile;
 mod service;
 mod systemd;
 mod tasks;
-#[cfg(test)]
-mod ten_feeds;
+
 mod watch;
 
 pub use engine::Engine;
 pub use main_loop::run;
+#[cfg(test)]
+pub use poller::Poller;
 pub use reconcile::find_rename_candidates;

@@ -158,12 +158,7 @@ impl Poller {
             let status = store.source(&name).status()?;
             let (_, credits) = needs.credits(&store.ledger(), local_now)?;
             let next = source::next_poll(&settings, &status, credits.interval(&name), credits.now);
-            Ok(Schedule {
-                status,
-                now: credits.now,
-                next,
-                is_stopped: store.source(&name).control()?.is_stopped(),
-            })
+            Ok(Schedule { status, now: credits.now, next, is_stopped: store.source(&name).is_stopped()? })
         });
         read.await
     }

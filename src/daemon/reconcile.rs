@@ -5,11 +5,15 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::config::Config;
-use crate::inspect::{ConfigSummary, LeftBehind, Output};
-use crate::model::{Audit, Kind, Operation, Operator, Time};
-use crate::policy::guard::{Check, Limits, Rules};
+use crate::inspect::{ConfigSummary, Installed, LeftBehind};
+use crate::model::{Audit, Kind, Operation, Operator, Subject, Time};
+use crate::policy::guard::{Check, Limits, Rules, Suspicion};
+use crate::policy::hold::{self, Hold, Proposal};
 use crate::protect::Protection;
-use crate::store::{Reader, SuspectedRename, Tx};
+use crate::sink::Output;
+use crate::sink::blocklist::Enforcement;
+use crate::source::{self, Role};
+use crate::store::{self, Reader, SourceWriter, Tx};
 
 pub struct Reconciler<'a> {
     pub tx: &'a Tx<'a>,
@@ -21,17 +25,16 @@ pub struct Reconciler<'a> {
 
 /// A new source or sink that has the settings of one which has left the config.
 pub struct RenameCandidate {
-    pub is_source: bool,
-    pub old_name: String,
-    pub name: String,
+    subject: Subject,
+    old_name: String,
 }
 
 impl std::fmt::Display for RenameCandidate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { old_name, name, .. } = self;
+        let Self { subject, old_name } = self;
         write!(
             f,
-            "`{name}` has the settings that `{old_name}` had; to keep its state, add `renamed_from = \"{old_name}\"`"
+            "{subject} has the settings that `{old_name}` had; to keep its state, add `renamed_from = \"{old_name}\"`"
         )
     }
 }
@@ -45,14 +48,15 @@ pub fn find_rename_candidates(config: &Config, store: &Reader<'_>) -> Result<Vec
     let stored = store.sources()?;
     // A source that protects makes no events, and must not wait.
     let may_wait =
-        |source: &crate::source::Settings| source.renamed_from.is_none() && !source.plugin.protects();
+        |source: &source::Settings| source.renamed_from.is_none() && source.role != Role::Protecting;
     for (name, source) in config.sources.iter().filter(|(_, source)| may_wait(source)) {
         let is_new = stored.iter().all(|known| known.name != *name);
         let old = stored
             .iter()
             .find(|old| old.status.settings == source.digest && !config.sources.contains_key(&old.name));
         if let Some(old) = old.filter(|_| is_new) {
-            renames.push(RenameCandidate { is_source: true, old_name: old.name.clone(), name: name.clone() });
+            renames
+                .push(RenameCandidate { subject: Subject::Source(name.clone()), old_name: old.name.clone() });
         }
     }
     let earlier = store.config_summary::<ConfigSummary>()?.unwrap_or_default().tables;
@@ -65,7 +69,7 @@ pub fn find_rename_candidates(config: &Config, store: &Reader<'_>) -> Result<Vec
         if let Some(old_name) = same.find(|old_name| !config.sinks.contains_key(*old_name))
             && store.sink(name).get()?.is_none()
         {
-            renames.push(RenameCandidate { is_source: false, old_name: old_name.into(), name: name.clone() });
+            renames.push(RenameCandidate { subject: Subject::Sink(name.clone()), old_name: old_name.into() });
         }
     }
     Ok(renames)
@@ -85,14 +89,13 @@ impl Reconciler<'_> {
         if tests_agreement {
             tx.keep_agreement(true, protection, now)?;
         }
-        for (name, sink) in &config.sinks {
+        for (name, sink) in config.sinks.iter() {
             let writer = tx.sink_writer(name, now);
             writer.register(sink.type_name.into(), sink.kind(), &config.guard)?;
-            let found = suspected.iter().find(|rename| !rename.is_source && rename.name == *name);
-            writer.update_control(|control| {
-                self.follow_rename(&mut control.rename, found, |old| config.sinks.contains_key(old));
-            })?;
-            sink.plugin.store_settings(&writer, head_before)?;
+            self.review_rename(writer.reader().subject(), &suspected, |old| config.sinks.contains_key(old))?;
+            if let Output::Collection(collection) = &sink.output {
+                collection.store_settings(&writer, head_before)?;
+            }
         }
         tx.keep_agreement(tests_agreement, protection, now)?;
         tx.note_departed_sinks(&config.sinks.keys().collect::<Vec<_>>(), now)?;
@@ -107,7 +110,7 @@ impl Reconciler<'_> {
                 tracing::info!(source = name, "took over the state of `{old_name}`");
             }
         }
-        for (name, sink) in &self.config.sinks {
+        for (name, sink) in self.config.sinks.iter() {
             if let Some(old_name) = &sink.renamed_from
                 && self.tx.rename_sink(old_name, name)?
             {
@@ -117,23 +120,25 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    /// Begins or ends the wait for `renamed_from`. It ends if the old name is configured again, or when time is up.
-    fn follow_rename(
+    /// Begins or ends the wait for `renamed_from`, and returns the old name while it lasts.
+    fn review_rename(
         &self,
-        waiting: &mut Option<SuspectedRename>,
-        found: Option<&RenameCandidate>,
+        subject: Subject,
+        suspected: &[RenameCandidate],
         is_configured: impl Fn(&str) -> bool,
-    ) {
-        if let Some(rename) = found {
-            tracing::warn!("{rename}");
-            *waiting = Some(SuspectedRename { since: self.now, old_name: rename.old_name.clone() });
-        }
+    ) -> Result<Option<String>> {
+        let earlier = self.tx.holds().of(&subject)?;
+        let found =
+            suspected.iter().find(|rename| rename.subject == subject).map(|rename| rename.old_name.as_str());
+        let Some(old_name) = found.or(earlier.as_ref().and_then(Hold::old_name)) else { return Ok(None) };
         let limits = &self.config.guard;
-        waiting.take_if(|rename| {
-            is_configured(&rename.old_name)
-                || self.now.since(rename.since) >= limits.hold.0
-                || !limits.is_on(Check::Renames)
-        });
+        let reason = Suspicion::Renamed { old_name: old_name.into() };
+        let present = Hold::new(subject.clone(), reason, Proposal::of_edit(old_name), self.now);
+        let hold = hold::review(earlier.as_ref(), present, limits.hold.0)
+            .filter(|_| limits.is_on(Check::Renames) && !is_configured(old_name));
+        let awaited = hold.is_some().then(|| old_name.into());
+        self.tx.set_hold(&subject, hold)?;
+        Ok(awaited)
     }
 
     fn reconcile_sources(&self, suspected: &[RenameCandidate]) -> Result<()> {
@@ -145,49 +150,65 @@ impl Reconciler<'_> {
         }
         let server_now = account.server_time(now);
 
-        // These are read first, since registering a source under another type forgets its status.
-        let stored_sources = tx.sources()?;
         let mut awaited = Vec::new();
         for (name, source) in &config.sources {
             let writer = tx.source_writer(name, now);
             writer.register(source.type_name.into())?;
-            writer.set_protects(source.plugin.protects())?;
-            if stored_sources.iter().all(|stored| stored.name != *name) {
-                writer.set_on_trial(source.is_on_trial)?;
-            }
-            let found = suspected.iter().find(|rename| rename.is_source && rename.name == *name);
-            writer.update_control(|control| {
-                self.follow_rename(&mut control.rename, found, |old| config.sources.contains_key(old));
-                awaited.extend(control.rename.as_ref().map(|rename| rename.old_name.clone()));
-            })?;
-        }
-        for stored in stored_sources.iter().filter(|stored| !awaited.contains(&stored.name)) {
-            let writer = tx.source_writer(&stored.name, now);
-            let Some(source) = config.sources.get(&stored.name) else {
-                writer.retire(rules, protection, server_now)?;
-                continue;
-            };
-            // The operator has said that what the source lists must not be blocked, so there is nothing to hold.
-            let blocks_nothing = source.plugin.protects() || source.is_on_trial;
-            if blocks_nothing
-                && writer.reader().control()?.trial.is_none()
+            self.give_role(&writer, source.role, server_now)?;
+            writer.set_reads(&source.reads)?;
+            awaited.extend(self.review_rename(writer.reader().subject(), suspected, |old| {
+                config.sources.contains_key(old)
+            })?);
+            self.release_if_approved(&writer)?;
+            // A source that has been edited to give no indicators would never withdraw those that it gave.
+            if !source.plugin.profile().kinds.contains(&Kind::Indicator)
                 && writer.reader().listed()?.indicators > 0
             {
-                let limits = Limits { disable: vec![Check::Shrinking], ..Limits::default() };
-                writer.withdraw_listings(&Arc::new(Rules::new(limits)), protection, server_now)?;
-            }
-            writer.set_on_trial(source.is_on_trial)?;
-            if blocks_nothing {
-                continue;
-            }
-            // A source that has been edited to give no indicators would never withdraw those that it gave.
-            let gives_indicators = source.plugin.profile().kinds.contains(&Kind::Indicator);
-            if !gives_indicators && (stored.hold.is_some() || stored.status.settings != source.digest) {
                 writer.update_control(|control| control.parts_merged_with = None)?;
                 writer.withdraw_listings(rules, protection, server_now)?;
             }
         }
+        for stored in tx.sources()? {
+            if !config.sources.contains_key(&stored.name) && !awaited.contains(&stored.name) {
+                let writer = tx.source_writer(&stored.name, now);
+                writer.set_reads("")?;
+                self.release_if_approved(&writer)?;
+                writer.retire(rules, protection, server_now)?;
+            }
+        }
         Ok(())
+    }
+
+    fn give_role(&self, writer: &SourceWriter<'_>, role: Role, server_now: Time) -> Result<()> {
+        let source = writer.reader();
+        // The operator has said that what the source lists must not be blocked, so there is nothing to hold.
+        if role != Role::Enforcing
+            && source.control()?.role == store::Role::Enforcing
+            && source.listed()?.indicators > 0
+        {
+            let limits = Limits { disable: vec![Check::Shrinking], ..Limits::default() };
+            writer.withdraw_listings(&Arc::new(Rules::new(limits)), self.protection, server_now)?;
+        }
+        writer.set_role(match role {
+            Role::Enforcing => store::Role::Enforcing,
+            Role::Trial => store::Role::Trial(Default::default()),
+            Role::Protecting => store::Role::Protecting(Default::default()),
+        })
+    }
+
+    fn release_if_approved(&self, writer: &SourceWriter<'_>) -> Result<()> {
+        let Some(hold) = writer.reader().hold()?.filter(|hold| hold.approved) else { return Ok(()) };
+        if let Suspicion::OutputFloods { sinks, addresses } = &hold.reason {
+            // The lists must not hold the same flood again. One that is held already needs its own approval.
+            for name in sinks.iter().filter(|name| self.config.sinks.list(name).is_some()) {
+                if self.tx.sink(name).hold()?.is_none() {
+                    self.tx
+                        .sink_writer(name, self.now)
+                        .update_control(|control| control.approved_addresses = Some(*addresses))?;
+                }
+            }
+        }
+        writer.release_held(self.protection)
     }
 
     /// Enters any edit in the audit trail, and notes the outputs that it leaves behind.
@@ -203,12 +224,13 @@ impl Reconciler<'_> {
         self.keep_outputs_of_awaited_renames(&earlier, &mut summary)?;
 
         let edits = describe_edits(&earlier, &summary);
-        if !edits.is_empty() {
+        // An upgrade may have dropped the digests.
+        if !edits.is_empty() && !earlier.tables.is_empty() {
             let entry = Audit::new(Operation::Config, "the config", Operator::default(), now);
             tx.audit(entry.with_detail(edits.join(", ")))?;
         }
         let outputs = summary.outputs.clone();
-        let is_abandoned = |output: &Output| outputs.iter().all(|(kept, _)| kept != output);
+        let is_abandoned = |output: &Installed| outputs.iter().all(|(kept, _)| kept != output);
         summary.left_behind.clone_from(&earlier.left_behind);
         for (output, sink) in earlier.outputs.iter().filter(|(output, _)| is_abandoned(output)).cloned() {
             let left_behind = LeftBehind { output, sink, since: now };
@@ -228,24 +250,23 @@ impl Reconciler<'_> {
         summary: &mut ConfigSummary,
     ) -> Result<()> {
         for name in self.config.sinks.keys() {
-            let Some(rename) = self.tx.sink(name).control()?.rename else { continue };
+            let hold = self.tx.sink(name).hold()?;
+            let Some(old_name) = hold.as_ref().and_then(Hold::old_name) else { continue };
             summary.outputs.retain(|(_, sink)| sink != name);
-            summary
-                .outputs
-                .extend(earlier.outputs.iter().filter(|(_, sink)| *sink == rename.old_name).cloned());
+            summary.outputs.extend(earlier.outputs.iter().filter(|(_, sink)| sink == old_name).cloned());
         }
         Ok(())
     }
 
-    fn outputs(&self) -> Vec<(Output, String)> {
+    fn outputs(&self) -> Vec<(Installed, String)> {
         let mut outputs = Vec::new();
-        for (name, sink) in &self.config.sinks {
-            let Some(list) = sink.plugin.as_list() else { continue };
-            outputs.extend(sink.output().map(|path| (Output::File(path.into()), name.clone())));
-            outputs.extend(
-                list.firewall.iter().map(|firewall| (Output::Table(firewall.table.clone()), name.clone())),
-            );
-            outputs.extend(list.firewall_set().map(|set| (Output::Set(set), name.clone())));
+        for (name, list) in self.config.sinks.lists() {
+            let file = self.config.sinks[name].path().map(|path| Installed::File(path.into()));
+            let in_firewall = match &list.enforcement {
+                Enforcement::Table(firewall) => Some(Installed::Table(firewall.table.clone())),
+                Enforcement::Commands(_) => list.firewall_set().map(Installed::Set),
+            };
+            outputs.extend(file.into_iter().chain(in_firewall).map(|output| (output, name.clone())));
         }
         outputs
     }

@@ -211,12 +211,10 @@ impl Service {
         self.notify_sinks_of_progress().await?;
         self.show_store_error().await;
         // These requests follow something that their command has stored, such as an approval.
-        let needs_reconcile = posted
-            .as_ref()
-            .is_some_and(|posted| matches!(posted.request, Ok(Request::Deliver | Request::Reconcile)));
-        if needs_reconcile && self.engine.has_held_protection {
-            self.reload().await;
-        } else if posted.is_some() {
+        let needs_reconcile = posted.as_ref().is_some_and(|posted| {
+            matches!(posted.request, Ok(Request::Deliver | Request::Reconcile | Request::Poll(_)))
+        });
+        if posted.is_some() {
             // A command acts on the config that its user has just saved.
             self.reload_if_edited().await;
         }
@@ -232,7 +230,7 @@ impl Service {
             self.spawn_answer(posted.id, reconciled.and_then(|()| Ok(posted.request?)));
         }
         if self.housekeeping.is_due(self.engine.clock.now()) {
-            // This hourly reconcile ends the holds that no poll would, such as that of a source which has left the config.
+            // This hourly reconcile keeps current the holds that no poll would, such as that of a sink's edit.
             if let Err(error) = self.engine.reconcile().await {
                 tracing::error!("{error:#}");
             }
@@ -327,7 +325,7 @@ impl Service {
         // An invalid config may have named a file that has appeared since, and that is not watched.
         if digest != self.loaded_digest
             || self.config_error.is_some()
-            || self.engine.has_unfinished_protection
+            || self.engine.has_unfinished_protection()
         {
             self.reload().await;
         }

@@ -18,14 +18,14 @@ pub struct ConfigSummary {
     /// The digest of each table, by a name such as `sinks.firewall`.
     pub tables: BTreeMap<String, String>,
     /// What the lists write, each with the name of its sink.
-    pub outputs: Vec<(Output, String)>,
+    pub outputs: Vec<(Installed, String)>,
     pub left_behind: Vec<LeftBehind>,
 }
 
 /// Something that a list keeps up to date, and that goes on blocking if it is no longer updated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Output {
+pub enum Installed {
     File(PathBuf),
     /// A set in a firewall, described in words.
     Set(String),
@@ -35,7 +35,7 @@ pub enum Output {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftBehind {
-    pub output: Output,
+    pub output: Installed,
     pub sink: String,
     pub since: Time,
 }
@@ -44,15 +44,15 @@ impl ConfigSummary {
     /// Describes the outputs that may be enforced although no sink updates them, as while a renamed sink waits. This blocks.
     pub fn stale_outputs(store: &Reader<'_>, setup: &Setup, now: Time) -> anyhow::Result<Vec<String>> {
         let Self { outputs, left_behind, .. } = store.config_summary()?.unwrap_or_default();
-        let of_old_names = outputs
-            .into_iter()
-            .filter(|(output, sink)| !matches!(output, Output::File(_)) && !setup.sinks.contains_key(sink));
+        let of_old_names = outputs.into_iter().filter(|(output, sink)| {
+            !matches!(output, Installed::File(_)) && !setup.sinks.contains_key(sink)
+        });
         let left = left_behind.into_iter().filter(|left| left.may_be_enforced(now)).map(|left| left.output);
         Ok(of_old_names.map(|(output, _)| output).chain(left).map(|output| output.to_string()).collect())
     }
 }
 
-impl std::fmt::Display for Output {
+impl std::fmt::Display for Installed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
@@ -66,9 +66,9 @@ impl LeftBehind {
     /// This blocks.
     pub fn may_be_enforced(&self, now: Time) -> bool {
         match &self.output {
-            Output::File(path) => path.exists(),
-            Output::Table(_) => true,
-            Output::Set(_) => now.since(self.since) < DAY * DAYS_A_SET_IS_MENTIONED,
+            Installed::File(path) => path.exists(),
+            Installed::Table(_) => true,
+            Installed::Set(_) => now.since(self.since) < DAY * DAYS_A_SET_IS_MENTIONED,
         }
     }
 }
@@ -81,7 +81,7 @@ impl std::fmt::Display for LeftBehind {
             "sink {} left behind {output}, which nothing updates any more and which may still be enforced; remove it",
             self.sink
         )?;
-        if let Output::Table(table) = &self.output {
+        if let Installed::Table(table) = &self.output {
             write!(f, " with `iocsync remove-table {table}`")?;
         }
         Ok(())

@@ -165,7 +165,7 @@ impl Explanation {
         for (name, sink) in setup.sinks.iter().filter(|_| !is_only_a_name) {
             let place = super::presence::SinkLookup { setup, store, protection, name, sink, now };
             let presence = presence_in_sink(&explanation, question.as_ref(), &place)?;
-            let can_block = sink.plugin.as_list().is_some_and(|list| !list.only_counts());
+            let can_block = setup.sinks.list(name).is_some_and(|list| !list.only_counts());
             if can_block && (presence.present || presence.reason == Reason::Partly) {
                 explanation.blocked_in.push(name.clone());
             }

@@ -23,14 +23,14 @@ mod trends;
 
 pub use by_hand::{is_wide, parse_value};
 pub use composition::{Compositions, compare_sources};
-pub use config_summary::{ConfigSummary, LeftBehind, Output};
+pub use config_summary::{ConfigSummary, Installed, LeftBehind};
 pub use contacts::Contacts;
 pub use describe::{describe_listing, stale_output_warning};
 pub use explain::{Explanation, Verdict};
 pub use history::{Page, PageRequest, WatchlistMatch};
 pub use log_health::LogHealth;
 pub use presence::search_list;
-pub use problem::{HealthSettings, Problem};
+pub use problem::{HealthSettings, HoldSummary, Problem};
 pub use question::Question;
 pub use restricted::restricted_outputs;
 pub use scorecard::{Score, score_sources};

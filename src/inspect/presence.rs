@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use super::explain::{Explanation, MatchedRecord, Relation};
 use super::{Question, Setup};
-use crate::format::list::Subdomains;
-use crate::model::{Entry, Family, Filter, IndicatorType, Observable, Standing, Time};
+
+use crate::model::{Entry, Filter, IndicatorType, Observable, Standing, Time};
 use crate::policy::enforced::{Enforced, Search};
 use crate::policy::{Decision, Policy};
 use crate::protect::Protection;
-use crate::sink;
-use crate::sink::blocklist::{Blocklist, ListState};
+use crate::sink::blocklist::{Blocklist, Enforcement, ListState};
+use crate::sink::{self, Output};
 use crate::store::Reader;
 use crate::sys::text::count;
 
@@ -111,13 +111,13 @@ pub fn presence_in_sink(
     question: Option<&Question>,
     place: &SinkLookup<'_>,
 ) -> Result<Presence> {
-    match (place.sink.plugin.as_list(), question) {
+    match (&place.sink.output, question) {
         (_, None) if explanation.key.is_none() => {
             Ok(Presence::new(Reason::Unreadable, "the text cannot be read"))
         }
-        (None, _) => presence_in_stream(explanation, place),
-        (Some(_), None) => Ok(Presence::new(Reason::Format, "a list holds only indicators")),
-        (Some(list), Some(question)) => presence_in_list(explanation, question, list, place),
+        (Output::Stream(_) | Output::Collection(_), _) => presence_in_stream(explanation, place),
+        (Output::List(_), None) => Ok(Presence::new(Reason::Format, "a list holds only indicators")),
+        (Output::List(list), Some(question)) => presence_in_list(explanation, question, list, place),
     }
 }
 
@@ -172,9 +172,14 @@ fn failed_conditions(filter: &Filter, entry: &Entry) -> String {
 }
 
 /// Searches a list's files for a value. A list that has no file has no rules. This blocks.
-pub fn search_list(list: &Blocklist, setup: &Setup, question: &Question) -> Result<Search> {
+pub fn search_list(
+    list: &Blocklist,
+    setup: &Setup,
+    store: &Reader<'_>,
+    question: &Question,
+) -> Result<Search> {
     let mut search = Search::new(&question.value, &question.pieces);
-    list.each_published_rule(&setup.state_dir, &mut |rule| search.see(rule))?;
+    list.each_published_rule(&setup.state_dir, list.published_format(store)?, &mut |rule| search.see(rule))?;
     Ok(search)
 }
 
@@ -190,12 +195,11 @@ fn presence_in_list(
     let error = place.store.sink(place.name).get()?.and_then(|sink| sink.status.error);
     let cause = why_the_file_may_differ(&list_state, error.as_deref());
     // A file that is up to date has only the list's own types.
-    let is_current = cause.is_none()
-        && list_state.control.basis.as_ref().is_some_and(|basis| basis.selection == list.selection);
-    let search = if is_current && !list.may_bear_on(&question.value) {
+    let basis = list_state.control.basis.as_ref();
+    let search = if cause.is_none() && basis.is_some() && !list.may_bear_on(&question.value, basis) {
         Search::new(&question.value, &question.pieces)
     } else {
-        match search_list(list, place.setup, question) {
+        match search_list(list, place.setup, place.store, question) {
             Ok(search) => search,
             Err(error) => return Ok(Presence::new(Reason::Unreadable, format!("{error:#}"))),
         }
@@ -223,8 +227,8 @@ fn presence_in_list(
         None if expected.present => Presence::new(Reason::Pending, "due to be listed"),
         None => expected,
     };
-    if let Some(firewall) =
-        list.firewall.as_ref().filter(|_| presence.present || presence.reason == Reason::Partly)
+    if let Enforcement::Table(firewall) = &list.enforcement
+        && (presence.present || presence.reason == Reason::Partly)
     {
         let counters = firewall.counters(&place.setup.state_dir);
         let packets = counters
@@ -246,11 +250,11 @@ fn presence_in_list(
     let has_name = question.value.kind == IndicatorType::Domain
         || question.value.kind == IndicatorType::Url
             && question.value.inner_host().is_some_and(|host| host.network().is_none());
-    if list.format.name == "rpz" && search.list_has_addresses && has_name && enforced == Enforced::No {
+    if list.zone().is_some() && search.list_has_addresses && has_name && enforced == Enforced::No {
         presence.detail +=
             "; this zone also lists addresses, so the name can be blocked by the address it resolves to";
     }
-    presence.is_unapplied = (list.is_applied_by_iocsync() || list.has_verify_command())
+    presence.is_unapplied = list.is_checked_by_iocsync()
         && error.is_some()
         && list_state.published.is_some_and(|published| !published.was_applied());
     Ok(presence)
@@ -281,7 +285,7 @@ fn why_the_file_may_differ(list_state: &ListState, error: Option<&str>) -> Optio
         Some("the list is paused".into())
     } else if list_state.is_stopped {
         Some("the list waits for `renamed_from`".into())
-    } else if let Some(hold) = &list_state.control.hold {
+    } else if let Some(hold) = &list_state.hold {
         Some(format!("the list is held, because {}", hold.reason))
     } else if let Some(error) = error {
         Some(format!("the sink is failing: {error}"))
@@ -353,26 +357,9 @@ fn presence_through_record(
             Presence::new(Reason::Protection, format!("{subject} is protected: {reason}"))
         }
         Decision::Cut => Presence::new(Reason::Cap, format!("{subject} ranks below the list's cap")),
-        Decision::Listed | Decision::ListedInPart(_) if !reaches(matched, policy, value) => {
+        Decision::Listed | Decision::ListedInPart(_) if !policy.reaches(&matched.entry, value) => {
             Presence::new(Reason::Format, format!("{title} is listed, but here it does not cover subdomains"))
         }
         Decision::Listed | Decision::ListedInPart(_) => Presence::new(Reason::Listed, "listed"),
-    }
-}
-
-/// Whether a listed record covers `value`. A parent name covers it only if the list matches subdomains.
-fn reaches(matched: &MatchedRecord, policy: &Policy<'_>, value: &Observable) -> bool {
-    let Some(listed) = matched.entry.record.indicator() else { return false };
-    let is_host = value.inner_host().is_some_and(|host| host.value == listed.value);
-    if matched.relation == Relation::Same || is_host || listed.kind.family() != Family::Domain {
-        return true;
-    }
-    match policy.subdomains {
-        Subdomains::NotMatched => false,
-        // This format leaves out the subdomains of a name if one of them is protected.
-        Subdomains::WithExactFallback => {
-            policy.protection.names_below(&listed.value, &matched.sources).is_empty()
-        }
-        Subdomains::WithExceptions | Subdomains::Always => true,
     }
 }

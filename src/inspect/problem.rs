@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Extra, Health, HealthState, Period, ProblemKind, Time};
-use crate::store::SuspectedRename;
+use crate::model::{Extra, Health, HealthState, Period, ProblemKind, Subject, Time};
+use crate::policy::hold::{HeldChange, Hold};
 
 /// The `[health]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -19,13 +19,50 @@ pub struct HealthSettings {
 pub struct Problem {
     pub kind: ProblemKind,
     /// What has the problem, such as `source drop`. Some problems are the whole install's.
-    pub subject: Option<String>,
+    pub subject: Option<Subject>,
     pub text: String,
     /// When it began, by this machine's clock. That is not known until the daemon or `once` has seen it.
     pub since: Option<Time>,
     /// What stays in force while the problem lasts.
     pub meanwhile: String,
     pub action: String,
+    /// When time will confirm a held change, if it can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ends: Option<Time>,
+    /// Some held changes of each kind and type.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sample: Vec<HeldChange>,
+    #[serde(skip)]
+    pub hold: Option<Hold>,
+}
+
+/// A hold, as the status of a source or a sink shows it.
+#[derive(Debug, Serialize)]
+pub struct HoldSummary {
+    pub since: Time,
+    pub removals: u64,
+    pub additions: u64,
+    pub regrades: u64,
+    pub summary: String,
+    pub reason: String,
+    /// Whether only `approve`, or the end of the cause, ends the hold.
+    pub needs_approval: bool,
+}
+
+impl HoldSummary {
+    /// A suspected rename holds no change.
+    pub(super) fn of(hold: Option<&Hold>) -> Option<Self> {
+        let Hold { since, proposal, reason, .. } = hold.filter(|hold| hold.old_name().is_none())?;
+        Some(Self {
+            since: *since,
+            removals: proposal.removals,
+            additions: proposal.additions,
+            regrades: proposal.regrades,
+            summary: proposal.to_string(),
+            reason: reason.to_string(),
+            needs_approval: !reason.ends_with_time(),
+        })
+    }
 }
 
 impl Problem {
@@ -44,6 +81,9 @@ impl Problem {
             since: None,
             meanwhile: String::new(),
             action: String::new(),
+            ends: None,
+            sample: Vec::new(),
+            hold: None,
         }
     }
 
@@ -59,34 +99,52 @@ impl Problem {
         Self { action: action.into(), ..self }
     }
 
-    /// `target` is how `approve` names the source or sink.
-    pub(super) fn renamed(rename: &SuspectedRename, target: &str) -> Self {
-        let old_name = &rename.old_name;
-        Self::new(ProblemKind::Renamed, format!("it has the settings that `{old_name}` had, so it seems to be renamed"))
-            .meanwhile("it waits, and its outputs stay as they are; after `guard.hold` it starts afresh")
-            .action(format!(
-                "add `renamed_from = \"{old_name}\"` to keep the state, or run `iocsync approve {target}` to start afresh"
-            ))
+    /// `target` is how `approve` names the subject.
+    pub(super) fn held(hold: &Hold, target: &str) -> Self {
+        let problem = match hold.old_name() {
+        Some(old_name) => Self::new(ProblemKind::Renamed, hold.reason.to_string()).action(format!(
+            "add `renamed_from = \"{old_name}\"` to keep the state, or run `iocsync approve {target}` to start afresh"
+        )).meanwhile("it waits, and its outputs stay as they are"),
+        None => Self::new(ProblemKind::Held, format!("held, because {}", hold.reason))
+            .action(format!("review with `iocsync approve {target} --dry-run`")),
+    };
+        let (since, ends, sample) = (Some(hold.since), hold.ends, hold.proposal.sample.clone());
+        Self { subject: Some(hold.subject.clone()), since, ends, sample, hold: Some(hold.clone()), ..problem }
     }
 
-    /// Returns those of the problems that `subject` has.
-    pub fn about(problems: &[Self], subject: &str) -> Vec<Self> {
-        problems.iter().filter(|problem| problem.subject.as_deref() == Some(subject)).cloned().collect()
-    }
-
-    /// Returns a digest of those problems that `approve` ends, if there are any. It changes when a hold grows.
-    pub fn review_token(problems: &[Self]) -> Option<String> {
+    /// Whether `approve` ends the problem.
+    pub(super) fn is_approvable(&self) -> bool {
         use ProblemKind::{Frozen, Gap, Held, Renamed, UnfinishedBackfill};
-        let approvable = problems
-            .iter()
-            .filter(|problem| matches!(problem.kind, Held | Renamed | Gap | Frozen | UnfinishedBackfill));
-        let titles: String = approvable.map(Self::title).collect();
-        (!titles.is_empty()).then(|| format!("{:.16}", crate::sys::sha256(titles.as_bytes())))
+        matches!(self.kind, Held | Renamed | Gap | Frozen | UnfinishedBackfill)
+    }
+
+    /// Says whether and when a hold ends without the operator.
+    pub fn describe_end(&self) -> Option<String> {
+        let hold = self.hold.as_ref()?;
+        if hold.approved {
+            return Some("It is approved, and ends when its source or sink next runs.".into());
+        }
+        let Some(ends) = self.ends.map(Time::to_rfc3339_seconds) else {
+            let end = if hold.reason.ends_with_time() {
+                "Time can end it, once its source or sink runs again."
+            } else {
+                "Time alone will not end it."
+            };
+            return Some(end.into());
+        };
+        Some(match (hold.old_name(), hold.is_poll()) {
+            (Some(_), _) => format!("It starts afresh by itself at {ends}."),
+            (None, true) => format!(
+                "It is applied by itself in the first poll after {ends}, once three polls have shown it."
+            ),
+            (None, false) => format!("It is applied by itself at {ends}."),
+        })
     }
 
     /// Returns the key of the problem's events.
     pub fn key(&self) -> String {
-        format!("health:{}:{}", self.kind, self.subject.as_deref().unwrap_or("iocsync").replace(' ', ":"))
+        let subject = self.subject.as_ref().map_or("iocsync".into(), ToString::to_string);
+        format!("health:{}:{}", self.kind, subject.replace(' ', ":"))
     }
 
     /// Whether the problem makes `once` fail. The others are no fault of the run.
@@ -112,6 +170,9 @@ impl Problem {
             None => String::new(),
         };
         advice += &format!("Meanwhile, {}.", self.meanwhile);
+        if let Some(end) = self.describe_end() {
+            advice += &format!(" {end}");
+        }
         if !self.shows_action() {
             advice += &format!(" To do: {}.", self.action);
         }
@@ -122,7 +183,7 @@ impl Problem {
         Health {
             state: HealthState::Began,
             problem: Some(self.kind),
-            subject: self.subject.clone(),
+            subject: self.subject.as_ref().map(ToString::to_string),
             title: self.title(),
             description: Some(format!("Meanwhile, {}. To do: {}.", self.meanwhile, self.action)),
             since,

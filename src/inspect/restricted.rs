@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::model::Filter;
-use crate::sink::{self, Type};
+use crate::sink::{self, Output};
 use crate::store::Reader;
 use crate::sys::text::count;
 
@@ -15,9 +15,10 @@ pub fn restricted_outputs(
     sinks: &BTreeMap<String, sink::Settings>,
     store: &Reader<'_>,
 ) -> Result<Vec<String>> {
-    let served_filter = |sink: &sink::Settings| match sink.plugin.as_list() {
-        Some(list) => Some(list.selection.filter.clone().with_default_types(&list.selection.types)),
-        None => (sink.type_name == Type::Taxii).then(|| sink.filter.clone()),
+    let served_filter = |sink: &sink::Settings| match &sink.output {
+        Output::List(list) => Some(list.typed_filter()),
+        Output::Collection(_) => Some(sink.filter.clone()),
+        Output::Stream(_) => None,
     };
     let served: Vec<(&String, Filter)> =
         sinks.iter().filter_map(|(name, sink)| Some((name, served_filter(sink)?))).collect();

@@ -65,7 +65,7 @@ pub fn score_sources(
     let empty = Composition::default();
     let mut scores = BTreeMap::new();
     for (name, source) in &setup.sources {
-        if source.plugin.protects() || !source.plugin.profile().kinds.contains(&Kind::Indicator) {
+        if !source.plugin.profile().kinds.contains(&Kind::Indicator) {
             continue;
         }
         let Composition { entries, addresses, unique, shared, protected } =
@@ -105,7 +105,7 @@ pub fn score_sources(
 /// Credits each element's packets to the sources that list the element or a range around it.
 fn packets_by_source(setup: &Setup, store: &Reader<'_>) -> Result<Option<BTreeMap<String, u64>>> {
     let mut counts: Option<BTreeMap<String, u64>> = None;
-    for firewall in setup.sinks.values().filter_map(|sink| sink.plugin.as_list()?.firewall.as_ref()) {
+    for (_, firewall) in setup.sinks.firewalls() {
         let counts = counts.get_or_insert_default();
         for (element, packets) in firewall.counters(&setup.state_dir).elements() {
             let mut sources = BTreeSet::new();

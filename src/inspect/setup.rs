@@ -15,7 +15,7 @@ pub struct Setup {
     pub has_api: bool,
     pub api_needs: api::Needs,
     pub sources: BTreeMap<String, source::Settings>,
-    pub sinks: BTreeMap<String, sink::Settings>,
+    pub sinks: sink::Sinks,
     /// The sources whose records each sink can receive.
     pub sources_of: BTreeMap<String, Vec<String>>,
     pub logs: Arc<BTreeMap<String, sightings::Settings>>,
@@ -25,11 +25,4 @@ pub struct Setup {
     pub guard: Limits,
     /// What is wrong with the config files, if this is the older config that the daemon runs on.
     pub config_error: Option<String>,
-}
-
-impl Setup {
-    /// Returns the names of the TAXII collections.
-    pub fn collections(&self) -> impl Iterator<Item = &str> {
-        self.sinks.keys().filter_map(|name| name.strip_prefix(sink::taxii::PREFIX))
-    }
 }

@@ -6,13 +6,14 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::status::describe_pause;
-use super::{Problem, Setup, relative_time};
+use super::{HoldSummary, Problem, Setup, relative_time};
 use crate::model::{DAY, HOUR, ProblemKind, Time};
 use crate::policy::Counts;
+use crate::policy::hold::Hold;
 use crate::sink;
 use crate::sink::blocklist::Published;
 use crate::sink::blocklist::nftables::{Firewall, PacketTotals};
-use crate::store::{Fetch, Pause, Reader, SinkStatus, SuspectedRename};
+use crate::store::{Fetch, Pause, Reader, SinkStatus};
 use crate::sys::text::count;
 
 /// Lag is a problem once changes have waited this long without a successful delivery.
@@ -33,7 +34,7 @@ pub struct SinkHealth {
     #[serde(flatten)]
     pub status: SinkStatus,
     pub pause: Option<Pause>,
-    pub hold: Option<SinkHoldSummary>,
+    pub hold: Option<HoldSummary>,
     /// The sources that a list waits for before it is first published.
     pub waiting_for: Vec<String>,
     /// The sources with `protects` that it waits for, until `approve` ends that.
@@ -52,21 +53,13 @@ pub struct SinkHealth {
     #[serde(skip)]
     missing_interfaces: Vec<String>,
     #[serde(skip)]
-    rename: Option<SuspectedRename>,
+    stored_hold: Option<Hold>,
     /// Whether it is a list that has sources, and has not been published.
     #[serde(skip)]
     is_waiting: bool,
     /// How commands name the sink.
     #[serde(skip)]
     pub target: String,
-}
-
-#[derive(Debug, Serialize)]
-pub struct SinkHoldSummary {
-    pub since: Time,
-    pub reason: String,
-    /// Whether only `approve`, or the end of the cause, ends the hold.
-    pub needs_approval: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,7 +75,7 @@ impl From<Published> for ListSummary {
         Self {
             generation: published.generation,
             changed: published.time,
-            counts: Counts { cut_from: None, ..published.counts },
+            counts: Counts { cut_from: None, by_family: Default::default(), ..published.counts },
         }
     }
 }
@@ -101,7 +94,8 @@ impl SinkHealth {
             None => Default::default(),
         };
         let is_list = stored.position.is_none() && settings.type_name.is_list();
-        let published: Option<Published> = if is_list { store.sink(name).checkpoint()? } else { None };
+        let published = setup.sinks.list(name).map(|list| list.published(store)).transpose()?.flatten();
+        let hold = store.sink(name).hold()?;
         let control = store.sink(name).control()?;
         let sources = setup.sources_of.get(name).filter(|_| is_list && published.is_none());
         let mut waiting_for = Vec::new();
@@ -112,11 +106,11 @@ impl SinkHealth {
         }
         let mut waiting_for_protection = Vec::new();
         for source in setup.sources.keys().filter(|_| sources.is_some()) {
-            if store.source(source).control()?.protecting.is_some_and(|progress| progress.is_awaited()) {
+            if store.source(source).control()?.progress().is_some_and(|progress| progress.is_awaited()) {
                 waiting_for_protection.push(source.clone());
             }
         }
-        let firewall = settings.plugin.as_list().and_then(|list| list.firewall.as_ref());
+        let firewall = setup.sinks.firewall(name);
         Ok(Some(Self {
             is_list,
             firewall: firewall.cloned(),
@@ -124,13 +118,9 @@ impl SinkHealth {
             packets: firewall.map(|firewall| firewall.counters(&setup.state_dir).totals),
             waiting_for_protection,
             pause: control.pause,
-            hold: control.hold.map(|hold| SinkHoldSummary {
-                since: hold.since,
-                reason: hold.reason.to_string(),
-                needs_approval: !hold.reason.ends_with_time(),
-            }),
+            hold: HoldSummary::of(hold.as_ref()),
+            stored_hold: hold,
             waiting_for,
-            rename: control.rename,
             is_waiting: sources.is_some_and(|sources| !sources.is_empty()),
             target: if setup.sources.contains_key(name) { format!("sink:{name}") } else { name.into() },
             kind: stored.type_name,
@@ -147,10 +137,10 @@ impl SinkHealth {
     pub fn state(&self) -> &'static str {
         match &self.status {
             _ if self.pause.is_some() => "paused",
-            SinkStatus { paused: true, .. } => "paused",
+
             SinkStatus { error: Some(_), .. } => "failing",
             _ if self.hold.is_some() => "holding",
-            _ if self.is_waiting || self.rename.is_some() => "waiting",
+            _ if self.is_waiting || self.stored_hold.is_some() => "waiting",
             _ => "ok",
         }
     }
@@ -168,21 +158,15 @@ impl SinkHealth {
     pub(super) fn problems(&self, name: &str, now: Time) -> Vec<Problem> {
         let target = &self.target;
         let mut problems = Vec::from_iter(self.delivery_problem(now));
-        if let Some(rename) = &self.rename {
-            problems.push(Problem::renamed(rename, target).since(rename.since));
-        }
-        if let Some(hold) = &self.hold {
-            let kept =
-                if self.is_list { "the list stays as it was" } else { "the sink keeps its old filter" };
-            let end = if hold.needs_approval {
-                "remove the cause"
-            } else {
-                "undo the edit, or `guard.hold` has passed"
-            };
-            let problem = Problem::new(ProblemKind::Held, format!("held, because {}", hold.reason))
-                .since(hold.since)
-                .meanwhile(&format!("{kept}, until you approve or {end}"))
-                .action(format!("review with `iocsync approve {target} --dry-run`"));
+        if let Some(hold) = &self.stored_hold {
+            let mut problem = Problem::held(hold, target);
+            if problem.kind == ProblemKind::Held {
+                let kept =
+                    if self.is_list { "the list stays as it was" } else { "the sink keeps its old filter" };
+                let end = if hold.reason.ends_with_time() { "undo the edit" } else { "remove the cause" };
+                problem = problem.meanwhile(&format!("{kept}, until you approve or {end}"));
+                problem.ends.take_if(|_| self.is_list && self.pause.is_some());
+            }
             problems.push(problem);
         }
         if self.refused > 0 {
@@ -203,7 +187,7 @@ impl SinkHealth {
                 ("the firewall may not have the list", "check that iocsync may run `nft`; it keeps trying")
             } else if self.is_list {
                 (OLD_LIST_STAYS, "check the list's path and its commands; iocsync keeps trying")
-            } else if self.status.paused {
+            } else if self.status.denied {
                 (EVENTS_WAIT, "correct the sink's credentials")
             } else {
                 (EVENTS_WAIT, "check the receiver with `iocsync check --online`; iocsync keeps trying")
@@ -211,7 +195,7 @@ impl SinkHealth {
             let problem = Problem::new(ProblemKind::Failing, error).since(self.status.failing_since);
             return Some(problem.meanwhile(meanwhile).action(action));
         }
-        if self.pause.is_some() || self.rename.is_some() {
+        if self.pause.is_some() || self.stored_hold.as_ref().and_then(Hold::old_name).is_some() {
             return None;
         }
         if self.is_stalled(now) {

@@ -6,13 +6,13 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::status::{CLOCK_TOLERANCE, describe_pause};
-use super::{Problem, Setup, relative_time};
+use super::{HoldSummary, Problem, Setup, relative_time};
 use crate::model::{Backlog, HOUR, Kind, ProblemKind, Range, RejectedRow, Time};
-use crate::policy::guard::Hold;
+use crate::policy::hold::Hold;
 use crate::schedule::CreditBudget;
 use crate::source;
 use crate::source::backfill::Progress;
-use crate::store::{Pause, Reader, RecordedGap, SourceControl, StoredSource};
+use crate::store::{Pause, Reader, RecordedGap, Role, SourceControl, StoredSource};
 use crate::sys::text::count;
 
 /// A source is stale once its poll is overdue by its own interval, or by this long if the interval is shorter.
@@ -62,35 +62,11 @@ pub struct SourceHealth {
     failing_since: Option<Time>,
     #[serde(skip)]
     control: SourceControl,
+    #[serde(skip)]
+    stored_hold: Option<Hold>,
     /// The ranges of its unfinished backfills, as the operator wrote them.
     #[serde(skip)]
     unfinished_backfills: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct HoldSummary {
-    pub since: Time,
-    pub removals: u64,
-    pub additions: u64,
-    pub regrades: u64,
-    pub summary: String,
-    pub reason: Option<String>,
-    /// Whether only `approve`, or the feed's recovery, ends the hold.
-    pub needs_approval: bool,
-}
-
-impl From<Hold> for HoldSummary {
-    fn from(hold: Hold) -> Self {
-        Self {
-            since: hold.since,
-            removals: hold.removals,
-            additions: hold.additions,
-            regrades: hold.regrades,
-            summary: hold.to_string(),
-            reason: hold.reason.as_ref().map(ToString::to_string),
-            needs_approval: hold.reason.is_some_and(|reason| !reason.ends_with_time()),
-        }
-    }
 }
 
 impl SourceHealth {
@@ -102,19 +78,19 @@ impl SourceHealth {
         budget: &CreditBudget,
         now: Time,
     ) -> Result<Self> {
-        let StoredSource { name, type_name, hold, status } = stored;
+        let StoredSource { name, type_name, status } = stored;
         let settings = setup.sources.get(&name);
         let configured = settings.is_some();
         let source = store.source(&name);
         let control = source.control()?;
-        let mut listed = source.listed()?;
-        if let Some(trial) = control.trial {
-            listed.indicators = trial.entries;
-            listed.changed = trial.changed;
-        }
+        let listed = source.listed()?;
+        // The next reconcile drops a poll that was held under other settings.
+        let is_edited = control.reads_other_than(settings.map_or("", |settings| &settings.reads));
+        let hold = source.hold()?.filter(|hold| !is_edited || hold.old_name().is_some());
+        let is_stopped = source.is_stopped()?;
         let gives_indicators =
             settings.is_none_or(|settings| settings.plugin.profile().kinds.contains(&Kind::Indicator));
-        let protects = control.protecting.is_some();
+        let protects = control.progress().is_some();
         let unchanged_since = listed.changed.max(control.registered);
         let frozen_after = setup.guard.frozen_after.0;
         let frozen = settings.is_some_and(|settings| settings.plugin.input().is_none())
@@ -125,10 +101,9 @@ impl SourceHealth {
         let backfills = source.backfills::<Progress>()?.into_iter();
         let current_interval = budget.interval(&name);
         let planned_interval = budget.plan.slots.get(&name).map_or(current_interval, |slot| slot.interval);
-        let is_short_of_credits =
-            configured && !control.is_stopped() && current_interval >= planned_interval * 2;
+        let is_short_of_credits = configured && !is_stopped && current_interval >= planned_interval * 2;
         let next_poll = settings
-            .filter(|_| !control.is_stopped())
+            .filter(|_| !is_stopped)
             .map(|settings| source::next_poll(settings, &status, current_interval, budget.now).at);
         Ok(Self {
             // Only a list has the key that can put it right.
@@ -150,7 +125,8 @@ impl SourceHealth {
             error: if configured { status.error } else { None },
             parked: status.parked,
             waiting_for_credits: status.waiting_until.is_some() || is_short_of_credits,
-            hold: hold.map(HoldSummary::from),
+            hold: HoldSummary::of(hold.as_ref()),
+            stored_hold: hold,
             gaps: source.gaps()?,
             backlog: status.backlog,
             rejected_rows: status.rejected,
@@ -159,7 +135,7 @@ impl SourceHealth {
             unreadable_field: status.unreadable_field,
             why_empty: status.why_empty,
             protects,
-            trial: control.trial.is_some(),
+            trial: matches!(control.role, Role::Trial(_)),
             stale_after: planned_interval.max(MIN_STALE_AFTER),
             is_short_of_credits,
             failing_since: status.failing_since,
@@ -185,7 +161,7 @@ impl SourceHealth {
         match self {
             Self { configured: false, .. } => "unconfigured",
             Self { pause: Some(_), .. } => "paused",
-            _ if self.control.rename.is_some() => "waiting",
+            _ if self.awaits_rename() => "waiting",
             Self { parked: true, .. } => "parked",
             Self { error: Some(_), .. } => "failing",
             Self { hold: Some(_), .. } => "holding",
@@ -201,29 +177,32 @@ impl SourceHealth {
     pub(super) fn problems(&self, name: &str, now: Time, server_now: Time) -> Vec<Problem> {
         let local = |time: Time| now - server_now.since(time);
         let mut problems = Vec::new();
-        if let Some(rename) = &self.control.rename {
-            problems.push(Problem::renamed(rename, name).since(rename.since));
-        } else if self.pause.is_none() {
+        if self.pause.is_none() && !self.awaits_rename() {
             problems.extend(self.polling_problem(name, server_now, local));
         }
-        if let Some(hold) = &self.hold {
-            let because = match &hold.reason {
-                _ if !self.configured => ", because the source has left the config".into(),
-                Some(reason) => format!(", because {reason}"),
-                None => String::new(),
-            };
-            let end = if !self.configured {
-                "configure it again, or `guard.hold` has passed"
-            } else if hold.needs_approval {
-                "the feed recovers"
-            } else {
-                "the feed recovers; a change that lasts long enough is accepted"
-            };
-            let problem = Problem::new(ProblemKind::Held, format!("holding {}{because}", hold.summary))
-                .since(local(hold.since))
-                .meanwhile(&format!("{}, until you approve or {end}", self.what_holds()))
-                .action(format!("review with `iocsync approve {name} --dry-run`"));
-            problems.push(problem);
+        match &self.stored_hold {
+            Some(hold) if self.awaits_rename() => problems.push(Problem::held(hold, name)),
+            Some(hold) => {
+                let (because, end) = if self.configured {
+                    (
+                        hold.reason.to_string(),
+                        if hold.is_poll() { "the feed recovers" } else { "undo the edit" },
+                    )
+                } else {
+                    ("the source has left the config".into(), "configure it again")
+                };
+                let problem = Problem {
+                    text: format!("holding {}, because {because}", hold.proposal),
+                    ends: hold
+                        .ends
+                        .filter(|_| self.pause.is_none() || !hold.is_poll())
+                        .map(|ends| now + ends.since(server_now) - server_now.since(ends)),
+                    ..Problem::held(hold, name).since(local(hold.since))
+                };
+                problems
+                    .push(problem.meanwhile(&format!("{}, until you approve or {end}", self.what_holds())));
+            }
+            None => {}
         }
         problems.extend(self.undecodable.as_deref().map(Problem::undecodable));
         for recorded in self.gaps.iter().filter(|recorded| !recorded.acknowledged) {
@@ -244,6 +223,10 @@ impl SourceHealth {
             problems.push(problem);
         }
         problems
+    }
+
+    fn awaits_rename(&self) -> bool {
+        self.stored_hold.as_ref().and_then(Hold::old_name).is_some()
     }
 
     fn polling_problem(&self, name: &str, server_now: Time, local: impl Fn(Time) -> Time) -> Option<Problem> {
@@ -274,7 +257,7 @@ impl SourceHealth {
     }
 
     fn what_holds(&self) -> &'static str {
-        match &self.control.protecting {
+        match self.control.progress() {
             None => "the outputs keep what the source listed before",
             Some(progress) if progress.revision > 0 => "its old entries stay protected",
             Some(progress) if progress.is_waived => "the lists are published without its protection",

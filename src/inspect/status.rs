@@ -9,11 +9,11 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::{ConfigSummary, LogHealth, Problem, Setup, SinkHealth, SourceHealth};
-use crate::model::{MINUTE, Operator, ProblemKind, Time, format_duration};
+use crate::model::{MINUTE, Operator, ProblemKind, Subject, Time, format_duration};
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
 use crate::store::{self, Pause, Reader, Store, UpgradePending};
-use crate::sys::text::count;
+use crate::sys::sha256;
 
 /// A time less than this far ahead is shown as `0s ago`, since clocks differ slightly.
 pub(super) const CLOCK_TOLERANCE: Duration = Duration::from_secs(3);
@@ -32,6 +32,9 @@ pub struct Status {
     /// One sentence for each output that a sink has left behind.
     pub left_behind: Vec<String>,
     pub daemon: Option<Holder>,
+    /// An approval of `protect` can give this, to show what was reviewed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protection_review_token: Option<String>,
     pub credits: Option<Credits>,
     pub sources: BTreeMap<String, SourceHealth>,
     pub sinks: BTreeMap<String, SinkHealth>,
@@ -138,6 +141,47 @@ impl Status {
         sources.chain(sinks).map(String::as_str).collect()
     }
 
+    /// Returns the problems that an approval of `target` ends. Those of a sink include what is held for its sake, and
+    /// those of protection include what its sources hold.
+    pub fn approvable(&self, target: &Subject) -> impl Iterator<Item = &Problem> {
+        self.problems.iter().filter(move |problem| {
+            let is_covered = match (target, &problem.subject, &problem.hold) {
+                (Subject::Sink(sink), Some(Subject::Source(_)), Some(hold)) => {
+                    hold.reason.sinks().contains(sink)
+                }
+                (Subject::Protection, Some(Subject::Source(name)), Some(_)) => {
+                    self.sources.get(name).is_some_and(|source| source.protects)
+                }
+                (Subject::Protection, Some(subject), _) => subject.is_protection(),
+                (_, subject, _) => subject.as_ref() == Some(target),
+            };
+            is_covered && problem.is_approvable()
+        })
+    }
+
+    /// Returns a digest of what an approval of `target` would do, if that is anything.
+    pub fn review_token(&self, target: &Subject) -> Option<String> {
+        let describe = |problem: &Problem| {
+            let proposal = problem.hold.as_ref().map(|hold| (&hold.proposal.edit, &hold.proposal.digest));
+            serde_json::json!([problem.title(), proposal]).to_string()
+        };
+        let text: String = self.approvable(target).map(describe).collect();
+        (!text.is_empty()).then(|| format!("{:.16}", sha256(text.as_bytes())))
+    }
+
+    /// Returns the problems of `subject`. If it has one to approve, they include all that its approval would end.
+    pub fn problems_of(&self, subject: &Subject) -> Vec<Problem> {
+        let is_own = |problem: &&Problem| match &problem.subject {
+            Some(found) if subject.is_protection() => found.is_protection(),
+            found => found.as_ref() == Some(subject),
+        };
+        let mut problems = Vec::from_iter(self.problems.iter().filter(is_own).cloned());
+        if problems.iter().any(Problem::is_approvable) {
+            problems.extend(self.approvable(subject).filter(|problem| !is_own(problem)).cloned());
+        }
+        problems
+    }
+
     /// Leaves out who paused what and why, for a reader who may not see the audit trail.
     pub fn without_operators(mut self) -> Self {
         let of_sources = self.sources.values_mut().map(|source| &mut source.pause);
@@ -173,6 +217,7 @@ impl Status {
             blocks: 0,
             left_behind: Vec::new(),
             daemon: None,
+            protection_review_token: None,
             credits: None,
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
@@ -206,9 +251,10 @@ impl Status {
         status.add_sources(setup, store, &budget)?;
         status.add_sinks(setup, store)?;
         for (name, log) in LogHealth::read_all(setup) {
-            status.add_problems(&format!("log {name}"), log.problem());
+            status.add_problems(&Subject::Log(name.clone()), log.problem());
             status.logs.insert(name, log);
         }
+        status.protection_review_token = status.review_token(&Subject::Protection);
         let known = store.known_problems()?;
         for problem in status.problems.iter_mut().filter(|problem| problem.since.is_none()) {
             problem.since =
@@ -243,20 +289,15 @@ impl Status {
             self.problems.push(problem);
         }
         for (name, place) in &setup.undecodable_watchlists {
-            self.add_problems(&format!("watchlist {name}"), [Problem::undecodable(place)]);
+            self.add_problems(&Subject::Watchlist(name.clone()), [Problem::undecodable(place)]);
         }
-        for file in store.protection_files().all()? {
-            let Some(hold) = file.hold else { continue };
-            let text = format!(
-                "held, because it would shrink from {} to {}",
-                count(file.entries, "entry"),
-                hold.entries
+        for hold in store.holds().all()?.iter().filter(|hold| hold.subject.is_protection()) {
+            let cause =
+                if hold.subject == Subject::Protection { "undo the edit" } else { "restore the file" };
+            let problem = Problem::held(hold, Subject::PROTECT);
+            self.problems.push(
+                problem.meanwhile(&format!("its old entries stay protected, until you approve or {cause}")),
             );
-            let problem = Problem::new(ProblemKind::Held, text)
-                .since(hold.since)
-                .meanwhile("its old entries stay protected")
-                .action("restore the file, or review with `iocsync approve protect --dry-run`");
-            self.add_problems(&format!("protection file {}", file.path.display()), [problem]);
         }
         Ok(())
     }
@@ -264,17 +305,17 @@ impl Status {
     fn add_sources(&mut self, setup: &Setup, store: &Reader<'_>, budget: &CreditBudget) -> Result<()> {
         for stored in store.sources()? {
             let name = stored.name.clone();
+            let health = SourceHealth::read(store, stored, setup, budget, self.time)?;
             // A source that has left the config is shown for as long as it has a hold.
-            if !setup.sources.contains_key(&name) && stored.hold.is_none() {
+            if !health.configured && health.hold.is_none() {
                 continue;
             }
-            let health = SourceHealth::read(store, stored, setup, budget, self.time)?;
-            self.add_problems(&format!("source {name}"), health.problems(&name, self.time, budget.now));
+            self.add_problems(&Subject::Source(name.clone()), health.problems(&name, self.time, budget.now));
             self.sources.insert(name, health);
         }
         for name in setup.sources.keys() {
             if !self.sources.contains_key(name) {
-                self.add_problems(&format!("source {name}"), [SourceHealth::first_sync_problem()]);
+                self.add_problems(&Subject::Source(name.clone()), [SourceHealth::first_sync_problem()]);
             }
         }
         if self.sources.values().any(|source| source.is_short_of_credits) {
@@ -292,8 +333,8 @@ impl Status {
     }
 
     fn add_sinks(&mut self, setup: &Setup, store: &Reader<'_>) -> Result<()> {
-        for (name, settings) in &setup.sinks {
-            let subject = format!("sink {name}");
+        for (name, settings) in setup.sinks.iter() {
+            let subject = Subject::Sink(name.clone());
             let Some(health) = SinkHealth::read(store, name, settings, setup)? else {
                 let problem = Problem::new(ProblemKind::Waiting, "it is new, and has not run yet")
                     .meanwhile("it has been given nothing")
@@ -307,8 +348,8 @@ impl Status {
         Ok(())
     }
 
-    fn add_problems(&mut self, subject: &str, problems: impl IntoIterator<Item = Problem>) {
-        let with_subject = |problem| Problem { subject: Some(subject.into()), ..problem };
+    fn add_problems(&mut self, subject: &Subject, problems: impl IntoIterator<Item = Problem>) {
+        let with_subject = |problem| Problem { subject: Some(subject.clone()), ..problem };
         self.problems.extend(problems.into_iter().map(with_subject));
     }
 }

@@ -9,20 +9,8 @@ use super::{
     parse_network,
 };
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumString,
-    IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, Display, EnumString, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Confidence {
@@ -55,6 +43,18 @@ pub enum Protected {
 }
 
 impl Protected {
+    /// Whether this protects anything that `other` does not.
+    pub fn exceeds(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::No, _) | (_, Self::Wholly(_)) => false,
+            (Self::Partly(parts), Self::Partly(others)) => {
+                let kept: AddressSet = others.iter().filter_map(|part| parse_network(part)).collect();
+                parts.iter().filter_map(|part| parse_network(part)).any(|part| !kept.covers(part))
+            }
+            _ => true,
+        }
+    }
+
     /// Returns why the whole value is protected, if it is.
     pub fn reason(&self) -> Option<&str> {
         match self {

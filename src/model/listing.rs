@@ -45,6 +45,12 @@ impl<L> RowStatus<L> {
 }
 
 impl Listing {
+    /// Returns how many independent parties have named the value, if the feed tells.
+    pub fn reports(&self) -> Option<u32> {
+        let publishers = self.publishers.as_ref().map(|publishers| publishers.len() as u32);
+        self.source_count.max(publishers.filter(|count| *count > 0))
+    }
+
     /// Few listings name a report, so its title and address are kept in `extra`, under these keys.
     pub const REPORT_TITLE: &str = "report_title";
     pub const REPORT_URL: &str = "report_url";

@@ -13,6 +13,7 @@ mod observable;
 mod record;
 mod report;
 mod sighting;
+mod subject;
 mod time;
 mod tlp;
 mod victim;
@@ -32,6 +33,7 @@ pub use observable::{Family, IndicatorType, Observable, normalise_name, parents,
 pub use record::{Entry, Extra, Fields, Kind, Previous, Record};
 pub use report::{Alert, Exposure, Related, RelatedKind, Relationship, Threat};
 pub use sighting::{Sighting, Tally};
+pub use subject::Subject;
 pub use time::{DAY, HOUR, MINUTE, Period, Range, Time, format_duration};
 pub use tlp::Tlp;
 pub use victim::{Victim, VictimStatus, country_code, unless_placeholder};

@@ -213,10 +213,10 @@ mod tests {
 
     #[test]
     fn a_value_is_judged_by_protection_whenever_its_sources_change() {
-        use crate::protect::{Group, Groups, ProtectionInputs};
-        let disabled_by_source = [("ads".into(), Groups::of(&[Group::Popular]))].into();
-        let inputs = ProtectionInputs { disabled_by_source, ..ProtectionInputs::default() };
-        let protection = Protection::configured(&Default::default(), inputs);
+        use crate::protect::{Choices, Group, Groups};
+        let mut choices = Choices::default();
+        choices.disabled_by_source.insert("ads".into(), Groups::of(&[Group::Popular]));
+        let protection = Protection::new(&choices, &Default::default());
         let value = Observable::detect("adnxs.com").unwrap();
         let mut state = None;
         for (source, edit, is_protected) in [

@@ -5,6 +5,7 @@ pub mod agreement;
 pub mod elements;
 pub mod enforced;
 pub mod guard;
+pub mod hold;
 pub mod merge;
 pub mod publish;
 pub mod reply;

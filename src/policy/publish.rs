@@ -4,7 +4,7 @@
 //! blocking until the sources have been polled again.
 
 use super::Counts;
-use super::guard::{Limits, Share, Suspicion};
+use super::guard::{Limits, Share, Suspicion, judge_edit};
 use crate::model::Time;
 
 /// What is known before a list is rendered.
@@ -60,17 +60,19 @@ pub struct ListChange<'a> {
     pub after: &'a Counts,
     /// Whether the keys that choose its indicators have been edited. The guard on each source judges all other losses.
     pub is_edited: bool,
+    /// How many addresses the list covers with a poll that the operator has approved.
+    pub approved_addresses: u64,
     pub max_coverage: Share,
 }
 
 /// Returns why a list must stay as it is, if it must.
 pub fn suspicion(change: ListChange<'_>, limits: &Limits) -> Option<Suspicion> {
-    let ListChange { name, before, after, is_edited, max_coverage } = change;
-    if limits.exceeds_coverage(max_coverage, before.ipv4_addresses, after.ipv4_addresses) {
+    let ListChange { name, before, after, is_edited, approved_addresses, max_coverage } = change;
+    let baseline = before.ipv4_addresses.max(approved_addresses);
+    if limits.exceeds_coverage(max_coverage, baseline, after.ipv4_addresses) {
         return Some(Suspicion::OutputFloods { sinks: vec![name.into()], addresses: after.ipv4_addresses });
     }
-    let (from, to) = (before.indicators, after.indicators);
-    (is_edited && limits.is_shrinking(from, to)).then_some(Suspicion::EditShrinks { from, to })
+    judge_edit(&before.admitted(), &after.admitted(), limits).filter(|_| is_edited)
 }
 
 /// Who wrote a list's file. The file carries this as an extended attribute.
@@ -144,7 +146,14 @@ mod tests {
         let is_held = |before, after, is_edited| {
             let max_coverage = limits.max_coverage;
             suspicion(
-                ListChange { name: "list", before: &before, after: &after, is_edited, max_coverage },
+                ListChange {
+                    name: "list",
+                    before: &before,
+                    after: &after,
+                    is_edited,
+                    approved_addresses: 0,
+                    max_coverage,
+                },
                 &limits,
             )
             .is_some()

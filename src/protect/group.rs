@@ -29,7 +29,7 @@ pub enum Group {
 crate::settings::schema::enum_schema!(Group);
 
 /// A set of groups.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Groups(u16);
 
 impl Groups {
@@ -47,6 +47,10 @@ impl Groups {
 
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    pub fn intersection(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 }
 
@@ -92,6 +96,8 @@ fn parse_line(line: &str) -> Option<(Entry, &str)> {
     let (value, reason) = line.split_once(" # ").filter(|_| !line.starts_with('#'))?;
     let entry = match parse_network(value.trim()) {
         Some(network) => Rule::Network(network).into(),
+        // Every command reads these files, and their names need no normalising.
+        None if value.contains('.') => Rule::Subtree(value.trim().trim_start_matches('.').into()).into(),
         None => Entry::parse(value)?,
     };
     Some((entry, reason))
@@ -101,6 +107,9 @@ fn parse_line(line: &str) -> Option<(Entry, &str)> {
 #[test]
 fn every_line_of_the_data_files_is_an_entry_with_a_reason() {
     for line in DATA_FILES.iter().flat_map(|(_, _, text)| text.lines()) {
-        assert!(line.is_empty() || line.starts_with('#') || parse_line(line).is_some(), "{line}");
+        if !line.is_empty() && !line.starts_with('#') {
+            let as_a_users_entry = Entry::parse(line.split(" # ").next().unwrap()).unwrap();
+            assert_eq!(parse_line(line).unwrap().0.rules, as_a_users_entry.rules, "{line}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Decides which values must never be blocked. Nothing here does I/O.
 
+mod choices;
 mod file;
 mod fingerprint;
 mod group;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use choices::{Choices, Scope};
 pub use file::{parse_file, published_rules};
 use fingerprint::FingerprintBuilder;
 pub use fingerprint::Fingerprints;
@@ -27,22 +29,25 @@ use rule_set::{Match, RuleSetBuilder};
 pub use settings::Settings;
 
 use crate::model::{AddressSet, Allowance, Family, IndicatorType, Observable, Protected};
-use crate::settings::FilePath;
+use crate::sys::RELEASE;
+
+/// The reason of a rule from the config.
+pub const IN_ENTRIES: &str = "listed in protect.entries";
 
 /// The protection that is in force. A reload or an allowance replaces it for every task that holds a clone.
 pub type SharedProtection = crate::sys::shared::Shared<Protection>;
 
-/// The rules of each protection file, by its path. While an edit of a file is held, it has its old and its new rules.
-pub type Files = BTreeMap<PathBuf, Vec<Arc<RuleSet>>>;
-
-/// What protection takes from outside the `[protect]` table.
+/// What protection takes from outside the config's choices.
 #[derive(Default)]
 pub struct ProtectionInputs {
     /// Each item is a host, and the role that the host has in the config.
     pub own_hosts: Vec<(String, String)>,
-    /// These are the files of `[protect]` and those of every list.
-    pub files: Files,
-    pub disabled_by_source: BTreeMap<String, Groups>,
+    /// The rules of each file. While an edit of a file is held, it has its old and its new rules.
+    pub files: BTreeMap<PathBuf, Vec<Arc<RuleSet>>>,
+    /// The rules of each source that protects.
+    pub sources: BTreeMap<String, Arc<RuleSet>>,
+    /// How far each of the configured ones has come.
+    pub progress: Vec<SourceProgress>,
 }
 
 /// How far a source with `protects` has come.
@@ -52,9 +57,17 @@ pub struct SourceProgress {
     pub revision: u64,
     /// Whether the operator has let the lists be published without this source.
     pub is_waived: bool,
+    /// Whether the source's settings have been edited since its entries were accepted.
+    #[serde(default)]
+    pub is_outdated: bool,
 }
 
 impl SourceProgress {
+    /// Whether no entries have been accepted under the source's present settings.
+    pub fn has_first_poll_ahead(&self) -> bool {
+        self.revision == 0 || self.is_outdated
+    }
+
     /// Whether new lists wait for the source.
     pub fn is_awaited(&self) -> bool {
         self.revision == 0 && !self.is_waived
@@ -69,11 +82,10 @@ struct Layer {
     rules: Arc<RuleSet>,
 }
 
-/// The shortest prefix lengths that may be blocked.
-#[derive(Clone, Copy, Default, serde::Serialize)]
-struct WidestPrefixes {
-    ipv4: u8,
-    ipv6: u8,
+#[derive(Clone)]
+struct ListRules {
+    rules: Vec<Arc<RuleSet>>,
+    disabled: Groups,
 }
 
 /// Layers of rules. A clone shares the rules, so it is cheap.
@@ -82,8 +94,10 @@ pub struct Protection {
     layers: Vec<Layer>,
     disabled: Groups,
     disabled_by_source: Arc<BTreeMap<String, Groups>>,
-    widest_prefixes: WidestPrefixes,
-    files: Arc<Files>,
+    /// The shortest IPv4 and IPv6 prefixes that may be blocked.
+    widest_prefixes: [u8; 2],
+    /// The rules and the disabled groups of each list that has any of its own.
+    lists: Arc<BTreeMap<String, ListRules>>,
     sources: Vec<SourceProgress>,
     fingerprints: Fingerprints,
 }
@@ -95,8 +109,8 @@ impl Default for Protection {
             layers: Vec::new(),
             disabled: Groups::of(&[Group::Popular, Group::PublicSuffixes, Group::WidePrefixes]),
             disabled_by_source: Arc::default(),
-            widest_prefixes: WidestPrefixes::default(),
-            files: Arc::default(),
+            widest_prefixes: [0, 0],
+            lists: Arc::default(),
             sources: Vec::new(),
             fingerprints: Fingerprints::default(),
         }
@@ -104,8 +118,12 @@ impl Default for Protection {
 }
 
 impl Protection {
+    pub fn built_in() -> Self {
+        Self::new(&Choices::default(), &ProtectionInputs::default())
+    }
+
     /// Builds the protection that applies to every output, without the allowances.
-    pub fn configured(settings: &Settings, inputs: ProtectionInputs) -> Self {
+    pub fn new(choices: &Choices, inputs: &ProtectionInputs) -> Self {
         let mut own_hosts = RuleSetBuilder::default();
         for (host, role) in &inputs.own_hosts {
             let host =
@@ -115,8 +133,8 @@ impl Protection {
             }
         }
         let mut entries = RuleSetBuilder::default();
-        for entry in &settings.entries {
-            entries.add(entry.clone(), "listed in protect.entries");
+        for rule in &choices.entries {
+            entries.add(rule.clone().into(), IN_ENTRIES);
         }
 
         let built_in = group::BUILT_IN.iter().cloned();
@@ -124,30 +142,49 @@ impl Protection {
             built_in.map(|(group, rules)| Layer { group: Some(group), rules }).collect();
         layers.push(Layer { group: Some(Group::OwnHosts), rules: Arc::new(own_hosts.finish()) });
         layers.push(Layer { group: None, rules: Arc::new(entries.finish()) });
+        let rules_of = |scope: &Scope| -> Vec<_> {
+            scope.files.iter().filter_map(|path| inputs.files.get(path)).flatten().cloned().collect()
+        };
+        let mut lists = BTreeMap::new();
+        for (name, scope) in choices.lists.iter().filter(|(_, scope)| **scope != Scope::default()) {
+            lists.insert(name.clone(), ListRules { rules: rules_of(scope), disabled: scope.disabled });
+        }
+        let mut disabled_by_source = choices.disabled_by_source.clone();
+        disabled_by_source.retain(|_, groups| !groups.is_empty());
         let protection = Self {
             layers,
-            disabled: Groups::default(),
-            disabled_by_source: Arc::new(inputs.disabled_by_source),
-            widest_prefixes: WidestPrefixes {
-                ipv4: settings.widest_ipv4_prefix,
-                ipv6: settings.widest_ipv6_prefix,
-            },
-            files: Arc::new(inputs.files),
-            sources: Vec::new(),
+            disabled: choices.shared.disabled,
+            disabled_by_source: Arc::new(disabled_by_source),
+            widest_prefixes: choices.widest_prefixes,
+            lists: Arc::new(lists),
+            sources: inputs.progress.clone(),
             fingerprints: Fingerprints::default(),
         };
-        protection.for_list(&settings.files, Groups::of(&settings.disable))
+        let of_sources =
+            choices.protecting_sources.iter().filter_map(|name| inputs.sources.get(name)).cloned();
+        protection.with_users_rules(rules_of(&choices.shared).into_iter().chain(of_sources))
     }
 
-    /// Returns this protection with the rules of more files, and without some groups.
-    pub fn for_list(&self, files: &[FilePath], disabled: Groups) -> Self {
-        let rule_sets = files.iter().filter_map(|path| self.files.get(&path.0)).flatten().cloned();
-        Self { disabled: self.disabled.union(disabled), ..self.clone() }.with_users_rules(rule_sets)
+    /// Returns this protection with a list's own files, and without the groups that the list has switched off.
+    pub fn for_list(&self, name: &str) -> Self {
+        match self.lists.get(name) {
+            Some(list) => self.without(list.disabled).with_users_rules(list.rules.iter().cloned()),
+            None => self.clone(),
+        }
     }
 
-    /// Returns this protection with the rules of the sources that protect.
-    pub fn with_sources(&self, sources: Vec<SourceProgress>, rule_sets: Vec<RuleSet>) -> Self {
-        Self { sources, ..self.clone() }.with_users_rules(rule_sets.into_iter().map(Arc::new))
+    pub fn without(&self, disabled: Groups) -> Self {
+        Self { disabled: self.disabled.union(disabled), ..self.clone() }.with_users_rules([])
+    }
+
+    /// Whether a list protects anything that other outputs do not.
+    pub fn has_more_for_list(&self, name: &str) -> bool {
+        self.lists.get(name).is_some_and(|list| !list.rules.is_empty())
+    }
+
+    /// Returns how many entries the user has added to the built-in ones.
+    pub fn users_entries(&self) -> u64 {
+        self.layers.iter().filter(|layer| layer.group.is_none()).map(|layer| layer.rules.entries).sum()
     }
 
     pub fn sources(&self) -> &[SourceProgress] {
@@ -225,9 +262,9 @@ impl Protection {
 
         let mut hasher = Box::<FingerprintBuilder>::default();
         // The Public Suffix List is compiled in, and changes between releases.
-        let release = env!("CARGO_PKG_VERSION");
+
         let settings =
-            (release, popular::header(), self.disabled, &self.disabled_by_source, self.widest_prefixes);
+            (RELEASE, popular::header(), self.disabled, &self.disabled_by_source, self.widest_prefixes);
         hasher.add_setting(&serde_json::to_string(&settings).unwrap_or_default());
         for layer in &self.layers {
             hasher.add_all(&layer.rules.fingerprints);
@@ -285,8 +322,8 @@ impl<'a> Lookup<'a> {
         if overlaps.covers(network) {
             return self.address_reason(network).map(str::to_owned).into();
         }
-        let prefixes = self.protection.widest_prefixes;
-        let widest = if network.addr().is_ipv4() { prefixes.ipv4 } else { prefixes.ipv6 };
+        let [ipv4, ipv6] = self.protection.widest_prefixes;
+        let widest = if network.addr().is_ipv4() { ipv4 } else { ipv6 };
         if network.prefix_len() < widest && self.is_on(Group::WidePrefixes) {
             return Protected::Wholly(format!("wider than /{widest}"));
         }

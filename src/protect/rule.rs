@@ -1,7 +1,7 @@
 //! Parses one protection entry, as a user writes it, into rules.
 
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{IndicatorType, Observable, normalise_name, refang};
 use crate::parse::list::address_range;
@@ -11,9 +11,10 @@ pub const NOT_AN_ENTRY: &str = "not an address, range, name, URL or hash";
 pub const MAX_QUOTED_CHARS: usize = 80;
 
 /// What is protected.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Rule {
-    Network(IpNet),
+    Network(#[serde(with = "serde_with::As::<serde_with::DisplayFromStr>")] IpNet),
     /// A name without its subdomains.
     Name(String),
     /// A name with all its subdomains.

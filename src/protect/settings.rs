@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::Group;
 use super::rule::Entry;
 use crate::settings::{Check, FilePath, InvalidKey, require};
+use crate::sys::text::Encoding;
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -15,6 +16,9 @@ pub struct Settings {
     pub entries: Vec<Entry>,
     /// These files hold more entries, as plain lists, CSV, MISP warninglists or a cloud vendor's JSON.
     pub files: Vec<FilePath>,
+    /// The protection files, also those of lists, have this [encoding](feeds.md#encodings) unless they have a byte-order mark.
+    #[cfg_attr(test, schemars(extend("default" = "utf-8")))]
+    pub encoding: Encoding,
     /// These built-in [groups](blocklists.md#protection) are switched off.
     pub disable: Vec<Group>,
     /// An IPv4 range that is wider than this prefix is protected.
@@ -28,6 +32,7 @@ impl Default for Settings {
         Self {
             entries: Vec::new(),
             files: Vec::new(),
+            encoding: Encoding::default(),
             disable: Vec::new(),
             widest_ipv4_prefix: 12,
             widest_ipv6_prefix: 28,

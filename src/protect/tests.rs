@@ -9,7 +9,7 @@ fn reason(protection: &Protection, text: &str) -> Option<String> {
 
 #[test]
 fn built_in_groups_protect_platforms_but_not_their_tenants() {
-    let protection = Protection::configured(&Settings::default(), ProtectionInputs::default());
+    let protection = Protection::built_in();
     for (text, expected) in [
         ("::ffff:8.8.8.8", "Google Public DNS"),
         ("10.0.0.0/8", "private network (RFC 1918)"),
@@ -57,8 +57,10 @@ fn built_in_groups_protect_platforms_but_not_their_tenants() {
 #[test]
 fn a_users_name_covers_its_subdomains_urls_and_mailboxes() {
     let settings = serde_json::json!({"entries": ["ours.example", "http://cdn.example/ok.js"], "disable": ["resolvers"]});
-    let protection =
-        Protection::configured(&serde_json::from_value(settings).unwrap(), ProtectionInputs::default());
+    let protection = Protection::new(
+        &Choices::new(&serde_json::from_value(settings).unwrap()),
+        &ProtectionInputs::default(),
+    );
     for text in
         ["a.b.ours.example", "https://www.ours.example/x", "me@ours.example", "https://cdn.example/ok.js"]
     {
@@ -73,16 +75,15 @@ fn a_users_name_covers_its_subdomains_urls_and_mailboxes() {
 #[test]
 fn a_group_is_off_for_a_value_if_its_list_or_one_of_its_sources_says_so() {
     let popular = Groups::of(&[Group::Popular]);
-    let inputs =
-        ProtectionInputs { disabled_by_source: [("ads".into(), popular)].into(), ..Default::default() };
-    let protection = Protection::configured(&Settings::default(), inputs);
+    let choices = Choices { disabled_by_source: [("ads".into(), popular)].into(), ..Choices::default() };
+    let protection = Protection::new(&choices, &ProtectionInputs::default());
     let judge = |protection: &Protection, name, source: &str| {
         protection.judge(&Observable::detect(name).unwrap(), &[source.into()]).reason().is_some()
     };
     assert!(judge(&protection, "adnxs.com", "other"));
     assert!(!judge(&protection, "adnxs.com", "ads"));
     assert!(judge(&protection, "github.com", "ads"));
-    assert!(!judge(&protection.for_list(&[], popular), "adnxs.com", "other"));
+    assert!(!judge(&protection.without(popular), "adnxs.com", "other"));
     assert!(!protection.names_below("adnxs.com", &["other".into()]).is_empty());
     assert!(protection.names_below("adnxs.com", &["ads".into()]).is_empty());
 }
@@ -90,7 +91,7 @@ fn a_group_is_off_for_a_value_if_its_list_or_one_of_its_sources_says_so() {
 #[test]
 fn a_range_is_protected_in_part_or_by_several_rules_together() {
     let settings = serde_json::from_value(serde_json::json!({"entries": ["192.0.2.0/25"]})).unwrap();
-    let protection = Protection::configured(&settings, ProtectionInputs::default());
+    let protection = Protection::new(&Choices::new(&settings), &ProtectionInputs::default());
     let range = Observable::detect("192.0.2.0/24").unwrap();
     assert_eq!(protection.judge(&range, &[]), Protected::Partly(vec!["192.0.2.0/25".into()]));
     let allowance = Allowance {

@@ -36,7 +36,7 @@ impl<'a> Target<'a> {
 
     /// Returns `None` if there is no such list, or if the list has no such companion file.
     fn file_path(&self, setup: &Setup) -> Option<PathBuf> {
-        let list = setup.sinks.get(self.list_name)?.plugin.as_list()?;
+        let list = setup.sinks.list(self.list_name)?;
         let path = list.path(&setup.state_dir);
         let Some(companion) = self.companion else { return Some(path) };
         // Rendering an empty list gives the names of the companions. No other file in the folder may be served.

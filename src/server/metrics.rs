@@ -20,6 +20,10 @@ struct Metric<T> {
     read: fn(&T) -> Option<u64>,
 }
 
+const fn metric<T>(name: &'static str, help: &'static str, read: fn(&T) -> Option<u64>) -> Metric<T> {
+    Metric { name, help, read }
+}
+
 /// One thing that is measured, such as a source, with the labels that identify it.
 struct Labelled<'a, T> {
     labels: String,
@@ -27,297 +31,167 @@ struct Labelled<'a, T> {
 }
 
 const STATUS_METRICS: &[Metric<Status>] = &[
-    Metric {
-        name: "problems",
-        help: "Problems that need attention.",
-        read: |status| Some(status.problems.len() as u64),
-    },
-    Metric {
-        name: "store_up",
-        help: "Whether the state can be written.",
-        read: |status| {
-            let is_about_the_store = |kind| matches!(kind, ProblemKind::DiskFull | ProblemKind::StoreFailing);
-            Some((!status.problems.iter().any(|problem| is_about_the_store(problem.kind))).into())
-        },
-    },
-    Metric {
-        name: "allowances",
-        help: "Values allowed by hand.",
-        read: |status| Some(status.allowances as u64),
-    },
-    Metric { name: "blocks", help: "Values blocked by hand.", read: |status| Some(status.blocks as u64) },
+    metric("problems", "Problems that need attention.", |status| Some(status.problems.len() as u64)),
+    metric("store_up", "Whether the state can be written.", |status| {
+        let is_about_the_store = |kind| matches!(kind, ProblemKind::DiskFull | ProblemKind::StoreFailing);
+        Some((!status.problems.iter().any(|problem| is_about_the_store(problem.kind))).into())
+    }),
+    metric("allowances", "Values allowed by hand.", |status| Some(status.allowances as u64)),
+    metric("blocks", "Values blocked by hand.", |status| Some(status.blocks as u64)),
 ];
 
 const CREDIT_METRICS: &[Metric<Credits>] = &[
-    Metric {
-        name: "credits_available",
-        help: "Credits that may still be spent today.",
-        read: |credits| credits.available.map(u64::from),
-    },
-    Metric {
-        name: "credits_allowance",
-        help: "Credits that may be spent in a day.",
-        read: |credits| credits.daily_limit.map(u64::from),
-    },
-    Metric {
-        name: "credits_spent",
-        help: "Credits spent since the last reset.",
-        read: |credits| Some(credits.spent_today.into()),
-    },
+    metric("credits_available", "Credits that may still be spent today.", |credits| {
+        credits.available.map(u64::from)
+    }),
+    metric("credits_allowance", "Credits that may be spent in a day.", |credits| {
+        credits.daily_limit.map(u64::from)
+    }),
+    metric("credits_spent", "Credits spent since the last reset.", |credits| {
+        Some(credits.spent_today.into())
+    }),
 ];
 
 const SOURCE_METRICS: &[Metric<SourceHealth>] = &[
-    Metric {
-        name: "source_up",
-        help: "Whether the last poll succeeded.",
-        read: |source| Some(source.error.is_none().into()),
-    },
-    Metric {
-        name: "source_last_success_timestamp_seconds",
-        help: "When a poll last succeeded; 0 if none has.",
-        read: |source| Some(source.last_success.map_or(0, unix_seconds)),
-    },
-    Metric {
-        name: "source_newest_record_timestamp_seconds",
-        help: "The date of the newest record.",
-        read: |source| source.newest_record.map(unix_seconds),
-    },
-    Metric {
-        name: "source_interval_seconds",
-        help: "The planned time between polls.",
-        read: |source| Some(source.interval_seconds),
-    },
-    Metric {
-        name: "source_waiting_for_credits",
-        help: "Whether a due poll cannot be afforded.",
-        read: |source| Some(source.waiting_for_credits.into()),
-    },
-    Metric {
-        name: "source_held_removals",
-        help: "Removals that the guard holds.",
-        read: |source| Some(source.hold.as_ref().map_or(0, |hold| hold.removals)),
-    },
-    Metric {
-        name: "source_held_additions",
-        help: "Additions that the guard holds.",
-        read: |source| Some(source.hold.as_ref().map_or(0, |hold| hold.additions)),
-    },
-    Metric {
-        name: "source_held_regrades",
-        help: "Changes of a grade or of tags that the guard holds.",
-        read: |source| Some(source.hold.as_ref().map_or(0, |hold| hold.regrades)),
-    },
-    Metric {
-        name: "source_entries",
-        help: "Indicators that the source lists.",
-        read: |source| source.entries,
-    },
-    Metric {
-        name: "source_last_change_timestamp_seconds",
-        help: "When those last changed.",
-        read: |source| source.last_change.map(unix_seconds),
-    },
-    Metric {
-        name: "source_paused",
-        help: "Whether the source has been paused.",
-        read: |source| Some(source.pause.is_some().into()),
-    },
-    Metric {
-        name: "source_trial",
-        help: "Whether the source is on trial.",
-        read: |source| Some(source.trial.into()),
-    },
-    Metric {
-        name: "source_gaps",
-        help: "Gaps not yet acknowledged.",
-        read: |source| Some(source.gaps.iter().filter(|gap| !gap.acknowledged).count() as u64),
-    },
-    Metric {
-        name: "source_rejected_rows",
-        help: "Rows of the last poll that could not be read.",
-        read: |source| Some(source.rejected_rows),
-    },
+    metric("source_up", "Whether the last poll succeeded.", |source| Some(source.error.is_none().into())),
+    metric("source_last_success_timestamp_seconds", "When a poll last succeeded; 0 if none has.", |source| {
+        Some(source.last_success.map_or(0, unix_seconds))
+    }),
+    metric("source_newest_record_timestamp_seconds", "The date of the newest record.", |source| {
+        source.newest_record.map(unix_seconds)
+    }),
+    metric("source_interval_seconds", "The planned time between polls.", |source| {
+        Some(source.interval_seconds)
+    }),
+    metric("source_waiting_for_credits", "Whether a due poll cannot be afforded.", |source| {
+        Some(source.waiting_for_credits.into())
+    }),
+    metric("source_held_removals", "Removals that the guard holds.", |source| {
+        Some(source.hold.as_ref().map_or(0, |hold| hold.removals))
+    }),
+    metric("source_held_additions", "Additions that the guard holds.", |source| {
+        Some(source.hold.as_ref().map_or(0, |hold| hold.additions))
+    }),
+    metric("source_held_regrades", "Changes of a grade or of tags that the guard holds.", |source| {
+        Some(source.hold.as_ref().map_or(0, |hold| hold.regrades))
+    }),
+    metric("source_entries", "Indicators that the source lists.", |source| source.entries),
+    metric("source_last_change_timestamp_seconds", "When those last changed.", |source| {
+        source.last_change.map(unix_seconds)
+    }),
+    metric("source_paused", "Whether the source has been paused.", |source| {
+        Some(source.pause.is_some().into())
+    }),
+    metric("source_trial", "Whether the source is on trial.", |source| Some(source.trial.into())),
+    metric("source_gaps", "Gaps not yet acknowledged.", |source| {
+        Some(source.gaps.iter().filter(|gap| !gap.acknowledged).count() as u64)
+    }),
+    metric("source_rejected_rows", "Rows of the last poll that could not be read.", |source| {
+        Some(source.rejected_rows)
+    }),
 ];
 
 const SCORE_METRICS: &[Metric<Score>] = &[
-    Metric {
-        name: "source_ipv4_addresses",
-        help: "IPv4 addresses that the source covers.",
-        read: |score| Some(score.ipv4_addresses),
-    },
-    Metric {
-        name: "source_ipv6_networks",
-        help: "IPv6 /48 networks that the source covers.",
-        read: |score| Some(score.ipv6_networks),
-    },
-    Metric {
-        name: "source_unique_entries",
-        help: "Entries that no other source has.",
-        read: |score| Some(score.unique_entries),
-    },
-    Metric {
-        name: "source_largest_overlap_entries",
-        help: "The most entries that one other source has too.",
-        read: |score| Some(score.largest_overlap.as_ref().map_or(0, |overlap| overlap.entries)),
-    },
-    Metric {
-        name: "source_listed_first",
-        help: "Values that it listed before another source, in 30 days.",
-        read: |score| Some(score.listed_first),
-    },
-    Metric {
-        name: "source_listed_later",
-        help: "Values that it listed after another source, in 30 days.",
-        read: |score| Some(score.listed_later),
-    },
-    Metric {
-        name: "source_added_entries",
-        help: "Entries added in 30 days.",
-        read: |score| Some(score.added),
-    },
-    Metric {
-        name: "source_removed_entries",
-        help: "Entries removed in 30 days.",
-        read: |score| Some(score.removed),
-    },
-    Metric {
-        name: "source_protected_entries",
-        help: "Entries that are protected, wholly or in part.",
-        read: |score| Some(score.protected_entries),
-    },
-    Metric {
-        name: "source_allowances_caused",
-        help: "Allowances in force for values that it listed.",
-        read: |score| Some(score.allowances_caused),
-    },
-    Metric { name: "source_hits", help: "Contacts with its entries in 30 days.", read: |score| score.hits },
-    Metric {
-        name: "source_unique_hits",
-        help: "Those contacts that matched no other source.",
-        read: |score| score.unique_hits,
-    },
-    Metric {
-        name: "source_firewall_packets",
-        help: "Packets that the nftables sinks have matched to its entries.",
-        read: |score| score.packets,
-    },
+    metric("source_ipv4_addresses", "IPv4 addresses that the source covers.", |score| {
+        Some(score.ipv4_addresses)
+    }),
+    metric("source_ipv6_networks", "IPv6 /48 networks that the source covers.", |score| {
+        Some(score.ipv6_networks)
+    }),
+    metric("source_unique_entries", "Entries that no other source has.", |score| Some(score.unique_entries)),
+    metric("source_largest_overlap_entries", "The most entries that one other source has too.", |score| {
+        Some(score.largest_overlap.as_ref().map_or(0, |overlap| overlap.entries))
+    }),
+    metric("source_listed_first", "Values that it listed before another source, in 30 days.", |score| {
+        Some(score.listed_first)
+    }),
+    metric("source_listed_later", "Values that it listed after another source, in 30 days.", |score| {
+        Some(score.listed_later)
+    }),
+    metric("source_added_entries", "Entries added in 30 days.", |score| Some(score.added)),
+    metric("source_removed_entries", "Entries removed in 30 days.", |score| Some(score.removed)),
+    metric("source_protected_entries", "Entries that are protected, wholly or in part.", |score| {
+        Some(score.protected_entries)
+    }),
+    metric("source_allowances_caused", "Allowances in force for values that it listed.", |score| {
+        Some(score.allowances_caused)
+    }),
+    metric("source_hits", "Contacts with its entries in 30 days.", |score| score.hits),
+    metric("source_unique_hits", "Those contacts that matched no other source.", |score| score.unique_hits),
+    metric(
+        "source_firewall_packets",
+        "Packets that the nftables sinks have matched to its entries.",
+        |score| score.packets,
+    ),
 ];
 
 const LOG_METRICS: &[Metric<LogHealth>] = &[
-    Metric {
-        name: "log_up",
-        help: "Whether the log can be read.",
-        read: |log| Some(log.0.error.is_none().into()),
-    },
-    Metric { name: "log_lines_total", help: "Lines read.", read: |log| Some(log.0.lines) },
-    Metric {
-        name: "log_unrecognised_lines_total",
-        help: "Lines with no known format and no value.",
-        read: |log| Some(log.0.unrecognised_lines),
-    },
-    Metric {
-        name: "log_dropped_lines_total",
-        help: "Lines that were too long or came too fast.",
-        read: |log| Some(log.0.dropped_lines),
-    },
-    Metric {
-        name: "log_refused_total",
-        help: "Datagrams and connections that were refused.",
-        read: |log| Some(log.0.refused),
-    },
-    Metric { name: "log_hits_total", help: "Contacts with an indicator.", read: |log| Some(log.0.hits) },
-    Metric {
-        name: "log_dropped_hits_total",
-        help: "Hits for whose sighting there was no room.",
-        read: |log| Some(log.0.dropped_hits),
-    },
-    Metric {
-        name: "log_evicted_contacts_total",
-        help: "Contacts that were forgotten early.",
-        read: |log| Some(log.0.evicted_contacts),
-    },
-    Metric {
-        name: "log_last_line_timestamp_seconds",
-        help: "When the last line was read.",
-        read: |log| log.0.last_line.map(unix_seconds),
-    },
+    metric("log_up", "Whether the log can be read.", |log| Some(log.0.error.is_none().into())),
+    metric("log_lines_total", "Lines read.", |log| Some(log.0.lines)),
+    metric("log_unrecognised_lines_total", "Lines with no known format and no value.", |log| {
+        Some(log.0.unrecognised_lines)
+    }),
+    metric("log_dropped_lines_total", "Lines that were too long or came too fast.", |log| {
+        Some(log.0.dropped_lines)
+    }),
+    metric("log_refused_total", "Datagrams and connections that were refused.", |log| Some(log.0.refused)),
+    metric("log_hits_total", "Contacts with an indicator.", |log| Some(log.0.hits)),
+    metric("log_dropped_hits_total", "Hits for whose sighting there was no room.", |log| {
+        Some(log.0.dropped_hits)
+    }),
+    metric("log_evicted_contacts_total", "Contacts that were forgotten early.", |log| {
+        Some(log.0.evicted_contacts)
+    }),
+    metric("log_last_line_timestamp_seconds", "When the last line was read.", |log| {
+        log.0.last_line.map(unix_seconds)
+    }),
 ];
 
 const SINK_METRICS: &[Metric<SinkHealth>] = &[
-    Metric {
-        name: "sink_up",
-        help: "Whether the last delivery succeeded.",
-        read: |sink| Some(sink.status.error.is_none().into()),
-    },
-    Metric {
-        name: "sink_lag_changes",
-        help: "Changes that the sink has yet to look at.",
-        read: |sink| Some(sink.lag),
-    },
-    Metric {
-        name: "sink_lag_since_timestamp_seconds",
-        help: "When the oldest of those was made.",
-        read: |sink| sink.lag_since.map(unix_seconds),
-    },
-    Metric {
-        name: "sink_delivered_events_total",
-        help: "Events delivered.",
-        read: |sink| Some(sink.status.delivered),
-    },
-    Metric {
-        name: "sink_held",
-        help: "Whether the guard holds the sink.",
-        read: |sink| Some(sink.hold.is_some().into()),
-    },
-    Metric {
-        name: "sink_paused",
-        help: "Whether the sink has been paused.",
-        read: |sink| Some(sink.pause.is_some().into()),
-    },
-    Metric { name: "sink_refused_events", help: "Events set aside.", read: |sink| Some(sink.refused) },
-    Metric {
-        name: "list_repairs_total",
-        help: "Times that the list was found not to be in force, and was put back.",
-        read: |sink| sink.is_list.then(|| sink.status.repair.as_ref().map_or(0, |repair| repair.count)),
-    },
-    Metric {
-        name: "firewall_inbound_packets_total",
-        help: "Packets from listed addresses.",
-        read: |sink| sink.packets.map(|packets| packets.inbound),
-    },
-    Metric {
-        name: "firewall_outbound_packets_total",
-        help: "Packets to listed addresses.",
-        read: |sink| sink.packets.map(|packets| packets.outbound),
-    },
-    Metric {
-        name: "list_entries",
-        help: "Entries in the published list.",
-        read: |sink| sink.list.as_ref().map(|list| list.counts.entries),
-    },
-    Metric {
-        name: "list_cut_entries",
-        help: "Indicators that the cap left out.",
-        read: |sink| sink.list.as_ref().map(|list| list.counts.cut),
-    },
+    metric("sink_up", "Whether the last delivery succeeded.", |sink| {
+        Some(sink.status.error.is_none().into())
+    }),
+    metric("sink_lag_changes", "Changes that the sink has yet to look at.", |sink| Some(sink.lag)),
+    metric("sink_lag_since_timestamp_seconds", "When the oldest of those was made.", |sink| {
+        sink.lag_since.map(unix_seconds)
+    }),
+    metric("sink_delivered_events_total", "Events delivered.", |sink| Some(sink.status.delivered)),
+    metric("sink_held", "Whether the guard holds the sink.", |sink| Some(sink.hold.is_some().into())),
+    metric("sink_paused", "Whether the sink has been paused.", |sink| Some(sink.pause.is_some().into())),
+    metric("sink_refused_events", "Events set aside.", |sink| Some(sink.refused)),
+    metric(
+        "list_repairs_total",
+        "Times that the list was found not to be in force, and was put back.",
+        |sink| sink.is_list.then(|| sink.status.repair.as_ref().map_or(0, |repair| repair.count)),
+    ),
+    metric("firewall_inbound_packets_total", "Packets from listed addresses.", |sink| {
+        sink.packets.map(|packets| packets.inbound)
+    }),
+    metric("firewall_outbound_packets_total", "Packets to listed addresses.", |sink| {
+        sink.packets.map(|packets| packets.outbound)
+    }),
+    metric("list_entries", "Entries in the published list.", |sink| {
+        sink.list.as_ref().map(|list| list.counts.entries)
+    }),
+    metric("list_cut_entries", "Indicators that the cap left out.", |sink| {
+        sink.list.as_ref().map(|list| list.counts.cut)
+    }),
 ];
 
 const LISTENER_METRICS: &[Metric<Gate>] = &[
-    Metric {
-        name: "server_refused_total",
-        help: "Requests and connections from outside allow_from.",
-        read: |gate| Some(gate.refused_for_address.load(Ordering::Relaxed)),
-    },
-    Metric {
-        name: "server_unauthorized_total",
-        help: "Requests with a wrong credential or TSIG key, or DNS requests that lacked one.",
-        read: |gate| Some(gate.refused_for_key.load(Ordering::Relaxed)),
-    },
-    Metric {
-        name: "server_closed_connections_total",
-        help: "Connections that were closed because a limit was reached.",
-        read: |gate| Some(gate.closed_for_room.load(Ordering::Relaxed)),
-    },
+    metric("server_refused_total", "Requests and connections from outside allow_from.", |gate| {
+        Some(gate.refused_for_address.load(Ordering::Relaxed))
+    }),
+    metric(
+        "server_unauthorized_total",
+        "Requests with a wrong credential or TSIG key, or DNS requests that lacked one.",
+        |gate| Some(gate.refused_for_key.load(Ordering::Relaxed)),
+    ),
+    metric(
+        "server_closed_connections_total",
+        "Connections that were closed because a limit was reached.",
+        |gate| Some(gate.closed_for_room.load(Ordering::Relaxed)),
+    ),
 ];
 
 fn unix_seconds(time: Time) -> u64 {

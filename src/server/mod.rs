@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 use axum::Extension;
 use axum::http::{HeaderMap, header};
 use axum::routing::{get, post};
-pub use console::{Action, ActionKind, ActionResult, Perform};
+pub use console::{Action, ActionKind, ActionResult, HoldChanged, Perform};
 pub use settings::Settings;
 #[cfg(any(test, feature = "fuzz"))]
 pub use {dns::answer_with_test_key as answer_dns, lists::accepts_gzip, taxii::parse_query as taxii_query};

@@ -98,7 +98,7 @@ struct Collection<'a> {
 }
 
 fn collections(request: &RequestContext) -> impl Iterator<Item = Collection<'_>> {
-    request.state.setup.collections().map(|alias| Collection {
+    request.state.setup.sinks.collections().map(|alias| Collection {
         id: Uuid::new_v5(&Uuid::NAMESPACE_URL, sink_name(alias).as_bytes()),
         alias,
         title: alias,

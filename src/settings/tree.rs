@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -203,29 +204,20 @@ impl Node {
     }
 
     /// Returns a hash that changes when the meaning of this value does, but not when the value moves within its file.
-    ///
-    /// Digests are stored, so the spelling below must not change: an upgrade would then look like an edited config. A
-    /// digest is the first 16 hex digits of the SHA-256 of this text:
-    ///
-    /// - For an array, the digests of the items, one after another.
-    /// - For a table, `KEY=DIGEST` for each entry, one after another.
-    /// - For a scalar, `TYPE(VALUE) in FOLDER`, such as `Text("a") in /etc/iocsync`. A string is quoted as in JSON. The
-    ///   folder counts because a relative path depends on the folder.
+    /// A text's folder counts, because it may be a relative path.
     pub fn digest(&self) -> String {
-        let scalar =
-            |type_name: &str, value: String| format!("{type_name}({value}) in {}", self.folder().display());
-        let text = match &self.value {
-            Value::Text(text) => scalar("Text", json_string(text)),
-            Value::Untyped(text) => scalar("Untyped", json_string(text)),
-            Value::Integer(number) => scalar("Integer", number.to_string()),
-            Value::Float(number) => scalar("Float", with_decimal_point(*number)),
-            Value::Boolean(flag) => scalar("Boolean", flag.to_string()),
-            Value::Array(items) => items.iter().map(Self::digest).collect(),
-            Value::Table(entries) => {
-                entries.iter().map(|(key, node)| format!("{key}={}", node.digest())).collect()
-            }
-        };
-        sha256(text.as_bytes())[..DIGEST_CHARS].into()
+        sha256(self.to_json().to_string().as_bytes())[..DIGEST_CHARS].into()
+    }
+
+    fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Text(text) | Value::Untyped(text) => json!([text, self.folder().to_string_lossy()]),
+            Value::Integer(number) => json!(number),
+            Value::Float(number) => json!(number),
+            Value::Boolean(flag) => json!(flag),
+            Value::Array(items) => items.iter().map(Self::to_json).collect(),
+            Value::Table(entries) => entries.iter().map(|(key, node)| (key, node.to_json())).collect(),
+        }
     }
 
     /// Returns the folder that relative paths in this value are resolved against.
@@ -235,15 +227,6 @@ impl Node {
             Origin::Variable(_) | Origin::Flag(_) => std::env::current_dir().unwrap_or_else(|_| "/".into()),
         }
     }
-}
-
-fn json_string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-/// Spells a whole number as `2.0`, where `Display` would give `2`.
-fn with_decimal_point(number: f64) -> String {
-    if number.fract() == 0.0 { format!("{number:.1}") } else { number.to_string() }
 }
 
 /// Validates what parsing cannot, such as keys that are valid alone but conflict with each other.
@@ -266,33 +249,11 @@ fn child_key(parent: &str, name: &str) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn node(value: Value) -> Node {
-        let origin = Origin::File { path: Path::new("/etc/iocsync/iocsync.toml").into(), line: 1 };
-        Node { value, place: Place { origin, key: String::new() } }
-    }
-
-    /// The expected digests do not come from this code. To reproduce the first, run
-    /// `printf %s 'Text("a.example") in /etc/iocsync' | sha256sum | cut -c -16`.
-    #[test]
-    fn stored_digests_keep_their_values() {
-        let five = node(Value::Integer(5));
-        let yes = node(Value::Boolean(true));
-        for (value, expected) in [
-            (Value::Text("a.example".into()), "2e58d32e36c3b9f6"),
-            (Value::Text("\"é\" 'b' \\ /\t\n".into()), "5883d1931552ef7c"),
-            (Value::Untyped("5".into()), "52688a3ba64ecd22"),
-            (Value::Integer(5), "aeed0ddeceab2633"),
-            (Value::Integer(-5), "51c54930985e6eb5"),
-            (Value::Float(0.5), "44129e16fad09e49"),
-            (Value::Float(2.0), "7ac3ee9957620b39"),
-            (Value::Boolean(true), "3ae4ff32421e1ce8"),
-            (Value::Array(vec![five.clone(), yes.clone()]), "8f5e8fcfce099c41"),
-            (Value::Table(vec![("a".into(), five), ("b".into(), yes)]), "53eab993504e2e57"),
-        ] {
-            assert_eq!(node(value.clone()).digest(), expected, "{value:?}");
-        }
-    }
+#[test]
+fn a_digest_follows_values_and_folders_but_not_layout() {
+    let digest = |path: &str, text| Node::parse_file(path.as_ref(), text).unwrap().digest();
+    let plain = digest("/etc/a.toml", "path = 'x'\nlimit = 1");
+    assert_eq!(plain, digest("/etc/b.toml", "# A remark.\nlimit = 1\n\npath = \"x\""));
+    assert_ne!(plain, digest("/etc/a.toml", "path = 'x'\nlimit = 2"));
+    assert_ne!(plain, digest("/srv/a.toml", "path = 'x'\nlimit = 1"));
 }

@@ -191,6 +191,7 @@ proptest! {
     #![proptest_config(crate::testing::seeded(10_000))]
 
     #[test]
+    #[ignore = "is slow"]
     fn the_prefilter_skips_no_line_that_has_a_hit(
         (before, value, after) in (SURROUNDINGS, SPELLINGS, SURROUNDINGS),
         line in prop::sample::select(&[

@@ -1,8 +1,7 @@
-//! Sinks deliver changes to their destinations. A new sink is a file that implements [`Plugin`], and a line in
-//! [`Type::registration`].
+//! Sinks deliver changes to their destinations. [`Output`] names their kinds, and `worker` runs them all the same way.
 //!
-//! A stream sink supplies a [`Transport`], and `stream` feeds it from the journal. A list sink renders the live records.
-//! `worker` runs both kinds the same way.
+//! A new stream sink is a file that implements [`Plugin`] and [`Transport`], and a line in [`Type::registration`].
+//! `stream` feeds it from the journal.
 
 pub mod blocklist;
 mod context;
@@ -18,10 +17,13 @@ pub mod taxii;
 mod webhook;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use blocklist::nftables::Firewall;
+use blocklist::{Blocklist, Enforcement};
 pub use context::{Context, RunMode};
 use serde::Deserialize;
 use stream::{Receipt, Stream, Transport};
@@ -32,8 +34,8 @@ pub use worker::{DeliveryOutcome, Handle, Notifier, Worker};
 
 use crate::model::{Filter, IndicatorType, Kind, MINUTE, Period};
 use crate::policy::guard::{Rules, Share};
-use crate::settings::{self, FilePath, Node, Secret};
-use crate::store::{SinkKind, SinkWriter};
+use crate::settings::{self, Node, Secret};
+use crate::store::SinkKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -70,7 +72,7 @@ impl Type {
             Self::Elasticsearch => Registration::of::<elasticsearch::Elasticsearch>(),
             Self::Splunk => Registration::of::<splunk::Splunk>(),
             Self::Webhook => Registration::of::<webhook::Webhook>(),
-            Self::Taxii => Registration::of::<taxii::Collection>(),
+            Self::Taxii => Registration::collection(),
             Self::Exec => Registration::of::<exec::Exec>(),
         }
     }
@@ -88,7 +90,7 @@ struct PluginInput<'a> {
     max_coverage: Option<Share>,
 }
 
-type ParsePlugin = fn(PluginInput<'_>) -> Result<Arc<dyn Plugin>, settings::Error>;
+type ParsePlugin = fn(PluginInput<'_>) -> Result<Output, settings::Error>;
 
 /// The functions that handle the keys of one type of sink.
 pub struct Registration {
@@ -100,7 +102,7 @@ pub struct Registration {
 impl Registration {
     fn of<P: Plugin + settings::Check + settings::Keys + 'static>() -> Self {
         Self {
-            parse: |input| Ok(Arc::new(input.keys.parse_checked::<P>()?)),
+            parse: |input| Ok(Output::Stream(Arc::new(input.keys.parse_checked::<P>()?))),
             #[cfg(test)]
             describe: settings::schema::Table::of::<P>,
         }
@@ -108,7 +110,7 @@ impl Registration {
 
     fn nftables() -> Self {
         Self {
-            parse: |input| Ok(Arc::new(blocklist::nftables::parse(input)?)),
+            parse: |input| Ok(Output::List(Arc::new(blocklist::nftables::parse(input)?))),
             #[cfg(test)]
             describe: settings::schema::Table::of::<blocklist::nftables::Keys>,
         }
@@ -116,16 +118,34 @@ impl Registration {
 
     fn blocklist() -> Self {
         Self {
-            parse: |input| Ok(Arc::new(blocklist::Blocklist::parse(input)?)),
+            parse: |input| Ok(Output::List(Arc::new(Blocklist::parse(input)?))),
             #[cfg(test)]
-            describe: settings::schema::Table::of::<blocklist::Keys>,
+            describe: blocklist::describe,
+        }
+    }
+
+    fn collection() -> Self {
+        Self {
+            parse: |input| Ok(Output::Collection(Arc::new(input.keys.parse_checked()?))),
+            #[cfg(test)]
+            describe: settings::schema::Table::of::<taxii::Collection>,
         }
     }
 }
 
-/// The settings that are particular to one type of sink.
+/// The kind of a sink, with the settings that are particular to it.
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// It is rendered whole from the live indicators.
+    List(Arc<Blocklist>),
+    /// It is sent each change as an event.
+    Stream(Arc<dyn Plugin>),
+    /// TAXII clients read it from the store.
+    Collection(Arc<taxii::Collection>),
+}
+
+/// The settings of one type of stream sink.
 pub trait Plugin: std::fmt::Debug + Send + Sync {
-    /// Makes the running sink. This touches neither disk nor network: that waits for the first step, which is retried.
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink>;
 
     /// Returns the file or folder that the sink writes.
@@ -145,15 +165,6 @@ pub trait Plugin: std::fmt::Debug + Send + Sync {
     /// Returns how often the active indicators are sent again, if the config does not say.
     fn refresh(&self) -> Option<Duration> {
         None
-    }
-
-    fn as_list(&self) -> Option<&blocklist::Blocklist> {
-        None
-    }
-
-    /// Stores any settings that apply to the changes after `after_seq`, in the transaction that applies the config.
-    fn store_settings(&self, _sink: &SinkWriter<'_>, _after_seq: u64) -> anyhow::Result<()> {
-        Ok(())
     }
 }
 
@@ -191,7 +202,7 @@ pub enum Failure {
     /// A temporary error. The worker retries with backoff.
     #[error("{error:#}")]
     Retryable { error: anyhow::Error, retry_after: Option<Duration> },
-    /// The receiver did not accept the credentials. The sink pauses, and drops nothing.
+    /// The receiver did not accept the credentials. The sink waits, and drops nothing.
     #[error("{0}")]
     Denied(String),
     /// Something in this batch will never be accepted.
@@ -208,7 +219,7 @@ impl From<anyhow::Error> for Failure {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub type_name: Type,
-    pub plugin: Arc<dyn Plugin>,
+    pub output: Output,
     pub filter: Filter,
     /// How often the active indicators are sent again.
     pub refresh: Option<Duration>,
@@ -240,20 +251,25 @@ impl Settings {
             renamed_from: renamed_from.as_deref(),
             max_coverage,
         };
-        let plugin = (type_name.registration().parse)(input);
+        let output = (type_name.registration().parse)(input);
         let shared = ["refresh", "filter", "max_coverage", "renamed_from"];
         let shared = if is_stream { &shared[..] } else { &shared[1..] };
-        let plugin = plugin.map_err(|error| error.with_extra_keys(&table.place, shared))?;
-        let refresh = refresh.or(plugin.refresh()).filter(|every| !every.is_zero());
-        Ok(Self { type_name, plugin, filter, refresh, table, renamed_from, max_coverage })
+        let output = output.map_err(|error| error.with_extra_keys(&table.place, shared))?;
+        let usual_refresh = if let Output::Stream(plugin) = &output { plugin.refresh() } else { None };
+        let refresh = refresh.or(usual_refresh).filter(|every| !every.is_zero());
+        Ok(Self { type_name, output, filter, refresh, table, renamed_from, max_coverage })
     }
 
     /// Has the guards watch this sink, if it takes indicators.
     pub fn add_to_guard(&self, name: &str, rules: &mut Rules) {
         let default_coverage = Some(rules.limits.max_coverage);
-        if let Some(list) = self.plugin.as_list() {
-            let filter = list.selection.filter.clone().with_default_types(&list.selection.types);
-            rules.watch(name, filter, self.max_coverage.or(default_coverage));
+        if let Output::List(list) = &self.output {
+            rules.watch(
+                name,
+                list.typed_filter(),
+                list.selection.min_reports,
+                self.max_coverage.or(default_coverage),
+            );
         } else if self.filter.can_admit(Kind::Indicator) {
             // A stream sink that asks for addresses by their type probably drives a firewall.
             let asks_for_addresses =
@@ -261,25 +277,90 @@ impl Settings {
             rules.watch(
                 name,
                 self.filter.clone(),
+                None,
                 self.max_coverage.or(default_coverage.filter(|_| asks_for_addresses)),
             );
         }
     }
 
-    pub fn output(&self) -> Option<&Path> {
-        self.plugin.output()
+    /// Makes the running sink. This touches neither disk nor network: that waits for the first step, which is retried.
+    fn open(&self, context: Context) -> Box<dyn Sink> {
+        match self.output.clone() {
+            Output::List(list) => Box::new(blocklist::Publisher::new(list, context)),
+            Output::Stream(plugin) => plugin.open(context),
+            Output::Collection(collection) => collection.open(context),
+        }
     }
 
-    pub fn protection_files(&self) -> &[FilePath] {
-        self.plugin.as_list().map_or(&[], |list| &list.protect)
+    /// Returns the file or folder that the config tells the sink to write.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.output {
+            Output::List(list) => list.configured_path(),
+            Output::Stream(plugin) => plugin.output(),
+            Output::Collection(_) => None,
+        }
+    }
+
+    /// Returns the host that the sink depends on, which no list may block.
+    pub fn host(&self) -> Option<String> {
+        match &self.output {
+            Output::List(list) => list.renderer.host(),
+            Output::Stream(plugin) => plugin.host(),
+            Output::Collection(_) => None,
+        }
+    }
+
+    pub fn secrets(&self) -> Vec<&Secret> {
+        if let Output::Stream(plugin) = &self.output { plugin.secrets() } else { Vec::new() }
     }
 
     pub fn kind(&self) -> SinkKind<'_> {
-        match self.type_name {
-            Type::Blocklist | Type::Nftables => SinkKind::List,
-            Type::Taxii => SinkKind::Collection(&self.filter),
-            _ => SinkKind::Stream(&self.filter),
+        match self.output {
+            Output::List(_) => SinkKind::List,
+            Output::Stream(_) => SinkKind::Stream(&self.filter),
+            Output::Collection(_) => SinkKind::Collection(&self.filter),
         }
+    }
+}
+
+/// The configured sinks, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Sinks(pub BTreeMap<String, Settings>);
+
+impl Sinks {
+    pub fn lists(&self) -> impl Iterator<Item = (&String, &Blocklist)> {
+        self.0.iter().filter_map(|(name, sink)| match &sink.output {
+            Output::List(list) => Some((name, &**list)),
+            Output::Stream(_) | Output::Collection(_) => None,
+        })
+    }
+
+    pub fn list(&self, name: &str) -> Option<&Blocklist> {
+        self.lists().find_map(|(found, list)| (found == name).then_some(list))
+    }
+
+    pub fn firewalls(&self) -> impl Iterator<Item = (&String, &Firewall)> {
+        self.lists().filter_map(|(name, list)| match &list.enforcement {
+            Enforcement::Table(firewall) => Some((name, firewall)),
+            Enforcement::Commands(_) => None,
+        })
+    }
+
+    pub fn firewall(&self, name: &str) -> Option<&Firewall> {
+        self.firewalls().find_map(|(found, firewall)| (found == name).then_some(firewall))
+    }
+
+    /// Returns the names of the TAXII collections.
+    pub fn collections(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter_map(|name| name.strip_prefix(taxii::PREFIX))
+    }
+}
+
+impl std::ops::Deref for Sinks {
+    type Target = BTreeMap<String, Settings>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }
 

@@ -68,7 +68,8 @@ pub struct Stream {
 #[async_trait::async_trait]
 impl Sink for Stream {
     async fn step(&mut self) -> Result<Step, Failure> {
-        if self.context.control().await?.is_stopped() {
+        let name = self.context.name.clone();
+        if self.context.store.read(move |store| store.sink(&name).is_stopped()).await? {
             return Ok(Step::CaughtUp);
         }
         self.transport.prepare().await?;

@@ -22,7 +22,7 @@ use crate::schedule::Account;
 use crate::store::{MergeRules, ReadAgain, SnapshotBuilder, SourceStatus};
 use crate::sys::atomic::FileStamp;
 use crate::sys::text::printable;
-use crate::sys::{blocking, writing};
+use crate::sys::{RELEASE, blocking, writing};
 
 const MAX_QUOTED_CHARS: usize = 120;
 /// Rows that expire within this time of each other are removed together.
@@ -32,7 +32,9 @@ const MIN_EXPIRY_DELAY: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cursor {
     pub time: Time,
-    scope: Scope,
+    scope: Option<Scope>,
+    /// The release that read the feed. Another may read the same bytes differently.
+    release: Option<String>,
     validators: Validators,
     /// A hash of the response body, used to skip an unchanged feed.
     digest: String,
@@ -55,7 +57,10 @@ impl Cursor {
         let was_rolled_back =
             run.store.read(move |store| store.source(&name).control()).await?.was_rolled_back;
         let cursor: Option<Self> = run.state().await?;
-        Ok(cursor.map(|cursor| Self { settled: cursor.settled && !was_rolled_back, ..cursor }))
+        Ok(cursor.map(|cursor| Self {
+            settled: cursor.settled && !was_rolled_back && cursor.release.as_deref() == Some(RELEASE),
+            ..cursor
+        }))
     }
 }
 
@@ -97,7 +102,9 @@ impl Feed {
 
     fn settled<'a>(&self, cursor: Option<&'a Cursor>, now: Time) -> Option<&'a Cursor> {
         let has_expired_row = |cursor: &Cursor| cursor.next_expiry.is_some_and(|expiry| expiry <= now);
-        cursor.filter(|cursor| cursor.settled && cursor.scope == self.scope && !has_expired_row(cursor))
+        cursor.filter(|cursor| {
+            cursor.settled && cursor.scope.as_ref() == Some(&self.scope) && !has_expired_row(cursor)
+        })
     }
 
     /// Makes the source's listings match the reply. `origin` is how messages name the feed.
@@ -175,12 +182,13 @@ impl Feed {
         note_outage(run, cursor, window_hours, now);
 
         // A reply cannot excuse its own emptiness by claiming a shorter window than the last one had.
-        let last_hours =
-            cursor.filter(|cursor| cursor.scope == self.scope).and_then(|cursor| cursor.window_hours);
+        let last_hours = cursor
+            .filter(|cursor| cursor.scope.as_ref() == Some(&self.scope))
+            .and_then(|cursor| cursor.window_hours);
         let trusted_hours = window_hours.max(last_hours);
         let absences = AbsenceRules {
             scope: self.scope.clone(),
-            earlier_scope: cursor.map(|cursor| cursor.scope.clone()),
+            earlier_scope: cursor.and_then(|cursor| cursor.scope.clone()),
             window: window_hours.map(|hours| HOUR * hours),
             trusted_window: trusted_hours.map(|hours| HOUR * hours),
             retain: self.retain,
@@ -200,7 +208,8 @@ impl Feed {
         };
         let mut next_cursor = Cursor {
             time: now,
-            scope: self.scope.clone(),
+            scope: Some(self.scope.clone()),
+            release: Some(RELEASE.into()),
             validators: fetched.validators.clone(),
             digest: fetched.body.digest.clone(),
             window_hours,

@@ -153,6 +153,12 @@ impl Check for List {
     }
 }
 
+impl List {
+    pub(super) fn protects(&self) -> bool {
+        self.protects.or(self.preset.map(|preset| preset.protects)).unwrap_or(false)
+    }
+}
+
 #[async_trait::async_trait]
 impl Source for List {
     fn profile(&self) -> Profile {
@@ -176,11 +182,7 @@ impl Source for List {
         self.access.secrets().chain(&self.url).chain(&self.key).collect()
     }
 
-    fn protects(&self) -> bool {
-        self.protects.or(self.preset.map(|preset| preset.protects)).unwrap_or(false)
-    }
-
-    fn as_list(&self) -> Option<&List> {
+    fn list_keys(&self) -> Option<&List> {
         Some(self)
     }
 

@@ -195,12 +195,8 @@ pub trait Source: std::fmt::Debug + Send + Sync {
         Vec::new()
     }
 
-    /// Whether the source's entries are protection, and not indicators.
-    fn protects(&self) -> bool {
-        false
-    }
-
-    fn as_list(&self) -> Option<&List> {
+    /// Returns the keys of a source of the type `list`.
+    fn list_keys(&self) -> Option<&List> {
         None
     }
 
@@ -238,6 +234,16 @@ pub trait History: Send + Sync {
     async fn backfill(&self, run: &mut Run, range: Range) -> api::Result<()>;
 }
 
+/// What a source's entries are for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Enforcing,
+    /// The source has `enforce = false`.
+    Trial,
+    /// The source has `protects`.
+    Protecting,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub type_name: Type,
@@ -247,13 +253,14 @@ pub struct Settings {
     pub table: Node,
     /// A hash of the source's table in the config, used to notice that the operator has edited the table.
     pub digest: String,
+    /// A hash of the keys that decide what the source lists.
+    pub reads: String,
     /// A hash of the keys that say where the source's feed is.
     pub address: String,
     pub renamed_from: Option<String>,
     /// The groups of protection that do not apply to the values which this source lists.
     pub disable_protection: Groups,
-    /// Whether the source has `enforce = false`.
-    pub is_on_trial: bool,
+    pub role: Role,
 }
 
 impl Settings {
@@ -266,6 +273,8 @@ impl Settings {
         let enforce_place = node.place_of("enforce");
         let is_on_trial = node.take_as("enforce")? == Some(false);
         let digest = node.digest();
+        let mut reads = node.clone();
+        reads.take_keys(&["interval", "hold", "max_added"]);
         let address = node.clone().take_keys(&["url", "path", "preset"]).digest();
         let table_place = node.place.clone();
         let interval_place = node.place_of("interval");
@@ -282,18 +291,24 @@ impl Settings {
         if is_on_trial && !plugin.profile().kinds.contains(&Kind::Indicator) {
             return Err(enforce_place.error("only a source of indicators can be put on trial"));
         }
+        let role = match plugin.list_keys() {
+            Some(list) if list.protects() => Role::Protecting,
+            _ if is_on_trial => Role::Trial,
+            _ => Role::Enforcing,
+        };
         let settings = Self {
             type_name,
             plugin,
             interval,
             table,
             digest,
+            reads: reads.digest(),
             address,
             renamed_from,
             disable_protection,
-            is_on_trial,
+            role,
         };
-        if let Some(list) = settings.plugin.as_list()
+        if let Some(list) = settings.plugin.list_keys()
             && let Some(preset) = list.preset.filter(|_| !list.is_mirror())
             && interval.is_some_and(|interval| interval < preset.interval.0)
         {
@@ -306,13 +321,13 @@ impl Settings {
     }
 
     pub fn preset(&self) -> Option<&'static Preset> {
-        self.plugin.as_list()?.preset
+        self.plugin.list_keys()?.preset
     }
 
     /// Returns the time that must pass between two requests, whatever asks for them. A mirror with an `interval` of
     /// its own has none.
     fn shortest_interval(&self) -> Option<Duration> {
-        let list = self.plugin.as_list().filter(|list| list.input().is_none())?;
+        let list = self.plugin.list_keys().filter(|list| list.input().is_none())?;
         let shortest = list.preset?.interval.0;
         self.interval.is_none_or(|interval| interval >= shortest).then_some(shortest)
     }

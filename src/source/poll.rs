@@ -31,8 +31,10 @@ pub enum Outcome {
     Failed {
         error: String,
     },
-    /// The source was not polled, because it is paused or waits for `renamed_from`.
+    /// The source was not polled, because the operator has paused it.
     Paused,
+    /// The source was not polled, because it seems to be renamed.
+    Held,
     /// The source was not polled, because its publisher does not want to be asked again so soon.
     Deferred {
         until: Time,
@@ -49,6 +51,7 @@ impl std::fmt::Display for Outcome {
                 write!(f, "not asked again until {}, as its publisher wants", until.to_rfc3339_seconds())
             }
             Self::Paused => f.write_str("paused"),
+            Self::Held => f.write_str("not polled, because it waits for `renamed_from`"),
             Self::Failed { error } => write!(f, "failed: {error}"),
         }
     }
@@ -83,7 +86,10 @@ pub fn next_poll(settings: &Settings, status: &SourceStatus, interval: Duration,
 
 /// Returns when the source's publisher may be asked again, unless that is now.
 pub fn deferred_until(settings: &Settings, status: &SourceStatus, now: Time) -> Option<Time> {
-    let wait = status.wait.as_ref().filter(|wait| wait.address == settings.address)?;
+    let wait = status
+        .wait
+        .as_ref()
+        .filter(|wait| wait.address.as_ref().is_none_or(|address| *address == settings.address))?;
     // An edit may be what mends a failing source.
     let was_edited_since_failure = status.error.is_some() && status.settings != settings.digest;
     let applies = wait.is_retry_after || settings.shortest_interval().is_some() && !was_edited_since_failure;
@@ -93,8 +99,11 @@ pub fn deferred_until(settings: &Settings, status: &SourceStatus, now: Time) -> 
 
 pub async fn poll(settings: &Settings, context: &Context, priority: Priority) -> anyhow::Result<Outcome> {
     let name = context.name.clone();
-    if context.store.read(move |store| store.source(&name).control()).await?.is_stopped() {
-        return Ok(Outcome::Paused);
+    let read = context
+        .store
+        .read(move |store| Ok((store.source(&name).is_stopped()?, store.source(&name).control()?)));
+    if let (true, control) = read.await? {
+        return Ok(if control.pause.is_some() { Outcome::Paused } else { Outcome::Held });
     }
     let mut run = Run::new(context, priority);
     if let Some(until) = read_deferral(settings, &run).await? {
@@ -232,7 +241,7 @@ impl FinishedPoll {
             || self.has_refused_body()
             || refusal.is_some_and(|refusal| !refusal.is_denial());
         let longest = retry_after.max(self.settings.shortest_interval().filter(|_| was_served))?;
-        let address = self.settings.address.clone();
+        let address = Some(self.settings.address.clone());
         Some(Wait {
             until: self.now + longest.min(LONGEST_WAIT),
             is_retry_after: retry_after.is_some(),

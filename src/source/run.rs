@@ -241,7 +241,7 @@ impl Run {
         let gaps = std::mem::take(&mut self.gaps);
         let committed = self.store.write(self.clock.now(), move |source| {
             // The operator may have paused the source, or rolled it back, while this poll was on its way.
-            anyhow::ensure!(!source.reader().control()?.is_stopped(), Paused);
+            anyhow::ensure!(!source.reader().is_stopped()?, Paused);
             let (state, result) = work(source)?;
             let state = serde_json::value::to_raw_value(&state)?;
             source.keep_rejects(&samples)?;

@@ -10,9 +10,7 @@ use crate::model::{Confidence, Listing, RowStatus, Time, Tlp};
 use crate::parse::{Envelope, Ioc, IocVisitor};
 use crate::policy::absence::Scope;
 use crate::store::{RowHash, Snapshot, SnapshotBuilder};
-
-/// A new release may read the same row differently, so it recognises no row that another release hashed.
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
+use crate::sys::RELEASE;
 
 /// Passes each row of a body to the visitor.
 pub type Parser = Arc<dyn Fn(&Body, &mut dyn IocVisitor) -> Result<Envelope> + Send + Sync>;
@@ -58,7 +56,7 @@ pub fn read(
     scope: Scope,
     defaults: Option<ListingDefaults>,
 ) -> Result<ReadFeed> {
-    // The same row may give another listing under other settings, so they seed its hash.
+    // The same row may give another listing in another release or under other settings, so both seed its hash.
     let seed = xxh3_64(&serde_json::to_vec(&(RELEASE, &scope))?);
     let mut collector = Collector { builder, scope, defaults, seed, newest: None };
     let envelope = parser(body, &mut collector)?;

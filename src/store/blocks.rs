@@ -15,9 +15,6 @@ use crate::model::{Block, Cause, MANUAL_SOURCE, Time};
 use crate::policy::merge::Edit;
 use crate::protect::Protection;
 
-/// The blocks are listed under this name while a configured source is called `manual`. No config can use it.
-const OTHER_NAME: &str = "manual:block";
-
 pub struct Blocks<'a>(pub(super) Db<'a>);
 
 impl Blocks<'_> {
@@ -28,13 +25,6 @@ impl Blocks<'_> {
             let (key, reason, created, until, sink) = row.try_into()?;
             Ok(Block { key, reason, created, until, sink })
         })
-    }
-
-    /// Returns the name of the source that lists the blocks.
-    pub fn source_name(&self) -> Result<&'static str> {
-        let is_taken =
-            self.0.value::<bool>("SELECT 1 FROM sources WHERE name = ?", [MANUAL_SOURCE])?.is_some();
-        Ok(if is_taken { OTHER_NAME } else { MANUAL_SOURCE })
     }
 }
 
@@ -55,26 +45,11 @@ impl Tx<'_> {
     pub fn list_blocks(&self, protection: &Protection, now: Time) -> Result<()> {
         let mut blocks = self.blocks().in_force(now)?;
         blocks.retain(|block| block.sink.is_none());
-        let source = self.blocks().source_name()?;
-        self.list_blocks_as(source, &blocks, protection, now)?;
-        if source != OTHER_NAME {
-            self.list_blocks_as(OTHER_NAME, &[], protection, now)?;
-        }
-        Ok(())
-    }
-
-    fn list_blocks_as(
-        &self,
-        source: &str,
-        blocks: &[Block],
-        protection: &Protection,
-        now: Time,
-    ) -> Result<()> {
         let mut edits = BTreeMap::new();
-        for block in blocks {
+        for block in &blocks {
             edits.insert(Key::from_text(&block.key)?, Edit::List(block.listing()));
         }
-        let index = RowIndex::load(self.db, source)?;
+        let index = RowIndex::load(self.db, MANUAL_SOURCE)?;
         listings::each_with_id(self.db, index.ids(), |stored| {
             let unchanged = Edit::List(stored.columns.unpack()?);
             match edits.get(&stored.key) {
@@ -92,7 +67,7 @@ impl Tx<'_> {
         if edits.is_empty() {
             return Ok(());
         }
-        let mut editor = Editor::new(self, now, protection)?.for_source(source, index)?;
+        let mut editor = Editor::new(self, now, protection)?.for_source(MANUAL_SOURCE, index)?;
         editor.apply_all(edits.into_iter().collect())?;
         editor.finish()
     }

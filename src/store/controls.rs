@@ -1,15 +1,16 @@
-//! What the operator and the guards have decided about a source or a sink: pauses, holds and approvals.
+//! What the config and the operator have decided about a source or a sink, such as its role and any pause.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Reader;
+use super::Trial;
 use super::column::Json;
+use super::holds::Holds;
 use super::sinks::{SinkReader, SinkWriter};
 use super::sources::{SourceReader, SourceWriter};
-use crate::model::{Filter, Operator, Time};
+use crate::model::{Operator, Subject, Time};
 use crate::policy::Selection;
-use crate::policy::guard::Suspicion;
+use crate::policy::hold::Hold;
 use crate::protect::SourceProgress;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,57 +20,54 @@ pub struct Pause {
     pub by: Operator,
 }
 
-/// A new source or sink has the settings of one that left the config in the same edit, so it waits for `renamed_from`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SuspectedRename {
-    pub since: Time,
-    pub old_name: String,
+/// What a source's entries are for, with what is kept for that purpose.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Enforcing,
+    Trial(Trial),
+    Protecting(SourceProgress),
 }
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceControl {
+    pub role: Role,
     pub pause: Option<Pause>,
-    pub rename: Option<SuspectedRename>,
+    /// A digest of the keys that decide what the source lists. It is empty once the source has left the config.
+    pub reads: Option<String>,
     /// The listings no longer match the feed, so the next poll must compare them even if the feed has not changed.
     pub was_rolled_back: bool,
-    /// When this release first saw the source.
+    /// When the source was first seen in the config.
     pub registered: Option<Time>,
     /// When the operator last said that it is all right for the feed not to change.
     pub accepted_as_frozen: Option<Time>,
-    /// This is set while the source has `protects`.
-    pub protecting: Option<SourceProgress>,
-    /// This is set while the source has `enforce = false`.
-    pub trial: Option<super::Trial>,
     /// A digest of the settings under which the listings last matched the source's parts, apart from `changed_keys`.
     pub parts_merged_with: Option<String>,
 }
 
 impl SourceControl {
-    pub fn is_stopped(&self) -> bool {
-        self.pause.is_some() || self.rename.is_some()
+    /// Whether the source was last configured to list something else. A held poll then says nothing about it.
+    pub fn reads_other_than(&self, digest: &str) -> bool {
+        self.reads.as_ref().is_some_and(|reads| reads != digest)
+    }
+
+    /// Returns how far the source has come, if it protects.
+    pub fn progress(&self) -> Option<&SourceProgress> {
+        match &self.role {
+            Role::Protecting(progress) => Some(progress),
+            Role::Enforcing | Role::Trial(_) => None,
+        }
     }
 }
 
-/// A sink stays as it was, because a guard does not believe what it would become.
+/// The keys of a list that decide which indicators it has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SinkHold {
-    pub since: Time,
-    pub reason: Suspicion,
-    /// The filter that a stream sink is waiting to take. Another edit of it begins another hold.
-    pub filter: Option<Filter>,
-    /// The same for a list.
-    pub selection: Option<Selection>,
-}
-
-/// What the operator has approved for a sink's next change.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Approval {
-    /// A source's flood was approved, so the list may grow with it.
-    Coverage,
-    Everything,
+pub struct ListSettings {
+    pub format: String,
+    pub selection: Selection,
 }
 
 /// What a list was last rendered from while it was neither held nor paused. It can be rendered from that again.
@@ -77,8 +75,7 @@ pub enum Approval {
 pub struct Basis {
     /// The journal's head.
     pub head: u64,
-    pub format: String,
-    pub selection: Selection,
+    pub settings: ListSettings,
 }
 
 #[serde_with::skip_serializing_none]
@@ -86,35 +83,29 @@ pub struct Basis {
 #[serde(default)]
 pub struct SinkControl {
     pub pause: Option<Pause>,
-    pub rename: Option<SuspectedRename>,
-    pub hold: Option<SinkHold>,
-    pub approval: Option<Approval>,
     pub basis: Option<Basis>,
+    /// How many IPv4 addresses the list covers with an approved poll. Its next change is measured from this.
+    pub approved_addresses: Option<u64>,
     /// The operator has asked for the list's `apply` command to run again.
     pub wants_apply: bool,
 }
 
-impl SinkControl {
-    pub fn is_stopped(&self) -> bool {
-        self.pause.is_some() || self.rename.is_some()
-    }
-}
-
-impl Reader<'_> {
-    /// Whether the filter names a source that waits for `renamed_from`, and so lists nothing yet.
-    pub fn names_suspected_rename(&self, filter: &Filter) -> Result<bool> {
-        for source in filter.named_sources() {
-            if self.source(source).control()?.rename.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-}
-
 impl SourceReader<'_> {
+    pub fn subject(&self) -> Subject {
+        Subject::Source(self.name.into())
+    }
+
     pub fn control(&self) -> Result<SourceControl> {
         Ok(self.db.json("SELECT control FROM sources WHERE name = ?", [self.name])?.unwrap_or_default())
+    }
+
+    pub fn hold(&self) -> Result<Option<Hold>> {
+        Holds(self.db).of(&self.subject())
+    }
+
+    /// Whether the source is paused, or waits for `renamed_from`.
+    pub fn is_stopped(&self) -> Result<bool> {
+        Ok(self.control()?.pause.is_some() || Holds(self.db).awaits_rename(&self.subject())?)
     }
 }
 
@@ -123,11 +114,53 @@ impl SourceWriter<'_> {
         let Some(control) = changed(self.reader().control()?, update) else { return Ok(()) };
         self.tx.db.run("UPDATE sources SET control = ? WHERE name = ?", (Json(control), self.name))
     }
+
+    /// A source that changes its role starts afresh. Its listings must have been withdrawn.
+    pub fn set_role(&self, role: Role) -> Result<()> {
+        if std::mem::discriminant(&self.reader().control()?.role) == std::mem::discriminant(&role) {
+            return Ok(());
+        }
+        self.forget_trial_entries()?;
+        self.tx.db.run(
+            "UPDATE sources SET cursor = NULL, sizes = NULL, status = '{}' WHERE name = ?",
+            [self.name],
+        )?;
+        self.forget_parts()?;
+        self.drop_hold()?;
+        self.update_control(|control| control.role = role)
+    }
+
+    /// Notes the digest of the keys that decide what the source lists, and drops a poll that was held under others.
+    pub fn set_reads(&self, digest: &str) -> Result<()> {
+        let is_edited = self.reader().control()?.reads_other_than(digest);
+        if is_edited && !Holds(self.tx.db).awaits_rename(&self.reader().subject())? {
+            self.drop_hold()?;
+        }
+        self.update_control(|control| {
+            control.reads = Some(digest.into());
+            if let Role::Protecting(progress) = &mut control.role {
+                progress.is_outdated |= is_edited;
+            }
+        })
+    }
 }
 
 impl SinkReader<'_> {
+    pub fn subject(&self) -> Subject {
+        Subject::Sink(self.name.into())
+    }
+
     pub fn control(&self) -> Result<SinkControl> {
         Ok(self.db.json("SELECT control FROM sinks WHERE name = ?", [self.name])?.unwrap_or_default())
+    }
+
+    pub fn hold(&self) -> Result<Option<Hold>> {
+        Holds(self.db).of(&self.subject())
+    }
+
+    /// Whether the sink is paused, or waits for `renamed_from`.
+    pub fn is_stopped(&self) -> Result<bool> {
+        Ok(self.control()?.pause.is_some() || Holds(self.db).awaits_rename(&self.subject())?)
     }
 }
 
@@ -135,6 +168,10 @@ impl SinkWriter<'_> {
     pub fn update_control(&self, update: impl FnOnce(&mut SinkControl)) -> Result<()> {
         let Some(control) = changed(self.reader().control()?, update) else { return Ok(()) };
         self.tx.db.run("UPDATE sinks SET control = ? WHERE name = ?", (Json(control), self.name))
+    }
+
+    pub fn set_hold(&self, hold: Option<Hold>) -> Result<()> {
+        self.tx.set_hold(&self.reader().subject(), hold)
     }
 }
 

@@ -37,6 +37,8 @@ pub enum Meta {
     LastListing,
     /// The problems that were last seen.
     Problems,
+    /// What the config said about protection when that was last accepted.
+    ProtectionChoices,
     /// The fingerprints of the protection that the indicators were last judged by.
     ProtectionFingerprints,
     /// The journal is whole after this seq.

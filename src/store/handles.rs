@@ -1,27 +1,32 @@
 //! Narrow handles on the store. A source or a sink may read any record, but can write only its own state.
 
+use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::ledger::{Ledger, LedgerWriter};
-use super::sinks::SinkWriter;
-use super::{Reader, SourceWriter, Store};
+use super::sinks::{SinkWriter, StoredSink};
+use super::{Reader, SourceWriter, Store, StoredSource};
 use crate::model::Time;
 
 #[derive(Clone)]
-pub struct SourceHandle {
+pub struct Handle<Owner> {
     store: Store,
     name: Arc<str>,
+    owner: PhantomData<Owner>,
 }
 
-impl SourceHandle {
+pub type SourceHandle = Handle<StoredSource>;
+pub type SinkHandle = Handle<StoredSink>;
+
+impl<Owner> Handle<Owner> {
     pub fn new(store: &Store, name: &str) -> Self {
-        Self { store: store.clone(), name: name.into() }
+        Self { store: store.clone(), name: name.into(), owner: PhantomData }
     }
 
-    /// Returns the folder for scratch files.
+    /// Returns the state folder, which also takes scratch files.
     pub fn folder(&self) -> &Path {
         self.store.folder()
     }
@@ -32,7 +37,9 @@ impl SourceHandle {
     ) -> Result<T> {
         self.store.read(work).await
     }
+}
 
+impl SourceHandle {
     pub async fn write<T: Send + 'static>(
         &self,
         now: Time,
@@ -43,29 +50,7 @@ impl SourceHandle {
     }
 }
 
-#[derive(Clone)]
-pub struct SinkHandle {
-    store: Store,
-    name: Arc<str>,
-}
-
 impl SinkHandle {
-    pub fn new(store: &Store, name: &str) -> Self {
-        Self { store: store.clone(), name: name.into() }
-    }
-
-    /// Returns the state folder.
-    pub fn folder(&self) -> &Path {
-        self.store.folder()
-    }
-
-    pub async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Reader<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.store.read(work).await
-    }
-
     pub async fn write<T: Send + 'static>(
         &self,
         now: Time,

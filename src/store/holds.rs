@@ -1,202 +1,104 @@
-//! Keeps the changes that the guard holds back, until the operator approves them or time confirms them.
+//! Keeps the holds. `held_rows` has the changes of a held poll.
 
 use anyhow::Result;
 use rusqlite::Row;
-use serde::{Deserialize, Serialize};
 
-use super::Tx;
-use super::column::{Columns, Json, Word};
+use super::column::{Columns, Json};
 use super::db::Db;
-use super::editor::Editor;
-use super::indicators::PAGE_ROWS;
-use super::key::Key;
-use crate::model::{Cause, Listing, Time};
-use crate::policy::guard::{Guard, Hold, Verdict};
-use crate::policy::merge::Edit;
+use super::{Reader, Tx};
+use crate::model::{Filter, Subject};
+use crate::policy::hold::Hold;
 
-/// A held change is a removal if it has a cause. Otherwise it is an addition or a regrade.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct HeldChange {
-    pub key: String,
-    pub cause: Option<Cause>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub regrade: bool,
-}
-
-impl HeldChange {
-    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let cause = row.get::<_, Option<Word<_>>>(1)?.map(|word| word.0);
-        Ok(Self { key: row.get(0)?, cause, regrade: row.get::<_, Option<bool>>(2)?.unwrap_or(false) })
-    }
-
-    pub fn noun(&self) -> &'static str {
-        match self {
-            Self { cause: Some(_), .. } => "removal",
-            Self { regrade: true, .. } => "regrade",
-            _ => "addition",
-        }
-    }
-}
+const SELECT: &str = "SELECT source, sink, file, reason, proposal, since, ends, approved FROM holds";
+const OF_SUBJECT: &str = "WHERE source IS ?1 AND sink IS ?2 AND file IS ?3";
 
 /// A view of what is held.
 pub struct Holds<'a>(pub(super) Db<'a>);
 
 impl Holds<'_> {
-    pub fn changes(&self, source: &str, limit: usize) -> Result<Vec<HeldChange>> {
-        let sql = "SELECT key, cause, regrade FROM held WHERE source = ? ORDER BY key LIMIT ?";
-        self.0.all(sql, (source, limit), HeldChange::read)
+    pub fn all(&self) -> Result<Vec<Hold>> {
+        self.0.all(&format!("{SELECT} ORDER BY source, sink, file"), [], read)
     }
 
-    /// Returns the held changes to one key, each with the name of its source.
-    pub fn on_key(&self, key: &str) -> Result<Vec<(String, HeldChange)>> {
-        let sql =
-            "SELECT key, cause, regrade, source FROM sources CROSS JOIN held ON source = name WHERE key = ?";
-        self.0.all(sql, [key], |row| Ok((row.get(3)?, HeldChange::read(row)?)))
+    pub fn of(&self, subject: &Subject) -> Result<Option<Hold>> {
+        self.0.one(&format!("{SELECT} {OF_SUBJECT}"), columns(subject), read)
+    }
+
+    /// Whether the subject does nothing until it is known whether it was renamed.
+    pub fn awaits_rename(&self, subject: &Subject) -> Result<bool> {
+        Ok(self.of(subject)?.is_some_and(|hold| hold.old_name().is_some()))
     }
 }
 
-/// Carries out the guard's verdict on one poll.
-pub(super) struct Holding<'a> {
-    tx: &'a Tx<'a>,
-    source: &'a str,
-    verdict: Verdict,
-    earlier: Option<Hold>,
-    server_now: Time,
-    local_now: Time,
-    removals: u64,
-    additions: u64,
-    regrades: u64,
-    /// Whether time has confirmed any change in this poll.
-    pub has_released: bool,
+impl Reader<'_> {
+    /// Whether the filter names a source that waits for `renamed_from`, and so lists nothing yet.
+    pub fn names_suspected_rename(&self, filter: &Filter) -> Result<bool> {
+        for source in filter.named_sources() {
+            if self.holds().awaits_rename(&Subject::Source(source.clone()))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
-impl<'a> Holding<'a> {
-    pub fn new(
-        tx: &'a Tx<'a>,
-        source: &'a str,
-        verdict: Verdict,
-        earlier: Option<Hold>,
-        guard: &Guard,
-        local_now: Time,
-    ) -> Self {
-        Self {
-            tx,
-            source,
-            verdict,
-            earlier,
-            server_now: guard.now,
-            local_now,
-            removals: 0,
-            additions: 0,
-            regrades: 0,
-            has_released: false,
+impl Tx<'_> {
+    /// Replaces or ends the hold on a subject. An approval that has arrived since `hold` was made is kept.
+    pub fn set_hold(&self, subject: &Subject, hold: Option<Hold>) -> Result<()> {
+        let earlier = self.holds().of(subject)?;
+        let hold = hold.map(|hold| hold.following(earlier.as_ref()));
+        if hold == earlier {
+            return Ok(());
         }
-    }
-
-    /// Stores the removal as held if the verdict says so, and returns whether it did.
-    pub fn hold_removal(&mut self, key: &Key, cause: Cause) -> Result<bool> {
-        let is_held = self.verdict.holds_removals && self.hold(key, Some(cause), None, false)?;
-        self.removals += u64::from(is_held);
-        Ok(is_held)
-    }
-
-    /// Stores the addition as held if the verdict says so, and returns whether it did.
-    pub fn hold_addition(&mut self, key: &Key, listing: &Listing) -> Result<bool> {
-        let is_held = self.verdict.holds_additions && self.hold(key, None, Some(listing), false)?;
-        self.additions += u64::from(is_held);
-        Ok(is_held)
-    }
-
-    /// Stores the regrade as held if the verdict says so, and returns whether it did.
-    pub fn hold_regrade(&mut self, key: &Key, listing: &Listing) -> Result<bool> {
-        let is_held = self.verdict.holds_regrades && self.hold(key, None, Some(listing), true)?;
-        self.regrades += u64::from(is_held);
-        Ok(is_held)
-    }
-
-    /// Returns false if time has confirmed the change.
-    fn hold(
-        &mut self,
-        key: &Key,
-        cause: Option<Cause>,
-        listing: Option<&Listing>,
-        is_regrade: bool,
-    ) -> Result<bool> {
-        let key = key.value()?.key();
-        let sql = "SELECT since, polls, cause FROM held WHERE source = ? AND key = ?";
-        let known = self
-            .tx
-            .db
-            .one(sql, (self.source, &key), |row| <(Time, u32, Option<Word<Cause>>)>::try_from(row))?;
-        // A removal that follows a held regrade, or the other way round, is a new change.
-        let known = known.filter(|(_, _, earlier_cause)| earlier_cause.is_some() == cause.is_some());
-        let (since, earlier_polls, first_cause) = known.unwrap_or((self.server_now, 0, None));
-        // The clock may have been set back since the hold began.
-        let since = since.min(self.server_now);
-        let polls = earlier_polls + 1;
-        if self.verdict.releases(since, polls) {
-            self.has_released = true;
-            return Ok(false);
-        }
-        let cause = first_cause.or(cause.map(Word));
-        let round = self.tx.version(self.local_now)?;
-        self.tx.db.run(
-            "INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (self.source, key, cause, listing.map(Json), since, polls, round, is_regrade),
-        )?;
-        Ok(true)
-    }
-
-    /// Forgets what is no longer held, and returns whether anything still is. The source had `listed` listings.
-    pub fn finish(self, listed: u64) -> Result<bool> {
-        let Self { tx, source, removals, additions, regrades, .. } = self;
-        let holds_some = removals + additions + regrades > 0;
-        if self.earlier.is_none() && !holds_some {
-            return Ok(false);
-        }
-        let round = tx.version(self.local_now)?;
-        tx.db.run("DELETE FROM held WHERE source = ? AND round != ?", (source, round))?;
-        let hold = Hold {
-            since: self.earlier.as_ref().map_or(self.server_now, |hold| hold.since),
-            baseline: listed,
-            reason: self.verdict.reason,
-            regrades,
-            removals,
-            additions,
-        };
-        if self.earlier.is_none() {
-            let reason = hold.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
+        let [source, sink, file] = columns(subject);
+        self.db.run(&format!("DELETE FROM holds {OF_SUBJECT}"), [&source, &sink, &file])?;
+        let Some(Hold { reason, proposal, since, ends, approved, .. }) = hold else { return Ok(()) };
+        if earlier.is_none() {
+            let target = subject.target();
             tracing::warn!(
-                source,
-                "holding {hold}{reason}; review with `iocsync approve {source} --dry-run`"
+                "{subject} is held, because {reason}; review with `iocsync approve {target} --dry-run`"
             );
         }
-        tx.db
-            .run("UPDATE sources SET hold = ? WHERE name = ?", (holds_some.then_some(Json(hold)), source))?;
-        Ok(holds_some)
+        self.db.run(
+            "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (source, sink, file, Json(reason), Json(proposal), since, ends, approved),
+        )
+    }
+
+    /// Approves the stored hold if it is the one that was `reviewed`, and returns whether it was.
+    pub fn approve(&self, reviewed: &Hold) -> Result<bool> {
+        let stored = self.holds().of(&reviewed.subject)?.filter(|stored| reviewed.covers(stored));
+        let Some(stored) = stored else { return Ok(false) };
+        self.set_hold(&reviewed.subject, Some(Hold { approved: true, ..stored }))?;
+        Ok(true)
     }
 }
 
-/// Applies everything that is held for a source.
-pub(super) fn release(db: Db<'_>, source: &str, mut editor: Editor<'_>) -> Result<()> {
-    let mut statement =
-        db.prepare("SELECT key, cause, regrade, listing FROM held WHERE source = ? ORDER BY key")?;
-    let mut rows = statement.query([source])?;
-    let mut edits = Vec::new();
-    let mut bytes = 0;
-    while let Some(row) = rows.next()? {
-        let HeldChange { key, cause, .. } = HeldChange::read(row)?;
-        let edit = match cause {
-            Some(cause) => Edit::Unlist(cause),
-            None => Edit::List(row.json(3)?),
-        };
-        edits.push((Key::from_text(&key)?, edit));
-        bytes += row.get_ref(3)?.as_bytes_or_null()?.map_or(0, <[u8]>::len);
-        if edits.len() == PAGE_ROWS || bytes >= 1 << 20 {
-            editor.apply_all(std::mem::take(&mut edits))?;
-            bytes = 0;
-        }
+/// Returns the values of the columns `source`, `sink` and `file`.
+fn columns(subject: &Subject) -> [Option<String>; 3] {
+    match subject {
+        Subject::Source(name) => [Some(name.clone()), None, None],
+        Subject::Sink(name) => [None, Some(name.clone()), None],
+        Subject::ProtectionFile(path) => [None, None, Some(path.to_string_lossy().into())],
+        Subject::Protection => [None, None, None],
+        // These are never held, and no row has all three.
+        Subject::Log(name) | Subject::Watchlist(name) => [(); 3].map(|()| Some(name.clone())),
     }
-    editor.apply_all(edits)?;
-    editor.finish()
+}
+
+fn read(row: &Row<'_>) -> rusqlite::Result<Hold> {
+    let subject = match (row.get(0)?, row.get(1)?, row.get::<_, Option<String>>(2)?) {
+        (Some(source), _, _) => Subject::Source(source),
+        (_, Some(sink), _) => Subject::Sink(sink),
+        (_, _, Some(path)) => Subject::ProtectionFile(path.into()),
+        _ => Subject::Protection,
+    };
+    Ok(Hold {
+        subject,
+        reason: row.json(3)?,
+        proposal: row.json(4)?,
+        since: row.get(5)?,
+        ends: row.get(6)?,
+        approved: row.get(7)?,
+    })
 }

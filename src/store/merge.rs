@@ -6,16 +6,16 @@
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::Tx;
 use super::editor::{Editor, Known};
 use super::guard_queries::GuardQueries;
-use super::holds::Holding;
+use super::held_rows::Holding;
 use super::key::Key;
 use super::listings::{self, ListingColumns};
 use super::row_index::{Mark, RowHash, RowIndex};
 use super::snapshot::{Snapshot, SnapshotRow};
 use super::sorter::Sorter;
-use crate::model::{Cause, IndicatorType, Listing, Observable, RowStatus, Time};
+use super::{SourceWriter, Tx};
+use crate::model::{Cause, IndicatorType, Listing, Observable, RowStatus};
 use crate::policy::absence::Absence;
 use crate::policy::guard::{Departure, Effect, Guard, Poll, Sizes};
 use crate::policy::merge::{self, Difference, Edit};
@@ -55,14 +55,12 @@ enum Step {
     Drop(Cause),
 }
 
-/// `now` is the time of the events, by this machine's clock. The guard goes by the server's.
 pub(super) fn merge(
-    tx: &Tx<'_>,
-    source: &str,
+    writer: &SourceWriter<'_>,
     mut snapshot: Snapshot,
     rules: &MergeRules<'_>,
-    now: Time,
 ) -> Result<Merged> {
+    let SourceWriter { tx, name: source, now } = *writer;
     let can_be_read_again = snapshot.index.is_some();
     let index = match snapshot.index.take() {
         Some(index) if index.is_outdated(tx.db, source)? => bail!(ReadAgain::Outdated),
@@ -70,8 +68,7 @@ pub(super) fn merge(
         None => RowIndex::load(tx.db, source)?,
     };
     let guard = &rules.guard;
-    let writer = tx.source_writer(source, now);
-    let earlier = tx.source(source).hold()?;
+
     let listed = index.len() as u64;
     let mut sizes = writer.sizes()?;
     if sizes.needs_count(&guard.rules) {
@@ -89,7 +86,7 @@ pub(super) fn merge(
     };
 
     // A first sync is seldom held, so it is stored as it is read, which saves sorting its rows twice.
-    let is_stored_at_once = is_first && earlier.is_none() && can_be_read_again;
+    let is_stored_at_once = is_first && writer.reader().hold()?.is_none() && can_be_read_again;
     if is_stored_at_once {
         add_all(&mut editor, &mut snapshot, &mut comparison.effect)?;
     } else {
@@ -104,14 +101,14 @@ pub(super) fn merge(
     if !is_first {
         sizes.begin_poll(&guard.rules, listed, &effect, guard.now);
     }
-    let poll = Poll { effect: &effect, listed, is_first, cut_value, earlier_hold: earlier.as_ref() };
+    let poll = Poll { effect: &effect, listed, is_first, cut_value };
     let verdict = guard.decide(&poll, &sizes, &GuardQueries { db: tx.db, source })?;
-    let is_applied_whole = verdict.holds_nothing();
+    let is_applied_whole = verdict.reason.is_none();
     if is_stored_at_once && !is_applied_whole {
         bail!(ReadAgain::Suspect);
     }
 
-    let mut holding = Holding::new(tx, source, verdict, earlier, guard, now);
+    let mut holding = Holding::new(writer, verdict);
     apply_steps(&mut editor, steps, &mut holding)?;
     editor.finish()?;
     if is_applied_whole {
@@ -158,27 +155,19 @@ fn add_all(editor: &mut Editor<'_>, snapshot: &mut Snapshot, effect: &mut Effect
 fn apply_steps(editor: &mut Editor<'_>, steps: Sorter<Step>, holding: &mut Holding<'_>) -> Result<()> {
     let mut steps = steps.finish()?;
     while let Some(batch) = steps.next_batch(|_, _| bail!("a poll found two differences for one key"))? {
-        editor.each_known(batch, |editor, key, known, step| match step {
-            Step::Add { listing, hash } => {
-                let listing = listing.unpack()?;
-                if holding.hold_addition(&key, &listing)? {
-                    return Ok(());
+        editor.each_known(batch, |editor, key, known, step| {
+            let is_regrade = matches!(step, Step::Update { .. });
+            let (edit, hash) = match step {
+                Step::Add { listing, hash } | Step::Update { listing, hash } => {
+                    (Edit::List(listing.unpack()?), hash)
                 }
-                editor.apply(key, known, Edit::List(listing), hash)
-            }
-            Step::Update { listing, hash } => {
-                let listing = listing.unpack()?;
-                if holding.hold_regrade(&key, &listing)? {
-                    return Ok(());
-                }
-                editor.apply(key, known, Edit::List(listing), hash)
-            }
-            Step::AgeOut => editor.apply(key, known, Edit::Unlist(Cause::Expired), None),
-            Step::Drop(cause) => {
-                if holding.hold_removal(&key, cause)? {
-                    return Ok(());
-                }
-                editor.apply(key, known, Edit::Unlist(cause), None)
+                Step::Drop(cause) => (Edit::Unlist(cause), None),
+                Step::AgeOut => return editor.apply(key, known, Edit::Unlist(Cause::Expired), None),
+            };
+            if holding.hold_edit(&key, &edit, is_regrade)? {
+                Ok(())
+            } else {
+                editor.apply(key, known, edit, hash)
             }
         })?;
     }
@@ -232,9 +221,13 @@ impl Comparison<'_> {
                 }
                 Ok(())
             }
-            // This makes no event and is never held, so it need not wait.
-            Difference::Reworded(listing) => editor.apply(key, known, Edit::List(listing), hash),
-            Difference::Regraded(listing) => {
+            // This makes no event and changes no output's members, so it need not wait.
+            Difference::Reworded(listing)
+                if own_listing.is_none_or(|own| !self.effect.moves_by_reports(own, &listing)) =>
+            {
+                editor.apply(key, known, Edit::List(listing), hash)
+            }
+            Difference::Reworded(listing) | Difference::Regraded(listing) => {
                 self.effect.regrade(&key.value()?, own_listing.unwrap_or(&listing), &listing);
                 self.steps.push(&key, &Step::Update { listing: ListingColumns::pack(listing)?, hash })
             }

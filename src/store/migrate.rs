@@ -1,7 +1,7 @@
-//! Moves the data of format 2 into the tables of format 3. Every event keeps its seq and its id.
+//! The steps of an upgrade that SQL alone cannot take. Every event keeps its seq and its id.
 //!
-//! It runs inside the one transaction that changes the format, so a crash or a full disk leaves the old store as it was.
-//! Like every released migration, it must go on giving the same result.
+//! They run inside the one transaction that changes the format, so a crash or a full disk leaves the old store as it was.
+//! Like every released migration, they must go on giving the same result.
 
 use std::collections::BTreeMap;
 
@@ -381,4 +381,16 @@ fn copy_refused_events(db: Db<'_>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Frees the name `manual` for the blocks. A source that had it becomes `manual-feed`.
+pub fn to_format_4(db: Db<'_>) -> Result<()> {
+    if db.value::<bool>("SELECT 1 FROM sources WHERE name = 'manual'", [])?.is_none() {
+        return Ok(());
+    }
+    anyhow::ensure!(
+        super::Tx::new(db, "".as_ref()).rename_source("manual", "manual-feed")?,
+        "the name `manual` is now reserved; rename that source with the earlier release first"
+    );
+    db.run("UPDATE source_names SET name = 'manual' WHERE name = 'manual:block'", [])
 }

@@ -7,6 +7,7 @@
 //!
 //! The store has no clock, and decides nothing: callers pass the time in, and the rules are in `policy`.
 
+mod accepted_protection;
 mod agreement;
 mod allowances;
 mod blocks;
@@ -18,6 +19,7 @@ mod editor;
 mod fetches;
 mod guard_queries;
 mod handles;
+mod held_rows;
 mod holds;
 mod indicators;
 mod journal;
@@ -33,7 +35,7 @@ mod open;
 mod parts;
 mod protecting;
 mod protection;
-mod protection_files;
+
 mod prune;
 mod refused;
 mod rename;
@@ -56,12 +58,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use accepted_protection::AcceptedFile;
 use anyhow::{Context, Result, ensure};
 pub use collections::{Collection, DatedEvent, NewObject, StoredObject};
-pub use controls::{Approval, Basis, Pause, SinkControl, SinkHold, SourceControl, SuspectedRename};
+pub use controls::{Basis, ListSettings, Pause, Role, SinkControl, SourceControl};
 pub use fetches::Fetch;
 pub use handles::{LedgerHandle, SinkHandle, SourceHandle};
-pub use holds::HeldChange;
+
 pub use indicators::KeyedEntry;
 pub use ledger::{Ledger, LedgerWriter};
 pub use mailbox::Mailbox;
@@ -69,7 +72,7 @@ pub use merge::{MergeRules, ReadAgain};
 pub use notices::KnownProblem;
 pub use open::{Corrupt, UpgradePending, is_disk_full};
 pub use parts::{Part, PartWriter};
-pub use protection_files::{AcceptedFile, FileHold, FileUpdate};
+
 pub use prune::{ENDED_OBJECTS_KEPT, Retention};
 pub use reports::Arrival;
 pub use revisions::Revisions;

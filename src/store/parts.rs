@@ -3,7 +3,7 @@
 //! Several parts may name one value, so a change to a part only marks its values as changed. A merge then makes the
 //! listings of those values from all their parts, under the same guards as any other poll.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use super::listings::ListingColumns;
 use super::sources::{SourceReader, SourceWriter};
 use super::{MergeRules, SnapshotBuilder};
 use crate::model::{Cause, DAY, Listing, Observable, RowStatus, Time};
+use crate::sys::RELEASE;
 
 /// A part that lists nothing is remembered for this long, so that an older version of it is not taken for news.
 const EMPTY_PART_KEPT: Duration = DAY.saturating_mul(180);
@@ -51,6 +52,12 @@ impl SourceReader<'_> {
         self.db.value("SELECT date FROM parts WHERE source = ? AND id = ?", [self.name, id])
     }
 
+    /// Returns the ids of the parts that another release has read.
+    pub fn outdated_parts(&self) -> Result<BTreeSet<String>> {
+        let sql = "SELECT id FROM parts WHERE source = ? AND release IS NOT ?";
+        Ok(self.db.all(sql, [self.name, RELEASE], |row| row.get(0))?.into_iter().collect())
+    }
+
     /// Returns the date of each part, by its id.
     pub fn part_dates(&self) -> Result<BTreeMap<String, Time>> {
         let sql = "SELECT id, date FROM parts WHERE source = ?";
@@ -63,8 +70,8 @@ impl<'a> SourceWriter<'a> {
     pub fn replace_part(&self, part: &Part<'_>, cause: Cause) -> Result<PartWriter<'a>> {
         self.remove_part(part.id, cause)?;
         let db = self.tx.db;
-        let sql = "INSERT INTO parts (source, id, date, expires) VALUES (?, ?, ?, ?)";
-        db.run(sql, (self.name, part.id, part.date, part.expires))?;
+        let sql = "INSERT INTO parts (source, id, date, expires, release) VALUES (?, ?, ?, ?, ?)";
+        db.run(sql, (self.name, part.id, part.date, part.expires, RELEASE))?;
         let number = db.last_insert_id();
         let sql = "SELECT control ->> 'parts_merged_with' IS NOT NULL FROM sources WHERE name = ?";
         Ok(PartWriter {

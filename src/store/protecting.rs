@@ -1,14 +1,16 @@
-//! Keeps the entries of the sources that protect, and the changes to them that the guard holds.
+//! Keeps the entries of the sources that protect. They outlast their source for as long as its loss is held.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::column::{Json, Word};
+use super::Role;
+use super::held_rows::Holding;
 use super::key::Key;
 use super::sources::{SourceReader, SourceWriter};
-use crate::model::{Cause, Observable, Time};
-use crate::policy::guard::{Hold, Suspicion};
+use crate::model::{Cause, ChangeCounts, Observable};
+use crate::policy::guard::{Limits, ProtectionChange, Verdict};
+use crate::policy::hold::HeldChange;
 use crate::protect::SourceProgress;
 
 impl SourceReader<'_> {
@@ -24,77 +26,46 @@ impl SourceReader<'_> {
 }
 
 impl SourceWriter<'_> {
-    /// Notes whether the source has `protects`. A source that changes its role starts afresh.
-    pub fn set_protects(&self, protects: bool) -> Result<()> {
-        if self.reader().control()?.protecting.is_some() == protects {
-            return Ok(());
-        }
-        self.tx.db.run("DELETE FROM protection_entries WHERE source = ?", [self.name])?;
-        self.tx.db.run("UPDATE sources SET cursor = NULL WHERE name = ?", [self.name])?;
-        self.forget_hold()?;
-        self.update_control(|control| control.protecting = protects.then(SourceProgress::default))
-    }
-
-    /// Replaces the entries `before` with `after`, and ends any hold.
-    pub fn accept_protection(
+    /// Replaces the source's entries and counts the changes, or returns `None` if the guard holds them.
+    pub fn merge_protection(
         &self,
-        before: &BTreeSet<Observable>,
         after: &BTreeSet<Observable>,
-    ) -> Result<()> {
-        for value in before.difference(after) {
-            self.set_protection_entry(&Key::of(value), false)?;
+        is_local: bool,
+        limits: &Limits,
+    ) -> Result<Option<ChangeCounts>> {
+        let before = &self.reader().protection_entries()?;
+        let is_first = self.reader().control()?.progress().is_none_or(SourceProgress::has_first_poll_ahead);
+        let mut sizes = self.sizes()?;
+        sizes.whole.record(before.len() as u64, self.now);
+        let change = ProtectionChange { before, after, peak: sizes.whole.peak().size, is_first, is_local };
+        if let Some(reason) = change.suspicion(limits) {
+            let mut holding = Holding::new(self, Verdict::until_approved(reason, self.now));
+            for value in before.difference(after) {
+                holding.hold(HeldChange::removal(value.key(), Cause::Retracted), None)?;
+            }
+            for value in after.difference(before) {
+                holding.hold(HeldChange::addition(value.key()), None)?;
+            }
+            return holding.finish(before.len() as u64).map(|_| None);
         }
-        for value in after.difference(before) {
-            self.set_protection_entry(&Key::of(value), true)?;
-        }
-        self.forget_hold()?;
-        self.note_accepted_protection(before != after)
-    }
 
-    /// Keeps the entries `before` in force, and stores the differences as held.
-    pub fn hold_protection(
-        &self,
-        before: &BTreeSet<Observable>,
-        after: &BTreeSet<Observable>,
-        reason: Suspicion,
-        now: Time,
-    ) -> Result<()> {
-        let earlier = self.reader().hold()?;
-        self.forget_hold()?;
+        let mut counts = ChangeCounts::default();
         for value in before.symmetric_difference(after) {
-            let cause = before.contains(value).then_some(Word(Cause::Retracted));
-            let sql = "INSERT INTO held (source, key, cause, since, polls, round) VALUES (?, ?, ?, ?, 0, 0)";
-            self.tx.db.run(sql, (self.name, value.key(), cause, now))?;
+            let is_added = after.contains(value);
+            *if is_added { &mut counts.added } else { &mut counts.removed } += 1;
+            self.set_protection_entry(&Key::of(value), is_added)?;
         }
-        if earlier.is_none() {
-            let source = self.name;
-            tracing::warn!(
-                source,
-                "held, because {reason}; review with `iocsync approve {source} --dry-run`"
-            );
-        }
-        let hold = Hold {
-            since: earlier.map_or(now, |hold| hold.since),
-            removals: before.difference(after).count() as u64,
-            additions: after.difference(before).count() as u64,
-            regrades: 0,
-            baseline: before.len() as u64,
-            reason: Some(reason),
-        };
-        self.tx.db.run("UPDATE sources SET hold = ? WHERE name = ?", (Json(hold), self.name))
+        self.set_sizes(&sizes)?;
+        self.drop_hold()?;
+        self.note_accepted_protection(before != after)?;
+        Ok(Some(counts))
     }
 
     pub(super) fn release_held_protection(&self) -> Result<()> {
-        let sql = "SELECT key, cause IS NULL FROM held WHERE source = ?";
-        let changes = self.tx.db.all(sql, [self.name], |row| <(String, bool)>::try_from(row))?;
-        for (key, is_addition) in &changes {
-            self.set_protection_entry(&Key::from_text(key)?, *is_addition)?;
+        for change in self.tx.holds().changes(self.name, u32::MAX as usize)? {
+            self.set_protection_entry(&Key::from_text(&change.key)?, change.cause.is_none())?;
         }
-        // What is approved is the new baseline, so the source forgets its peak.
-        self.tx
-            .db
-            .run("UPDATE sources SET cursor = json_remove(cursor, '$.peak') WHERE name = ?", [self.name])?;
-        if changes.is_empty() { Ok(()) } else { self.note_accepted_protection(true) }
+        self.note_accepted_protection(true)
     }
 
     fn set_protection_entry(&self, key: &Key, is_present: bool) -> Result<()> {
@@ -108,9 +79,9 @@ impl SourceWriter<'_> {
 
     fn note_accepted_protection(&self, has_changed: bool) -> Result<()> {
         self.update_control(|control| {
-            let progress = control.protecting.get_or_insert_default();
-            if has_changed || progress.revision == 0 {
-                progress.revision += 1;
+            if let Role::Protecting(progress) = &mut control.role {
+                progress.is_outdated = false;
+                progress.revision += u64::from(has_changed || progress.revision == 0);
             }
         })
     }

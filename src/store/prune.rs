@@ -71,7 +71,7 @@ fn prune_by_age(tx: &Tx<'_>, retention: &Retention, local_now: Time) -> Result<u
     let head = tx.journal().head()?;
     // A list that is held or paused is rendered from the records as they were at its basis.
     let sql = "SELECT min(coalesce(position, control ->> '$.basis.head')) FROM sinks
-               WHERE coalesce(position, control ->> '$.pause', control ->> '$.hold') IS NOT NULL";
+               WHERE coalesce(position, control ->> '$.pause') IS NOT NULL OR name IN (SELECT sink FROM holds)";
     let delivered: u64 = db.value(sql, [])?.unwrap_or(head);
     let last_old = delivered.min(last_change_before(db, old, local_now, db.meta(Meta::Pruned)?)?);
     if last_old > db.meta(Meta::Pruned)? {

@@ -20,11 +20,12 @@ impl Tx<'_> {
                 db.value::<bool>("SELECT 1 FROM sources WHERE name = ?", [name])?.is_some(),
             )
         };
-        if !exists(old)? || exists(new)? && self.source(new).control()?.rename.is_none() {
+        if !exists(old)? || exists(new)? && !self.holds().awaits_rename(&self.source(new).subject())? {
             return Ok(false);
         }
         db.run("PRAGMA defer_foreign_keys = ON", [])?;
         db.run("DELETE FROM sources WHERE name = ?", [new])?;
+        db.run("DELETE FROM protection_entries WHERE source = ?", [new])?;
         db.run("UPDATE sources SET name = ?2 WHERE name = ?1", [old, new])?;
         for table in ["held", "gaps", "rejects", "backfills", "protection_entries", "parts", "changed_keys"] {
             db.run(&format!("UPDATE {table} SET source = ?2 WHERE source = ?1"), [old, new])?;
@@ -49,7 +50,7 @@ impl Tx<'_> {
         self.rewrite("sinks", "filters", old, |filters: &mut Filters| filters.rename_source(old, new))?;
         self.rewrite("sinks", "control", old, |control: &mut SinkControl| {
             if let Some(basis) = &mut control.basis {
-                basis.selection.filter.rename_source(old, new);
+                basis.settings.selection.filter.rename_source(old, new);
             }
         })?;
         // Some formats write the names of a value's sources.
@@ -61,7 +62,8 @@ impl Tx<'_> {
     /// Returns false, and changes nothing, unless the old name has state and the new one has none.
     pub fn rename_sink(&self, old: &str, new: &str) -> Result<bool> {
         let db = self.db;
-        let is_taken = self.sink(new).get()?.is_some() && self.sink(new).control()?.rename.is_none();
+        let is_taken =
+            self.sink(new).get()?.is_some() && !self.holds().awaits_rename(&self.sink(new).subject())?;
         if self.sink(old).get()?.is_none() || is_taken {
             return Ok(false);
         }

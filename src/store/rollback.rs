@@ -35,7 +35,8 @@ impl SourceWriter<'_> {
         editor.finish()?;
         // A second rollback must not undo the first.
         db.run("UPDATE source_names SET changed_after = ? WHERE id = ?", (target, source.0))?;
-        self.forget_hold()?;
+        self.drop_hold()?;
+        self.reset_sizes()?;
         self.update_control(|control| control.was_rolled_back = true)
     }
 

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::Tx;
 use super::collections::{Collection, CollectionStart};
 use super::column::{Coded, Columns, Json};
-use super::controls::{Approval, SinkHold};
+
 use super::db::Db;
 use super::journal::{Bookmark, Content, Journal, Load, NewSegment, Segment};
-use crate::model::{Event, Filter, IndicatorType, Kind, Time};
+use crate::model::{Cause, Event, Filter, IndicatorType, Kind, Time};
 use crate::policy::Detail;
-use crate::policy::guard::{Limits, Suspicion};
+use crate::policy::guard::{Admitted, Limits, judge_edit};
+use crate::policy::hold::{self, HeldChange, Hold, ProposalBuilder};
 
 /// This bounds a batch's memory, whatever the size of its records.
 const BATCH_BYTES: usize = 2 << 20;
@@ -27,7 +28,7 @@ pub struct SinkStatus {
     pub error: Option<String>,
     pub failing_since: Option<Time>,
     /// Whether the receiver did not accept the sink's credentials.
-    pub paused: bool,
+    pub denied: bool,
     pub delivered: u64,
     /// How many events the receiver has refused since it last accepted one.
     pub refused_in_a_row: usize,
@@ -257,45 +258,45 @@ impl<'a> SinkWriter<'a> {
             .db
             .run("UPDATE sinks SET left_at = NULL WHERE name = ? AND left_at IS NOT NULL", [self.name])?;
         let (SinkKind::Stream(filter) | SinkKind::Collection(filter)) = kind else { return Ok(()) };
+        // A sink that waits for `renamed_from` has received nothing that an edit could take away.
+        let awaits_rename = self.tx.holds().awaits_rename(&self.reader().subject())?;
         let mut hold = None;
         if *filter != sink.filters.current && !self.tx.names_suspected_rename(filter)? {
-            hold = self.hold_on_edit(&sink.filters.current, filter, limits)?;
+            if !awaits_rename {
+                hold = self.hold_on_edit(&sink.filters.current, filter, limits)?;
+            }
             if hold.is_none() {
                 self.replace_filter(sink, filter)?;
             }
         }
-        self.update_control(|control| {
-            control.hold = hold;
-            control.approval = None;
-        })
+        if awaits_rename { Ok(()) } else { self.set_hold(hold) }
     }
 
     /// Returns the hold on an edit of the filter, unless the edit is harmless, approved or confirmed by time.
-    fn hold_on_edit(&self, old: &Filter, new: &Filter, limits: &Limits) -> Result<Option<SinkHold>> {
-        let control = self.reader().control()?;
-        let earlier = control.hold.filter(|hold| hold.filter.as_ref() == Some(new));
-        let since = earlier.as_ref().map_or(self.now, |hold| hold.since.min(self.now));
-        let is_approved = earlier.is_some() && control.approval == Some(Approval::Everything);
-        if is_approved || self.now.since(since) >= limits.hold.0 {
-            return Ok(None);
-        }
-        let (mut from, mut to) = (0, 0);
-        for kind in IndicatorType::VARIANTS
-            .iter()
-            .filter(|kind| old.can_admit_type(**kind) || new.can_admit_type(**kind))
-        {
+    fn hold_on_edit(&self, old: &Filter, new: &Filter, limits: &Limits) -> Result<Option<Hold>> {
+        let [mut before, mut after] = [Admitted::default(), Admitted::default()];
+        let mut changes = ProposalBuilder::new(serde_json::to_value(new)?);
+        let is_tested = |kind: &&IndicatorType| old.can_admit_type(**kind) || new.can_admit_type(**kind);
+        for kind in IndicatorType::VARIANTS.iter().filter(is_tested) {
             self.tx.indicators().each_live(*kind, Detail::Summary, &mut |entry| {
-                from += u64::from(old.admits(entry));
-                to += u64::from(new.admits(entry));
+                let key = || format!("{kind}:{}", entry.record.title());
+                let admitted = (old.admits(entry), new.admits(entry));
+                match admitted {
+                    (true, false) => changes.add(HeldChange::removal(key(), Cause::Filtered)),
+                    (false, true) => changes.add(HeldChange::addition(key())),
+                    _ => {}
+                }
+                if admitted.0 {
+                    before.count(kind.family());
+                }
+                if admitted.1 {
+                    after.count(kind.family());
+                }
             })?;
         }
-        let hold = SinkHold {
-            since,
-            reason: Suspicion::EditShrinks { from, to },
-            filter: Some(new.clone()),
-            selection: None,
-        };
-        Ok(limits.is_shrinking(from, to).then_some(hold))
+        let Some(reason) = judge_edit(&before, &after, limits) else { return Ok(None) };
+        let present = Hold::new(self.reader().subject(), reason, changes.finish(before.total), self.now);
+        Ok(hold::review(self.reader().hold()?.as_ref(), present, limits.hold.0))
     }
 
     fn create(&self, type_name: &str, kind: SinkKind<'_>) -> Result<()> {

@@ -12,12 +12,12 @@ use super::db::Db;
 use super::editor::Editor;
 use super::merge::{self, MergeRules, Merged};
 use super::row_index::RowIndex;
-use super::{Snapshot, SnapshotBuilder, Tx, holds};
+use super::{Role, Snapshot, SnapshotBuilder, Tx};
 use crate::model::{
     Backlog, Cause, ChangeCounts, Gap, Listing, Range, RejectedRow, RowStatus, Standing, Time,
 };
 use crate::policy::absence::Absence;
-use crate::policy::guard::{Guard, Hold, Rules, Sizes};
+use crate::policy::guard::{Guard, Rules, Sizes};
 use crate::policy::merge::Edit;
 use crate::protect::Protection;
 
@@ -70,26 +70,21 @@ pub struct Wait {
     /// Whether the server asked for the wait. Otherwise it is a preset's shortest interval.
     pub is_retry_after: bool,
     /// A digest of the keys that say where the feed is. The wait does not apply to another place.
-    pub address: String,
+    pub address: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct StoredSource {
     pub name: String,
     pub type_name: String,
-    pub hold: Option<Hold>,
+
     pub status: SourceStatus,
 }
 
 impl StoredSource {
     pub(super) fn all(db: Db<'_>) -> Result<Vec<Self>> {
-        db.all("SELECT name, type, hold, status FROM sources ORDER BY name", [], |row| {
-            Ok(Self {
-                name: row.get(0)?,
-                type_name: row.get(1)?,
-                hold: row.optional_json(2)?,
-                status: row.json(3)?,
-            })
+        db.all("SELECT name, type, status FROM sources ORDER BY name", [], |row| {
+            Ok(Self { name: row.get(0)?, type_name: row.get(1)?, status: row.json(2)? })
         })
     }
 }
@@ -123,12 +118,8 @@ impl SourceReader<'_> {
         self.db.json("SELECT cursor FROM sources WHERE name = ?", [self.name])
     }
 
-    pub fn hold(&self) -> Result<Option<Hold>> {
-        self.db.json("SELECT hold FROM sources WHERE name = ?", [self.name])
-    }
-
     pub fn listed(&self) -> Result<Listed> {
-        if let Some(trial) = self.control()?.trial {
+        if let Role::Trial(trial) = self.control()?.role {
             return Ok(Listed { indicators: trial.entries, changed: trial.changed });
         }
         let sql = "SELECT coalesce(listings, 0), changed FROM source_names WHERE name = ?";
@@ -208,9 +199,9 @@ impl<'a> SourceWriter<'a> {
 
     /// Makes the source's listings match `snapshot`, as far as the guard allows.
     pub fn merge(&self, snapshot: Snapshot, rules: &MergeRules<'_>) -> Result<Merged> {
-        match self.reader().control()?.trial {
-            Some(trial) => self.merge_trial(trial, snapshot, rules),
-            None => merge::merge(self.tx, self.name, snapshot, rules, self.now),
+        match self.reader().control()?.role {
+            Role::Trial(trial) => self.merge_trial(trial, snapshot, rules),
+            Role::Enforcing | Role::Protecting(_) => merge::merge(self, snapshot, rules),
         }
     }
 
@@ -221,7 +212,7 @@ impl<'a> SourceWriter<'a> {
         protection: &Protection,
         standing_of: impl Fn(&Listing) -> Option<Standing>,
     ) -> Result<()> {
-        ensure!(self.reader().control()?.trial.is_none(), "a source on trial has no history");
+        ensure!(self.reader().control()?.role == Role::Enforcing, "a source on trial has no history");
         let mut editor = self.editor(protection)?.for_backfill();
         while let Some(batch) = snapshot.next_batch()? {
             let mut edits = Vec::new();
@@ -237,23 +228,11 @@ impl<'a> SourceWriter<'a> {
         editor.finish()
     }
 
-    /// Applies everything that is held.
-    pub fn release_held(&self, protection: &Protection) -> Result<()> {
-        if self.reader().control()?.protecting.is_some() {
-            self.release_held_protection()?;
-        } else {
-            holds::release(self.tx.db, self.name, self.editor(protection)?)?;
-        }
-        self.forget_hold()
-    }
-
-    /// Drops whatever is held, and makes what the source lists now its baseline.
-    pub(super) fn forget_hold(&self) -> Result<()> {
+    /// Makes what the source lists now its baseline.
+    pub(super) fn reset_sizes(&self) -> Result<()> {
         let mut sizes = self.sizes()?;
         sizes.reset();
-        self.set_sizes(&sizes)?;
-        self.tx.db.run("DELETE FROM held WHERE source = ?", [self.name])?;
-        self.tx.db.run("UPDATE sources SET hold = NULL WHERE name = ?", [self.name])
+        self.set_sizes(&sizes)
     }
 
     pub(super) fn sizes(&self) -> Result<Sizes> {
@@ -262,11 +241,6 @@ impl<'a> SourceWriter<'a> {
 
     pub(super) fn set_sizes(&self, sizes: &Sizes) -> Result<()> {
         self.tx.db.run("UPDATE sources SET sizes = ? WHERE name = ?", (Json(sizes), self.name))
-    }
-
-    /// Forgets the held additions. The next poll finds them again if the feed still has them.
-    pub fn forget_held_additions(&self) -> Result<()> {
-        self.tx.db.run("DELETE FROM held WHERE source = ? AND cause IS NULL", [self.name])
     }
 
     /// Makes an editor for changes outside a poll, which the guard's counts do not follow.
@@ -296,7 +270,8 @@ impl<'a> SourceWriter<'a> {
 
     /// Forgets a source that has left the config, once its listings have gone.
     pub fn retire(&self, rules: &Arc<Rules>, protection: &Protection, server_now: Time) -> Result<()> {
-        self.set_on_trial(false)?;
+        self.set_role(Role::Enforcing)?;
+        self.set_reads("")?;
         // If the source comes back, its feed must be compared again even if that has not changed.
         self.tx.db.run("UPDATE sources SET cursor = NULL WHERE name = ?", [self.name])?;
         self.forget_parts()?;

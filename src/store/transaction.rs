@@ -19,7 +19,7 @@ use super::indicators::{Indicators, KeyedEntry};
 use super::journal::{Journal, NewSegment};
 use super::ledger::Ledger;
 use super::protection;
-use super::protection_files::ProtectionFiles;
+
 use super::reports::Reports;
 use super::revisions::Revisions;
 use super::sinks::{SinkReader, SinkWriter};
@@ -64,10 +64,6 @@ impl<'a> Reader<'a> {
 
     pub fn ledger(&self) -> Ledger<'a> {
         Ledger(self.db)
-    }
-
-    pub fn protection_files(&self) -> ProtectionFiles<'a> {
-        ProtectionFiles(self.db)
     }
 
     pub fn reports(&self) -> Reports<'a> {

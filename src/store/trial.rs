@@ -13,7 +13,7 @@ use super::key::Key;
 use super::listings::{ListingColumns, SourceId, SourceNames};
 use super::merge::{MergeRules, Merged};
 use super::turnover::TurnoverCounter;
-use super::{Reader, Snapshot, SourceWriter};
+use super::{Reader, Role, Snapshot, SourceWriter};
 use crate::model::{Action, Listing, Observable, RowStatus, Time};
 use crate::policy::absence::Absence;
 
@@ -62,18 +62,10 @@ impl Reader<'_> {
 }
 
 impl SourceWriter<'_> {
-    /// Notes whether the source is on trial. A source that changes its role starts afresh.
-    pub fn set_on_trial(&self, is_on_trial: bool) -> Result<()> {
-        if self.reader().control()?.trial.is_some() == is_on_trial {
-            return Ok(());
-        }
-        let db = self.tx.db;
-        db.run("DELETE FROM trial_entries WHERE source = ?", [SourceNames::register(db, self.name)?.0])?;
-        raise_revision(db)?;
-        db.run("UPDATE sources SET cursor = NULL, status = '{}' WHERE name = ?", [self.name])?;
-        self.forget_parts()?;
-        self.forget_hold()?;
-        self.update_control(|control| control.trial = is_on_trial.then(Trial::default))
+    pub(super) fn forget_trial_entries(&self) -> Result<()> {
+        let sql = "DELETE FROM trial_entries WHERE source = (SELECT id FROM source_names WHERE name = ?)";
+        self.tx.db.run(sql, [self.name])?;
+        raise_revision(self.tx.db)
     }
 
     /// Makes the source's entries match `snapshot`. They block nothing, so no guard holds them.
@@ -104,7 +96,7 @@ impl SourceWriter<'_> {
         merge.turnover.save(db, self.now)?;
         if merge.trial != trial {
             raise_revision(db)?;
-            self.update_control(|control| control.trial = Some(merge.trial))?;
+            self.update_control(|control| control.role = Role::Trial(merge.trial))?;
         }
         Ok(Merged { settled })
     }

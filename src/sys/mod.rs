@@ -16,6 +16,9 @@ pub mod writing;
 
 use std::any::Any;
 
+/// Another release may read the same feed differently, so nothing that it has read is skipped as known.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
 type BoxedResult = Box<dyn Any + Send>;
 
 /// Runs blocking work off the async runtime.

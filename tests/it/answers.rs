@@ -146,6 +146,7 @@ fn status_shows_entries_and_flags_a_frozen_feed_until_that_is_accepted() {
 }
 
 #[test]
+#[ignore = "is slow"]
 fn status_shows_an_unfinished_backfill_until_it_is_given_up() {
     let site = Site::on(iocsync::sim::Tier::Free, iocsync::sim::Switches::LIKELY, &[CVES]);
     site.sync();

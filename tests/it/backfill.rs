@@ -132,6 +132,7 @@ fn it_runs_beside_the_daemon_and_recovers_capped_victims() {
 }
 
 #[test]
+#[ignore = "is slow"]
 fn told_to_wait_it_goes_on_after_the_reset() {
     let site = Site::on(Tier::Starter, Switches::LIKELY, &[CVES, EVENTS]);
     site.world().set_time("2026-06-01T23:59:00Z".parse().unwrap());

@@ -168,3 +168,24 @@ fn an_approval_is_refused_if_the_hold_has_changed_since_it_was_reviewed() {
     assert_eq!(served.site.list().len(), 2);
     assert!(get(&served, "/api/v1/audit?page=0", &["x-api-key: soar"]).json()["error"].is_string());
 }
+
+#[test]
+fn an_approval_is_refused_if_the_held_rows_have_changed_although_their_number_has_not() {
+    let served = Served::new(CLIENTS);
+    let site = &served.site;
+    site.write("iocsync.toml", site.read("iocsync.toml") + &local_source("rows"));
+    site.write("rows.txt", names(0..100));
+    let _daemon = site.daemon();
+    site.sync();
+    let hold = |kept| {
+        site.write("rows.txt", names(kept));
+        site.run(&["once"]).exits(1).says("90 removals of 100");
+        let feeds = get(&served, "/api/v1/feeds", &["x-api-key: soar"]).json();
+        feeds.as_array().unwrap().iter().find(|feed| feed["name"] == "rows").unwrap()["review_token"].clone()
+    };
+    for (token, status) in [hold(0..10), hold(10..20)].into_iter().zip([409, 200]) {
+        let body = json!({"target": "rows", "reason": "why", "review_token": token});
+        assert_eq!(post(&served, "approve", &["x-api-key: soar"], body).status, status);
+    }
+    assert_eq!(site.json(&["status"])["sources"]["rows"]["entries"], 10);
+}

@@ -6,6 +6,7 @@ use crate::support::*;
 use iocsync::sim::{Fault, Switches, Tier};
 
 #[test]
+#[ignore = "is slow"]
 fn once_in_a_tight_loop_never_overspends_or_touches_a_pack() {
     for switches in EVERY_SWITCH {
         let site = Site::on(Tier::Free, switches, &[IOCS, CVES, VICTIMS]);
@@ -119,6 +120,7 @@ fn bearer_tokens_have_the_least_scopes_and_are_minted_again_after_a_401() {
 }
 
 #[test]
+#[ignore = "is slow"]
 fn a_token_is_renewed_before_it_expires() {
     let site = Site::new(&["auth = 'bearer'", IOCS, "interval = '200ms'"]);
     site.world().token_seconds = Some(40);

@@ -167,7 +167,7 @@ fn refused_credentials(kind: &'static str) {
     subject.site.feed_names(0..5);
     subject.site.run(&["once"]).exits(1);
     let status = &subject.site.json(&["status"])["sinks"]["subject"];
-    assert_eq!(status["paused"], true, "{status}");
+    assert_eq!(status["denied"], true, "{status}");
     assert_eq!(status["refused"], 0, "{status}");
     assert_eq!(status["lag"], 5, "{status}");
     subject.set_behaviour(Behaviour::Healthy);

@@ -228,3 +228,11 @@ fn a_log_is_read_in_its_encoding() {
     site.configure_without_api(&[LIST, &local_source("feed"), log, "encoding = 'utf-16le'"]);
     site.run(&["check"]).exits(78).says("iocsync match");
 }
+
+#[test]
+fn the_key_of_protect_decodes_a_protection_file() {
+    let site = site_with_feed("müller-gmbh.de\nbad.example\n", &[PROTECT, WINDOWS_1252]);
+    site.write("allow.txt", b"m\xfcller-gmbh.de\n");
+    site.sync();
+    assert_eq!(site.list(), ["bad.example"]);
+}

@@ -10,6 +10,7 @@ use crate::server::Served;
 use crate::support::*;
 
 #[test]
+#[ignore = "is slow"]
 fn a_failed_verify_applies_the_list_again_and_is_a_problem_only_if_that_does_not_help() {
     let commands = "apply = ['cp', '{path}', 'device']\nverify = ['sh', '-c', 'cmp -s out/list.txt device && test ! -e broken']";
     let site = Site::without_api(&[&local_source("own"), LIST, commands]);

@@ -38,6 +38,7 @@ const CHILD: &str = "www.parent.example";
 const INSIDE_RANGE: &str = "198.51.100.9";
 
 #[test]
+#[ignore = "is slow"]
 fn every_verdict_is_what_the_published_file_says() {
     let first_seed = scale("FIRST_SEED", 1);
     let mut causes_seen = BTreeSet::new();

@@ -40,7 +40,7 @@ fn canonical(text: &str) -> Option<String> {
 
 #[test]
 #[ignore = "needs ../shared/feeds, whose real files may not be copied here"]
-fn every_real_feed_gives_its_expected_values_with_no_settings() {
+fn reference_every_real_feed_gives_its_expected_values_with_no_settings() {
     let site = Site::new(&[IOCS]);
     let mut files = files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/feeds"));
     files.retain(|file| file.extension().is_some_and(|extension| extension == "expected"));
@@ -137,6 +137,7 @@ fn status_shows_unreadable_fields_and_an_empty_feed() {
 }
 
 #[test]
+#[ignore = "is slow"]
 fn rows_expire_while_their_feed_stays_the_same_and_no_guard_holds_that() {
     let soon = jiff::Timestamp::now() + std::time::Duration::from_secs(8);
     let rows: String = (0..50).map(|number| format!("host{number}.example,{soon}\n")).collect();

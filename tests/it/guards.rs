@@ -243,7 +243,7 @@ fn a_protection_file_that_shrinks_stays_in_force_across_restarts_until_it_is_app
         let daemon = site.daemon();
         site.sync();
         site.write("ours.txt", "host39.example\n");
-        daemon.says("its old entries stay protected");
+        daemon.says("ours.txt is held");
         site.run(&["once"]).exits(1).says("would shrink from 30 entries to 1");
         drop(daemon);
         site.run(&["once"]).exits(1);
@@ -254,7 +254,10 @@ fn a_protection_file_that_shrinks_stays_in_force_across_restarts_until_it_is_app
         let _daemon = site.daemon();
         site.write("ours.txt", "");
         site.run(&["once"]).exits(1);
-        site.run(&["approve", "protect"]).exits(0).says("with 0 entries, where it had 30");
+        site.run(&["approve", "protect"])
+            .exits(0)
+            .says("shrink from 30 entries to 0")
+            .says("remove domain:host0.example");
         assert_eq!(site.list().len(), 40);
         site.sync();
     }

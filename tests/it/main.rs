@@ -26,6 +26,7 @@ mod feeds;
 mod fetching;
 mod files;
 mod guards;
+mod holds;
 mod incremental;
 mod layers;
 mod lifecycle;

@@ -61,7 +61,7 @@ fn a_suspect_change_is_held_until_it_is_mended_or_approved() {
         (names(0..50) + "203.0.0.0/8\n", "it would protect all of 203.0.0.0/8"),
         (names(0..50) + "*.github.io\n", "it would protect all of github.io"),
         (names(0..500), "far more than before"),
-        (String::new(), "shrink from 50 to 0"),
+        (String::new(), "shrink from 50 entries to 0"),
     ] {
         web.serve(&feed);
         site.run(&["once"]).exits(1).says(reason);
@@ -97,7 +97,9 @@ fn a_source_can_be_renamed_or_change_its_role() {
     configure("cloud", "protects = true\nrenamed_from = 'vendor'");
     assert_eq!(site.sync(), [""; 0]);
     configure("cloud", "");
-    site.sync();
+    site.run(&["once"]).exits(1).says("protection: held");
+    assert_eq!(site.list().len(), 3);
+    site.run(&["approve", "protect"]).exits(0);
     assert_eq!(site.list().len(), 54);
 }
 
@@ -118,5 +120,5 @@ fn the_guard_judges_the_poll_after_an_approved_first_one() {
     site.run(&["approve", "vendor"]).exits(0);
     assert_eq!(site.list(), ["198.51.100.7", "tenant.github.io"]);
     web.serve(&names(0..1));
-    site.run(&["once"]).exits(1).says("shrink from 51 to 1");
+    site.run(&["once"]).exits(1).says("shrink from 51 entries to 1");
 }

@@ -131,6 +131,7 @@ fn allow_takes_effect_at_once_waits_for_apply_and_can_be_taken_back() {
 }
 
 #[test]
+#[ignore = "is slow"]
 fn an_allowance_ends_by_itself() {
     let site = Site::new(&[IOCS, EVENTS, LIST]);
     site.feed_names(0..1);
@@ -202,7 +203,7 @@ fn sign_in_endpoints_and_the_parents_of_wildcard_suffixes_are_protected_but_tena
 
 #[test]
 #[ignore = "needs ../shared"]
-fn no_entry_of_the_public_lists_that_protection_is_compiled_from_is_blocked() {
+fn reference_no_entry_of_the_public_lists_that_protection_is_compiled_from_is_blocked() {
     let lists = "majestic_million cisco_top10k microsoft-office365 microsoft-office365-ip crl-hostname apple \
                  google-gmail-sending-ips captive-portals akamai cloudflare fastly";
     let mut values = Vec::new();

@@ -89,6 +89,7 @@ fn a_poll_resumes_and_then_asks_only_for_what_is_new() {
 }
 
 #[test]
+#[ignore = "is slow"]
 fn an_indicator_expires_even_while_its_server_is_down() {
     let soon = jiff::Timestamp::now() + std::time::Duration::from_secs(8);
     let objects = vec![

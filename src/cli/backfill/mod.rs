@@ -20,7 +20,7 @@ use super::{Exit, Invocation, OpenStore, TimeArg, UsageError, require_key};
 use crate::api::{self, Api};
 use crate::config::Config;
 use crate::daemon::control::Request;
-use crate::daemon::{Engine, protection};
+use crate::daemon::{Engine, protection_files};
 use crate::model::{Range, Time};
 use crate::source;
 use crate::source::backfill::Backfill;
@@ -73,7 +73,7 @@ impl Args {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let config = invocation.config().await?;
     require_key(&config).await?;
-    protection::check_files(&config).await?;
+    protection_files::check(&config).await?;
     let source_names = select_sources(&args, &config)?;
     let opened = if args.dry_run {
         invocation.store_or_scratch(&config).await?

@@ -57,7 +57,7 @@ impl OutputFile {
 
         let lock = lock::require(&state_dir, "backfill").await?;
         let store = Store::create_with_lock(&state_dir, &lock).await?;
-        let config = Config { sinks: [(SINK_NAME.into(), sink)].into(), ..config.clone() };
+        let config = Config { sinks: sink::Sinks([(SINK_NAME.into(), sink)].into()), ..config.clone() };
         let engine = Engine::assemble(Arc::new(config), &store, ledger, clock).await?;
         copy_allowances(ledger, &store, clock.now()).await?;
         engine.reconcile().await?;
@@ -82,7 +82,7 @@ impl OutputFile {
     /// This blocks.
     fn clean_up(self) -> std::io::Result<()> {
         let path =
-            self.engine.config.sinks[SINK_NAME].output().filter(|path| *path != STDOUT).map(Path::to_owned);
+            self.engine.config.sinks[SINK_NAME].path().filter(|path| *path != STDOUT).map(Path::to_owned);
         drop(self.engine);
         if let Some(path) = path {
             // The file must exist even if the range held no records.

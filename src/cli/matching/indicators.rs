@@ -14,6 +14,7 @@ use crate::model::{
 use crate::protect::Protection;
 use crate::sightings::{Contact, Found, Index, Lookup, Scope};
 use crate::sink;
+use crate::source::Role;
 use crate::store::{Reader, Store};
 use crate::sys::text::count;
 
@@ -57,15 +58,15 @@ impl Narrowing {
             [Some(&self.filter), sink_filter].into_iter().flatten().find(|it| it.tests_agreement());
         let containers = agreement.map(|filter| store.containers_for(filter)).transpose()?.flatten();
         let sink_admits: Box<dyn Fn(&Entry) -> bool + Send> =
-            match self.sink.as_ref().and_then(|sink| sink.plugin.as_list()) {
-                Some(list) => {
+            match self.sink.as_ref().map(|sink| &sink.output) {
+                Some(sink::Output::List(list)) => {
                     let state = list.list_state(store, now)?;
                     let policy = list.policy(&protection, &state);
                     let cut_from = state.published.and_then(|published| published.counts.cut_from);
                     protection = Arc::new(list.protection(&protection));
                     Box::new(move |entry| policy.judge(entry, cut_from.as_ref()).is_listed())
                 }
-                None => Box::new(move |entry| sink_filter.is_none_or(|filter| filter.admits(entry))),
+                _ => Box::new(move |entry| sink_filter.is_none_or(|filter| filter.admits(entry))),
             };
         let admits = move |entry: &Entry| {
             let completed = containers.as_ref().map(|containers| containers.complete(entry.clone()));
@@ -104,7 +105,7 @@ impl<'a> Indicators<'a> {
     /// Without flags that narrow it, the feed's values are those that a list with no filter would take.
     pub fn tried(feed: NamedFeed, scope: Scope<'a>, is_narrowed: bool) -> Result<(Index, Self)> {
         let is_protection = "the feed is one that protects, so it would block nothing";
-        ensure!(!feed.settings.plugin.protects(), UsageError(is_protection.into()));
+        ensure!(feed.settings.role != Role::Protecting, UsageError(is_protection.into()));
         let default_filter = if is_narrowed { Filter::default() } else { Filter::default().for_list() };
         let mut index = Index::default();
         let mut left_out: u64 = 0;
@@ -125,7 +126,7 @@ impl<'a> Indicators<'a> {
                 count(left_out, "value")
             );
         }
-        let protection = scope.protection.for_list(&[], feed.settings.disable_protection);
+        let protection = scope.protection.without(feed.settings.disable_protection);
         let stored = Lookup::new(&feed.store, Scope { includes_trials: false, ..scope });
         let tried = TriedFeed { protection, _scratch_folder: feed.scratch_folder };
         Ok((index, Self { stored, tried: Some(tried) }))

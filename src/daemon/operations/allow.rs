@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::daemon::control::Request;
 use crate::format::list::Rule;
 use crate::inspect::{ConfigSummary, Status, stale_output_warning};
-use crate::model::{Allowance, Audit, IndicatorType, Observable, Operation, Period};
+use crate::model::{Allowance, Audit, IndicatorType, Observable, Operation, Period, Subject};
 use crate::policy::enforced::{Enforced, Search};
 use crate::sys::blocking;
 
@@ -33,7 +33,7 @@ pub struct Effect {
 impl Operations {
     pub async fn allow(&self, value: &Observable, period: Option<Period>) -> Result<Done<Effect>> {
         let Self { config, store, clock, by } = self;
-        let before = search_lists(config, value).await;
+        let before = search_lists(config, store, value).await?;
         let now = clock.now();
         let allowance = Allowance {
             key: value.key(),
@@ -48,8 +48,9 @@ impl Operations {
         let mut answer = self.execute("allow", Request::Deliver).await?;
         let status = Status::read(&config.setup(), store, clock.now()).await?;
         let mut effect = Effect::default();
-        for (name, after) in search_lists(config, value).await {
-            let is_unpublished = status.sinks.get(&name).is_none_or(|sink| sink.list.is_none());
+        for (name, after) in search_lists(config, store, value).await? {
+            let is_unpublished = status.sinks.get(&name).is_none_or(|sink| sink.list.is_none())
+                && status.approvable(&Subject::Sink(name.clone())).next().is_none();
             match after {
                 Ok(after) if blocked_part(&after).is_some() => {
                     effect.still_blocked.insert(name, why_still_blocked(&after, value, is_unpublished));
@@ -82,7 +83,7 @@ impl Operations {
             paused_streams
                 .map(|(name, _)| format!("{name} is paused, and will get this change when you resume it")),
         );
-        Ok(Done { has_reached_the_lists: effect.still_blocked.is_empty(), answer, effect })
+        Ok(Done { has_full_effect: effect.still_blocked.is_empty(), answer, effect })
     }
 
     pub async fn remove_allowance(&self, value: Observable) -> Result<Done> {
@@ -169,10 +170,9 @@ async fn near_match(config: &Arc<Config>, value: &Observable) -> Option<String> 
                 best = Some((edits, listed.into()));
             }
         };
-        let lists = config.sinks.values().filter_map(|sink| sink.plugin.as_list());
-        for list in lists.filter(|list| list.selection.types.contains(&value.kind)) {
+        for (_, list) in config.sinks.lists().filter(|(_, list)| list.selection.types.contains(&value.kind)) {
             // A file that cannot be read has been reported already.
-            let _ = list.each_published_rule(&config.state_dir, &mut |rule| match rule {
+            let _ = list.each_published_rule(&config.state_dir, list.format, &mut |rule| match rule {
                 Rule::Network(_) if is_address => consider(&rule.to_string()),
                 Rule::Exact(listed) | Rule::Subtree(listed) => consider(listed),
                 _ => {}

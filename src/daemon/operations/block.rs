@@ -11,6 +11,7 @@ use crate::daemon::protection;
 use crate::model::{Audit, Block, Observable, Operation, Period};
 use crate::policy::enforced::Enforced;
 use crate::settings::UsageError;
+use crate::sink::Output;
 
 #[derive(Serialize)]
 pub struct Effect {
@@ -40,18 +41,18 @@ impl Operations {
         self.store.write(move |tx| tx.add_block(&block).and_then(|()| tx.audit(entry))).await?;
 
         let mut answer = self.execute("block", Request::Deliver).await?;
-        let blocking = self.lists_that_block(value).await;
+        let blocking = self.lists_that_block(value).await?;
         let has_missed_the_lists = blocking.as_ref().is_some_and(Vec::is_empty);
         let blocked_in = blocking.unwrap_or_default();
         answer.notes.push(format!("{value} is blocked by hand{scope}{}", for_how_long(period)));
-        answer.notes.push(if !self.config.sinks.values().any(|sink| sink.type_name.is_list()) {
+        answer.notes.push(if self.config.sinks.lists().next().is_none() {
             "No list is configured, so only the stream sinks get this.".into()
         } else if blocked_in.is_empty() {
             format!("No list has it; `iocsync explain {value}` says why.")
         } else {
             format!("It is now in {}.", blocked_in.join(", "))
         });
-        Ok(Done { has_reached_the_lists: !has_missed_the_lists, answer, effect: Effect { blocked_in } })
+        Ok(Done { has_full_effect: !has_missed_the_lists, answer, effect: Effect { blocked_in } })
     }
 
     pub async fn remove_block(&self, value: &Observable, sink: Option<String>) -> Result<Done<Effect>> {
@@ -67,25 +68,25 @@ impl Operations {
         removed.await?;
 
         let mut answer = self.execute("block", Request::Deliver).await?;
-        let blocked_in = self.lists_that_block(value).await.unwrap_or_default();
+        let blocked_in = self.lists_that_block(value).await?.unwrap_or_default();
         answer.notes.push(format!("{value} is no longer blocked by hand{scope}"));
         answer.notes.push(if blocked_in.is_empty() {
             "No list has it any more.".into()
         } else {
             format!("It is still in {}; `iocsync explain {value}` says why.", blocked_in.join(", "))
         });
-        Ok(Done { has_reached_the_lists: true, answer, effect: Effect { blocked_in } })
+        Ok(Done { has_full_effect: true, answer, effect: Effect { blocked_in } })
     }
 
     /// Returns `None` if no list takes values of this kind.
-    async fn lists_that_block(&self, value: &Observable) -> Option<Vec<String>> {
-        let searches =
-            Some(search_lists(&self.config, value).await).filter(|searches| !searches.is_empty())?;
+    async fn lists_that_block(&self, value: &Observable) -> Result<Option<Vec<String>>> {
+        let searches = search_lists(&self.config, &self.store, value).await?;
+        let is_taken = !searches.is_empty();
         let blocks = |result: Enforced| result.is_blocked() || result == Enforced::Partly;
         let blocking = searches
             .into_iter()
             .filter(|(_, search)| search.as_ref().is_ok_and(|search| blocks(search.result())));
-        Some(blocking.map(|(name, _)| name).collect())
+        Ok(is_taken.then(|| blocking.map(|(name, _)| name).collect()))
     }
 
     /// Fails if the value is protected, or if the one list that it is for does not take it.
@@ -94,7 +95,7 @@ impl Operations {
         let shared = protection::in_force(config, store, clock.now()).await?;
         let reason = match sink {
             Some(name) => {
-                let Some(list) = Config::find_by_name(&config.sinks, "sink", name)?.plugin.as_list() else {
+                let Output::List(list) = &Config::find_by_name(&config.sinks, "sink", name)?.output else {
                     bail!(UsageError(format!(
                         "`{name}` is not a list; omit --sink to send the block to every sink"
                     )));

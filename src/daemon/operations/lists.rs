@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::inspect::{Question, search_list};
 use crate::model::{Observable, Period, Time, format_duration};
 use crate::policy::enforced::Search;
-use crate::sys::blocking;
+use crate::store::Store;
 
 /// Returns a text such as ` for 24h`, or nothing.
 pub fn for_how_long(period: Option<Period>) -> String {
@@ -21,13 +21,21 @@ pub fn describe_until(until: Option<Time>) -> String {
 }
 
 /// Searches the files of each list that can have the value, or anything in it or around it.
-pub async fn search_lists(config: &Arc<Config>, value: &Observable) -> BTreeMap<String, Result<Search>> {
+pub async fn search_lists(
+    config: &Arc<Config>,
+    store: &Store,
+    value: &Observable,
+) -> Result<BTreeMap<String, Result<Search>>> {
     let setup = config.setup();
     let question = Question::about(value.clone());
-    blocking(move || {
-        let lists = setup.sinks.iter().filter_map(|(name, sink)| Some((name, sink.plugin.as_list()?)));
-        let lists = lists.filter(|(_, list)| !list.only_counts() && list.may_bear_on(&question.value));
-        lists.map(|(name, list)| (name.clone(), search_list(list, &setup, &question))).collect()
-    })
-    .await
+    let read = store.read(move |store| {
+        let mut searches = BTreeMap::new();
+        for (name, list) in setup.sinks.lists().filter(|(_, list)| !list.only_counts()) {
+            if list.may_bear_on(&question.value, store.sink(name).control()?.basis.as_ref()) {
+                searches.insert(name.clone(), search_list(list, &setup, store, &question));
+            }
+        }
+        Ok(searches)
+    });
+    read.await
 }

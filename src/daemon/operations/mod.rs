@@ -16,7 +16,7 @@ use super::control::{self, Answer, Request};
 use crate::config::Config;
 use crate::inspect::parse_value;
 use crate::model::{Operator, Time};
-use crate::server::{Action, ActionKind, ActionResult};
+use crate::server::{Action, ActionKind, ActionResult, HoldChanged};
 use crate::source::Outcome;
 use crate::store::Store;
 use crate::sys::clock::Clock;
@@ -33,13 +33,13 @@ pub struct Operations {
 pub struct Done<T = ()> {
     pub answer: Answer,
     pub effect: T,
-    /// This is false if the lists' files show that an allowance or a block has not worked.
-    pub has_reached_the_lists: bool,
+    /// This is false if an allowance or a block has not reached the lists' files, or what was approved is held again.
+    pub has_full_effect: bool,
 }
 
 impl Done {
     fn new(answer: Answer) -> Self {
-        Self { answer, effect: (), has_reached_the_lists: true }
+        Self { answer, effect: (), has_full_effect: true }
     }
 }
 
@@ -57,7 +57,10 @@ impl Operations {
     }
 
     /// Carries out what was asked for on the console.
-    pub async fn perform(&self, Action { kind, target, period }: Action) -> Result<ActionResult> {
+    pub async fn perform(
+        &self,
+        Action { kind, target, period, review_token }: Action,
+    ) -> Result<ActionResult> {
         Ok(match kind {
             ActionKind::Allow => self.result_of(self.allow(&parse_value(&target)?, period).await?),
             ActionKind::RemoveAllowance => {
@@ -67,6 +70,7 @@ impl Operations {
             ActionKind::RemoveBlock => self.result_of(self.remove_block(&parse_value(&target)?, None).await?),
             ActionKind::Approve => {
                 let pending = self.pending_approval(&target, false).await?;
+                ensure!(review_token.is_none() || review_token == pending.review_token, HoldChanged);
                 ensure!(!pending.describe().is_empty(), "{target} has nothing to approve.");
                 let mut result = self.result_of(self.approve(pending).await?);
                 result.notes.insert(0, "You approved the following.".into());
@@ -79,8 +83,8 @@ impl Operations {
     }
 
     /// A failing stream sink does not make an action fail, since the events wait for it.
-    fn result_of<T>(&self, Done { answer, has_reached_the_lists, .. }: Done<T>) -> ActionResult {
-        let mut result = ActionResult { succeeded: has_reached_the_lists, notes: answer.notes };
+    fn result_of<T>(&self, Done { answer, has_full_effect, .. }: Done<T>) -> ActionResult {
+        let mut result = ActionResult { succeeded: has_full_effect, notes: answer.notes };
         for (source, outcome) in answer.sources {
             if let Outcome::Polled(counts) = outcome {
                 result.notes.push(format!("The indicators of {source} changed: {counts}."));
@@ -88,7 +92,7 @@ impl Operations {
         }
         for (sink, outcome) in answer.sinks {
             let Some(error) = outcome.error else { continue };
-            result.succeeded &= self.config.sinks.get(&sink).is_none_or(|sink| !sink.type_name.is_list());
+            result.succeeded &= self.config.sinks.list(&sink).is_none();
             result.notes.push(format!("The sink {sink} is failing, and gets any change later: {error}"));
         }
         result

@@ -2,10 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::target::Target;
-use super::{Done, Operations};
+use super::{Done, Operations, target};
 use crate::daemon::control::Request;
-use crate::model::{Audit, Operation};
+use crate::model::{Audit, Operation, Subject};
 use crate::settings::UsageError;
 use crate::sink::taxii;
 use crate::store::Pause;
@@ -21,8 +20,8 @@ impl Operations {
 
     async fn set_pause(&self, name: &str, operation: Operation) -> Result<Done> {
         let Self { config, store, clock, by } = self;
-        let target = Target::find(config, name)?;
-        let is_collection = matches!(&target, Target::Sink(name) if name.starts_with(taxii::PREFIX));
+        let target = target::find(config, name)?;
+        let is_collection = matches!(&target, Subject::Sink(name) if name.starts_with(taxii::PREFIX));
         ensure!(!is_collection, UsageError("a TAXII collection cannot be paused; pause its sources".into()));
         let by = by.clone();
         // The store must know the source or sink, which may be new in the config.
@@ -30,13 +29,13 @@ impl Operations {
 
         let is_pause = operation == Operation::Pause;
         let consequence = match &target {
-            Target::Source(_) if is_pause => "it is not polled, and keeps what it lists",
-            Target::Source(_) => "its next poll brings it up to date",
-            Target::Sink(_) if !is_pause => "it catches up now",
-            Target::Sink(name) if config.sinks[name].plugin.as_list().is_some() => {
+            Subject::Sink(_) if !is_pause => "it catches up now",
+            Subject::Sink(name) if config.sinks.list(name).is_some() => {
                 "the feeds no longer change it, but allowances, blocks and protection do"
             }
-            Target::Sink(_) => "its events wait in the journal",
+            Subject::Sink(_) => "its events wait in the journal",
+            _ if is_pause => "it is not polled, and keeps what it lists",
+            _ => "its next poll brings it up to date",
         };
         let subject = target.to_string();
         let now = clock.now();
@@ -47,12 +46,13 @@ impl Operations {
                 *pause = is_pause.then(|| pause.take().unwrap_or(Pause { since: now, by: by.clone() }));
             };
             match &target {
-                Target::Source(name) => {
+                Subject::Source(name) => {
                     tx.source_writer(name, now).update_control(|control| update(&mut control.pause))?
                 }
-                Target::Sink(name) => {
+                Subject::Sink(name) => {
                     tx.sink_writer(name, now).update_control(|control| update(&mut control.pause))?
                 }
+                _ => {}
             }
             if has_changed {
                 tx.audit(Audit::new(operation, &target.to_string(), by, now))?;

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::AWKWARD_TEXT;
-use crate::format::list::{FORMATS, Format, List, Options, Output, Rule, RuleVisitor, Subdomains, each_rule};
-use crate::model::{AddressSet, DAY, Entry, IndicatorType, Observable};
+use crate::format::list::{
+    FORMATS, Format, Identity, List, Output, Rule, RuleVisitor, Subdomains, each_rule,
+};
+use crate::model::{AddressSet, Entry, IndicatorType, Observable};
 use crate::testing::assert_golden;
 
 /// A listed name that has protected names beneath it.
@@ -33,7 +35,7 @@ fn render_full_and_empty(
     stem: &str,
     files: &mut BTreeMap<String, String>,
 ) {
-    let full = full_list(format, types, &options(stem));
+    let full = full_list(format, types);
     render(format, &full, stem, files);
     let empty = List { types: types.into(), ..List::default() };
     render(format, &empty, &format!("{stem}-empty"), files);
@@ -42,35 +44,29 @@ fn render_full_and_empty(
 /// Adds the list's main file and its companion files to `files`.
 fn render(format: &Format, list: &List, stem: &str, files: &mut BTreeMap<String, String>) {
     let mut output = Output::default();
-    (format.render)(list, &options(stem), &mut output);
+    renderer(format).render(list, &identity(stem), &mut output);
     for (name, bytes) in output.companions.into_iter().chain([(format!("{stem}.txt"), output.main)]) {
         files.insert(name, String::from_utf8(bytes).unwrap());
     }
 }
 
-fn options(stem: &str) -> Options {
-    Options {
-        set: "threats".into(),
-        table: "filter".into(),
-        zone: "rpz.example".into(),
-        declare_sets: true,
-        rpz_target: ".".into(),
-        ttl: crate::model::MINUTE * 5,
-        placeholder: false,
-        first_sid: 1_900_000,
-        expire_after: DAY * 7,
-        context: true,
-        stem: stem.into(),
-        generation: 42,
-    }
+fn identity(stem: &str) -> Identity {
+    Identity { set: "threats".into(), stem: stem.into(), generation: 42 }
+}
+
+fn renderer(format: &Format) -> std::sync::Arc<dyn crate::format::list::Renderer> {
+    crate::testing::renderer(format, "table = 'filter'\nzone = 'rpz.example'")
 }
 
 /// Builds a list of the sample values that have one of `types` and that the format can hold.
-fn full_list(format: &Format, types: &[IndicatorType], options: &Options) -> List {
+fn full_list(format: &Format, types: &[IndicatorType]) -> List {
     let mut list = List { types: types.into(), ..List::default() };
     let mut networks = Vec::new();
     for (index, value) in sample_values().into_iter().enumerate() {
-        if !types.contains(&value.kind) || (format.entry_count)(&value, options) == 0 {
+        if !types.contains(&value.kind)
+            || (format.entry_count)(&value) == 0
+            || !renderer(format).can_hold(&value)
+        {
             continue;
         }
         if format.detailed {
@@ -161,12 +157,12 @@ fn sample_entry(value: &Observable, index: usize) -> Entry {
 #[test]
 fn every_format_reads_back_what_it_wrote() {
     for format in FORMATS {
-        let options = options("list");
-        let list = full_list(format, format.types, &options);
+        let identity = identity("list");
+        let list = full_list(format, format.types);
         let mut output = Output::default();
-        (format.render)(&list, &options, &mut output);
+        renderer(format).render(&list, &identity, &mut output);
         let suffixes =
-            format.companions.iter().map(|companion| format!("{}{}", options.stem, companion.suffix));
+            format.companions.iter().map(|companion| format!("{}{}", identity.stem, companion.suffix));
         assert!(suffixes.eq(output.companions.iter().map(|(name, _)| name.clone())), "{}", format.name);
 
         let mut networks = Vec::new();

@@ -4,7 +4,7 @@
 
 use std::net::IpAddr;
 
-use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor, read};
+use super::{DEFAULTS, Format, List, Output, Rule, RuleVisitor, read, without_keys};
 use crate::format::{csv_row, is_formula, one_line, truncate_chars};
 use crate::model::IndicatorType::{Domain, Ipv4, Md5, Sha1, Sha256, Url};
 use crate::model::{Entry, Observable, networks_between};
@@ -23,13 +23,13 @@ pub static FORMAT: Format = Format {
     detailed: true,
     max_entries: Some(2_000_000),
     // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
-    entry_count: |value, _| usize::from(!is_formula(&value.value)),
-    render,
+    entry_count: |value| usize::from(!is_formula(&value.value)),
+    renderer: |_| without_keys(render),
     read: read_line,
     ..DEFAULTS
 };
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     output.line("#UNIQ-NAME,VALUE,TYPE,CONFIDENCE,SEVERITY,PRODUCT,COMMENT");
     for (value, entry) in &list.items {
         output.line(row(value, entry));

@@ -1,6 +1,6 @@
 //! Renders a list as a CSV lookup table for a SIEM.
 
-use super::{DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
+use super::{DEFAULTS, Format, Identity, List, Output, Renderer, RuleVisitor, read, with_keys};
 use crate::format::{csv_row, is_formula};
 use crate::model::Time;
 
@@ -17,7 +17,7 @@ const COLUMNS: [&str; 11] = [
     "report_url",
     "tlp",
 ];
-/// A table has only this many columns without `context`, since a consumer may expect exactly these.
+/// A table has only this many columns without `context`.
 const PLAIN_COLUMNS: usize = 8;
 
 pub static FORMAT: Format = Format {
@@ -25,31 +25,43 @@ pub static FORMAT: Format = Format {
     detailed: true,
     keys: &["context"],
     // `csv_row` puts an apostrophe before a value that looks like a formula, so that value would match nothing.
-    entry_count: |value, _| usize::from(!is_formula(&value.value)),
-    render,
+    entry_count: |value| usize::from(!is_formula(&value.value)),
+    renderer: with_keys::<Keys>,
+    #[cfg(test)]
+    describe: crate::settings::schema::Table::of::<Keys>,
     read: read_line,
     ..DEFAULTS
 };
 
-fn render(list: &List, options: &Options, output: &mut Output) {
-    let width = if options.context { COLUMNS.len() } else { PLAIN_COLUMNS };
-    output.line(COLUMNS[..width].join(","));
-    for (value, entry) in &list.items {
-        let Some(indicator) = entry.record.indicator() else { continue };
-        let cells: [&str; COLUMNS.len()] = [
-            value.value.as_str(),
-            value.kind.into(),
-            indicator.confidence.map_or("", Into::into),
-            &indicator.first_seen.map(Time::to_rfc3339_seconds).unwrap_or_default(),
-            &indicator.last_seen.map(Time::to_rfc3339_seconds).unwrap_or_default(),
-            &entry.sources.join("|"),
-            &indicator.tags.join("|"),
-            indicator.reason.as_deref().unwrap_or_default(),
-            indicator.report_title.as_deref().unwrap_or_default(),
-            indicator.report_url.as_deref().unwrap_or_default(),
-            &indicator.tlp.map(|tlp| tlp.to_string()).unwrap_or_default(),
-        ];
-        output.line(csv_row(cells.into_iter().take(width)));
+#[derive(Debug, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Keys {
+    /// A `csv` table has the columns `report_title`, `report_url` and `tlp`.
+    #[cfg_attr(test, schemars(extend("default" = true)))]
+    context: Option<bool>,
+}
+
+impl Renderer for Keys {
+    fn render(&self, list: &List, _: &Identity, output: &mut Output) {
+        let width = if self.context.unwrap_or(true) { COLUMNS.len() } else { PLAIN_COLUMNS };
+        output.line(COLUMNS[..width].join(","));
+        for (value, entry) in &list.items {
+            let Some(indicator) = entry.record.indicator() else { continue };
+            let cells: [&str; COLUMNS.len()] = [
+                value.value.as_str(),
+                value.kind.into(),
+                indicator.confidence.map_or("", Into::into),
+                &indicator.first_seen.map(Time::to_rfc3339_seconds).unwrap_or_default(),
+                &indicator.last_seen.map(Time::to_rfc3339_seconds).unwrap_or_default(),
+                &entry.sources.join("|"),
+                &indicator.tags.join("|"),
+                indicator.reason.as_deref().unwrap_or_default(),
+                indicator.report_title.as_deref().unwrap_or_default(),
+                indicator.report_url.as_deref().unwrap_or_default(),
+                &indicator.tlp.map(|tlp| tlp.to_string()).unwrap_or_default(),
+            ];
+            output.line(csv_row(cells.into_iter().take(width)));
+        }
     }
 }
 

@@ -2,18 +2,18 @@
 //!
 //! dnsmasq rereads these from a `servers-file` on SIGHUP, whereas it never rereads `address=` lines.
 
-use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor, Subdomains};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Output, Rule, RuleVisitor, Subdomains, without_keys};
 
 pub static FORMAT: Format = Format {
     name: "dnsmasq",
     types: NAME_TYPES,
     subdomains: Subdomains::WithExceptions,
-    render,
+    renderer: |_| without_keys(render),
     read: read_line,
     ..DEFAULTS
 };
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     for (name, _) in list.names.iter() {
         output.line(format_args!("server=/{name}/"));
     }

@@ -1,6 +1,6 @@
 //! Renders a list as a FortiGate external feed, within the limits of releases before 7.4.4.
 
-use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, is_web_url, placeholder, plain};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Output, is_web_url, placeholder, plain, without_keys};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6, Md5, Sha1, Sha256, Url};
 use crate::model::Observable;
 
@@ -15,8 +15,8 @@ pub static FORMAT: Format = Format {
     max_entries: Some(131_072),
     max_bytes: Some(10_000_000),
     keys: &["subdomains"],
-    entry_count: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
-    render,
+    entry_count: |value| usize::from(value.kind != Url || can_hold_url(value)),
+    renderer: |_| without_keys(render),
     ..DEFAULTS
 };
 
@@ -25,7 +25,7 @@ fn can_hold_url(url: &Observable) -> bool {
     is_web_url(url) && url.value.len() <= MAX_URL_BYTES && !has_wildcard
 }
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     plain::write_values(list, output, |value| &value.value);
     // Fortinet does not document what the device does with an empty file.
     placeholder::write_if_empty(list, output);

@@ -1,10 +1,16 @@
 //! Renders a list as a hosts file, which Pi-hole and AdGuard Home also read.
 
-use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Output, Rule, RuleVisitor, without_keys};
 
-pub static FORMAT: Format = Format { name: "hosts", types: NAME_TYPES, render, read: read_line, ..DEFAULTS };
+pub static FORMAT: Format = Format {
+    name: "hosts",
+    types: NAME_TYPES,
+    renderer: |_| without_keys(render),
+    read: read_line,
+    ..DEFAULTS
+};
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     for (name, _) in list.names.iter() {
         output.line(format_args!("0.0.0.0 {name}"));
     }

@@ -2,7 +2,7 @@
 //!
 //! The script fills a second set and swaps it in, so the live set is never half filled.
 
-use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, Identity, List, Output, Renderer, RuleVisitor, read};
 use crate::model::IndicatorType::{Ipv4, Ipv6};
 use crate::model::Observable;
 
@@ -14,24 +14,33 @@ pub static FORMAT: Format = Format {
     types: ADDRESS_TYPES,
     max_entries: Some(MAXELEM),
     keys: &["set"],
-    render,
+    renderer: |_| Ok(std::sync::Arc::new(Ipset)),
     read: read_line,
     ..DEFAULTS
 };
 
-fn render(list: &List, options: &Options, output: &mut Output) {
-    for (kind, suffix, family) in [(Ipv4, "v4", "inet"), (Ipv6, "v6", "inet6")] {
-        let live_set = format!("{}_{suffix}", options.set);
-        let new_set = format!("{live_set}-new");
-        for set in [&live_set, &new_set] {
-            output.line(format_args!("create {set} hash:net family {family} maxelem {MAXELEM} -exist"));
+#[derive(Debug)]
+struct Ipset;
+
+impl Renderer for Ipset {
+    fn render(&self, list: &List, identity: &Identity, output: &mut Output) {
+        for (kind, suffix, family) in [(Ipv4, "v4", "inet"), (Ipv6, "v6", "inet6")] {
+            let live_set = format!("{}_{suffix}", identity.set);
+            let new_set = format!("{live_set}-new");
+            for set in [&live_set, &new_set] {
+                output.line(format_args!("create {set} hash:net family {family} maxelem {MAXELEM} -exist"));
+            }
+            output.line(format_args!("flush {new_set}"));
+            for network in list.networks_of(kind) {
+                output.line(format_args!("add {new_set} {}", Observable::from(network)));
+            }
+            output.line(format_args!("swap {new_set} {live_set}"));
+            output.line(format_args!("destroy {new_set}"));
         }
-        output.line(format_args!("flush {new_set}"));
-        for network in list.networks_of(kind) {
-            output.line(format_args!("add {new_set} {}", Observable::from(network)));
-        }
-        output.line(format_args!("swap {new_set} {live_set}"));
-        output.line(format_args!("destroy {new_set}"));
+    }
+
+    fn firewall_set(&self, Identity { set, .. }: &Identity) -> Option<String> {
+        Some(format!("the ipset sets {set}_v4 and {set}_v6"))
     }
 }
 

@@ -25,17 +25,17 @@ mod wazuh;
 mod zeek;
 
 use std::io::Write;
-use std::sync::LazyLock;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
 use ipnet::IpNet;
 pub use names::Names;
 pub use plain::FIREWALL_FORMAT;
 pub use read::{Companion, LineReader, Rule, RuleVisitor, each_rule};
-pub use rpz::{RpzAction, ZoneHeader, ZoneRule};
+pub use rpz::{ZoneHeader, ZoneRule};
 use serde::Deserialize;
 
 use crate::model::{AddressSet, Entry, IndicatorType, Observable};
+use crate::settings::{self, InvalidKey, Node};
 use IndicatorType::{Domain, Ipv4, Ipv6};
 
 /// Every list format. The first is the default.
@@ -79,17 +79,20 @@ pub struct Format {
     pub detailed: bool,
     /// Whether the consumer compares URLs with requests, which carry no fragment and no user name.
     pub matches_requests: bool,
-    /// Whether the output contains [`Options::generation`].
+    /// Whether the output contains [`Identity::generation`].
     pub has_serial: bool,
     /// The device's limit on entries. The `max_entries` key overrides it.
     pub max_entries: Option<usize>,
     /// The device's limit on size. The `max_entries` key lifts it.
     pub max_bytes: Option<usize>,
-    /// The format-specific config keys that the format accepts.
+    /// The keys that the format takes and others may not: its renderer's, and perhaps `set` and `subdomains`.
     pub keys: &'static [&'static str],
     /// Returns how many entries a value needs, or 0 if the format cannot hold the value.
-    pub entry_count: fn(&Observable, &Options) -> usize,
-    pub render: fn(&List, &Options, &mut Output),
+    pub entry_count: fn(&Observable) -> usize,
+    /// Makes the renderer from its keys.
+    pub renderer: fn(Node) -> ParsedRenderer,
+    #[cfg(test)]
+    pub describe: fn(&mut schemars::SchemaGenerator) -> settings::schema::Table,
     pub read: LineReader,
     pub companions: &'static [Companion],
 }
@@ -107,15 +110,31 @@ const DEFAULTS: Format = Format {
     max_entries: None,
     max_bytes: None,
     keys: &[],
-    entry_count: |_, _| 1,
-    render: |_, _, _| {},
+    entry_count: |_| 1,
+    renderer: |_| without_keys(|_, _| {}),
+    #[cfg(test)]
+    describe: |_| settings::schema::Table::empty(),
     read: read::value,
     companions: &[],
 };
 
 impl Format {
+    /// Returns the keys that some formats take and others do not.
+    pub fn all_keys() -> Vec<&'static str> {
+        let keys = std::collections::BTreeSet::from_iter(FORMATS.iter().flat_map(|format| format.keys));
+        keys.into_iter().copied().collect()
+    }
+
+    /// Whether one list in this format may be given these types.
+    pub fn can_hold_types(&self, types: &[IndicatorType]) -> bool {
+        let is_uniform = types.len() == 1 || types.iter().all(|kind| ADDRESS_TYPES.contains(kind));
+        !types.is_empty()
+            && types.iter().all(|kind| self.types.contains(kind))
+            && (is_uniform || !self.single_type)
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
-        FORMATS.iter().copied().find(|format| format.name == name)
+        FORMATS.into_iter().find(|format| format.name == name)
     }
 }
 
@@ -146,29 +165,72 @@ pub enum Subdomains {
     Always,
 }
 
-/// The settings that formats read when they render a list.
+/// Writes a list. A format that has keys of its own implements this on their type.
+pub trait Renderer: std::fmt::Debug + Send + Sync {
+    fn render(&self, list: &List, identity: &Identity, output: &mut Output);
+
+    fn check(&self, _identity: &Identity) -> Result<(), InvalidKey> {
+        Ok(())
+    }
+
+    /// Whether the keys leave room for a value that the format can hold.
+    fn can_hold(&self, _value: &Observable) -> bool {
+        true
+    }
+
+    /// Returns the name of the response policy zone, if the list is one.
+    fn zone(&self) -> Option<&str> {
+        None
+    }
+
+    /// Returns the host that blocked clients are sent to, which no list may block.
+    fn host(&self) -> Option<String> {
+        None
+    }
+
+    /// Describes the set that the list fills in a firewall, if there is one.
+    fn firewall_set(&self, _identity: &Identity) -> Option<String> {
+        None
+    }
+
+    /// Says what to do about an error of the program that loads the list, if that error is a known one.
+    fn advice(&self, _error: &str) -> Option<&'static str> {
+        None
+    }
+}
+
+type ParsedRenderer = Result<Arc<dyn Renderer>, settings::Error>;
+type Render = fn(&List, &mut Output);
+
+impl Renderer for Render {
+    fn render(&self, list: &List, _: &Identity, output: &mut Output) {
+        self(list, output);
+    }
+}
+
+fn without_keys(render: Render) -> ParsedRenderer {
+    Ok(Arc::new(render))
+}
+
+fn with_keys<R: Renderer + serde::de::DeserializeOwned + 'static>(keys: Node) -> ParsedRenderer {
+    Ok(Arc::new(keys.parse::<R>()?))
+}
+
+/// Checks the name of a set or a table.
+pub fn check_identifier(key: &'static str, name: &str) -> Result<(), InvalidKey> {
+    let is_valid = name.len() <= 24
+        && name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+    let message =
+        format!("`{key}` must be a name of up to 24 letters, digits and `_`, beginning with a letter");
+    settings::require(is_valid, key, message)
+}
+
+/// The names and the version under which a list is written.
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct Identity {
     /// The name of the firewall set, address list or dataset.
     pub set: String,
-    /// The name of the nftables table.
-    pub table: String,
-    /// Whether an nftables script declares its table and its sets.
-    pub declare_sets: bool,
-    /// The name of the response policy zone.
-    pub zone: String,
-    /// The target of each blocking rule in the zone, which selects the action.
-    pub rpz_target: String,
-    /// The TTL of the zone's records.
-    pub ttl: Duration,
-    /// Whether an empty plain list gets a harmless entry.
-    pub placeholder: bool,
-    /// The id of the first Suricata rule.
-    pub first_sid: u32,
-    /// The timeout of each RouterOS entry.
-    pub expire_after: Duration,
-    /// Whether a CSV table has the columns for the report and the marking.
-    pub context: bool,
     /// The main file's name without its extension. The names of companion files begin with it.
     pub stem: String,
     /// The version of the list, which a response policy zone uses as its serial.

@@ -1,6 +1,6 @@
 //! Renders a list as a PAN-OS external dynamic list.
 
-use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, is_web_url, placeholder, plain};
+use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Output, is_web_url, placeholder, plain, without_keys};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6, Url};
 use crate::model::Observable;
 
@@ -15,8 +15,8 @@ pub static FORMAT: Format = Format {
     matches_requests: true,
     max_entries: Some(50_000),
     keys: &["subdomains"],
-    entry_count: |value, _| usize::from(value.kind != Url || can_hold_url(value)),
-    render,
+    entry_count: |value| usize::from(value.kind != Url || can_hold_url(value)),
+    renderer: |_| without_keys(render),
     ..DEFAULTS
 };
 
@@ -28,7 +28,7 @@ fn can_hold_url(url: &Observable) -> bool {
     is_web_url(url) && text.len() <= MAX_URL_BYTES && !has_wildcard && !has_port
 }
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     plain::write_values(list, output, Observable::without_scheme);
     // The device ignores an empty list and keeps enforcing the old entries.
     placeholder::write_if_empty(list, output);

@@ -1,6 +1,8 @@
 //! Renders a list with one value on each line.
 
-use super::{ADDRESS_TYPES, DEFAULTS, Format, List, Options, Output, placeholder};
+use super::{
+    ADDRESS_TYPES, DEFAULTS, Format, Identity, List, Output, Renderer, placeholder, with_keys, without_keys,
+};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
 use crate::model::Observable;
 
@@ -8,19 +10,36 @@ pub static FORMAT: Format = Format {
     name: "plain",
     default_types: Some(&[Ipv4, Ipv6, Domain]),
     keys: &["subdomains", "placeholder"],
-    render,
+    renderer: with_keys::<Keys>,
+    #[cfg(test)]
+    describe: crate::settings::schema::Table::of::<Keys>,
     ..DEFAULTS
 };
 
 /// The `nftables` sink keeps its list in this format. Reading a set back from the kernel takes time that grows with
 /// the square of its size, so the format has a cap.
-pub static FIREWALL_FORMAT: Format =
-    Format { name: "addresses", types: ADDRESS_TYPES, max_entries: Some(250_000), render, ..DEFAULTS };
+pub static FIREWALL_FORMAT: Format = Format {
+    name: "addresses",
+    types: ADDRESS_TYPES,
+    max_entries: Some(250_000),
+    renderer: |_| without_keys(|list, output| write_values(list, output, |value| &value.value)),
+    ..DEFAULTS
+};
 
-fn render(list: &List, options: &Options, output: &mut Output) {
-    write_values(list, output, |value| &value.value);
-    if options.placeholder {
-        placeholder::write_if_empty(list, output);
+#[derive(Debug, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Keys {
+    /// An empty `plain` list gets one harmless entry, for a device that ignores an empty list.
+    #[cfg_attr(test, schemars(extend("default" = false)))]
+    placeholder: Option<bool>,
+}
+
+impl Renderer for Keys {
+    fn render(&self, list: &List, _: &Identity, output: &mut Output) {
+        write_values(list, output, |value| &value.value);
+        if self.placeholder == Some(true) {
+            placeholder::write_if_empty(list, output);
+        }
     }
 }
 

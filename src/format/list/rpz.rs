@@ -5,9 +5,12 @@ use std::io::Read;
 
 use ipnet::IpNet;
 
-use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor, Subdomains, read};
+use super::{
+    DEFAULTS, Format, Identity, List, Output, Renderer, Rule, RuleVisitor, Subdomains, read, with_keys,
+};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
-use crate::model::{Observable, parents};
+use crate::model::{DAY, MINUTE, Observable, Period, normalise_name, parents};
+use crate::settings::{InvalidKey, require};
 
 /// DNS allows no longer name, and one name over the limit stops a resolver from starting.
 const MAX_NAME_BYTES: usize = 253;
@@ -17,7 +20,7 @@ const PASSTHRU: &str = "rpz-passthru.";
 #[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]
-pub enum RpzAction {
+enum RpzAction {
     #[default]
     Nxdomain,
     Nodata,
@@ -25,7 +28,7 @@ pub enum RpzAction {
 }
 
 impl RpzAction {
-    pub fn target(self) -> &'static str {
+    fn target(self) -> &'static str {
         match self {
             Self::Nxdomain => ".",
             Self::Nodata => "*.",
@@ -87,16 +90,14 @@ pub static FORMAT: Format = Format {
     types: &[Ipv4, Ipv6, Domain],
     subdomains: Subdomains::WithExceptions,
     keys: &["zone", "action", "redirect_to", "ttl", "subdomains"],
-    entry_count: |value, options| usize::from(can_hold(value, options)),
+
     has_serial: true,
-    render,
+    renderer: with_keys::<Keys>,
+    #[cfg(test)]
+    describe: crate::settings::schema::Table::of::<Keys>,
     read: read_line,
     ..DEFAULTS
 };
-
-fn can_hold(value: &Observable, options: &Options) -> bool {
-    value.kind != Domain || (fits_in_zone(&value.value, &options.zone) && !ends_in_trigger(&value.value))
-}
 
 /// Returns whether the name's wildcard rule is short enough once the zone's name is appended.
 fn fits_in_zone(name: &str, zone: &str) -> bool {
@@ -108,27 +109,79 @@ fn ends_in_trigger(name: &str) -> bool {
     name.rsplit('.').next().is_some_and(|label| label.starts_with("rpz-"))
 }
 
-fn render(list: &List, options: &Options, output: &mut Output) {
-    ZoneHeader { serial: options.generation, ttl: options.ttl.as_secs() as u32 }.write(output);
-    let target = &options.rpz_target;
+#[derive(Debug, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Keys {
+    /// This names the zone, for `rpz`. Names that are too long for the zone are skipped.
+    #[serde(default = "default_zone", deserialize_with = "read_zone")]
+    zone: String,
+    /// The resolver answers a blocked query in this way, for `rpz`.
+    #[cfg_attr(test, schemars(extend("default" = "nxdomain")))]
+    action: Option<RpzAction>,
+    /// The resolver answers a blocked query with an alias for this name, such as a warning page, for `rpz`.
+    redirect_to: Option<String>,
+    /// Clients may cache a blocked answer for this long, for `rpz`.
+    #[cfg_attr(test, schemars(extend("default" = "5m")))]
+    ttl: Option<Period>,
+}
 
-    let exceptions: BTreeSet<&str> =
-        list.exceptions.iter().filter_map(|name| nearest_fitting_name(name, &options.zone)).collect();
-    for (name, covers_subdomains) in list.names.iter() {
-        if !covers_subdomains {
-            output.line(format_args!("{name} CNAME {target}"));
-        } else if !exceptions.contains(name) {
+fn default_zone() -> String {
+    "rpz.iocsync".into()
+}
+
+/// A zone that is no name becomes empty, which the check refuses.
+fn read_zone<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    serde::Deserialize::deserialize(deserializer)
+        .map(|zone: String| normalise_name(&zone).unwrap_or_default())
+}
+
+impl Renderer for Keys {
+    fn render(&self, list: &List, identity: &Identity, output: &mut Output) {
+        let ttl = self.ttl.map_or(MINUTE * 5, |period| period.0).as_secs() as u32;
+        ZoneHeader { serial: identity.generation, ttl }.write(output);
+        let target =
+            &self.host().map_or_else(|| self.action.unwrap_or_default().target().into(), |name| name + ".");
+
+        let exceptions: BTreeSet<&str> =
+            list.exceptions.iter().filter_map(|name| nearest_fitting_name(name, &self.zone)).collect();
+        for (name, covers_subdomains) in list.names.iter() {
+            if !covers_subdomains {
+                output.line(format_args!("{name} CNAME {target}"));
+            } else if !exceptions.contains(name) {
+                write_name_rules(name, target, output);
+            }
+        }
+        for name in names_above_exceptions(list, &exceptions) {
             write_name_rules(name, target, output);
         }
+        for name in exceptions {
+            write_name_rules(name, PASSTHRU, output);
+        }
+        for network in list.all_networks() {
+            output.line(format_args!("{}.rpz-ip CNAME {target}", reversed_labels(network)));
+        }
     }
-    for name in names_above_exceptions(list, &exceptions) {
-        write_name_rules(name, target, output);
+
+    fn check(&self, _: &Identity) -> Result<(), InvalidKey> {
+        require((1..=180).contains(&self.zone.len()), "zone", "expected a DNS name of up to 180 characters")?;
+        if let Some(target) = &self.redirect_to {
+            require(self.action.is_none(), "redirect_to", "cannot be combined with `action`")?;
+            let is_host = Observable::detect(target).is_some_and(|value| value.kind == Domain);
+            require(is_host, "redirect_to", "expected a host name, such as blocked.example.org")?;
+        }
+        require(self.ttl.is_none_or(|ttl| ttl.0 <= DAY * 7), "ttl", "cannot be over 7d")
     }
-    for name in exceptions {
-        write_name_rules(name, PASSTHRU, output);
+
+    fn can_hold(&self, value: &Observable) -> bool {
+        value.kind != Domain || (fits_in_zone(&value.value, &self.zone) && !ends_in_trigger(&value.value))
     }
-    for network in list.all_networks() {
-        output.line(format_args!("{}.rpz-ip CNAME {target}", reversed_labels(network)));
+
+    fn zone(&self) -> Option<&str> {
+        Some(&self.zone)
+    }
+
+    fn host(&self) -> Option<String> {
+        self.redirect_to.as_deref().and_then(normalise_name)
     }
 }
 

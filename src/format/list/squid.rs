@@ -3,7 +3,8 @@
 //! Squid fails to start if one entry covers another, and it warns about an empty list.
 
 use super::{
-    DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor, Subdomains, placeholder, read,
+    DEFAULTS, Format, List, NAME_TYPES, Output, Rule, RuleVisitor, Subdomains, placeholder, read,
+    without_keys,
 };
 
 pub static FORMAT: Format = Format {
@@ -11,13 +12,13 @@ pub static FORMAT: Format = Format {
     types: NAME_TYPES,
     subdomains: Subdomains::WithExactFallback,
     // Squid reads a word that begins with a hyphen as a flag.
-    entry_count: |value, _| usize::from(!value.value.starts_with('-')),
-    render,
+    entry_count: |value| usize::from(!value.value.starts_with('-')),
+    renderer: |_| without_keys(render),
     read: read_line,
     ..DEFAULTS
 };
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     for (name, covers_subdomains) in list.names.iter() {
         let prefix = if covers_subdomains { "." } else { "" };
         output.line(format_args!("{prefix}{name}"));

@@ -3,8 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 
-use super::{Companion, DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
+use super::{Companion, DEFAULTS, Format, Identity, List, Output, Renderer, RuleVisitor, read, with_keys};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6, Md5, Sha1, Sha256};
+use crate::settings::{InvalidKey, require};
 
 /// A dataset cannot hold ranges. A range with up to this many host bits is expanded into its addresses, and a wider
 /// range goes in a rule.
@@ -24,7 +25,9 @@ pub static FORMAT: Format = Format {
         Companion { suffix: "-sha1.lst", read: read::value },
         Companion { suffix: "-sha256.lst", read: read::value },
     ],
-    render,
+    renderer: with_keys::<Keys>,
+    #[cfg(test)]
+    describe: crate::settings::schema::Table::of::<Keys>,
     read: read_line,
     ..DEFAULTS
 };
@@ -40,33 +43,60 @@ struct Rule<'a> {
 }
 
 impl Rule<'_> {
-    fn write(&self, options: &Options, output: &mut Output) {
+    fn write(&self, naming: &Naming<'_>, output: &mut Output) {
         let Self { sid_offset, header, message, keywords } = self;
-        let set = &options.set;
-        let sid = options.first_sid.saturating_add(*sid_offset);
+        let set = naming.set;
+        let sid = naming.first_sid.saturating_add(*sid_offset);
         output.line(format_args!(
             "alert {header} (msg:\"iocsync {set}: {message}\"; {keywords}sid:{sid}; rev:1;)"
         ));
     }
 }
 
-fn render(list: &List, options: &Options, output: &mut Output) {
-    let (narrow, wide): (Vec<IpNet>, Vec<IpNet>) = list
-        .all_networks()
-        .partition(|network| network.max_prefix_len() - network.prefix_len() <= MAX_EXPANDED_HOST_BITS);
-    write_address_rules(&narrow, options, output);
-    write_name_rules(list, options, output);
-    write_hash_rules(list, options, output);
-    write_range_rules(&wide, options, output);
+#[derive(Debug, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Keys {
+    /// Rule ids start at this number, for `suricata`.
+    #[cfg_attr(test, schemars(extend("default" = 1_900_000)))]
+    first_sid: Option<u32>,
 }
 
-fn write_address_rules(networks: &[IpNet], options: &Options, output: &mut Output) {
-    let file = format!("{}-ips.lst", options.stem);
+/// What rules and files are named and numbered by.
+struct Naming<'a> {
+    set: &'a str,
+    stem: &'a str,
+    first_sid: u32,
+}
+
+impl Renderer for Keys {
+    fn render(&self, list: &List, Identity { set, stem, .. }: &Identity, output: &mut Output) {
+        let naming = &Naming { set, stem, first_sid: self.first_sid.unwrap_or(1_900_000) };
+        let (narrow, wide): (Vec<IpNet>, Vec<IpNet>) = list
+            .all_networks()
+            .partition(|network| network.max_prefix_len() - network.prefix_len() <= MAX_EXPANDED_HOST_BITS);
+        write_address_rules(&narrow, naming, output);
+        write_name_rules(list, naming, output);
+        write_hash_rules(list, naming, output);
+        write_range_rules(&wide, naming, output);
+    }
+
+    fn check(&self, identity: &Identity) -> Result<(), InvalidKey> {
+        let is_plain = identity.stem.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+        require(
+            is_plain,
+            "path",
+            "the file's name goes in rules, so it takes only letters, digits, `-`, `_` and `.`",
+        )
+    }
+}
+
+fn write_address_rules(networks: &[IpNet], naming: &Naming<'_>, output: &mut Output) {
+    let file = format!("{}-ips.lst", naming.stem);
     let hosts =
         networks.iter().filter_map(|network| network.subnets(network.max_prefix_len()).ok()).flatten();
     output.add_companion(&file, hosts.map(|host| host.addr()));
 
-    let dataset = format!("dataset:isset,{}_ips,type ip,load {file}", options.set);
+    let dataset = format!("dataset:isset,{}_ips,type ip,load {file}", naming.set);
     let rules = [
         Rule {
             sid_offset: 0,
@@ -82,15 +112,15 @@ fn write_address_rules(networks: &[IpNet], options: &Options, output: &mut Outpu
         },
     ];
     for rule in rules {
-        rule.write(options, output);
+        rule.write(naming, output);
     }
 }
 
-fn write_name_rules(list: &List, options: &Options, output: &mut Output) {
-    let file = format!("{}-domains.lst", options.stem);
+fn write_name_rules(list: &List, naming: &Naming<'_>, output: &mut Output) {
+    let file = format!("{}-domains.lst", naming.stem);
     output.add_companion(&file, list.names.iter().map(|(name, _)| BASE64_STANDARD.encode(name)));
 
-    let dataset = format!("dataset:isset,{}_domains,type string,load {file}", options.set);
+    let dataset = format!("dataset:isset,{}_domains,type string,load {file}", naming.set);
     let rules = [
         Rule {
             sid_offset: 2,
@@ -112,13 +142,13 @@ fn write_name_rules(list: &List, options: &Options, output: &mut Output) {
         },
     ];
     for rule in rules {
-        rule.write(options, output);
+        rule.write(naming, output);
     }
 }
 
-fn write_hash_rules(list: &List, options: &Options, output: &mut Output) {
+fn write_hash_rules(list: &List, naming: &Naming<'_>, output: &mut Output) {
     for (sid_offset, kind) in (FIRST_HASH_SID_OFFSET..).zip([Md5, Sha1, Sha256]) {
-        let file = format!("{}-{kind}.lst", options.stem);
+        let file = format!("{}-{kind}.lst", naming.stem);
         let mut hashes = list.others.iter().filter(|value| value.kind == kind).peekable();
         let has_hashes = hashes.peek().is_some();
         output.add_companion(&file, hashes);
@@ -130,12 +160,12 @@ fn write_hash_rules(list: &List, options: &Options, output: &mut Output) {
                 message: "transfer of a listed file",
                 keywords: &format!("file{kind}:{file}; "),
             };
-            rule.write(options, output);
+            rule.write(naming, output);
         }
     }
 }
 
-fn write_range_rules(networks: &[IpNet], options: &Options, output: &mut Output) {
+fn write_range_rules(networks: &[IpNet], naming: &Naming<'_>, output: &mut Output) {
     for (sid_offset, chunk) in (FIRST_RANGE_SID_OFFSET..).zip(networks.chunks(RANGES_PER_RULE)) {
         let ranges: Vec<_> = chunk.iter().map(ToString::to_string).collect();
         let rule = Rule {
@@ -144,7 +174,7 @@ fn write_range_rules(networks: &[IpNet], options: &Options, output: &mut Output)
             message: "traffic with a listed range",
             keywords: "",
         };
-        rule.write(options, output);
+        rule.write(naming, output);
     }
 }
 

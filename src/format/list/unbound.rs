@@ -1,17 +1,17 @@
 //! Renders a list as local zones that Unbound's config can include.
 
-use super::{DEFAULTS, Format, List, NAME_TYPES, Options, Output, Rule, RuleVisitor, Subdomains};
+use super::{DEFAULTS, Format, List, NAME_TYPES, Output, Rule, RuleVisitor, Subdomains, without_keys};
 
 pub static FORMAT: Format = Format {
     name: "unbound",
     types: NAME_TYPES,
     subdomains: Subdomains::WithExceptions,
-    render,
+    renderer: |_| without_keys(render),
     read: read_line,
     ..DEFAULTS
 };
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     output.line("server:");
     for (name, _) in list.names.iter() {
         output.line(format_args!("local-zone: \"{name}.\" always_nxdomain"));

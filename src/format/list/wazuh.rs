@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
-use super::{DEFAULTS, Format, List, Options, Output, Rule, RuleVisitor, read};
+use super::{DEFAULTS, Format, List, Output, Rule, RuleVisitor, read, without_keys};
 use crate::model::{Family, Observable, parse_network};
 
 /// A range is skipped if it would expand into more than 2^8 = 256 keys.
@@ -16,8 +16,8 @@ const MAX_EXPANDED_BITS: u8 = 8;
 pub static FORMAT: Format = Format {
     name: "wazuh",
     detailed: true,
-    entry_count: |value, _| lookup_keys(value).len(),
-    render,
+    entry_count: |value| lookup_keys(value).len(),
+    renderer: |_| without_keys(render),
     read: read_line,
     ..DEFAULTS
 };
@@ -59,7 +59,7 @@ fn subnet_key(subnet: IpNet) -> String {
     }
 }
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     // Keys must be unique but ranges may overlap, so each key gets the highest confidence of its indicators.
     let mut confidence_by_key = BTreeMap::new();
     for (value, entry) in &list.items {

@@ -2,7 +2,7 @@
 //!
 //! Zeek keeps an item whose line has left the file. `packaging/iocsync.zeek` removes such items.
 
-use super::{DEFAULTS, Format, List, Options, Output, RuleVisitor, read};
+use super::{DEFAULTS, Format, List, Output, RuleVisitor, read, without_keys};
 use crate::format::one_line;
 use crate::model::IndicatorType::{Domain, Email, Ipv4, Ipv6, Md5, Sha1, Sha256, Url};
 
@@ -12,13 +12,13 @@ pub static FORMAT: Format = Format {
     detailed: true,
     matches_requests: true,
     // Zeek does not read a line that begins with `#` as data.
-    entry_count: |value, _| usize::from(!value.without_scheme().starts_with('#')),
-    render,
+    entry_count: |value| usize::from(!value.without_scheme().starts_with('#')),
+    renderer: |_| without_keys(render),
     read: read_line,
     ..DEFAULTS
 };
 
-fn render(list: &List, _: &Options, output: &mut Output) {
+fn render(list: &List, output: &mut Output) {
     output.line("#fields\tindicator\tindicator_type\tmeta.source\tmeta.desc");
     for (value, entry) in &list.items {
         let intel_type = match value.kind {

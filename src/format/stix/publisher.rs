@@ -11,9 +11,8 @@ use crate::model::{self, Action, Event, Record, Time};
 const TLP_CREATED: i64 = 1_484_870_400;
 
 /// The TLP levels that STIX 2.1 defines, in order of strictness.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(serde::Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum StixTlp {

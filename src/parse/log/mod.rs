@@ -29,19 +29,8 @@ use self::value::Finder;
 pub use self::value::{MAX_NAME_BYTES, Value, Visitor, host_of, parse_ipv4};
 pub use self::zeek::FIELDS_LINE as ZEEK_FIELDS_LINE;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, strum::Display, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Zeek,

@@ -114,6 +114,13 @@ impl<'a> Effect<'a> {
         }
     }
 
+    /// Whether a new number of reports takes a value into an output, or out of one.
+    pub fn moves_by_reports(&self, before: &Listing, after: &Listing) -> bool {
+        let is_enough = |listing: &Listing, least| listing.reports().is_none_or(|reports| reports >= least);
+        let mut limits = self.rules.views.iter().filter_map(|view| view.min_reports);
+        limits.any(|least| is_enough(before, least) != is_enough(after, least))
+    }
+
     pub fn remove(&mut self, value: &Observable, listing: &Listing, departure: Departure) {
         count_departure(&mut self.whole, &mut self.ranges, value, departure);
         self.each_admitting(value, listing, |view| view.lose(value, departure));
@@ -148,6 +155,7 @@ impl<'a> Effect<'a> {
         indicator.kind = value.kind;
         indicator.value.clone_from(&value.value);
         indicator.confidence = listing.confidence;
+        indicator.source_count = listing.reports();
         listing.tags.as_deref().unwrap_or_default().clone_into(&mut indicator.tags);
     }
 }

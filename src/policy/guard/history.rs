@@ -1,4 +1,5 @@
-//! The recent sizes of a source, or of what it gives one output.
+//! The recent sizes of a source, of what it gives one output, or of a protection file. A loss is measured from the
+//! day's peak, so that several small losses add up.
 
 use std::time::Duration;
 

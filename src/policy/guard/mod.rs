@@ -1,13 +1,14 @@
 //! The guards. A change that is too large to be believed waits for the operator, or for time to confirm it.
 //!
 //! A poll is judged before it reaches the store, by what it would do to its source and to each output. So one hold
-//! protects lists, stream sinks and TAXII collections alike. `policy::publish` judges edits of a list's settings.
+//! protects lists, stream sinks and TAXII collections alike. `edit` judges edits of a sink's settings.
 
+mod edit;
 mod effect;
 mod history;
-mod hold;
 mod limits;
 mod protection;
+mod suspicion;
 #[cfg(test)]
 mod tests;
 
@@ -16,15 +17,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+pub use edit::{Admitted, judge_edit};
 pub use effect::{Departure, Effect};
 use effect::{RangeChanges, SizeChange};
-use history::SizeHistory;
-pub use hold::{Hold, Suspicion};
+pub use history::SizeHistory;
 use ipnet::IpNet;
 pub use limits::{Check, Limits, Share, share_of_ipv4};
-pub use protection::ProtectionChange;
+pub use protection::{FileChange, ProtectionChange, ProtectionEdit};
 use serde::{Deserialize, Serialize};
+pub use suspicion::Suspicion;
 
+use super::select::has_too_few_reports;
 use crate::model::{AddressSet, Coverage, DAY, Entry, Family, Filter, Time};
 use crate::sys::sha256;
 
@@ -52,6 +55,7 @@ pub struct View {
     id: String,
     sinks: Vec<String>,
     filter: Filter,
+    min_reports: Option<u32>,
     max_coverage: Option<Share>,
 }
 
@@ -61,30 +65,35 @@ impl Rules {
     }
 
     /// Watches a sink that takes the indicators inside `filter`.
-    pub fn watch(&mut self, sink: &str, filter: Filter, max_coverage: Option<Share>) {
+    pub fn watch(
+        &mut self,
+        sink: &str,
+        filter: Filter,
+        min_reports: Option<u32>,
+        max_coverage: Option<Share>,
+    ) {
         // A poll is judged by what its own source gives the sink.
         let filter = filter.without_agreement();
-        if let Some(view) =
-            self.views.iter_mut().find(|view| view.filter == filter && view.max_coverage == max_coverage)
-        {
-            view.sinks.push(sink.into());
-            return;
+        let mut identity = serde_json::to_vec(&(&filter, max_coverage)).unwrap_or_default();
+        identity.extend(min_reports.iter().flat_map(|reports| reports.to_be_bytes()));
+        let id = sha256(&identity)[..16].into();
+        match self.views.iter_mut().find(|view| view.id == id) {
+            Some(view) => view.sinks.push(sink.into()),
+            None => self.views.push(View { id, sinks: vec![sink.into()], filter, min_reports, max_coverage }),
         }
-        let id = sha256(&serde_json::to_vec(&(&filter, max_coverage)).unwrap_or_default())[..16].into();
-        self.views.push(View { id, sinks: vec![sink.into()], filter, max_coverage });
     }
 }
 
 impl View {
     pub fn admits(&self, entry: &Entry) -> bool {
-        self.filter.admits(entry)
+        self.filter.admits(entry) && !has_too_few_reports(entry, self.min_reports)
     }
 }
 
 /// What is kept of a source's sizes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sizes {
-    whole: SizeHistory,
+    pub whole: SizeHistory,
     /// For each view by its id, and each family, the source's listings that the view admits.
     views: BTreeMap<String, BTreeMap<Family, ViewSize>>,
     /// The listings have changed outside a poll, or only a part of a poll was applied.
@@ -231,30 +240,36 @@ pub struct Poll<'a> {
     pub is_first: bool,
     /// The feed's last value, if it has no line break after it, is new, and is the start of a value that was dropped.
     pub cut_value: Option<String>,
-    pub earlier_hold: Option<&'a Hold>,
 }
 
 /// The guard's decision on one poll.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
+    /// This is `None` if the poll is applied whole.
     pub reason: Option<Suspicion>,
-    pub holds_removals: bool,
-    pub holds_additions: bool,
-    pub holds_regrades: bool,
-    /// A change that has been held since this time or earlier may be released. This is `None` if time cannot
-    /// release the hold.
-    release_before: Option<Time>,
+    pub now: Time,
+    wait: Duration,
     polls: u32,
 }
 
 impl Verdict {
-    pub fn holds_nothing(&self) -> bool {
-        !(self.holds_removals || self.holds_additions || self.holds_regrades)
+    pub fn until_approved(reason: Suspicion, now: Time) -> Self {
+        Self { reason: Some(reason), now, wait: Duration::ZERO, polls: u32::MAX }
+    }
+
+    /// Whether a change is held. A suspect reply is held whole, since its additions are no better than its removals.
+    pub fn holds(&self, is_addition: bool) -> bool {
+        self.reason.as_ref().is_some_and(|reason| is_addition || *reason != Suspicion::TooManyAdditions)
+    }
+
+    /// Returns how long a change must last to be believed, if time can confirm it.
+    pub fn wait(&self) -> Option<Duration> {
+        self.reason.as_ref().is_some_and(Suspicion::ends_with_time).then_some(self.wait)
     }
 
     /// Whether time has confirmed a change that `polls` polls have shown, the first of them at `since`.
     pub fn releases(&self, since: Time, polls: u32) -> bool {
-        self.release_before.is_some_and(|limit| since <= limit) && polls >= self.polls
+        self.wait().is_some_and(|wait| self.now.since(since) >= wait) && polls >= self.polls
     }
 }
 
@@ -269,32 +284,15 @@ impl Guard {
         } else {
             hold
         };
-        let mut verdict = Verdict {
-            release_before: Some(self.now - wait),
+        let adds_too_many = self.max_added.is_some_and(|most| change.gained > most);
+        Ok(Verdict {
+            reason: self
+                .suspicion(poll, sizes, store)?
+                .or(adds_too_many.then_some(Suspicion::TooManyAdditions)),
+            now: self.now,
+            wait,
             polls: if self.is_withdrawn { 0 } else { POLLS_TO_CONFIRM },
-            ..Verdict::default()
-        };
-
-        // A suspect reply is held whole, since its additions are no more trustworthy than its removals.
-        if let Some(suspicion) = self.suspicion(poll, sizes, store)? {
-            verdict.release_before = verdict.release_before.filter(|_| suspicion.ends_with_time());
-            verdict.reason = Some(suspicion);
-            return Ok(Verdict {
-                holds_removals: true,
-                holds_additions: true,
-                holds_regrades: true,
-                ..verdict
-            });
-        }
-        // A hold from an older version of iocsync has no reason. It lasts while each poll drops as many listings.
-        verdict.holds_removals = poll
-            .earlier_hold
-            .is_some_and(|hold| hold.reason.is_none() && hold.removals > 0 && change.lost >= hold.removals);
-        if let Some(most) = self.max_added.filter(|most| change.gained > *most) {
-            verdict.holds_additions = true;
-            verdict.reason = (!verdict.holds_removals).then_some(Suspicion::TooManyAdditions { most });
-        }
-        Ok(verdict)
+        })
     }
 
     /// The suspicions that time cannot confirm come first.

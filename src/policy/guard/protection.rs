@@ -1,4 +1,4 @@
-//! Judges a poll of a source that protects. Too little protection lets harm through, and too much unblocks attackers.
+//! Judges changes to protection. Too little protection lets harm through, and too much unblocks attackers.
 
 use std::collections::BTreeSet;
 
@@ -30,7 +30,7 @@ impl ProtectionChange<'_> {
         }
         let (from, to) = (self.before.len() as u64, self.after.len() as u64);
         let is_emptied = to == 0 && !self.is_local;
-        if !self.is_first && to < from && (is_emptied || limits.is_large_loss(self.peak, to)) {
+        if to < from && (is_emptied || limits.is_large_loss(self.peak, to)) {
             return Some(Suspicion::ProtectionShrinks { from: self.peak, to });
         }
         if self.is_local {
@@ -63,6 +63,49 @@ impl ProtectionChange<'_> {
     }
 }
 
+/// What an edit of a protection file would do.
+pub struct FileChange {
+    pub before: u64,
+    pub after: u64,
+    /// The most entries that the file had in the last day.
+    pub peak: u64,
+    pub is_blank: bool,
+    /// Whether a program is still writing the file.
+    pub is_unfinished: bool,
+}
+
+impl FileChange {
+    pub fn suspicion(&self, limits: &Limits) -> Option<Suspicion> {
+        let Self { before, after, peak, is_blank, is_unfinished } = *self;
+        // A failed download leaves a blank file, but so does deleting a file's only line.
+        let is_suspect = is_unfinished || is_blank && before > 1 || limits.is_large_loss(peak, after);
+        (limits.is_on(Check::Protection) && after < before && is_suspect)
+            .then_some(Suspicion::ProtectionShrinks { from: before, to: after })
+    }
+}
+
+/// What an edit of the config would do to protection.
+pub struct ProtectionEdit {
+    /// How many entries of the user's protect each output, before the edit and after it.
+    pub entries: Vec<(u64, u64)>,
+    /// How many listed values would lose their protection, and the lists that would then have any of them.
+    pub lifted: u64,
+    pub sinks: Vec<String>,
+}
+
+impl ProtectionEdit {
+    pub fn suspicion(self, limits: &Limits) -> Option<Suspicion> {
+        let loss = self.entries.into_iter().find(|(from, to)| limits.is_large_loss(*from, *to));
+        let is_suspect = loss.is_some() || self.lifted >= limits.shrink_entries.max(1);
+        let entries = loss.map_or(0, |(from, to)| from - to);
+        (is_suspect && limits.is_on(Check::Protection)).then_some(Suspicion::ProtectionLifted {
+            sinks: self.sinks,
+            values: self.lifted,
+            entries,
+        })
+    }
+}
+
 fn coverage(values: &BTreeSet<Observable>) -> Coverage {
     values.iter().filter_map(Observable::network).collect::<AddressSet>().coverage()
 }
@@ -79,7 +122,7 @@ fn a_loss_a_wide_entry_and_sharp_growth_are_held() {
     for (after, if_later, if_first) in [
         (hosts(60, &["45.0.0.0/24"]), false, false),
         (hosts(25, &[]), false, false),
-        (hosts(24, &[]), true, false),
+        (hosts(24, &[]), true, true),
         (hosts(101, &[]), true, false),
         (hosts(50, &["45.0.0.0/12"]), true, false),
         (hosts(50, &["45.0.0.0/8"]), true, true),

@@ -39,10 +39,10 @@ impl StoreQueries for Case {
 impl Case {
     fn new(first: Feed) -> Self {
         let mut rules = Rules::new(Limits::default());
-        rules.watch("list", Filter::default().for_list(), Some(rules.limits.max_coverage));
+        rules.watch("list", Filter::default().for_list(), None, Some(rules.limits.max_coverage));
         let mut case = Self {
             guard: Guard { rules: Arc::new(rules), now: Time::EPOCH + DAY * 365, ..Guard::default() },
-            protection: Protection::configured(&Default::default(), Default::default()),
+            protection: Protection::built_in(),
             sizes: Sizes::default(),
             listed: Feed::new(),
             others: Others::default(),
@@ -73,9 +73,9 @@ impl Case {
         if !is_first {
             self.sizes.begin_poll(&rules, listed, &effect, now);
         }
-        let poll = Poll { effect: &effect, listed, is_first, cut_value: None, earlier_hold: None };
+        let poll = Poll { effect: &effect, listed, is_first, cut_value: None };
         let verdict = self.guard.decide(&poll, &self.sizes, self).unwrap();
-        if verdict.holds_nothing() {
+        if verdict.reason.is_none() {
             self.sizes.finish_poll(&rules, listed, &effect, now);
             self.listed = feed;
         }
@@ -201,8 +201,7 @@ fn only_shrinking_is_released_by_time_and_an_empty_feed_waits_longest() {
             .keys()
             .for_each(|value| effect.remove(value, &Listing::default(), Departure::Dropped));
         added.keys().for_each(|value| effect.add(value, &Listing::default()));
-        let poll =
-            Poll { effect: &effect, listed: 100, is_first: false, cut_value: None, earlier_hold: None };
+        let poll = Poll { effect: &effect, listed: 100, is_first: false, cut_value: None };
         case.guard.decide(&poll, &case.sizes, &case).unwrap()
     };
     let shrunk = verdict_on(90, Feed::new());

@@ -7,10 +7,11 @@ use anyhow::Result;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::format::list::{Format, List, Options, Subdomains};
+use super::guard::Admitted;
+use crate::format::list::{Format, List, Renderer, Subdomains};
 use crate::model::{
-    AddressSet, Confidence, Entry, Filter, Indicator, IndicatorType, Observable, Protected, Record, Time,
-    parents,
+    AddressSet, Confidence, Entry, Family, Filter, Indicator, IndicatorType, Observable, Protected, Record,
+    Time, parents,
 };
 use crate::protect::Protection;
 use crate::sys::text::count;
@@ -30,7 +31,7 @@ pub struct Selection {
 /// Everything that decides what goes in one list.
 pub struct Policy<'a> {
     pub format: &'static Format,
-    pub options: &'a Options,
+    pub renderer: &'a dyn Renderer,
     pub selection: &'a Selection,
     pub subdomains: Subdomains,
     /// The shared protection, with the list's own files and without the groups that the list has switched off.
@@ -66,7 +67,6 @@ impl Decision {
 /// An indicator's place when a list is capped. A greater rank is kept first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rank {
-    // Released stores hold a rank as an array, so the order of these fields is fixed.
     confidence: Option<Confidence>,
     reports: u32,
     last_seen: Option<Time>,
@@ -80,6 +80,8 @@ pub struct Counts {
     pub entries: u64,
     /// How many indicators the entries were made from.
     pub indicators: u64,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_family: BTreeMap<Family, u64>,
     /// How many IPv4 addresses the entries cover.
     pub ipv4_addresses: u64,
     /// How many indicators protection left out, by reason.
@@ -94,6 +96,10 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub fn admitted(&self) -> Admitted {
+        Admitted { total: self.indicators, by_family: self.by_family.clone() }
+    }
+
     fn count_protected(&mut self, mut reason: String) {
         if self.protected.len() >= MAX_REASONS && !self.protected.contains_key(&reason) {
             reason = "other reasons".into();
@@ -197,9 +203,7 @@ impl Policy<'_> {
         if !is_block && (indicator.historical || !self.admits(indicator, entry)) {
             return Decision::Filtered;
         }
-        if !is_block
-            && reports(indicator, entry).is_some_and(|reports| Some(reports) < self.selection.min_reports)
-        {
+        if !is_block && has_too_few_reports(entry, self.selection.min_reports) {
             return Decision::TooFewReports;
         }
         if self.subdomains == Subdomains::Always
@@ -225,7 +229,8 @@ impl Policy<'_> {
             _ => requested.map(|requested| vec![requested]),
         };
         let values = pieces.as_deref().unwrap_or(std::slice::from_ref(value));
-        if values.iter().any(|value| (self.format.entry_count)(value, self.options) == 0) {
+        if values.iter().any(|value| !self.renderer.can_hold(value) || (self.format.entry_count)(value) == 0)
+        {
             Decision::Unsupported
         } else if cut_from.is_some_and(|cut_from| self.rank(value, indicator, entry) <= *cut_from) {
             Decision::Cut
@@ -253,6 +258,27 @@ impl Policy<'_> {
             reports: if self.blocks.contains_key(value) { u32::MAX } else { reports },
             last_seen: indicator.last_seen,
             value: Reverse(indicator.value.clone()),
+        }
+    }
+
+    /// Whether listing an indicator blocks `value`, which is the same or inside it. A name reaches the names beneath it
+    /// only if the consumer matches subdomains.
+    pub fn reaches(&self, entry: &Entry, value: &Observable) -> bool {
+        let Some(listed) = entry.record.indicator() else { return false };
+        let is_same =
+            value.value == listed.value || value.inner_host().is_some_and(|host| host.value == listed.value);
+        is_same
+            || listed.kind != IndicatorType::Domain
+            || self.subdomains == Subdomains::Always
+            || self.writes_subtree(&listed.value, entry)
+    }
+
+    /// Whether a name gets a rule for its subdomains too.
+    fn writes_subtree(&self, name: &str, entry: &Entry) -> bool {
+        match self.subdomains {
+            Subdomains::NotMatched | Subdomains::Always => false,
+            Subdomains::WithExactFallback => self.protection.names_below(name, &entry.sources).is_empty(),
+            Subdomains::WithExceptions => true,
         }
     }
 
@@ -315,7 +341,7 @@ impl Policy<'_> {
         let mut claims = Vec::new();
         self.each_decision(records, Detail::Whole, None, |entry, decision, values| {
             if let Some(indicator) = entry.record.indicator().filter(|_| decision.is_listed()) {
-                let entries = values.iter().map(|value| (self.format.entry_count)(value, self.options)).sum();
+                let entries = values.iter().map(self.format.entry_count).sum();
                 let rank = self.rank(&indicator.observable(), indicator, entry);
                 claims.push(Claim { rank, entries, bytes: size(values) });
             }
@@ -344,7 +370,10 @@ impl Policy<'_> {
                 Decision::Cut => gathered.counts.cut += 1,
                 _ => gathered.bytes += size(values),
             }
-            gathered.counts.indicators += u64::from(decision.is_listed());
+            if let Some(indicator) = entry.record.indicator().filter(|_| decision.is_listed()) {
+                gathered.counts.indicators += 1;
+                *gathered.counts.by_family.entry(indicator.kind.family()).or_default() += 1;
+            }
             for value in values {
                 self.add(&mut gathered, value, entry);
             }
@@ -364,8 +393,7 @@ impl Policy<'_> {
         arrange_names(list, std::mem::take(&mut gathered.exceptions));
         list.items.sort_by(|first, second| first.0.cmp(&second.0));
         list.items.dedup_by(|first, second| first.0 == second.0);
-        let items: usize =
-            list.items.iter().map(|(value, _)| (self.format.entry_count)(value, self.options)).sum();
+        let items: usize = list.items.iter().map(|(value, _)| (self.format.entry_count)(value)).sum();
         let entries = list.all_networks().count() + list.names.len() + list.others.len() + items;
         gathered.counts.entries = entries as u64;
         Ok(gathered)
@@ -377,16 +405,10 @@ impl Policy<'_> {
         if self.format.detailed {
             gathered.list.items.push((value.clone(), entry.clone()));
         } else if value.kind == IndicatorType::Domain {
-            let protected_below = || self.protection.names_below(&value.value, &entry.sources);
-            let covers_subdomains = match self.subdomains {
-                Subdomains::NotMatched | Subdomains::Always => false,
-                Subdomains::WithExactFallback => protected_below().is_empty(),
-                Subdomains::WithExceptions => {
-                    gathered.exceptions.extend(protected_below());
-                    true
-                }
-            };
-            gathered.list.names.push(&value.value, covers_subdomains);
+            if self.subdomains == Subdomains::WithExceptions {
+                gathered.exceptions.extend(self.protection.names_below(&value.value, &entry.sources));
+            }
+            gathered.list.names.push(&value.value, self.writes_subtree(&value.value, entry));
         } else if network.is_none() {
             gathered.list.others.push(value.clone());
         }
@@ -410,7 +432,12 @@ fn arrange_names(list: &mut List, mut exceptions: BTreeSet<String>) {
     list.exceptions = exceptions.into_iter().collect();
 }
 
-/// Returns how many independent parties have named the value, if a feed tells. This is what `min_reports` tests.
+pub(super) fn has_too_few_reports(entry: &Entry, min_reports: Option<u32>) -> bool {
+    let Some((least, indicator)) = min_reports.zip(entry.record.indicator()) else { return false };
+    reports(indicator, entry).is_some_and(|reports| reports < least)
+}
+
+/// Returns how many independent parties have named the value, if a feed tells.
 fn reports(indicator: &Indicator, entry: &Entry) -> Option<u32> {
     let publishers = Some(indicator.publishers.len() as u32).filter(|count| *count > 0);
     let stated = indicator.source_count.max(publishers)?;

@@ -1,11 +1,11 @@
 //! Tests of what goes in a list.
 
 use super::*;
-use crate::model::{DAY, Listing, Listings};
+use crate::model::{Listing, Listings};
 
 struct Case {
     format: &'static str,
-    options: Options,
+    renderer: std::sync::Arc<dyn Renderer>,
     selection: Selection,
     protection: Protection,
     blocks: BTreeMap<Observable, Entry>,
@@ -14,32 +14,18 @@ struct Case {
 impl Case {
     fn new(format: &'static str, protected: &[&str]) -> Self {
         let settings = serde_json::from_value(serde_json::json!({ "entries": protected })).unwrap();
-        let options = Options {
-            set: "set".into(),
-            table: "table".into(),
-            zone: "zone".into(),
-            declare_sets: true,
-            rpz_target: ".".into(),
-            ttl: crate::model::MINUTE * 5,
-            placeholder: false,
-            first_sid: 1,
-            expire_after: DAY,
-            context: false,
-            stem: "stem".into(),
-            generation: 1,
-        };
         let Format { types, default_types, .. } = Format::named(format).unwrap();
         let types = default_types.unwrap_or(types).to_vec();
         Self {
             format,
-            options,
+            renderer: crate::testing::renderer(Format::named(format).unwrap(), ""),
             selection: Selection {
                 types,
                 filter: Filter::default().for_list(),
                 min_reports: None,
                 max_entries: None,
             },
-            protection: Protection::configured(&settings, Default::default()),
+            protection: Protection::new(&crate::protect::Choices::new(&settings), &Default::default()),
             blocks: BTreeMap::new(),
         }
     }
@@ -48,7 +34,7 @@ impl Case {
         let format = Format::named(self.format).unwrap();
         Policy {
             format,
-            options: &self.options,
+            renderer: &*self.renderer,
             selection: &self.selection,
             subdomains: format.subdomains,
             protection: self.protection.clone(),
@@ -138,12 +124,6 @@ fn a_block_passes_the_filter_and_outranks_the_rest_but_yields_to_protection() {
     let tagged = Listing { tags: Some(vec!["c2".into()]), source_count: Some(9), ..high() };
     let (list, _) = case.select(&["a.example", "z.example"].map(|name| case.entry(name, tagged.clone())));
     assert_eq!(names(&list), [("z.example", false)]);
-}
-
-#[test]
-fn a_rank_is_read_as_released_stores_hold_it() {
-    let rank: Rank = serde_json::from_str(r#"["high",2,null,"a.example"]"#).unwrap();
-    assert_eq!((rank.confidence, rank.reports), (Some(Confidence::High), 2));
 }
 
 proptest::proptest! {

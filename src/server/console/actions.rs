@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, MessagePage, Rendered, render};
 use super::visitor::{Refusal, Visitor};
-use crate::inspect::{Problem, is_wide, parse_value};
+use crate::inspect::{is_wide, parse_value};
 use crate::model::{Operator, Period};
 
 const MAX_REASON_CHARS: usize = 500;
@@ -39,7 +39,13 @@ pub struct Action {
     pub target: String,
     /// How long an allowance or a block lasts.
     pub period: Option<Period>,
+    /// What was shown of the holds that are approved.
+    pub review_token: Option<String>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("What is held has changed, so nothing was approved. Review it again.")]
+pub struct HoldChanged;
 
 #[derive(Serialize)]
 pub struct ActionResult {
@@ -95,28 +101,20 @@ fn check(kind: ActionKind, fields: &Fields) -> Result<Action, Refusal> {
     {
         return Err(bad_request("The value is very wide, so the request must set `confirm`."));
     }
-    Ok(Action { kind, target: fields.target.clone(), period })
+    Ok(Action { kind, target: fields.target.clone(), period, review_token: fields.review_token.clone() })
 }
 
 async fn perform(visitor: &Visitor, kind: ActionKind, fields: &Fields) -> Result<ActionResult, Refusal> {
     let action = check(kind, fields)?;
-    if let Some(token) = &fields.review_token {
-        let problems = visitor.status().await?.problems;
-        let is_current = |subject: &String| {
-            Problem::review_token(&Problem::about(&problems, subject)).as_ref() == Some(token)
-        };
-        if !problems.iter().filter_map(|problem| problem.subject.as_ref()).any(is_current) {
-            return Err(Refusal::new(
-                StatusCode::CONFLICT,
-                "What is held has changed, so nothing was approved. Review it again.",
-            ));
-        }
-    }
     let by =
         Operator { user: visitor.client.clone(), account: None, reason: Some(fields.reason.trim().into()) };
     // The action goes on in a task of its own, even if the connection closes.
     let performed = tokio::spawn((visitor.state().perform)(action, by)).await.map_err(anyhow::Error::from)?;
-    performed.map_err(|error| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}")))
+    performed.map_err(|error| {
+        let status =
+            if error.is::<HoldChanged>() { StatusCode::CONFLICT } else { StatusCode::UNPROCESSABLE_ENTITY };
+        Refusal::new(status, format!("{error:#}"))
+    })
 }
 
 pub async fn from_form(

@@ -8,12 +8,10 @@ use super::layout::{Layout, Rendered, render};
 use super::show;
 use super::visitor::{Refusal, Visitor};
 use crate::inspect::{Problem, Score, SourceHealth};
-use crate::model::Time;
+use crate::model::{Subject, Time};
+use crate::policy::hold::HeldChange;
 use crate::server::score_cache::{ScoreCache, Scores};
-use crate::store::HeldChange;
 use crate::sys::text::percent;
-
-const MAX_HELD_SHOWN: usize = 10;
 
 #[derive(Serialize)]
 pub struct Feed {
@@ -22,7 +20,7 @@ pub struct Feed {
     #[serde(flatten)]
     health: SourceHealth,
     score: Option<Score>,
-    /// The first few of the held changes.
+    /// Some held changes of each kind and type.
     held_sample: Vec<HeldChange>,
     problems: Vec<Problem>,
     /// An approval can give this, to show what was reviewed.
@@ -34,8 +32,8 @@ pub struct Feed {
 struct FeedsPage {
     layout: Layout,
     feeds: Vec<Feed>,
-    /// The holds of protection files.
     protection_problems: Vec<Problem>,
+    protection_token: Option<String>,
     has_scores: bool,
     now: Time,
     /// The times of polls are by the clock of the API's server.
@@ -43,36 +41,32 @@ struct FeedsPage {
 }
 
 async fn read(visitor: &Visitor, scores: Option<Scores>) -> anyhow::Result<FeedsPage> {
-    let status = visitor.status().await?;
-    let layout = Layout::new("Feeds", visitor);
-    let read = visitor.state().store.read(move |store| {
-        let mut feeds = Vec::new();
-        for (name, health) in status.sources {
-            let problems = Problem::about(&status.problems, &format!("source {name}"));
-            feeds.push(Feed {
-                state: health.state(),
-                health,
-                score: scores.as_ref().and_then(|scores| scores.get(&name).cloned()),
-                held_sample: store.holds().changes(&name, MAX_HELD_SHOWN)?,
-                review_token: Problem::review_token(&problems),
-                problems,
-                name,
-            });
-        }
-        let is_about_protection = |problem: &Problem| {
-            problem.subject.as_ref().is_some_and(|subject| subject.starts_with("protection file"))
-        };
-        let protection_problems = status.problems.into_iter().filter(is_about_protection).collect();
-        Ok(FeedsPage {
-            layout,
-            feeds,
-            protection_problems,
-            has_scores: scores.is_some(),
-            now: status.time,
-            server_now: status.server_time,
-        })
-    });
-    read.await
+    let mut status = visitor.status().await?;
+    let protection_problems = status.problems_of(&Subject::Protection);
+    let protection_token = status.protection_review_token.take();
+    let mut feeds = Vec::new();
+    for (name, health) in std::mem::take(&mut status.sources) {
+        let subject = Subject::Source(name.clone());
+        let problems = status.problems_of(&subject);
+        feeds.push(Feed {
+            state: health.state(),
+            health,
+            score: scores.as_ref().and_then(|scores| scores.get(&name).cloned()),
+            held_sample: problems.iter().flat_map(|problem| problem.sample.clone()).collect(),
+            review_token: status.review_token(&subject),
+            problems,
+            name,
+        });
+    }
+    Ok(FeedsPage {
+        layout: Layout::new("Feeds", visitor),
+        feeds,
+        protection_problems,
+        protection_token,
+        has_scores: scores.is_some(),
+        now: status.time,
+        server_now: status.server_time,
+    })
 }
 
 pub async fn page(visitor: Visitor) -> Rendered {

@@ -11,7 +11,7 @@ mod overview;
 mod show;
 mod visitor;
 
-pub use actions::{Action, ActionKind, ActionResult, Perform};
+pub use actions::{Action, ActionKind, ActionResult, HoldChanged, Perform};
 use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};

@@ -10,11 +10,12 @@ use super::layout::{Layout, Rendered, render};
 use super::show;
 use super::visitor::{Refusal, Visitor};
 use crate::inspect::{Problem, SinkHealth};
-use crate::model::Time;
-use crate::sink::{self, taxii};
+use crate::model::{Subject, Time};
+use crate::sink::blocklist::Enforcement;
+use crate::sink::{self, Output, taxii};
 
 #[derive(Serialize)]
-pub struct Output {
+pub struct Card {
     name: String,
     state: &'static str,
     /// What kind of output this is, in words.
@@ -37,30 +38,33 @@ pub struct Output {
 #[template(path = "outputs.html")]
 struct OutputsPage {
     layout: Layout,
-    outputs: Vec<Output>,
+    outputs: Vec<Card>,
     now: Time,
 }
 
-async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Output>> {
-    let status = visitor.status().await?;
+async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Card>> {
+    let mut status = visitor.status().await?;
     let mut outputs = Vec::new();
-    for (name, health) in status.sinks {
+    for (name, health) in std::mem::take(&mut status.sinks) {
         let Some(sink) = visitor.state().setup.sinks.get(&name) else { continue };
-        let list = sink.plugin.as_list();
+        let list = visitor.state().setup.sinks.list(&name);
         let route = match name.strip_prefix(taxii::PREFIX) {
             Some(collection) => Some(format!("/taxii2/root/collections/{collection}/")),
             None => list.map(|_| format!("/lists/{name}")),
         };
         let served_zone = list.and_then(|list| list.zone()).zip(visitor.state().settings.dns.as_ref());
-        let problems = Problem::about(&status.problems, &format!("sink {name}"));
-        outputs.push(Output {
+        let subject = Subject::Sink(name.clone());
+        let problems = status.problems_of(&subject);
+        outputs.push(Card {
             state: health.state(),
             description: describe(sink),
             url: route.map(|route| visitor.base_url() + &route),
-            path: sink.output().map(Into::into),
+            path: sink.path().map(Into::into),
             zone: served_zone.map(|(zone, _)| zone.into()),
             zone_server: served_zone.map(|(_, dns)| dns.listen.to_string()),
-            review_token: Problem::review_token(&problems),
+            review_token: status
+                .review_token(&subject)
+                .filter(|_| problems.iter().any(|problem| problem.hold.is_some())),
             problems,
             health,
             name,
@@ -71,16 +75,15 @@ async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Output>> {
 }
 
 fn describe(sink: &sink::Settings) -> String {
-    let Some(list) = sink.plugin.as_list() else {
-        return if sink.type_name == sink::Type::Taxii {
-            "TAXII collection".into()
-        } else {
-            format!("Stream of events ({})", sink.type_name)
-        };
-    };
-    match &list.firewall {
-        Some(firewall) => format!("List, in the nftables table {} ({})", firewall.table, firewall.scope()),
-        None => format!("List, in the format {}", list.format.name),
+    match &sink.output {
+        Output::Collection(_) => "TAXII collection".into(),
+        Output::Stream(_) => format!("Stream of events ({})", sink.type_name),
+        Output::List(list) => match &list.enforcement {
+            Enforcement::Table(firewall) => {
+                format!("List, in the nftables table {} ({})", firewall.table, firewall.scope())
+            }
+            Enforcement::Commands(_) => format!("List, in the format {}", list.format.name),
+        },
     }
 }
 
@@ -92,6 +95,6 @@ pub async fn page(visitor: Visitor) -> Rendered {
     })
 }
 
-pub async fn json(visitor: Visitor) -> Result<Json<Vec<Output>>, Refusal> {
+pub async fn json(visitor: Visitor) -> Result<Json<Vec<Card>>, Refusal> {
     Ok(Json(read(&visitor).await?))
 }

@@ -56,8 +56,8 @@ async fn banned_for(request: &RequestContext) -> Result<(&str, Arc<Banned>), Htt
         None => !list.format.detailed && !list.only_counts(),
     };
     let mut names = Vec::new();
-    for (name, sink) in &state.setup.sinks {
-        if sink.plugin.as_list().is_some_and(|list| list.holds_addresses() && is_for_client(name, list)) {
+    for (name, list) in state.setup.sinks.lists() {
+        if list.holds_addresses() && is_for_client(name, list) {
             names.push(name.clone());
         }
     }
@@ -74,8 +74,7 @@ async fn read_lists(state: &ServerState, names: &[String]) -> anyhow::Result<Opt
     let mut cache = state.shared.bouncers.0.lock().await;
     let (cached, setup, list_names) = (cache.get(names).cloned(), state.setup.clone(), names.to_vec());
     let read = state.store.read(move |store| {
-        let lists =
-            Vec::from_iter(list_names.iter().filter_map(|name| setup.sinks.get(name)?.plugin.as_list()));
+        let lists = Vec::from_iter(list_names.iter().filter_map(|name| setup.sinks.list(name)));
         let files = Vec::from_iter(lists.iter().map(|list| FileStamp::at(&list.path(&setup.state_dir))));
         if let Some(cached) = cached.filter(|cached| cached.files == files) {
             return Ok(Some(cached));
@@ -87,7 +86,7 @@ async fn read_lists(state: &ServerState, names: &[String]) -> anyhow::Result<Opt
         }
         let mut networks = Vec::new();
         for list in lists {
-            networks.extend(list.published_networks(&setup.state_dir)?);
+            networks.extend(list.published_networks(&setup.state_dir, list.published_format(store)?)?);
         }
         // Bouncers keep ranges in sets that refuse overlaps.
         let elements = Elements::covering(crate::model::AddressSet::from(networks).networks());

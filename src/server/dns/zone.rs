@@ -55,8 +55,7 @@ impl Zones {
     pub(super) fn configured(&self, setup: &Setup) -> Vec<Arc<Zone>> {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut zones = Vec::new();
-        for (list_name, sink) in &setup.sinks {
-            let Some(list) = sink.plugin.as_list() else { continue };
+        for (list_name, list) in setup.sinks.lists() {
             let Some(Ok(name)) = list.zone().map(|zone| Name::from_labels(labels(zone))) else { continue };
             let path = list.path(&setup.state_dir);
             let same =

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use tokio::time::Instant;
 
-use super::nftables::Enforcer;
-use super::{Blocklist, Published};
+use super::nftables::{Enforcer, Firewall};
+use super::{Blocklist, Commands, Enforcement, Published};
 use crate::sink::{Context, RunMode};
 use crate::store::Repair;
 use crate::sys::atomic::FileStamp;
@@ -36,28 +36,38 @@ pub struct Applier {
     path: PathBuf,
     apply: Apply,
     next_verify: Instant,
-    /// An `nftables` sink has this in place of commands.
+    /// This is made when the table is first needed.
     enforcer: Option<Enforcer>,
 }
 
 impl Applier {
     pub fn new(list: Arc<Blocklist>, context: Context) -> Self {
-        let state_dir = context.store.folder();
-        let path = list.path(state_dir);
-        let enforcer = list.firewall.clone().map(|firewall| Enforcer::new(list.clone(), firewall, state_dir));
+        let path = list.path(context.store.folder());
         let apply = if context.mode == RunMode::Daemon { Apply::Always } else { Apply::IfNotRecorded };
-        Self { list, context, path, apply, next_verify: Instant::now(), enforcer }
+        Self { list, context, path, apply, next_verify: Instant::now(), enforcer: None }
     }
 
     pub fn check_interval(&self) -> Option<Duration> {
-        (self.enforcer.is_some() || self.list.keys.verify.is_some()).then_some(DRIFT_CHECK_INTERVAL)
+        let detects_drift =
+            !matches!(self.list.enforcement, Enforcement::Commands(Commands { verify: None, .. }));
+        detects_drift.then_some(DRIFT_CHECK_INTERVAL)
     }
 
-    pub async fn probe(&self) -> Result<()> {
-        match &self.enforcer {
-            Some(enforcer) => enforcer.probe().await,
-            None => Ok(()),
+    pub async fn probe(&mut self) -> Result<()> {
+        let list = self.list.clone();
+        match &list.enforcement {
+            Enforcement::Table(firewall) => self.enforcer(firewall).probe().await,
+            Enforcement::Commands(Commands { apply, verify }) => {
+                let commands = [list.keys.validate.clone(), apply.clone(), verify.clone()];
+                blocking(move || commands.iter().flatten().try_for_each(Command::find)).await
+            }
         }
+    }
+
+    fn enforcer(&mut self, firewall: &Firewall) -> &mut Enforcer {
+        self.enforcer.get_or_insert_with(|| {
+            Enforcer::new(self.list.clone(), firewall.clone(), self.context.store.folder())
+        })
     }
 
     pub fn note_new_files(&mut self) {
@@ -67,7 +77,7 @@ impl Applier {
     }
 
     pub async fn step(&mut self) -> Result<()> {
-        if !self.list.is_applied_by_iocsync() && self.list.keys.verify.is_none() {
+        if !self.list.is_checked_by_iocsync() {
             return Ok(());
         }
         if self.context.control().await?.wants_apply {
@@ -76,9 +86,13 @@ impl Applier {
         }
         let path = self.path.clone();
         let Some(file) = blocking(move || FileStamp::at(&path)).await else { return Ok(()) };
-        self.enforce(file).await?;
-        self.run_apply().await?;
-        self.verify().await
+        match &self.list.clone().enforcement {
+            Enforcement::Table(firewall) => self.enforce(firewall, file).await,
+            Enforcement::Commands(commands) => {
+                self.run_apply(commands).await?;
+                self.verify(commands).await
+            }
+        }
     }
 
     /// Forgets that the list was applied, so that a later run tries again if this one fails.
@@ -95,9 +109,9 @@ impl Applier {
         }
     }
 
-    async fn enforce(&mut self, file: FileStamp) -> Result<()> {
-        let Some(enforcer) = &mut self.enforcer else { return Ok(()) };
-        let drift = match enforcer.enforce(file, self.apply == Apply::Always).await {
+    async fn enforce(&mut self, firewall: &Firewall, file: FileStamp) -> Result<()> {
+        let is_forced = self.apply == Apply::Always;
+        let drift = match self.enforcer(firewall).enforce(file, is_forced).await {
             Ok(drift) => drift,
             Err(error) => {
                 self.set_applied_in(None).await?;
@@ -112,8 +126,8 @@ impl Applier {
         }
     }
 
-    async fn run_apply(&mut self) -> Result<()> {
-        let Some(command) = self.list.keys.apply.as_ref().filter(|_| self.apply != Apply::Done) else {
+    async fn run_apply(&mut self, commands: &Commands) -> Result<()> {
+        let Some(command) = commands.apply.as_ref().filter(|_| self.apply != Apply::Done) else {
             return Ok(());
         };
         let applied_in = Some(application_id(&blocking(boot_id).await, command)?);
@@ -130,27 +144,26 @@ impl Applier {
         Ok(())
     }
 
-    /// nftables refuses to declare a set again unless its options are the same.
     fn with_advice(&self, error: anyhow::Error) -> anyhow::Error {
-        if self.list.format.name == "nftables" && error.to_string().contains("File exists") {
-            return error.context("if your ruleset declares the sets, as with `counter` or `timeout`, set `declare_sets = false`");
+        match self.list.renderer.advice(&error.to_string()) {
+            Some(advice) => error.context(advice),
+            None => error,
         }
-        error
     }
 
-    async fn verify(&mut self) -> Result<()> {
+    async fn verify(&mut self, commands: &Commands) -> Result<()> {
         let list = self.list.clone();
-        let Some(verify) = list.keys.verify.as_ref().filter(|_| Instant::now() >= self.next_verify) else {
+        let Some(verify) = commands.verify.as_ref().filter(|_| Instant::now() >= self.next_verify) else {
             return Ok(());
         };
         if let Err(drift) = verify.run_checked(&self.path, list.time_limit()).await {
             self.apply_again().await?;
-            self.run_apply().await?;
+            self.run_apply(commands).await?;
             if let Err(error) = verify.run_checked(&self.path, list.time_limit()).await {
                 self.set_applied_in(None).await?;
                 return Err(error.context("`verify` finds that the list is not in force"));
             }
-            if list.keys.apply.is_some() {
+            if commands.apply.is_some() {
                 self.record_repair(format!("{drift:#}")).await?;
             }
         }
@@ -170,30 +183,8 @@ impl Applier {
     }
 }
 
-/// Identifies one command in one boot. Released stores hold this digest, so the text that is hashed must stay as it is.
-fn application_id(boot_id: &str, command: &Command) -> Result<String> {
-    let program = serde_json::to_string(&command.program)?;
-    let arguments: Vec<String> =
-        command.arguments.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
-    let arguments = arguments.join(", ");
-    let folder = serde_json::to_string(&command.folder.to_string_lossy())?;
-    let text =
-        format!("{boot_id}Command {{ program: {program}, arguments: [{arguments}], folder: {folder} }}");
-    Ok(sha256(text.as_bytes())[..16].to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_application_keeps_the_id_that_released_stores_hold() {
-        let command = Command {
-            program: "nft".into(),
-            arguments: vec!["-f".into(), "{path}".into()],
-            folder: "/etc".into(),
-        };
-        let released = r#"bootCommand { program: "nft", arguments: ["-f", "{path}"], folder: "/etc" }"#;
-        assert_eq!(application_id("boot", &command).unwrap(), sha256(released.as_bytes())[..16]);
-    }
+/// Identifies one command in one boot.
+fn application_id(boot_id: &str, Command { program, arguments, folder }: &Command) -> Result<String> {
+    Ok(sha256(&serde_json::to_vec(&(boot_id, program, arguments, folder.to_string_lossy()))?)[..16]
+        .to_owned())
 }

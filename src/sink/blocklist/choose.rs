@@ -4,14 +4,18 @@
 
 use anyhow::Result;
 
-use super::{Blocklist, Published};
+use std::path::Path;
+
+use super::{Blocklist, Difference, Published, owner};
 use crate::format::list::List;
-use crate::model::{Block, Entry, Indicator, Listings, Observable, Protected, Time};
-use crate::policy::guard::{Limits, Suspicion};
+use crate::model::{Block, Entry, Indicator, Listings, MANUAL_SOURCE, Observable, Protected, Subject, Time};
+use crate::policy::guard::{Check, Limits, Suspicion};
+use crate::policy::hold::{self, Hold, Proposal};
 use crate::policy::publish::{self, ListChange};
-use crate::policy::{Counts, Policy, Selection};
+use crate::policy::{Counts, Policy};
 use crate::protect::{Fingerprints, Protection};
-use crate::store::{Approval, Basis, Reader, SinkControl, SinkHold};
+use crate::store::{Basis, ListSettings, Reader, SinkControl};
+use crate::sys::sha256;
 
 /// What the store says about a list.
 pub struct ListState {
@@ -19,71 +23,75 @@ pub struct ListState {
     /// What this store last published.
     pub published: Option<Published>,
     pub control: SinkControl,
+    pub hold: Option<Hold>,
     /// The list is paused, or it or a source in its filter waits for `renamed_from`.
     pub is_stopped: bool,
     pub blocks: Vec<Block>,
-    block_source: &'static str,
+
     /// The protection that the stored indicators were last judged by.
     applied_protection: Fingerprints,
-}
-
-impl ListState {
-    /// Whether time has confirmed the change that is held.
-    pub fn has_hold_ended(&self, limits: &Limits) -> bool {
-        let has_ended =
-            |hold: &SinkHold| hold.reason.ends_with_time() && self.now.since(hold.since) >= limits.hold.0;
-        self.control.hold.as_ref().is_some_and(has_ended)
-    }
 }
 
 /// The entries that were chosen for a list, and any hold on it.
 pub struct Choice {
     /// This is `None` if the file must be left as it is.
     pub selected: Option<(List, Counts)>,
-    pub hold: Option<SinkHold>,
+    pub hold: Option<Hold>,
     /// This is set if the live indicators were chosen.
     pub basis: Option<Basis>,
 }
 
 impl Blocklist {
     pub fn list_state(&self, store: &Reader<'_>, now: Time) -> Result<ListState> {
-        let control = store.sink(&self.name).control()?;
-        // A stream sink of this name has another kind of checkpoint.
-        let is_list = store.sink(&self.name).get()?.is_some_and(|sink| sink.position.is_none());
+        let sink = store.sink(&self.name);
         let mut blocks = store.blocks().in_force(now)?;
         blocks.retain(|block| block.is_for(&self.name));
         Ok(ListState {
             now,
-            published: if is_list { store.sink(&self.name).checkpoint()? } else { None },
-            is_stopped: control.is_stopped() || store.names_suspected_rename(&self.selection.filter)?,
-            control,
+            published: self.published(store)?,
+            control: sink.control()?,
+            hold: sink.hold()?,
+            is_stopped: sink.is_stopped()? || store.names_suspected_rename(&self.selection.filter)?,
             blocks,
-            block_source: store.blocks().source_name()?,
             applied_protection: store.applied_protection()?,
         })
+    }
+
+    pub fn published(&self, store: &Reader<'_>) -> Result<Option<Published>> {
+        let sink = store.sink(&self.name);
+        // A stream sink of this name has another kind of checkpoint.
+        if sink.get()?.is_some_and(|sink| sink.position.is_none()) { sink.checkpoint() } else { Ok(None) }
+    }
+
+    fn settings(&self) -> ListSettings {
+        ListSettings { format: self.format.name.into(), selection: self.selection.clone() }
+    }
+
+    fn subject(&self) -> Subject {
+        Subject::Sink(self.name.clone())
     }
 
     /// Returns the policy under the list's present settings.
     pub fn policy(&self, shared_protection: &Protection, list_state: &ListState) -> Policy<'_> {
         let record = |block: &Block| {
             let value = Observable::from_key(&block.key)?;
-            let listings = Listings::of(list_state.block_source, block.listing());
+            let listings = Listings::of(MANUAL_SOURCE, block.listing());
             Some((value.clone(), Indicator::entry(value, listings, Protected::No, false)?))
         };
         Policy {
             format: self.format,
-            options: &self.options,
+            renderer: &*self.renderer,
             selection: &self.selection,
             subdomains: self.subdomains(),
             protection: self.protection(shared_protection),
-            trusts_marks: self.protect.is_empty()
+            trusts_marks: !shared_protection.has_more_for_list(&self.name)
                 && list_state.applied_protection == *shared_protection.fingerprints(),
             blocks: list_state.blocks.iter().filter_map(record).collect(),
         }
     }
 
     pub fn protection(&self, shared_protection: &Protection) -> Protection {
-        shared_protection.for_list(&self.protect, self.disabled_groups)
+        shared_protection.for_list(&self.name)
     }
 
     /// Returns what belongs in the list now, whatever is paused or held. This blocks.
@@ -107,32 +115,94 @@ impl Blocklist {
     pub fn choose(
         &self,
         store: &Reader<'_>,
+        state_dir: &Path,
         protection: &Protection,
         limits: &Limits,
         list_state: &ListState,
     ) -> Result<Choice> {
-        let ListState { control, published, .. } = list_state;
-        // What an earlier release published becomes the baseline.
-        let is_upgrade = published.is_some() && control.basis.is_none();
-        if list_state.is_stopped && !is_upgrade {
-            let selected = self.select_as_before(store, protection, limits, list_state)?;
-            return Ok(Choice { selected, hold: control.hold.clone(), basis: None });
+        let settings = self.settings();
+        let edit = serde_json::to_value(&settings)?;
+        let shared_path = self.hold_for_owner(store, state_dir, &edit, limits, list_state)?;
+        let is_taken_over = shared_path.is_some();
+        if let Some(hold) =
+            shared_path.and_then(|present| hold::review(list_state.hold.as_ref(), present, limits.hold.0))
+        {
+            return Ok(Choice { selected: None, hold: Some(hold), basis: None });
+        }
+        let as_before = || self.select_as_before(store, protection, limits, list_state);
+        if list_state.is_stopped {
+            // A later edit is judged when the list is resumed.
+            let hold = list_state.hold.clone().filter(|hold| hold.proposal.edit == edit);
+            return Ok(Choice { selected: as_before()?, hold, basis: None });
         }
 
         let (list, counts) = self.select(store, protection, list_state)?;
-        let is_edited = control
-            .basis
-            .as_ref()
-            .is_some_and(|basis| basis.format == self.format.name && basis.selection != self.selection);
-        let suspicion = self.suspicion(&counts, is_edited, limits, list_state).filter(|_| !is_upgrade);
-        if let Some(hold) = suspicion.and_then(|reason| self.hold_for(reason, limits, list_state)) {
-            drop(list);
-            let selected = self.select_as_before(store, protection, limits, list_state)?;
-            return Ok(Choice { selected, hold: Some(hold), basis: None });
+        let is_edited = list_state.control.basis.as_ref().is_some_and(|basis| basis.settings != settings);
+        let mut suspicion = self.suspicion(&counts, is_edited, limits, list_state);
+        if suspicion.is_none() && list_state.published.is_none() && !is_taken_over {
+            suspicion = self.shrunk_file(state_dir, &list, &counts, limits)?;
         }
-        let head = store.journal().head()?;
-        let basis = Basis { head, format: self.format.name.into(), selection: self.selection.clone() };
+        if let Some(reason) = suspicion {
+            let kept = as_before()?;
+            let difference = match &kept {
+                Some((kept, _)) => Difference::between(&self.entries_of(kept)?, &self.entries_of(&list)?),
+                None => self.difference(store, state_dir, &list)?,
+            };
+            let baseline = kept
+                .as_ref()
+                .map(|(_, counts)| counts)
+                .or(list_state.published.as_ref().map(|it| &it.counts));
+            let proposal = difference.to_proposal(edit, baseline.map_or(0, |counts| counts.entries));
+            let present = Hold::new(self.subject(), reason, proposal, list_state.now);
+            if let Some(hold) = hold::review(list_state.hold.as_ref(), present, limits.hold.0) {
+                return Ok(Choice { selected: kept, hold: Some(hold), basis: None });
+            }
+        }
+        let basis = Basis { head: store.journal().head()?, settings };
         Ok(Choice { selected: Some((list, counts)), hold: None, basis: Some(basis) })
+    }
+
+    /// Returns a hold if the file is another install's to write.
+    fn hold_for_owner(
+        &self,
+        store: &Reader<'_>,
+        state_dir: &Path,
+        settings: &serde_json::Value,
+        limits: &Limits,
+        list_state: &ListState,
+    ) -> Result<Option<Hold>> {
+        let we = owner::this_install(state_dir, store)?;
+        let last_taken_from = list_state.published.as_ref().and_then(|published| published.taken_from);
+        let other = owner::read(&self.path(state_dir)).filter(|other| {
+            limits.is_on(Check::SharedPaths)
+                && !publish::may_take_over(&we, other, last_taken_from, owner::has_state(other))
+        });
+        Ok(other.map(|other| {
+            let state_dir = other.state_dir.display().to_string();
+            let proposal = Proposal {
+                digest: Some(sha256(settings.to_string().as_bytes())),
+                ..Proposal::of_edit(state_dir.as_str())
+            };
+            Hold::new(self.subject(), Suspicion::SharedPath { state_dir }, proposal, list_state.now)
+        }))
+    }
+
+    /// Measures a list that has no past, as after a rename, against the file that it finds. An empty one never replaces it.
+    fn shrunk_file(
+        &self,
+        state_dir: &Path,
+        list: &List,
+        counts: &Counts,
+        limits: &Limits,
+    ) -> Result<Option<Suspicion>> {
+        let mut from = 0;
+        self.each_published_rule(state_dir, self.format, &mut |_| from += 1)?;
+        if counts.entries == 0 || !limits.is_shrinking(from, counts.entries) {
+            return Ok(None);
+        }
+        // Some formats write several rules for an entry.
+        let to = self.entries_of(list)?.len() as u64;
+        Ok(limits.is_shrinking(from, to).then_some(Suspicion::FileShrinks { from, to }))
     }
 
     fn suspicion(
@@ -143,31 +213,18 @@ impl Blocklist {
         list_state: &ListState,
     ) -> Option<Suspicion> {
         let nothing = Counts::default();
-        let before = list_state.published.as_ref().map_or(&nothing, |published| &published.counts);
-        let max_coverage = self.max_coverage.unwrap_or(limits.max_coverage);
-        publish::suspicion(ListChange { name: &self.name, before, after, is_edited, max_coverage }, limits)
-    }
-
-    /// Returns the hold, unless the change has been approved, or confirmed by time.
-    fn hold_for(&self, reason: Suspicion, limits: &Limits, list_state: &ListState) -> Option<SinkHold> {
-        let needed = if reason.ends_with_time() { Approval::Everything } else { Approval::Coverage };
-        let selection = Some(self.selection.clone());
-        let is_same = |hold: &&SinkHold| {
-            hold.selection == selection && hold.reason.ends_with_time() == reason.ends_with_time()
+        let change = ListChange {
+            name: &self.name,
+            before: list_state.published.as_ref().map_or(&nothing, |published| &published.counts),
+            after,
+            is_edited,
+            approved_addresses: list_state.control.approved_addresses.unwrap_or(0),
+            max_coverage: self.max_coverage.unwrap_or(limits.max_coverage),
         };
-        let since =
-            list_state.control.hold.as_ref().filter(is_same).map_or(list_state.now, |hold| hold.since);
-        let is_confirmed = reason.ends_with_time() && list_state.now.since(since) >= limits.hold.0;
-        let is_approved = list_state.control.approval >= Some(needed);
-        (!is_confirmed && !is_approved).then_some(SinkHold {
-            since: since.min(list_state.now),
-            reason,
-            filter: None,
-            selection,
-        })
+        publish::suspicion(change, limits)
     }
 
-    /// Selects from the records and the settings of the list's basis. Returns `None` if that would not keep it as it is.
+    /// Selects from the records and the selection of the list's basis. Returns `None` if that would not keep it as it is.
     fn select_as_before(
         &self,
         store: &Reader<'_>,
@@ -176,19 +233,23 @@ impl Blocklist {
         list_state: &ListState,
     ) -> Result<Option<(List, Counts)>> {
         let Some(basis) = &list_state.control.basis else { return Ok(None) };
-        // Another format may be unable to hold the old types.
-        let selection: &Selection =
-            if basis.format == self.format.name { &basis.selection } else { &self.selection };
-        let policy = Policy { selection, trusts_marks: false, ..self.policy(protection, list_state) };
+        let mut selection = basis.settings.selection.clone();
+        selection.types.retain(|kind| self.format.types.contains(kind));
+        if !self.format.can_hold_types(&selection.types) {
+            return Ok(None);
+        }
+        let policy =
+            Policy { selection: &selection, trusts_marks: false, ..self.policy(protection, list_state) };
         let (list, counts) = policy.select(&|kind, _, visit| {
             store.indicators().each_as_of(kind, basis.head, &mut |entry: &Entry| {
                 // The policy has the blocks that are still in force.
-                if entry.sources != [list_state.block_source] {
+                if entry.sources != [MANUAL_SOURCE] {
                     visit(entry);
                 }
             })
         })?;
-        // If removed protection caused the flood, the old records exceed the limit too, so the file is left unchanged.
-        Ok(self.suspicion(&counts, false, limits, list_state).is_none().then_some((list, counts)))
+        // A new format may hold few of the old entries, and lifted protection may flood the list with old records.
+        let has_new_format = !std::ptr::eq(self.published_format(store)?, self.format);
+        Ok(self.suspicion(&counts, has_new_format, limits, list_state).is_none().then_some((list, counts)))
     }
 }

@@ -9,7 +9,10 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 
 use super::Blocklist;
-use crate::format::list::{self, Companion, LineReader, List, Rule, RuleVisitor, Subdomains};
+use crate::format::list::{self, Companion, Format, LineReader, List, Rule, RuleVisitor, Subdomains};
+use crate::model::{Cause, Observable};
+use crate::policy::hold::{HeldChange, Proposal, ProposalBuilder};
+use crate::store::Reader;
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 
@@ -21,35 +24,63 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// Returns lines such as `- old.example` and `+ new.example`.
-    pub fn lines(&self) -> impl Iterator<Item = String> {
-        let removed = self.removed.iter().map(|entry| format!("- {entry}"));
-        removed.chain(self.added.iter().map(|entry| format!("+ {entry}")))
+    pub fn between(old: &BTreeSet<String>, new: &BTreeSet<String>) -> Self {
+        Self {
+            removed: old.difference(new).cloned().collect(),
+            added: new.difference(old).cloned().collect(),
+        }
+    }
+
+    /// Describes the difference as what `edit` would do to a list of `baseline` entries.
+    pub fn to_proposal(&self, edit: serde_json::Value, baseline: u64) -> Proposal {
+        let key = |entry: &String| Observable::detect(entry).map_or(format!(":{entry}"), |value| value.key());
+        let mut proposal = ProposalBuilder::new(edit);
+        self.removed.iter().for_each(|entry| proposal.add(HeldChange::removal(key(entry), Cause::Filtered)));
+        self.added.iter().for_each(|entry| proposal.add(HeldChange::addition(key(entry))));
+        proposal.finish(baseline)
+    }
+
+    /// Returns up to `limit` lines such as `- old.example` and `+ new.example`, with some of each kind.
+    pub fn lines(&self, limit: usize) -> impl Iterator<Item = String> {
+        let most_removed = limit - self.added.len().min(limit / 2);
+        let removed = self.removed.iter().take(most_removed).map(|entry| format!("- {entry}"));
+        removed.chain(self.added.iter().map(|entry| format!("+ {entry}"))).take(limit)
     }
 }
 
 impl Blocklist {
+    /// Returns the format of the files that are in place, which is the old one while an edit of it is held.
+    pub fn published_format(&self, store: &Reader<'_>) -> Result<&'static Format> {
+        let name = self.published(store)?.and_then(|published| published.format);
+        Ok(name.and_then(|name| Format::named(&name)).unwrap_or(self.format))
+    }
+
     /// Visits each rule of the files that are in place. Returns whether the main file exists.
-    pub fn each_published_rule(&self, state_dir: &Path, visit: RuleVisitor<'_>) -> Result<bool> {
+    pub fn each_published_rule(
+        &self,
+        state_dir: &Path,
+        format: &Format,
+        visit: RuleVisitor<'_>,
+    ) -> Result<bool> {
         let path = self.path(state_dir);
         let mut visit = |rule: Rule<'_>| visit(self.as_the_consumer_reads(rule));
-        if !read_file(&path, self.format.read, &mut visit)? {
+        if !read_file(&path, format.read, &mut visit)? {
             return Ok(false);
         }
-        for companion in self.format.companions {
+        for companion in format.companions {
             read_file(&self.companion_path(&path, companion), companion.read, &mut visit)?;
         }
         Ok(true)
     }
 
     pub(super) fn companion_path(&self, main_file: &Path, companion: &Companion) -> PathBuf {
-        main_file.with_file_name(format!("{}{}", self.options.stem, companion.suffix))
+        main_file.with_file_name(format!("{}{}", self.identity.stem, companion.suffix))
     }
 
     /// Returns the addresses and ranges in the files that are in place.
-    pub fn published_networks(&self, state_dir: &Path) -> Result<Vec<IpNet>> {
+    pub fn published_networks(&self, state_dir: &Path, format: &Format) -> Result<Vec<IpNet>> {
         let mut networks = Vec::new();
-        let exists = self.each_published_rule(state_dir, &mut |rule| {
+        let exists = self.each_published_rule(state_dir, format, &mut |rule| {
             if let Rule::Network(network) = rule {
                 networks.push(network);
             }
@@ -59,29 +90,33 @@ impl Blocklist {
     }
 
     /// Compares the files that are in place with `selected`.
-    pub fn difference(&self, state_dir: &Path, selected: &List) -> Result<Difference> {
+    pub fn difference(&self, store: &Reader<'_>, state_dir: &Path, selected: &List) -> Result<Difference> {
         let mut old = BTreeSet::new();
-        self.each_published_rule(state_dir, &mut |rule| old.extend([rule.to_string()]))?;
+        let format = self.published_format(store)?;
+        self.each_published_rule(state_dir, format, &mut |rule| old.extend([rule.to_string()]))?;
+        Ok(Difference::between(&self.without_placeholder(old)?, &self.entries_of(selected)?))
+    }
 
-        let mut new = BTreeSet::new();
-        let mut collect = |rule: Rule<'_>| new.extend([rule.to_string()]);
+    pub(super) fn entries_of(&self, selected: &List) -> Result<BTreeSet<String>> {
+        self.without_placeholder(self.rendered_rules(selected)?)
+    }
+
+    fn rendered_rules(&self, selected: &List) -> Result<BTreeSet<String>> {
+        let mut rules = BTreeSet::new();
+        let mut collect = |rule: Rule<'_>| rules.extend([rule.to_string()]);
         let output = self.render(selected, 0);
         list::each_rule(&output.main[..], self.format.read, &mut collect)?;
         for (companion, (_, bytes)) in self.format.companions.iter().zip(&output.companions) {
             list::each_rule(&bytes[..], companion.read, &mut collect)?;
         }
+        Ok(rules)
+    }
 
-        // The placeholder in an empty list is no entry.
-        let empty = self.render(&List { types: selected.types.clone(), ..List::default() }, 0);
-        list::each_rule(&empty.main[..], self.format.read, &mut |placeholder| {
-            for entries in [&mut old, &mut new].into_iter().filter(|entries| entries.len() == 1) {
-                entries.remove(&placeholder.to_string());
-            }
-        })?;
-        Ok(Difference {
-            removed: old.difference(&new).cloned().collect(),
-            added: new.difference(&old).cloned().collect(),
-        })
+    /// The placeholder in an empty list is no entry.
+    fn without_placeholder(&self, rules: BTreeSet<String>) -> Result<BTreeSet<String>> {
+        let placeholders =
+            self.rendered_rules(&List { types: self.selection.types.clone(), ..List::default() })?;
+        Ok(if rules.is_subset(&placeholders) { BTreeSet::new() } else { rules })
     }
 
     fn as_the_consumer_reads<'a>(&self, rule: Rule<'a>) -> Rule<'a> {

@@ -11,14 +11,13 @@ use aws_lc_rs::digest;
 use super::freshness::StampedFile;
 use super::{Blocklist, Choice, ListState, Published, owner};
 use crate::format::list::{ChunkConsumer, List, Output, ZoneHeader};
-use crate::policy::guard::{Check, Limits, Suspicion};
-use crate::policy::publish::{
-    Owner, Readiness, Replacement, may_overwrite, may_render, may_take_over, next_generation,
-};
+use crate::policy::guard::{Limits, Suspicion};
+use crate::policy::hold::Hold;
+use crate::policy::publish::{Readiness, Replacement, may_overwrite, may_render, next_generation};
 use crate::protect::Protection;
 use crate::settings;
 use crate::sink::Context;
-use crate::store::{Approval, Basis, Reader, SinkHold};
+use crate::store::{Basis, Reader};
 use crate::sys::atomic::{self, Access, Staged};
 use crate::sys::sha256;
 
@@ -29,7 +28,7 @@ pub struct Draft {
     pub files: Vec<StampedFile>,
     /// What to store about the list. It is `None` if the stored state is still right.
     pub published: Option<Published>,
-    pub hold: Option<SinkHold>,
+    pub hold: Option<Hold>,
     /// This is set if the list is made of the live indicators.
     pub basis: Option<Basis>,
 }
@@ -73,19 +72,26 @@ impl Drafter<'_> {
         }
 
         let folder = self.context.store.folder();
-        let we = Owner { state_dir: folder.canonicalize().unwrap_or(folder.into()), store: store.id()? };
+        let we = owner::this_install(folder, store)?;
         let other_owner = owner::read(self.path).filter(|owner| *owner != we);
-        if let Some(hold) = other_owner.as_ref().and_then(|owner| self.hold_for_owner(&we, owner)) {
-            return Ok(Draft { hold: Some(hold), ..leave_alone });
-        }
-
         tracing::debug!(sink = self.context.name, "rendering the list");
         // A list's large buffers get pages of their own, which would come on top of what the last poll has freed.
         crate::sys::memory::trim();
         let Choice { selected, hold, basis } =
-            self.list.choose(store, protection, self.limits, self.list_state)?;
+            self.list.choose(store, folder, protection, self.limits, self.list_state)?;
+        if other_owner.is_some()
+            && !hold.as_ref().is_some_and(|hold| matches!(hold.reason, Suspicion::SharedPath { .. }))
+            && self.list_state.hold.is_some()
+        {
+            // The approval of a shared path must outlast a hold for another reason.
+            owner::mark(self.path, &we);
+        }
         let Some((selected, counts)) = selected else { return Ok(Draft { hold, ..leave_alone }) };
-        let mut published = Published { counts, ..stored.clone().unwrap_or_default() };
+        let mut published = Published {
+            counts,
+            format: Some(self.list.format.name.into()),
+            ..stored.clone().unwrap_or_default()
+        };
         published.taken_from = other_owner.map(|owner| owner.store).or(published.taken_from);
         published.generation = published.generation.max(self.serial_in_place());
         let has_other_size =
@@ -136,25 +142,6 @@ impl Drafter<'_> {
         let published =
             Some(published).filter(|published| !staged.is_empty() || Some(published) != stored.as_ref());
         Ok(Draft { staged, files, published, hold, basis })
-    }
-
-    /// Returns a hold if the file is another install's to write.
-    fn hold_for_owner(&self, we: &Owner, owner: &Owner) -> Option<SinkHold> {
-        let ListState { published, control, now, .. } = self.list_state;
-        let last_taken_from = published.as_ref().and_then(|published| published.taken_from);
-        if !self.limits.is_on(Check::SharedPaths)
-            || control.approval == Some(Approval::Everything)
-            || may_take_over(we, owner, last_taken_from, owner::has_state(owner))
-        {
-            return None;
-        }
-        let reason = Suspicion::SharedPath { state_dir: owner.state_dir.display().to_string() };
-        Some(SinkHold {
-            since: control.hold.as_ref().map_or(*now, |hold| hold.since),
-            reason,
-            filter: None,
-            selection: None,
-        })
     }
 
     /// Saves rendering the list twice. The digest is that of no list, and staging gives the real one.

@@ -9,9 +9,9 @@ use super::draft::Drafter;
 use crate::model::{Action, Change};
 use crate::policy::{Counts, Policy};
 use crate::protect::Protection;
-use crate::store::{Approval, Reader, Revisions};
+use crate::store::{Reader, Revisions};
 use crate::sys::atomic::FileStamp;
-use crate::sys::sha256;
+use crate::sys::{RELEASE, sha256};
 
 /// With more changes than this, rendering the list costs little more than looking at each.
 const MAX_CHANGES_EXAMINED: u64 = 2000;
@@ -41,8 +41,11 @@ pub struct Inputs {
     /// The digest of the list's blocks and of the guards' limits.
     blocks_and_limits: String,
     pub(super) is_stopped: bool,
-    pub(super) approval: Option<Approval>,
-    has_hold_ended: bool,
+    pub(super) approved_addresses: Option<u64>,
+    /// Whether the list has a hold that has been approved, or that time has confirmed.
+    pub(super) is_hold_due: bool,
+    /// Another release may render the same records differently.
+    release: String,
     /// How many of the list's sources there are, and how many have been polled. This is `None` once the list has been
     /// published, since it then no longer waits for any.
     pub(super) readiness: Option<[usize; 2]>,
@@ -74,8 +77,9 @@ impl Inputs {
             protection: types.iter().map(|kind| protection.fingerprints().for_type(*kind)).collect(),
             blocks_and_limits: sha256(&serde_json::to_vec(&(&list_state.blocks, limits))?),
             is_stopped: list_state.is_stopped,
-            approval: list_state.control.approval,
-            has_hold_ended: list_state.has_hold_ended(limits),
+            approved_addresses: list_state.control.approved_addresses,
+            is_hold_due: list_state.hold.as_ref().is_some_and(|hold| hold.is_due(list_state.now)),
+            release: RELEASE.into(),
             readiness,
             awaits_protection: protection.is_awaited(),
             revisions: store.revisions(types)?,

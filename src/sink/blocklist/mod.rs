@@ -17,16 +17,19 @@ use std::time::Duration;
 use anyhow::Result;
 pub use choose::{Choice, ListState};
 pub use contents::Difference;
+use nftables::Firewall;
 pub use publish::Published;
+pub(super) use publish::Publisher;
 use serde::Deserialize;
 
-use super::{Context, Plugin, PluginInput, Sink};
-use crate::format::list::{FORMATS, Format, List, Options, Output, RpzAction, Subdomains};
-use crate::model::{DAY, Family, Filter, IndicatorType, Kind, MINUTE, Observable, Period, normalise_name};
+use super::PluginInput;
+use crate::format::list::{FORMATS, Format, Identity, List, Output, Renderer, Subdomains, check_identifier};
+use crate::model::{Family, Filter, Kind, MINUTE, Observable, Period};
 use crate::policy::Selection;
 use crate::policy::guard::Share;
-use crate::protect::{self, Groups};
-use crate::settings::{self, FilePath, Group, InvalidKey, Mode, require};
+use crate::protect;
+use crate::settings::{self, FilePath, Group, InvalidKey, Mode, Node, require};
+use crate::store::Basis;
 use crate::sys::child::Command;
 
 #[derive(Debug, Default, Deserialize)]
@@ -45,7 +48,7 @@ pub(super) struct Keys {
     /// These built-in [groups](blocklists.md#protection) are switched off for this list alone.
     #[serde(default)]
     disable_protection: Vec<protect::Group>,
-    /// An indicator needs this many independent reports, where a feed gives a number.
+    /// An indicator needs this many independent reports, where a feed gives a number in `source_count`.
     min_reports: Option<u32>,
     /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
     #[cfg_attr(test, schemars(extend("x-default" = "the device's")))]
@@ -69,168 +72,119 @@ pub(super) struct Keys {
     /// `fortigate`. For `rpz`, `false` blocks exact names only.
     #[cfg_attr(test, schemars(extend("x-default" = "`false`; `true` for `rpz`")))]
     subdomains: Option<bool>,
-    /// An empty `plain` list gets one harmless entry, for a device that ignores an empty list.
-    #[cfg_attr(test, schemars(extend("default" = false)))]
-    placeholder: Option<bool>,
     /// This names the set, for `nftables`, `ipset`, `mikrotik` and `suricata`.
     #[cfg_attr(test, schemars(extend("x-default" = "the sink's name, or `renamed_from`")))]
     set: Option<String>,
-    /// This names the table, for `nftables`.
-    #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
-    table: Option<String>,
-    /// The `nftables` script declares its table and its sets. Set this to `false` if your own ruleset declares them.
-    #[cfg_attr(test, schemars(extend("default" = true)))]
-    declare_sets: Option<bool>,
-    /// This names the zone, for `rpz`. Names that are too long for the zone are skipped.
-    #[cfg_attr(test, schemars(extend("default" = "rpz.iocsync")))]
-    zone: Option<String>,
-    /// The resolver answers a blocked query in this way, for `rpz`.
-    #[cfg_attr(test, schemars(extend("default" = "nxdomain")))]
-    action: Option<RpzAction>,
-    /// The resolver answers a blocked query with an alias for this name, such as a warning page, for `rpz`.
-    redirect_to: Option<String>,
-    /// Clients may cache a blocked answer for this long, for `rpz`.
-    #[cfg_attr(test, schemars(extend("default" = "5m")))]
-    ttl: Option<Period>,
-    /// Rule ids start at this number, for `suricata`.
-    #[cfg_attr(test, schemars(extend("default" = 1_900_000)))]
-    first_sid: Option<u32>,
-    /// Each entry times out after this long, for `mikrotik`. RouterOS allows at most 248 days.
-    #[cfg_attr(test, schemars(extend("default" = "7d")))]
-    expire_after: Option<Period>,
-    /// For `csv`: add the columns `report_title`, `report_url` and `tlp`.
-    #[cfg_attr(test, schemars(extend("default" = false)))]
-    context: Option<bool>,
 }
 
 #[derive(Debug)]
 pub struct Blocklist {
     name: String,
     pub format: &'static Format,
-    pub protect: Vec<FilePath>,
-    options: Options,
-    /// This is set for an `nftables` sink.
-    pub firewall: Option<nftables::Firewall>,
+    pub renderer: Arc<dyn Renderer>,
+    identity: Identity,
     pub selection: Selection,
-    disabled_groups: Groups,
+    /// What the list adds to the shared protection, and takes from it.
+    pub protection_scope: protect::Scope,
+    pub enforcement: Enforcement,
     max_coverage: Option<Share>,
     keys: Keys,
 }
 
+/// How a list's file is put in force.
+#[derive(Debug)]
+pub enum Enforcement {
+    /// A device reads the file, perhaps with the help of the user's commands.
+    Commands(Commands),
+    /// iocsync keeps the addresses in an nftables table of its own.
+    Table(Firewall),
+}
+
+#[derive(Debug)]
+pub struct Commands {
+    apply: Option<Command>,
+    verify: Option<Command>,
+}
+
+#[cfg(test)]
+pub(super) fn describe(generator: &mut schemars::SchemaGenerator) -> settings::schema::Table {
+    let mut table = settings::schema::Table::of::<Keys>(generator);
+    for format in FORMATS {
+        table.extend(&(format.describe)(generator));
+    }
+    table
+}
+
 impl Blocklist {
-    pub(super) fn parse(input: PluginInput<'_>) -> Result<Self, settings::Error> {
-        Self::new(input.keys.clone().parse()?, &input)
+    pub(super) fn parse(mut input: PluginInput<'_>) -> Result<Self, settings::Error> {
+        let mut of_renderers = Format::all_keys();
+        of_renderers.retain(|key| !["set", "subdomains"].contains(key));
+        let renderer_keys = input.keys.take_keys(&of_renderers);
+        let parsed = input.keys.clone().parse();
+        let mut keys: Keys =
+            parsed.map_err(|error| error.with_extra_keys(&input.table.place, &of_renderers))?;
+        let commands = Commands { apply: keys.apply.take(), verify: keys.verify.take() };
+        Self::new(keys, renderer_keys, Enforcement::Commands(commands), &input)
     }
 
-    fn new(keys: Keys, input: &PluginInput<'_>) -> Result<Self, settings::Error> {
+    fn new(
+        keys: Keys,
+        renderer_keys: Node,
+        enforcement: Enforcement,
+        input: &PluginInput<'_>,
+    ) -> Result<Self, settings::Error> {
         let PluginInput { name, filter, table, renamed_from, max_coverage, .. } = *input;
         let format = keys.format.unwrap_or(FORMATS[0]);
         let mut types = filter.types().unwrap_or_else(|| format.default_types.unwrap_or(format.types).into());
         types.sort();
         types.dedup();
-        let stem = keys
-            .path
-            .as_ref()
-            .and_then(|path| path.file_stem())
-            .map_or(name.into(), |stem| stem.to_string_lossy().into_owned());
-        let options = Options {
+        let stem = keys.path.as_ref().and_then(|path| path.file_stem());
+        let identity = Identity {
             // The firewall's rules refer to the set, so a rename must leave its name alone.
             set: keys.set.clone().unwrap_or_else(|| renamed_from.unwrap_or(name).replace('-', "_")),
-            table: keys.table.clone().unwrap_or("iocsync".into()),
-            zone: keys.zone.as_deref().map_or(Some("rpz.iocsync".into()), normalise_name).unwrap_or_default(),
-            declare_sets: keys.declare_sets.unwrap_or(true),
-            rpz_target: match keys.redirect_to.as_deref().and_then(normalise_name) {
-                Some(name) => name + ".",
-                None => keys.action.unwrap_or_default().target().into(),
-            },
-            ttl: keys.ttl.map_or(MINUTE * 5, |period| period.0),
-            placeholder: keys.placeholder.unwrap_or(false),
-            first_sid: keys.first_sid.unwrap_or(1_900_000),
-            expire_after: keys.expire_after.map_or(DAY * 7, |period| period.0),
-            context: keys.context.unwrap_or(false),
-            stem,
+            stem: stem.map_or(name.into(), |stem| stem.to_string_lossy().into_owned()),
             generation: 0,
         };
         let list = Self {
-            format,
-            protect: keys.protect.clone(),
-            options,
-            firewall: None,
             name: name.into(),
+            format,
+            renderer: (format.renderer)(renderer_keys)?,
+            identity,
             selection: Selection {
                 types,
                 filter: filter.for_list(),
                 min_reports: keys.min_reports,
                 max_entries: keys.max_entries.map(NonZeroUsize::get),
             },
-            disabled_groups: Groups::of(&keys.disable_protection),
+            protection_scope: protect::Scope::new(&keys.protect, &keys.disable_protection),
+            enforcement,
             max_coverage,
             keys,
         };
-        list.check_keys()
+        list.check_keys(table)
             .and_then(|()| list.check_filter(filter))
             .map_err(|invalid| table.locate_error(invalid))?;
         Ok(list)
     }
 
-    fn check_keys(&self) -> Result<(), InvalidKey> {
-        let Self { format, keys, options, .. } = self;
-        let given = [
-            ("subdomains", keys.subdomains.is_some()),
-            ("set", keys.set.is_some()),
-            ("table", keys.table.is_some()),
-            ("zone", keys.zone.is_some()),
-            ("placeholder", keys.placeholder.is_some()),
-            ("declare_sets", keys.declare_sets.is_some()),
-            ("action", keys.action.is_some()),
-            ("redirect_to", keys.redirect_to.is_some()),
-            ("ttl", keys.ttl.is_some()),
-            ("first_sid", keys.first_sid.is_some()),
-            ("expire_after", keys.expire_after.is_some()),
-            ("context", keys.context.is_some()),
-        ];
-        for (key, given) in given {
-            require(
-                !given || format.keys.contains(&key),
-                key,
-                format!("the format `{}` does not take it", format.name),
-            )?;
+    fn check_keys(&self, table: &Node) -> Result<(), InvalidKey> {
+        let Self { format, identity, .. } = self;
+        // An `nftables` sink has its own keys, one of which is named as a format's is.
+        if let Enforcement::Commands(_) = self.enforcement {
+            for key in Format::all_keys().into_iter().filter(|key| !format.keys.contains(key)) {
+                require(
+                    table.clone().take(key).is_none(),
+                    key,
+                    format!("the format `{}` does not take it", format.name),
+                )?;
+            }
         }
-        let identifier = |name: &str| {
-            name.len() <= 24
-                && name.starts_with(|c: char| c.is_ascii_alphabetic())
-                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
-        };
-        const IDENTIFIER: &str = "a name of up to 24 letters, digits and `_`, beginning with a letter";
-        require(
-            identifier(&options.set) || !format.keys.contains(&"set"),
-            "set",
-            format!("`set` must be {IDENTIFIER}"),
-        )?;
-        require(identifier(&options.table), "table", format!("expected {IDENTIFIER}"))?;
-        require(
-            (1..=180).contains(&options.zone.len()),
-            "zone",
-            "expected a DNS name of up to 180 characters",
-        )?;
-        if let Some(target) = &keys.redirect_to {
-            require(keys.action.is_none(), "redirect_to", "cannot be combined with `action`")?;
-            let is_host = Observable::detect(target).is_some_and(|value| value.kind == IndicatorType::Domain);
-            require(is_host, "redirect_to", "expected a host name, such as blocked.example.org")?;
+        if format.keys.contains(&"set") {
+            check_identifier("set", &identity.set)?;
         }
-        require(options.ttl <= DAY * 7, "ttl", "cannot be over 7d")?;
-        require(options.expire_after.as_secs() > 0, "expire_after", "cannot be under a second")?;
-        let plain_stem = options.stem.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-        require(
-            plain_stem || format.name != "suricata",
-            "path",
-            "the file's name goes in rules, so it takes only letters, digits, `-`, `_` and `.`",
-        )?;
-        require(
-            keys.path.as_ref().is_none_or(|path| !path.is_stdout()),
-            "path",
-            "a list cannot go to stdout; use `iocsync export`",
-        )
+        self.renderer.check(identity)?;
+        let is_stdout = self.keys.path.as_ref().is_some_and(FilePath::is_stdout);
+        require(!is_stdout, "path", "a list cannot go to stdout; use `iocsync export`")
     }
 
     fn check_filter(&self, filter: &Filter) -> Result<(), InvalidKey> {
@@ -252,9 +206,9 @@ impl Blocklist {
             "filter",
             format!("the format `{}` holds only these types: {}", format.name, type_names.join(", ")),
         )?;
-        let uniform = types.len() == 1 || types.iter().all(|kind| kind.family() == Family::Ip);
+
         require(
-            uniform || !format.single_type,
+            format.can_hold_types(types),
             "filter",
             format!("a `{}` list holds addresses or one other type; make a sink for each", format.name),
         )
@@ -262,20 +216,29 @@ impl Blocklist {
 
     /// Whether iocsync puts the list in force, by a command or in its own table.
     pub fn is_applied_by_iocsync(&self) -> bool {
-        self.keys.apply.is_some() || self.firewall.is_some()
+        !matches!(self.enforcement, Enforcement::Commands(Commands { apply: None, .. }))
     }
 
-    pub fn has_verify_command(&self) -> bool {
-        self.keys.verify.is_some()
+    /// Whether iocsync can tell that the list is in force.
+    pub fn is_checked_by_iocsync(&self) -> bool {
+        !matches!(self.enforcement, Enforcement::Commands(Commands { apply: None, verify: None }))
     }
 
-    /// Whether the list's types let it hold the value, or anything in it or around it.
-    pub fn may_bear_on(&self, value: &Observable) -> bool {
-        self.selection.types.iter().any(|kind| match (value.kind.family(), kind.family()) {
-            (Family::Url, Family::Ip | Family::Domain) | (Family::Domain, Family::Url | Family::Email) => {
-                true
+    /// Returns the filter that admits what the list takes, whatever its format can hold.
+    pub fn typed_filter(&self) -> Filter {
+        self.selection.filter.clone().with_default_types(&self.selection.types)
+    }
+
+    /// Whether the list's types let it hold the value, or anything in it or around it. While an edit is held, its
+    /// files have the types of its basis.
+    pub fn may_bear_on(&self, value: &Observable, basis: Option<&Basis>) -> bool {
+        let earlier_types = basis.iter().flat_map(|basis| &basis.settings.selection.types);
+        self.selection.types.iter().chain(earlier_types).any(|kind| {
+            match (value.kind.family(), kind.family()) {
+                (Family::Url, Family::Ip | Family::Domain)
+                | (Family::Domain, Family::Url | Family::Email) => true,
+                (asked, listed) => asked == listed,
             }
-            (asked, listed) => asked == listed,
         })
     }
 
@@ -285,12 +248,12 @@ impl Blocklist {
 
     /// Whether the list is a firewall on trial, which blocks nothing.
     pub fn only_counts(&self) -> bool {
-        self.firewall.as_ref().is_some_and(nftables::Firewall::only_counts)
+        matches!(&self.enforcement, Enforcement::Table(firewall) if firewall.only_counts())
     }
 
     /// Returns the name of the response policy zone, if the list is one.
     pub fn zone(&self) -> Option<&str> {
-        (self.format.name == "rpz").then_some(&self.options.zone)
+        self.renderer.zone()
     }
 
     fn time_limit(&self) -> Duration {
@@ -308,13 +271,7 @@ impl Blocklist {
 
     /// Describes the set that the list fills in a firewall, if its format has one.
     pub fn firewall_set(&self) -> Option<String> {
-        let Options { set, table, .. } = &self.options;
-        match self.format.name {
-            "nftables" => Some(format!("the nftables sets {set}_v4 and {set}_v6 in the table inet {table}")),
-            "ipset" => Some(format!("the ipset sets {set}_v4 and {set}_v6")),
-            "mikrotik" => Some(format!("the RouterOS address list {set}")),
-            _ => None,
-        }
+        self.renderer.firewall_set(&self.identity)
     }
 
     pub fn render(&self, list: &List, generation: u32) -> Output<'static> {
@@ -322,9 +279,13 @@ impl Blocklist {
     }
 
     fn render_to<'a>(&self, mut output: Output<'a>, list: &List, generation: u32) -> Output<'a> {
-        (self.format.render)(list, &Options { generation, ..self.options.clone() }, &mut output);
+        self.renderer.render(list, &Identity { generation, ..self.identity.clone() }, &mut output);
         output.flush();
         output
+    }
+
+    pub(super) fn configured_path(&self) -> Option<&Path> {
+        self.keys.path.as_deref()
     }
 
     /// Returns where the list is published: at its `path`, or in the state folder if it is only served.
@@ -333,23 +294,5 @@ impl Blocklist {
             .path
             .as_ref()
             .map_or_else(|| state_dir.join("lists").join(&self.name), |path| path.0.clone())
-    }
-}
-
-impl Plugin for Blocklist {
-    fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
-        Box::new(publish::Publisher::new(self, context))
-    }
-
-    fn output(&self) -> Option<&Path> {
-        self.keys.path.as_deref()
-    }
-
-    fn host(&self) -> Option<String> {
-        self.keys.redirect_to.as_deref().and_then(normalise_name)
-    }
-
-    fn as_list(&self) -> Option<&Blocklist> {
-        Some(self)
     }
 }

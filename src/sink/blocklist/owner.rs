@@ -5,9 +5,13 @@
 use std::path::Path;
 
 use crate::policy::publish::Owner;
-use crate::store;
+use crate::store::{self, Reader};
 
 const ATTRIBUTE: &str = "user.iocsync.owner";
+
+pub fn this_install(state_dir: &Path, store: &Reader<'_>) -> anyhow::Result<Owner> {
+    Ok(Owner { state_dir: state_dir.canonicalize().unwrap_or(state_dir.into()), store: store.id()? })
+}
 
 pub fn read(path: &Path) -> Option<Owner> {
     serde_json::from_slice(&xattr::get_deref(path, ATTRIBUTE).ok()??).ok()

@@ -15,11 +15,11 @@ use super::draft::{Draft, Drafter, staging_folder};
 use super::freshness::{Inputs, Rendering, StampedFile};
 use crate::model::Time;
 use crate::policy::Counts;
+use crate::policy::hold::Hold;
 use crate::sink::{Context, Failure, RunMode, Sink, Step, probe_writable};
-use crate::store::{Basis, Reader, SinkHold};
+use crate::store::{Basis, Reader};
 use crate::sys::atomic::FileStamp;
 use crate::sys::blocking;
-use crate::sys::child::Command;
 
 /// Lists are rendered one at a time, to bound memory.
 static RENDERING_TURN: Mutex<()> = Mutex::const_new(());
@@ -33,6 +33,8 @@ pub struct Published {
     pub generation: u32,
     pub time: Time,
     pub counts: Counts,
+    /// The name of the files' format.
+    pub(super) format: Option<String>,
     /// The digest of the list's files.
     pub(super) digest: String,
     /// Identifies the boot in which `apply` last succeeded for this generation. A reboot empties the kernel's sets.
@@ -94,14 +96,6 @@ impl Sink for Publisher {
     }
 
     async fn probe(&mut self) -> Result<(), Failure> {
-        let list = self.list.clone();
-        blocking(move || {
-            [&list.keys.validate, &list.keys.apply, &list.keys.verify]
-                .into_iter()
-                .flatten()
-                .try_for_each(Command::find)
-        })
-        .await?;
         self.applier.probe().await?;
         probe_writable(&self.path).await
     }
@@ -177,27 +171,22 @@ impl Publisher {
         written.await
     }
 
-    /// Stores whether the list is held, and uses up the approval that the list was drafted with.
+    /// Stores whether the list is held, and uses up the approvals that the list was drafted with.
     async fn store_decision(
         &self,
-        hold: Option<SinkHold>,
+        hold: Option<Hold>,
         basis: Option<Basis>,
         inputs: &mut Inputs,
     ) -> Result<()> {
-        let name = self.context.name.clone();
-        let used_approval = if inputs.is_stopped { None } else { inputs.approval.take() };
+        inputs.is_hold_due = hold.as_ref().is_some_and(|hold| hold.is_due(self.context.clock.now()));
+        let used_addresses = inputs.approved_addresses.take_if(|_| basis.is_some());
         let written = self.context.write(move |sink| {
+            if sink.reader().hold()?.is_none_or(|stored| stored.old_name().is_none()) {
+                sink.set_hold(hold)?;
+            }
             sink.update_control(|control| {
-                if let (None, Some(hold)) = (&control.hold, &hold) {
-                    let reason = &hold.reason;
-                    tracing::warn!(
-                        sink = name,
-                        "held, because {reason}; review with `iocsync approve sink:{name} --dry-run`"
-                    );
-                }
-                control.hold = hold;
                 control.basis = basis.or(control.basis.take());
-                control.approval = control.approval.filter(|approval| Some(*approval) != used_approval);
+                control.approved_addresses.take_if(|addresses| Some(*addresses) == used_addresses);
             })
         });
         written.await
@@ -210,8 +199,9 @@ impl Publisher {
         }
         let head = inputs.head;
         let written = self.context.write(move |sink| {
+            let is_held = sink.reader().hold()?.is_some();
             sink.update_control(|control| {
-                if let (None, Some(basis)) = (&control.hold, &mut control.basis) {
+                if let Some(basis) = control.basis.as_mut().filter(|_| !is_held) {
                     basis.head = head;
                 }
             })
@@ -237,7 +227,7 @@ impl Publisher {
 fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader<'_>) -> Result<ListCheck> {
     let protection = drafter.context.protection.current();
     let inputs = Inputs::read(drafter, &protection, store)?;
-    // A daemon always renders at startup, in case the program has been upgraded.
+    // A daemon always renders at startup, so a restart mends whatever this check misses.
     let stored_rendering = match (drafter.context.mode, &drafter.list_state.published) {
         (RunMode::Command, Some(stored)) => stored.rendering.clone(),
         _ => None,

@@ -6,14 +6,12 @@
 mod query;
 mod versions;
 
-use std::sync::Arc;
-
 use anyhow::Result;
 pub use query::{IdIndex, ObjectQuery, Versions, find_objects, has_object};
 use serde::Deserialize;
 
 use self::versions::{Marking, Markings};
-use super::{Context, Failure, Plugin, Receipt, Sink, Stream, Transport};
+use super::{Context, Failure, Receipt, Sink, Stream, Transport};
 use crate::format::event::json;
 use crate::format::stix::{Object, StixTlp};
 use crate::model::Event;
@@ -54,13 +52,13 @@ impl Check for Collection {
     }
 }
 
-impl Plugin for Collection {
-    fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
+impl Collection {
+    pub(super) fn open(&self, context: Context) -> Box<dyn Sink> {
         Stream::open(ObjectWriter { marking: self.marking(), context: context.clone() }, context)
     }
 
     /// Clients see a change before this sink has run, so an edited marking must be stored before the next poll.
-    fn store_settings(&self, sink: &SinkWriter<'_>, after_seq: u64) -> Result<()> {
+    pub fn store_settings(&self, sink: &SinkWriter<'_>, after_seq: u64) -> Result<()> {
         store_marking(sink, self.marking(), after_seq)
     }
 }

@@ -79,7 +79,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(settings: &Settings, context: Context) -> Self {
-        let sink = settings.plugin.clone().open(context.clone());
+        let sink = settings.open(context.clone());
         Self { sink, context, failures: 0, health: Health::NotRecorded }
     }
 
@@ -197,11 +197,11 @@ impl Worker {
             }
             _ => {}
         }
-        let paused = matches!(failure, Some(Failure::Denied(_)));
+        let denied = matches!(failure, Some(Failure::Denied(_)));
         let update = move |status: &mut SinkStatus, now| {
             status.failing_since = error.is_some().then(|| status.failing_since.unwrap_or(now));
             status.error = error;
-            status.paused = paused;
+            status.denied = denied;
         };
         let written = self.context.write(move |sink| sink.update_status(update)).await;
         // If the store itself is what fails, the failure is still logged only once.

@@ -63,8 +63,11 @@ pub async fn poll(misp: &Misp, run: &mut Run, client: &mut Client, folder: &Http
     }
 
     let (_, now) = run.account().await?;
-    let is_wanted =
-        |(id, date): &(String, Time)| now.since(*date) < misp.window() && stored.get(id) != Some(date);
+    let name = run.name.clone();
+    let outdated = run.store.read(move |store| store.source(&name).outdated_parts()).await?;
+    let is_wanted = |(id, date): &(String, Time)| {
+        now.since(*date) < misp.window() && (stored.get(id) != Some(date) || outdated.contains(id))
+    };
     let mut wanted: Vec<ManifestEntry> =
         manifest.into_iter().filter(is_wanted).map(|(id, date)| ManifestEntry { id, date }).collect();
     wanted.sort_by_key(|entry| (earlier.skipped.contains(&entry.id), Reverse(entry.date)));

@@ -25,7 +25,7 @@ use crate::parse::{Envelope, IocVisitor};
 use crate::policy::guard::Limits;
 use crate::settings::{Check, InvalidKey, Secret};
 use crate::store::{Part, SourceWriter};
-use crate::sys::{blocking, sha256};
+use crate::sys::{RELEASE, blocking, sha256};
 
 const MEDIA_TYPE: &str = "application/taxii+json;version=2.1";
 const OBJECTS_PER_PAGE: u32 = 5000;
@@ -67,7 +67,7 @@ pub struct Taxii {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Cursor {
-    /// A digest of the collection's URL. Another collection is read from its start.
+    /// A digest of the release and the collection's URL. If either changes, the collection is read from its start.
     collection: String,
     /// Every object that the server added up to this time, by its own clock, is stored.
     added_after: Option<Time>,
@@ -149,7 +149,7 @@ impl Taxii {
     /// `cursor` always equals the one that is stored.
     async fn fetch_new_objects(&self, run: &mut Run, cursor: &mut Cursor) -> Result<()> {
         let (mut client, objects) = self.connect(&mut run.fetcher).await?;
-        let collection = sha256(objects.as_str().as_bytes());
+        let collection = sha256(format!("{RELEASE} {objects}").as_bytes());
         if cursor.collection != collection {
             let afresh = Cursor { collection, ..Cursor::default() };
             let stored = afresh.clone();

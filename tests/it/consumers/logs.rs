@@ -269,7 +269,7 @@ fn logrotate_loses_and_repeats_no_line_in_any_mode() {
 
 #[test]
 #[ignore = "needs the logs in ../shared"]
-fn published_logs_are_recognised_and_give_their_clients() {
+fn reference_published_logs_are_recognised_and_give_their_clients() {
     for (file, indicator, format, expected) in [
         ("bind9.log", "example.com", "BIND", 4),
         ("iptables.log", "195.54.160.107", "netfilter", 2),

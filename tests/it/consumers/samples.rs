@@ -23,7 +23,7 @@ pub fn serve(site: &Site, path: &str, sample: &str, field: &str) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs the captures in ../shared, and Python's stix2-validator"]
-fn no_row_of_the_real_replies_is_lost() {
+fn reference_no_row_of_the_real_replies_is_lost() {
     for (iocs, cves) in [
         ("iocs-feed.json", "vulnerabilities-page.json"),
         ("public-feed.json", "vulnerabilities-page-no-cvss3.json"),
@@ -55,7 +55,7 @@ fn no_row_of_the_real_replies_is_lost() {
 
 #[test]
 #[ignore = "needs the warninglists in ../shared"]
-fn real_warninglists_protect_what_they_list() {
+fn reference_real_warninglists_protect_what_they_list() {
     let files: Vec<_> = files_in(&shared("warninglists"))
         .into_iter()
         .filter(|file| file.extension().unwrap() == "json")
@@ -76,7 +76,7 @@ fn real_warninglists_protect_what_they_list() {
 
 #[test]
 #[ignore = "needs the captures in ../shared"]
-fn no_row_of_the_real_keyless_files_is_lost() {
+fn reference_no_row_of_the_real_keyless_files_is_lost() {
     for name in
         ["feed.csv", "feed.txt", "hashes.csv", "hashes.txt", "crypto.csv", "crypto.txt", "mixed-types.csv"]
     {

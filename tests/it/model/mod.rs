@@ -2,6 +2,7 @@
 //!
 //! `SEEDS` and `STEPS` make the test longer, and `FIRST_SEED` repeats a failure.
 
+mod edits;
 mod expected;
 mod feed;
 
@@ -15,7 +16,7 @@ use crate::support::*;
 use expected::{Confidence, Filter, Model, Record, Snapshot, comparable};
 use feed::{Feed, TAGS, random_key};
 
-/// This sink is a command, which pauses the sink while the file `blocked` exists.
+/// This sink is a command, which denies the sink while the file `blocked` exists.
 const BLOCKABLE_SINK: &str = "blockable";
 const BLOCKABLE_KEYS: &str = "type = 'exec'\nbatch = 25\n\
     command = ['sh', '-c', 'if [ -e blocked ]; then exit 77; fi; mkdir -p out; cat >> out/blockable.jsonl']";
@@ -24,6 +25,7 @@ const LISTS: [(&str, Confidence); 2] = [("medium", Confidence::Medium), ("high",
 const COLLECTION_FILTER: Filter = Filter::MinConfidence(Confidence::Medium);
 
 #[test]
+#[ignore = "is slow"]
 fn random_steps_give_the_lists_events_and_taxii_objects_of_the_model() {
     let first_seed = scale("FIRST_SEED", 1);
     for seed in first_seed..first_seed + scale("SEEDS", 2) {

@@ -144,7 +144,10 @@ impl BusyStore<'_> {
         for (name, contents) in unpack(self.files) {
             site.write(&name, contents);
         }
-        write_config(&site, &site.read("iocsync.toml"));
+        // The changelog gives these two keys to those who want the release's columns and its limit on small feeds.
+        let config =
+            site.read("iocsync.toml").replace("format = \"csv\" }", "format = \"csv\", context = false }");
+        write_config(&site, &(config + "\n[guard]\nshrink_entries = 1\n"));
         dump::load(&site, self.dump);
 
         let mut world = site.world();
@@ -193,7 +196,8 @@ fn queries(site: &Site) -> Texts {
 
     let mut answers = Texts::new();
     for command in commands {
-        let ran = site.run(&command.split(' ').collect::<Vec<_>>()).exits(0);
+        let flags = if command.ends_with("csv") { &["--with", "context=false"][..] } else { &[] };
+        let ran = site.run(&[&Vec::from_iter(command.split(' ')), flags].concat()).exits(0);
         // One line for each answer keeps the recording small.
         let answer =
             if command.ends_with("--json") { as_released(ran.json()).to_string() } else { ran.stdout };
@@ -215,7 +219,9 @@ fn lasting_status(site: &Site) -> String {
         lines += &format!("{name} {}\n", json!(BTreeMap::from(fields)));
     }
     for (name, sink) in status["sinks"].as_object().unwrap() {
-        let fields = ["lag", "delivered", "refused", "paused", "list"].map(|field| (field, &sink[field]));
+        // The release said `paused` for what is now `denied`.
+        let fields = ["lag", "delivered", "refused", "denied", "list"]
+            .map(|field| (field.replace("denied", "paused"), &sink[field]));
         lines += &format!("{name} {}\n", json!(BTreeMap::from(fields)));
     }
     lines
@@ -480,7 +486,7 @@ pub fn pack(texts: &Texts) -> String {
     texts.iter().map(|(name, text)| format!("\n==> {name}\n{text}")).collect()
 }
 
-fn unpack(packed: &str) -> Texts {
+pub fn unpack(packed: &str) -> Texts {
     let parts = packed.split("\n==> ").skip(1).map(|part| part.split_once('\n').unwrap());
     parts.map(|(name, text)| (name.into(), text.into())).collect()
 }

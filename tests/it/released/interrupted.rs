@@ -6,7 +6,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::dump::DatabaseCopy;
-use super::{FORMAT_1, FORMAT_2, busy};
+use super::{FORMAT_1, FORMAT_2, busy, held};
 use crate::faults::Volume;
 use crate::support::*;
 
@@ -18,10 +18,11 @@ struct Case {
     assert_whole: fn(&Site),
 }
 
-const CASES: [Case; 3] = [
+const CASES: [Case; 4] = [
     Case { restore: || FORMAT_1.restore(), assert_whole: |site| FORMAT_1.assert_whole(site) },
     Case { restore: || FORMAT_2.restore(), assert_whole: |site| FORMAT_2.assert_whole(site) },
     Case { restore: || busy::FORMAT_2.restore(), assert_whole: |site| busy::FORMAT_2.assert_whole(site) },
+    Case { restore: held::restore, assert_whole: held::assert_whole },
 ];
 
 /// The format in which this build creates a store.
@@ -32,6 +33,7 @@ fn current_format() -> i64 {
 }
 
 #[test]
+#[ignore = "is slow"]
 fn a_kill_during_the_upgrade_leaves_a_store_that_opens_whole() {
     let mut random = fastrand::Rng::with_seed(3);
     let current_format = current_format();

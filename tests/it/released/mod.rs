@@ -2,6 +2,7 @@
 
 mod busy;
 mod dump;
+mod held;
 mod interrupted;
 mod recipe;
 
@@ -33,7 +34,7 @@ fn format_2_opens_whole() {
 
 /// The frozen stores have no `misp` or `threats` source, so this adds one of each with a cursor as format 2 wrote it.
 #[test]
-fn the_events_and_clusters_in_a_released_cursor_are_not_fetched_again() {
+fn the_events_and_clusters_in_a_released_cursor_are_kept_and_the_events_are_read_again() {
     const EVENT: &str = "00000000-0000-4000-8000-000000000000";
     let now = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap();
     let part = |key| json!({"date": now, "rows": [[key, {"confidence": "medium", "last_seen": now}]]});
@@ -52,7 +53,7 @@ fn the_events_and_clusters_in_a_released_cursor_are_not_fetched_again() {
     site.write("iocsync.toml", site.read("iocsync.toml") + "\n" + &sources);
     let answer = site.json(&["once"]);
     assert_eq!(["misp", "threats"].map(|name| &answer["sources"][name]["added"]), [1, 1], "{answer}");
-    assert_eq!(web.requests().len(), 1);
+    assert!(web.requests().len() == 2 && format!("{:?}", web.requests()).contains(EVENT));
 }
 
 impl SmallStore {

@@ -175,7 +175,7 @@ impl Enforcer {
     ) -> Result<Arc<Elements>> {
         let (list, firewall, state_dir) = (self.list.clone(), self.firewall.clone(), self.state_dir.clone());
         let prepared = blocking(move || {
-            let elements = Elements::covering(list.published_networks(&state_dir)?);
+            let elements = Elements::covering(list.published_networks(&state_dir, list.format)?);
             let update = known.map(|known| firewall.update(&known.changes_to(&elements), &elements));
             anyhow::Ok((Arc::new(elements), update))
         });

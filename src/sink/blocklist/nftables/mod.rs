@@ -13,7 +13,7 @@ pub use enforcer::remove_table;
 pub use record::PacketTotals;
 use serde::Deserialize;
 
-use super::Blocklist;
+use super::{Blocklist, Enforcement};
 use crate::format::list::FIREWALL_FORMAT;
 use crate::model::Period;
 use crate::protect;
@@ -49,7 +49,7 @@ pub struct Keys {
     /// These built-in [groups](blocklists.md#protection) are switched off for this list alone.
     #[serde(default)]
     disable_protection: Vec<protect::Group>,
-    /// An indicator needs this many independent reports, where a feed gives a number.
+    /// An indicator needs this many independent reports, where a feed gives a number in `source_count`.
     min_reports: Option<u32>,
     /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
     #[cfg_attr(test, schemars(extend("default" = 250_000)))]
@@ -164,5 +164,6 @@ pub(in crate::sink) fn parse(input: PluginInput<'_>) -> Result<Blocklist, settin
         ..super::Keys::default()
     };
     let firewall = Firewall { table, direction, action, interfaces, log };
-    Ok(Blocklist { firewall: Some(firewall), ..Blocklist::new(list_keys, &input)? })
+    let no_keys = settings::Node::empty(input.table.place.origin.clone());
+    Blocklist::new(list_keys, no_keys, Enforcement::Table(firewall), &input)
 }

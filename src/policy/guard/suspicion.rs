@@ -1,48 +1,10 @@
-//! What is being held, and why.
+//! The reasons for a hold.
 
 use serde::{Deserialize, Serialize};
 
 use super::share_of_ipv4;
-use crate::model::{Family, Time};
+use crate::model::Family;
 use crate::sys::text::count;
-
-/// The changes that are being held for a source.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
-    pub since: Time,
-    pub removals: u64,
-    pub additions: u64,
-    /// These are changes of a grade or of tags.
-    #[serde(default)]
-    pub regrades: u64,
-    /// How many indicators the source lists meanwhile.
-    pub baseline: u64,
-    /// This is `None` for a hold that an older version of iocsync began.
-    #[serde(default)]
-    pub reason: Option<Suspicion>,
-}
-
-impl Hold {
-    pub fn changes(&self) -> u64 {
-        self.removals + self.additions + self.regrades
-    }
-}
-
-impl std::fmt::Display for Hold {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut parts = Vec::new();
-        if self.removals > 0 {
-            parts.push(format!("{} of {}", count(self.removals, "removal"), self.baseline));
-        }
-        if self.additions > 0 {
-            parts.push(count(self.additions, "addition"));
-        }
-        if self.regrades > 0 {
-            parts.push(count(self.regrades, "regrade"));
-        }
-        f.write_str(&parts.join(" and "))
-    }
-}
 
 /// Why a guard does not believe a change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,8 +20,14 @@ pub enum Suspicion {
         from: u64,
         to: u64,
     },
-    /// An edit of a sink's own settings would shrink it.
+    /// An edit of a sink's own settings would shrink it, or one family in it.
     EditShrinks {
+        family: Option<Family>,
+        from: u64,
+        to: u64,
+    },
+    /// A list that is new would replace a much larger file.
+    FileShrinks {
         from: u64,
         to: u64,
     },
@@ -67,9 +35,7 @@ pub enum Suspicion {
     CutLine {
         value: String,
     },
-    TooManyAdditions {
-        most: u64,
-    },
+    TooManyAdditions,
     SourceFloods {
         from: u64,
         to: u64,
@@ -91,6 +57,17 @@ pub enum Suspicion {
         value: String,
     },
     ProtectionGrows,
+    /// An edit of the config would take the protection off this many listed values, which would enter these lists.
+    ProtectionLifted {
+        sinks: Vec<String>,
+        values: u64,
+        /// How many of the user's entries would go.
+        entries: u64,
+    },
+    /// A new source or sink has the settings of one that left the config in the same edit.
+    Renamed {
+        old_name: String,
+    },
     /// The list's file belongs to another install.
     SharedPath {
         state_dir: String,
@@ -100,22 +77,24 @@ pub enum Suspicion {
 impl Suspicion {
     /// Whether time can confirm the change. Otherwise it waits for `approve`, or for the feed to recover.
     pub fn ends_with_time(&self) -> bool {
-        !matches!(
+        matches!(
             self,
-            Self::SourceFloods { .. }
-                | Self::OutputFloods { .. }
-                | Self::WrongFeed { .. }
-                | Self::ProtectionShrinks { .. }
-                | Self::ProtectionTooWide { .. }
-                | Self::ProtectionGrows
-                | Self::SharedPath { .. }
+            Self::SourceShrinks { .. }
+                | Self::OutputShrinks { .. }
+                | Self::EditShrinks { .. }
+                | Self::FileShrinks { .. }
+                | Self::CutLine { .. }
+                | Self::TooManyAdditions
+                | Self::Renamed { .. }
         )
     }
 
     /// Returns the sinks that the change would harm, if the guard has named any.
     pub fn sinks(&self) -> &[String] {
         match self {
-            Self::OutputShrinks { sinks, .. } | Self::OutputFloods { sinks, .. } => sinks,
+            Self::OutputShrinks { sinks, .. }
+            | Self::OutputFloods { sinks, .. }
+            | Self::ProtectionLifted { sinks, .. } => sinks,
             _ => &[],
         }
     }
@@ -128,13 +107,19 @@ impl std::fmt::Display for Suspicion {
             Self::OutputShrinks { sinks, family, from, to } => {
                 write!(f, "the {} in {} would shrink from {from} to {to}", family.plural(), sinks.join(", "))
             }
-            Self::EditShrinks { from, to } => {
+            Self::EditShrinks { family: Some(family), from, to } => {
+                write!(f, "the edit of its settings would shrink its {} from {from} to {to}", family.plural())
+            }
+            Self::EditShrinks { family: None, from, to } => {
                 write!(f, "the edit of its settings would shrink it from {from} indicators to {to}")
+            }
+            Self::FileShrinks { from, to } => {
+                write!(f, "it is new, and would shrink the file that is in place from {from} entries to {to}")
             }
             Self::CutLine { value } => {
                 write!(f, "the feed seems to be cut short inside its last value, {value}")
             }
-            Self::TooManyAdditions { most } => write!(f, "that is more than `max_added`, {most}"),
+            Self::TooManyAdditions => f.write_str("that is more than `max_added`"),
             Self::SourceFloods { from, to } => {
                 write!(f, "the addresses that the source covers would grow from {from} to {to}")
             }
@@ -143,7 +128,17 @@ impl std::fmt::Display for Suspicion {
                 write!(f, "{} would cover {share}, which is beyond `max_coverage`", sinks.join(", "))
             }
             Self::ProtectionShrinks { from, to } => {
-                write!(f, "its protection would shrink from {from} to {to}")
+                write!(f, "what it protects would shrink from {} to {to}", count(*from, "entry"))
+            }
+            Self::ProtectionLifted { values: 0, entries, .. } => {
+                write!(f, "the edit of the config would stop protecting {}", count(*entries, "entry"))
+            }
+            Self::ProtectionLifted { sinks, values, .. } => {
+                write!(f, "the edit of the config would stop protecting {}", count(*values, "listed value"))?;
+                if sinks.is_empty() { Ok(()) } else { write!(f, ", and block more in {}", sinks.join(", ")) }
+            }
+            Self::Renamed { old_name } => {
+                write!(f, "it has the settings that `{old_name}` had, so it seems to be renamed")
             }
             Self::ProtectionTooWide { value } => write!(f, "it would protect all of {value}"),
             Self::ProtectionGrows => f.write_str("it would protect far more than before"),

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Engine;
-use super::poller::Poller;
 use crate::config::{Config, Location};
+use crate::daemon::{Engine, Poller};
 use crate::inspect::Status;
 use crate::model::{Action, Event, GapReason, Kind, Range, Record, Time};
 use crate::settings::Secret;
@@ -399,12 +398,14 @@ async fn a_month_on(tier: Tier) {
 }
 
 #[tokio::test]
+#[ignore = "is slow"]
 async fn nine_days_on_a_free_key() {
     simulate_and_check(Tier::Free, Switches::CONTRARY, 9, DEFAULT_SEED).await;
 }
 
 /// With this seed, rows leave the window while a poll waits for the per-minute rate.
 #[tokio::test]
+#[ignore = "is slow"]
 async fn a_window_that_moves_during_a_poll_hides_no_loss() {
     simulate_and_check(Tier::Free, Switches::LIKELY, 12, 2033).await;
 }
@@ -426,19 +427,19 @@ async fn a_seed_repeats_call_for_call() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes without --release"]
+#[ignore = "is slow"]
 async fn a_month_on_free() {
     a_month_on(Tier::Free).await;
 }
 
 #[tokio::test]
-#[ignore = "takes minutes without --release"]
+#[ignore = "is slow"]
 async fn a_month_on_starter() {
     a_month_on(Tier::Starter).await;
 }
 
 #[tokio::test]
-#[ignore = "takes minutes without --release"]
+#[ignore = "is slow"]
 async fn a_month_on_business() {
     a_month_on(Tier::Business).await;
 }

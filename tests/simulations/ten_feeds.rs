@@ -7,9 +7,9 @@ use std::time::Duration;
 use axum::extract::{Path, State};
 use fastrand::Rng;
 
-use super::Engine;
-use super::control::{self, Request};
 use crate::config::{Config, Location};
+use crate::daemon::Engine;
+use crate::daemon::control::{self, Request};
 use crate::model::{HOUR, ProblemKind, Time};
 use crate::store::lock::{self, Lock};
 use crate::sys::clock::TimeSource;
@@ -251,7 +251,7 @@ impl Simulation {
 }
 
 #[tokio::test]
-#[ignore = "it simulates a month; run by .ci/run"]
+#[ignore = "is slow"]
 async fn ten_feeds_raise_no_hold_in_a_month_and_each_injected_fault_is_held() {
     const FAULTS: usize = 11;
     const POLLS_BETWEEN_FAULTS: u32 = 30;
