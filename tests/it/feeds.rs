@@ -206,3 +206,11 @@ fn init_with_a_preset_gives_an_install_that_works_without_a_key() {
     assert_eq!((&record["confidence"], &record["tags"][0]), (&json!("high"), &json!("direction:inbound")));
     assert_eq!(site.json(&["feeds"])[0]["entries"], 1);
 }
+
+#[test]
+fn a_table_without_a_header_keeps_the_semicolons_in_its_urls() {
+    let site = Site::without_api(&[&local_source("own"), LIST, "filter.types = ['url']"]);
+    site.write("own.txt", "7,http://a.example/p;id=1,yes\n8,http://b.example/,no\n");
+    site.sync();
+    assert_eq!(site.list(), ["http://a.example/p;id=1", "http://b.example/"]);
+}

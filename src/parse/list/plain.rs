@@ -61,11 +61,14 @@ fn split(content: &str, has_url: bool) -> Vec<&str> {
     }
     let has_several_urls = [",http", ";http", "|http"].iter().any(|boundary| content.contains(boundary));
     let has_cells = content.contains([' ', '\t', '"']) || content.ends_with([',', ';']) || has_several_urls;
-    // A tab, or a delimiter beside a space or a quote, shows how the line's cells end. Any other is then part of a cell.
+    // A tab, a delimiter beside a space or a quote, or one before the first URL shows how the line's cells end. Any other
+    // is then part of a cell.
     let is_boundary = |offset: usize, c: char| {
         let has_gap =
             content[offset + 1..].starts_with([' ', '"']) || content[..offset].ends_with([' ', '"']);
-        c == '\t' || has_gap
+        c == '\t'
+            || has_gap
+            || content[offset + 1..].starts_with("http") && !content[..offset].contains("://")
     };
     let boundary = content.char_indices().find(|(offset, c)| is_delimiter(*c) && is_boundary(*offset, *c));
     let mut is_quoted = false;
