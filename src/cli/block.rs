@@ -29,6 +29,7 @@ pub async fn run(Args { common, sink }: Args, invocation: &Invocation) -> Result
         operations.remove_block(&value, sink).await?
     } else {
         common.confirm_if_wide("block", &value).await?;
+        common.confirm_if_own_session(&value).await?;
         operations.block(&value, sink, common.period).await?
     };
     print_done(&config, invocation, done).await

@@ -1,12 +1,13 @@
 //! The arguments that `allow` and `block` share.
 
 use std::io::IsTerminal;
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 
 use crate::inspect::is_wide;
 use crate::model::{Observable, Period};
-use crate::sys::blocking;
+use crate::sys::{blocking, host};
 
 #[derive(clap::Args)]
 #[group(id = "by_hand")]
@@ -26,7 +27,7 @@ pub struct Args {
     /// List those that are in force
     #[arg(long, conflicts_with_all = ["value", "period", "reason", "remove"])]
     pub list: bool,
-    /// Do not ask before a very wide range, or a name such as co.uk
+    /// Do not ask before a very wide range, a name such as co.uk, or your own SSH address
     #[arg(long, short)]
     pub yes: bool,
 }
@@ -37,13 +38,28 @@ impl Args {
         if !is_wide(value) || self.yes || !std::io::stdin().is_terminal() {
             return Ok(());
         }
-        let question = format!("{value} is very wide. Really {verb} everything in it? [y/N] ");
-        let answer = blocking(move || {
-            eprint!("{question}");
-            std::io::stdin().lines().next().transpose()
-        });
-        let answer = answer.await?.unwrap_or_default().trim().to_lowercase();
-        ensure!(answer == "y" || answer == "yes", "nothing was changed");
-        Ok(())
+        ask(format!("{value} is very wide. Really {verb} everything in it? [y/N] ")).await
     }
+
+    /// Asks before a block that would end the caller's own session. Without a terminal, that needs `--yes`.
+    pub async fn confirm_if_own_session(&self, value: &Observable) -> Result<()> {
+        let is_inside = |client: &IpAddr| value.network().is_some_and(|network| network.contains(client));
+        let Some(client) = blocking(host::ssh_client).await.filter(|client| is_inside(client) && !self.yes)
+        else {
+            return Ok(());
+        };
+        let warning = format!("you are logged in by SSH from {client}, which this would block");
+        ensure!(std::io::stdin().is_terminal(), "{warning}; to do it anyway, add --yes");
+        ask(format!("Careful: {warning}. Really block it? [y/N] ")).await
+    }
+}
+
+async fn ask(question: String) -> Result<()> {
+    let answer = blocking(move || {
+        eprint!("{question}");
+        std::io::stdin().lines().next().transpose()
+    });
+    let answer = answer.await?.unwrap_or_default().trim().to_lowercase();
+    ensure!(answer == "y" || answer == "yes", "nothing was changed");
+    Ok(())
 }

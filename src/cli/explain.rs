@@ -33,7 +33,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let store = &opened.store;
     let now = invocation.clock.now();
     let protection = protection::in_force(&config, store, now).await?;
-    let explanation = Explanation::read(&config.setup(), store, protection, &args.value, now).await?;
+    let explanation =
+        Explanation::read(&config.setup(), store, protection, &args.value, crate::model::Clearance::ALL, now)
+            .await?;
 
     let state_dir = config.state_dir.clone();
     let (contacts, explanation) =

@@ -96,7 +96,15 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
                 );
                 firewall.clone()
             }
-            None => sink::Settings::parse(name, table).map_err(usage_error)?,
+            None => {
+                let mut settings = sink::Settings::parse(name, table).map_err(usage_error)?;
+                if let Output::List(list) = &mut settings.output
+                    && let Some(list) = Arc::get_mut(list)
+                {
+                    config.complete_list(list);
+                }
+                settings
+            }
         };
         let Output::List(list) = settings.output.clone() else { bail!(unknown_format_error()) };
         // The flags may choose protection that the config does not. That is no edit of any sink, so it is never held.
@@ -159,7 +167,9 @@ fn unknown_format_error() -> UsageError {
 
 fn print_list(list: &Blocklist, store: &Reader<'_>, protection: &Protection, now: Time) -> Result<()> {
     let (selected, counts) = list.select(store, protection, &list.list_state(store, now)?)?;
-    let output = list.render(&selected, now.seconds() as u32);
+    let mut output = list.render(&selected, now.seconds() as u32);
+    // The scopes of a firewall's addresses are only for iocsync itself.
+    output.companions.retain(|_| !list.format.has_scopes);
     let mut out = std::io::stdout().lock();
     // When a list has several files, each gets a heading in the style of `head`.
     for (name, bytes) in &output.companions {

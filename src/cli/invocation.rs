@@ -84,6 +84,22 @@ impl Invocation {
         Ok(config)
     }
 
+    /// Like [`Self::runnable_config`], but a typo must not leave a machine without its lists after a reboot.
+    pub async fn config_for_daemon(&self) -> Result<Arc<Config>> {
+        let error = match self.runnable_config().await {
+            Ok(config) => return Ok(config),
+            Err(error) => error,
+        };
+        let (path, text) = (self.config_path.clone(), format!("{error:#}"));
+        let Some(config) = blocking(move || Config::last_working(&Location::find(path).ok()?, text)).await
+        else {
+            return Err(error);
+        };
+        require_key(&config).await?;
+        tracing::error!("starting on the last working settings, because {error:#}");
+        Ok(Arc::new(config))
+    }
+
     /// Opens the store, and fails if nothing has created it yet.
     pub async fn store(&self, config: &Config) -> Result<Store> {
         let store = Store::existing(&config.state_dir).await?;

@@ -32,6 +32,7 @@ mod preview;
 mod remove_table;
 mod replay;
 mod rollback;
+mod sign_in;
 mod status;
 mod table;
 mod time_arg;
@@ -105,7 +106,7 @@ enum Command {
     Allow(by_hand::Args),
     /// Block a value by hand
     Block(block::Args),
-    /// Accept a held change to a source, a sink or the protection files
+    /// Accept a held change to a source, a sink or protection
     Approve(approve::Args),
     /// Stop a source's polls or a sink's updates
     Pause(pause::Args),
@@ -119,6 +120,8 @@ enum Command {
     RemoveTable(remove_table::Args),
     /// Show who allowed, blocked, approved, paused or rolled back what, and the edits of the config
     Audit(audit::Args),
+    /// Print a link that signs a browser in to the console once
+    SignIn,
     /// Send events to a sink again
     Replay(replay::Args),
     /// Print the live records in any format
@@ -204,7 +207,7 @@ async fn dispatch(command: Command, invocation: Invocation) -> Result<Exit> {
         Command::Preview(args) => preview::run(args, &invocation).await,
         Command::Feeds(args) => feeds::run(args, &invocation).await,
         Command::Run => {
-            let config = invocation.runnable_config().await?;
+            let config = invocation.config_for_daemon().await?;
             crate::daemon::run(config, invocation.clock).await?;
             Ok(Exit::Success)
         }
@@ -223,6 +226,7 @@ async fn dispatch(command: Command, invocation: Invocation) -> Result<Exit> {
         Command::Apply(args) => apply::run(args, &invocation).await,
         Command::RemoveTable(args) => remove_table::run(args, &invocation).await,
         Command::Audit(args) => audit::run(args, &invocation).await,
+        Command::SignIn => sign_in::run(&invocation).await,
         Command::Replay(args) => replay::run(args, &invocation).await,
         Command::Export(args) => export::run(args, &invocation).await,
         Command::Inventory(command) => inventory::run(command, &invocation).await,

@@ -16,9 +16,10 @@ pub use load::{Location, user_path};
 pub use resolve::is_valid_name;
 
 use crate::inspect::{HealthSettings, Setup, restricted_outputs};
-use crate::model::{Filter, Kind};
+use crate::model::{Direction, Filter, Kind};
 use crate::policy::guard;
 use crate::settings::{Error, InvalidKey, UsageError, nearest};
+use crate::sink::blocklist::Blocklist;
 use crate::source::Role;
 use crate::store::{Retention, Store};
 use crate::{api, protect, server, sightings, sink, source};
@@ -65,6 +66,15 @@ impl Config {
         }
         filter.load_watchlists(|name| self.watchlists.get(name).map(|file| &file.watchlist));
         Ok(())
+    }
+
+    /// Gives a list that has just been parsed the directions of the sources.
+    pub fn complete_list(&self, list: &mut Blocklist) {
+        if list.direction() != Direction::Both || list.format.has_scopes {
+            let directions =
+                self.sources.iter().filter_map(|(name, source)| Some((name.clone(), source.direction?)));
+            list.selection.directions = directions.collect();
+        }
     }
 
     /// Returns the names of the sources whose records `sink` can receive.
@@ -150,9 +160,9 @@ impl Config {
             .map(|(name, _)| name.as_str())
     }
 
-    /// Returns a warning for each output that serves restricted indicators without a credential.
+    /// Returns a warning for each output whose marked indicators a client without a credential does not get.
     pub async fn restricted_outputs(self: &Arc<Self>, store: &Store) -> anyhow::Result<Vec<String>> {
-        if !self.server.as_ref().is_some_and(|server| server.listen.is_some() && server.clients.is_empty()) {
+        if !self.server.as_ref().is_some_and(|server| server.listen.is_some() && server.is_open()) {
             return Ok(Vec::new());
         }
         let config = self.clone();

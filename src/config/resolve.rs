@@ -36,6 +36,7 @@ const STATE_FILES: [&str; 6] = [
     super::running::FILE_NAME,
     crate::store::sightings::FILE_NAME,
 ];
+const DEFAULT_COLLECTION_FILTER: &str = r#"{ kinds = ["indicator", "vulnerability", "victim", "threat"] }"#;
 const MAX_NAME_BYTES: usize = 64;
 
 /// The table of one source, sink or TAXII collection.
@@ -154,12 +155,16 @@ fn take_state_dir(root: &mut Node) -> Result<PathBuf, Error> {
     }
 }
 
-/// Takes the TAXII collections out of `[server]`. The default is one unfiltered collection called `all`.
+/// Takes the TAXII collections out of `[server]`. The default is one called `all`, without alerts and exposures.
 fn take_collections(server: &mut Node) -> Result<Vec<NamedTable>, Error> {
     match server.take("collections") {
         Some(collections) => named_tables(Some(collections)),
         None if server.clone().take("listen").is_none() => Ok(Vec::new()),
-        None => Ok(vec![NamedTable { name: "all".into(), table: Node::empty(server.place.origin.clone()) }]),
+        None => {
+            let mut table = Node::empty(server.place.origin.clone());
+            table.set(&["filter".into()], server.place.origin.clone(), DEFAULT_COLLECTION_FILTER)?;
+            Ok(vec![NamedTable { name: "all".into(), table }])
+        }
     }
 }
 
@@ -221,6 +226,21 @@ fn add_sink(config: &mut Config, name: String, table: &Node) -> Result<(), Error
         return Err(table
             .place
             .error("`path` is missing, and there is no `[server]` with `listen` to serve it"));
+    }
+    let has_path = sink.path().is_some();
+    if let Output::List(list) = &mut sink.output
+        && let Some(list) = Arc::get_mut(list)
+    {
+        config.complete_list(list);
+        // A list that is only served, and to anyone, would otherwise be refused whole for one marked value.
+        let is_only_fetched =
+            |server: &server::Settings| server.is_open() && (server.dns.is_none() || list.zone().is_none());
+        if !has_path
+            && matches!(list.enforcement, Enforcement::Commands(_))
+            && config.server.as_ref().is_some_and(is_only_fetched)
+        {
+            list.selection.filter.default_to_unmarked();
+        }
     }
     config.complete_filter(&mut sink.filter).map_err(|invalid| table.locate_error(invalid))?;
     if sink.type_name.is_list() && sink.filter.named_watchlists().next().is_some() {

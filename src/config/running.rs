@@ -1,5 +1,7 @@
-//! The copy of its config files that a daemon keeps in the state folder. While the files have a typo, commands use it.
+//! The copy of its config files that a daemon keeps in the state folder. While the files have a typo, commands and the
+//! next start use it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -30,8 +32,17 @@ impl Config {
         atomic::write(&self.state_dir.join(FILE_NAME), &saved, access)
     }
 
-    pub fn forget_running(&self) {
-        let _ = std::fs::remove_file(self.state_dir.join(FILE_NAME));
+    /// Returns the config that a daemon last ran on. Another user's copy is ignored, since a config can name commands.
+    pub fn last_working(location: &Location, error: String) -> Option<Self> {
+        let is_ours = |folder: &&PathBuf| {
+            std::fs::metadata(folder.join(FILE_NAME))
+                .is_ok_and(|file| file.uid() == nix::unistd::geteuid().as_raw())
+        };
+        let saved = possible_state_dirs(location)
+            .iter()
+            .filter(is_ours)
+            .find_map(|folder| saved_in(folder, location))?;
+        Some(Self { error_in_files: Some(error), ..saved })
     }
 
     /// Loads the config. If it is invalid while a daemon runs on an earlier version of it, this returns that version.
@@ -48,7 +59,10 @@ impl Config {
 }
 
 fn running_in(state_dir: &Path, location: &Location) -> Option<Config> {
-    lock::holder(state_dir).filter(lock::Holder::is_daemon)?;
+    lock::holder(state_dir).filter(lock::Holder::is_daemon).and_then(|_| saved_in(state_dir, location))
+}
+
+fn saved_in(state_dir: &Path, location: &Location) -> Option<Config> {
     let SavedFiles { config: texts, watchlists } =
         serde_json::from_slice(&std::fs::read(state_dir.join(FILE_NAME)).ok()?).ok()?;
     if texts.first()?.path.canonicalize().ok()? != location.path.as_ref()?.canonicalize().ok()? {

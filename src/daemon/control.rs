@@ -95,6 +95,15 @@ pub async fn execute(
             let engine = Engine::start(as_owner(config).await?, clock.clone(), &lock).await?;
             let delivers = !matches!(request, Request::Reconcile | Request::Poll(_));
             let mut answer = perform(&engine, None, request).await?;
+            // A receiver's address is known only once a delivery has been tried, which a list may have stopped.
+            if delivers && engine.has_host_changed().await? {
+                for (name, outcome) in perform(&engine, None, Request::Deliver).await?.sinks {
+                    if let Some(first) = answer.sinks.get_mut(&name) {
+                        *first =
+                            DeliveryOutcome { delivered: first.delivered + outcome.delivered, ..outcome };
+                    }
+                }
+            }
             if delivers {
                 deliver_health_events(&engine, &mut answer).await?;
             }
@@ -189,6 +198,9 @@ pub async fn perform(engine: &Engine, running: Option<&Handles>, request: Reques
             answer.notes.push(replay(engine, sink.clone(), what).await?);
             sinks = vec![sink];
         }
+    }
+    if running.is_none() && engine.has_host_changed().await? {
+        engine.reconcile().await?;
     }
     let outcomes = join_all(sinks.iter().map(|name| catch_up(engine, running, name))).await;
     for (name, outcome) in sinks.into_iter().zip(outcomes) {

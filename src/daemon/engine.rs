@@ -17,6 +17,7 @@ use crate::sink::{self, Notifier, RunMode, Worker};
 use crate::store::lock::Lock;
 use crate::store::{LedgerHandle, SinkHandle, Store};
 use crate::sys::clock::Clock;
+use crate::sys::host::Host;
 use crate::sys::shared::Shared;
 use crate::{settings, sightings, source};
 
@@ -67,7 +68,11 @@ impl Engine {
         let api = Api::new(config.api.as_ref(), &setup.api_needs, LedgerHandle::new(ledger), clock).await;
         let api = api.map_err(settings::Error::new)?;
         let files_of = config.clone();
-        let files = store.read(move |store| protection_files::read(&files_of, store)).await?;
+        let files = match store.read(move |store| protection_files::read(&files_of, store)).await {
+            // The last working config goes with the files as they were last accepted.
+            Err(_) if config.error_in_files.is_some() => Files::new(),
+            files => files?,
+        };
         Ok(Self {
             api,
             protection_files: Arc::new(files),
@@ -99,11 +104,20 @@ impl Engine {
         let (config, files, now) = (self.config.clone(), self.protection_files.clone(), self.clock.now());
         let review = self
             .store
-            .read(move |store| Reviewer { config: &config, store, now, unguarded_list: None }.review(&files))
+            .read(move |store| {
+                Reviewer { config: &config, store, now, unguarded_list: None }
+                    .review(&files, Host::read(&store.host()?, now))
+            })
             .await?;
         self.guard.replace(Arc::new(self.config.guard_rules()));
         self.protection.replace(review.protection.clone());
         Ok(review)
+    }
+
+    /// Whether this machine's addresses, routes, resolvers or peers differ from those that are protected.
+    pub async fn has_host_changed(&self) -> Result<bool> {
+        let now = self.clock.now();
+        self.store.read(move |store| store.host().map(|stored| Host::read(&stored, now) != stored)).await
     }
 
     /// Whether a program was still writing a protection file when it was read.
@@ -192,7 +206,7 @@ impl Engine {
             filter: settings.filter.clone(),
             refresh: settings.refresh,
             sources: self.config.sources_of(settings),
-            digest: settings.table.digest(),
+            digest: settings.digest(),
             mode,
         };
         Ok(Worker::new(settings, context))

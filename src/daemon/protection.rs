@@ -15,6 +15,7 @@ use crate::policy::guard::{Check, FileChange, ProtectionEdit};
 use crate::policy::hold::{self, HeldChange, Hold, Proposal, ProposalBuilder};
 use crate::protect::{self, Choices, Protection, ProtectionInputs, RuleSet, SourceProgress};
 use crate::store::{AcceptedFile, Reader, SourceReader, Store, Tx, lock};
+use crate::sys::host::Host;
 use crate::sys::sha256;
 
 /// The protection that is in force, and what to store about it.
@@ -25,6 +26,7 @@ pub struct Review {
     accepted_files: Vec<(AcceptedFile, Arc<str>)>,
     accepted: Choices,
     in_force: Choices,
+    host: Host,
 }
 
 /// Returns the protection that is in force, for a command that changes nothing. Beside a daemon, an unreadable file
@@ -51,7 +53,7 @@ pub async fn in_force_apart_from(
             files => files?,
         };
         Ok(Reviewer { config: &config, store, now, unguarded_list: list.as_deref() }
-            .review(&files)?
+            .review(&files, store.host()?)?
             .protection)
     });
     read.await
@@ -80,6 +82,7 @@ impl Review {
             tx.set_hold(subject, hold.clone())?;
         }
         tx.accept_choices(&self.accepted)?;
+        tx.set_host(&self.host)?;
         tx.keep_protection_of(&self.in_force)
     }
 }
@@ -93,7 +96,7 @@ pub struct Reviewer<'a> {
 }
 
 impl Reviewer<'_> {
-    pub fn review(&self, files: &Files) -> Result<Review> {
+    pub fn review(&self, files: &Files, host: Host) -> Result<Review> {
         let Self { config, store, now, .. } = *self;
         let configured = config.protection_choices();
         let earlier = self.earlier_choices(&configured)?;
@@ -104,6 +107,7 @@ impl Reviewer<'_> {
             progress: source_progress(config, store)?,
             ..ProtectionInputs::default()
         };
+        inputs.own_hosts.extend(host.roles().map(|(address, role)| (address.to_string(), role.into())));
         for name in &both.protecting_sources {
             let entries = stored_source(config, store, name)?.protection_entries()?;
             let rules = protect::published_rules(entries, &format!("listed by the source `{name}`"));
@@ -133,7 +137,7 @@ impl Reviewer<'_> {
         holds.push((Subject::Protection, hold));
         let protection =
             Protection::new(&in_force, &inputs).with_allowances(&store.allowances().in_force(now)?);
-        Ok(Review { protection: Arc::new(protection), holds, accepted_files, accepted, in_force })
+        Ok(Review { protection: Arc::new(protection), holds, accepted_files, accepted, in_force, host })
     }
 
     /// Returns the choices that were last accepted, under the present names.

@@ -86,7 +86,9 @@ impl Service {
         let mut watcher = FileWatcher::new();
         let loaded_digest = watcher.watch_and_digest(config.files()).await;
         let engine = Engine::start(config, clock, lock).await?;
-        engine.store.write(|tx| tx.set_config_error(None)).await?;
+        let config_error = engine.config.error_in_files.clone();
+        let stored_error = config_error.clone();
+        engine.store.write(|tx| tx.set_config_error(stored_error)).await?;
         let mut service = Self {
             stored_rules: engine.stored_rules().await?,
             lock: lock.clone(),
@@ -99,7 +101,7 @@ impl Service {
             handles: watch::Sender::default(),
             watcher,
             loaded_digest,
-            config_error: None,
+            config_error,
             reconcile_is_failing: false,
             last_request: 0,
             progress: StoreProgress::default(),
@@ -152,11 +154,6 @@ impl Service {
 
     pub async fn stop(&mut self) {
         self.tasks.stop_outdated(None).await;
-        // Otherwise the folder may be another daemon's by now.
-        if self.ensure_state_is_in_place().await.is_ok() {
-            let config = self.engine.config.clone();
-            blocking(move || config.forget_running()).await;
-        }
     }
 
     async fn ensure_state_is_in_place(&self) -> Result<()> {
@@ -165,7 +162,7 @@ impl Service {
         self.engine.store.ensure_in_place().await
     }
 
-    /// Leaves a copy of the config for the commands that run while its files have a typo.
+    /// Leaves a copy of the config for the commands, and the next start, that run while its files have a typo.
     async fn save_config(&self) {
         let config = self.engine.config.clone();
         if let Err(error) = blocking(move || config.save_as_running()).await {
@@ -237,6 +234,9 @@ impl Service {
             self.housekeeping = Housekeeping::start(&self.engine);
         }
         if self.status_line_updated.elapsed() >= STATUS_LINE_INTERVAL {
+            if self.engine.has_host_changed().await? {
+                self.reconcile_if_needed(true).await?;
+            }
             self.report_health();
             self.server.record_fetches(&self.engine.store).await?;
             self.update_status_line().await?;

@@ -170,7 +170,7 @@ fn logs_digest(engine: &Engine) -> String {
 /// Returns a digest of what a sink's task is started with, or `None` if the sink is not configured.
 fn sink_digest(engine: &Engine, name: &str) -> Option<String> {
     let settings = engine.config.sinks.get(name)?;
-    let mut digest = settings.table.digest();
+    let mut digest = settings.digest();
     // A syslog sink does not care which sources there are, and a restart would cost it its connection.
     if settings.type_name != sink::Type::Syslog {
         digest += &engine.config.sources_of(settings).join(",");

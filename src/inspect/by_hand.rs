@@ -2,7 +2,7 @@
 
 use super::Question;
 use crate::model::{IndicatorType, Observable};
-use crate::protect::is_public_suffix;
+use crate::protect::{is_public_suffix, mistyped_range};
 use crate::settings::UsageError;
 use crate::sys::text::printable;
 
@@ -13,6 +13,9 @@ const WIDE_IPV4_PREFIX: u8 = 16;
 const WIDE_IPV6_PREFIX: u8 = 32;
 
 pub fn parse_value(text: &str) -> Result<Observable, UsageError> {
+    if let Some(message) = mistyped_range(text) {
+        return Err(UsageError(message));
+    }
     let quoted = printable(text, MAX_QUOTED_CHARS);
     match Question::parse(text) {
         Some(question) if question.pieces.is_empty() => Ok(question.value),

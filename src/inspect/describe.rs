@@ -2,7 +2,7 @@
 
 use super::explain::{Explanation, MatchedRecord, Verdict};
 use super::presence::Presence;
-use crate::model::Listing;
+use crate::model::{Direction, Listing};
 use crate::store::TrialListing;
 
 impl Explanation {
@@ -40,6 +40,13 @@ impl Explanation {
         }
         if self.verdict == Verdict::NotBlocked {
             caveats.extend(self.stale_outputs.iter().map(|output| stale_output_warning(output)));
+        }
+        for (name, Presence { direction, .. }) in
+            self.sinks.iter().filter(|(name, _)| self.blocked_in.contains(name))
+        {
+            if *direction != Direction::Both {
+                caveats.push(format!("But {name} stops only {direction} connections."));
+            }
         }
         let unapplied = self.sinks_that(|presence| presence.is_unapplied);
         if !unapplied.is_empty() {

@@ -9,6 +9,8 @@ use serde::Serialize;
 use super::presence::{Presence, Reason, presence_in_sink};
 use super::related;
 use super::{ConfigSummary, Question, Setup};
+use crate::model::Clearance;
+use crate::model::Tlp;
 use crate::model::{
     Allowance, Block, Entry, Event, IndicatorType, Kind, Listings, Observable, Record, Standing, Time, cve_id,
 };
@@ -112,11 +114,12 @@ impl Explanation {
         store: &Store,
         protection: Arc<Protection>,
         text: &str,
+        clearance: Clearance,
         now: Time,
     ) -> Result<Self> {
         let setup = setup.clone();
         let text = text.trim().to_owned();
-        store.read(move |store| Self::gather(&setup, store, &protection, &text, now)).await
+        store.read(move |store| Self::gather(&setup, store, &protection, &text, &clearance, now)).await
     }
 
     fn gather(
@@ -124,6 +127,7 @@ impl Explanation {
         store: &Reader<'_>,
         protection: &Protection,
         text: &str,
+        clearance: &Clearance,
         now: Time,
     ) -> Result<Self> {
         let question = best_reading(store, text)?;
@@ -155,11 +159,13 @@ impl Explanation {
             Some(question) => explanation.add_indicators(store, protection, question, now)?,
             None => {
                 explanation.records = find_reports(store, &explanation.value)?;
+                explanation.records.retain(|found| clearance.permits_entry(&found.entry));
                 explanation.key =
                     explanation.key.or(explanation.records.first().map(|found| found.key.clone()));
             }
         }
         explanation.add_related(store, question.as_ref())?;
+        explanation.related.retain(|found| clearance.permits_entry(&found.entry));
         let is_only_a_name =
             explanation.key.is_none() && question.is_none() && !explanation.related.is_empty();
         for (name, sink) in setup.sinks.iter().filter(|_| !is_only_a_name) {
@@ -218,6 +224,17 @@ impl Explanation {
         self.protected = protection.judge(&question.value, self.listing_sources()).into_reason();
         self.protected.take_if(|_| !question.pieces.is_empty());
         Ok(())
+    }
+
+    /// Whether any record, or any earlier state of one, is marked stricter than TLP:CLEAR.
+    pub fn is_marked(&self) -> bool {
+        let entries = self
+            .records
+            .iter()
+            .flat_map(|found| found.history.iter().map(|event| &event.entry).chain([&found.entry]));
+        let of_trials =
+            self.trials.iter().filter_map(|trial| Tlp::strictest_in(trial.listing.tags.as_deref()?));
+        entries.filter_map(|entry| entry.record.tlp()).chain(of_trials).any(Tlp::is_restricted)
     }
 
     /// Returns the sources of the nearest live record, since they may have switched protection off for the value.

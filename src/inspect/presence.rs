@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::explain::{Explanation, MatchedRecord, Relation};
 use super::{Question, Setup};
 
-use crate::model::{Entry, Filter, IndicatorType, Observable, Standing, Time};
+use crate::model::{Direction, Entry, Filter, IndicatorType, Observable, Standing, Time};
 use crate::policy::enforced::{Enforced, Search};
 use crate::policy::{Decision, Policy};
 use crate::protect::Protection;
@@ -35,6 +35,9 @@ pub struct Presence {
     /// The sink is a list whose `apply` has not succeeded since its file changed.
     #[serde(skip)]
     pub is_unapplied: bool,
+    /// The connections that a firewall stops.
+    #[serde(skip)]
+    pub direction: Direction,
 }
 
 /// Why a sink has a value or lacks it. Only `Listed` and `Delivered` mean that the sink has the value.
@@ -75,6 +78,7 @@ impl Presence {
             is_whole: present,
             is_active_downstream: false,
             is_unapplied: false,
+            direction: Direction::Both,
         }
     }
 
@@ -230,6 +234,12 @@ fn presence_in_list(
     if let Enforcement::Table(firewall) = &list.enforcement
         && (presence.present || presence.reason == Reason::Partly)
     {
+        let Some(direction) = list.direction_in_table(&place.setup.state_dir, &search, place.now)? else {
+            return Ok(Presence::new(
+                Reason::Removed,
+                "its block has ended, and the kernel has timed it out",
+            ));
+        };
         let counters = firewall.counters(&place.setup.state_dir);
         let packets = counters
             .elements()
@@ -239,10 +249,10 @@ fn presence_in_list(
         let effect = if firewall.only_counts() { "only counted" } else { "blocked" };
         presence.detail += &format!(
             "; {effect} {}, with {} at the last reading",
-            firewall.scope(),
+            firewall.scope(direction),
             count(packets, "packet")
         );
-        presence.packets = Some(packets);
+        (presence.packets, presence.direction) = (Some(packets), direction);
     }
     if let Some(cause) = cause {
         presence.detail += &format!("; {cause}");
@@ -353,6 +363,13 @@ fn presence_through_record(
         Decision::TooFewReports => {
             Presence::new(Reason::Filter, format!("{subject} has fewer reports than `min_reports`"))
         }
+        Decision::OtherDirection => Presence::new(
+            Reason::Filter,
+            format!(
+                "{subject} is listed only for the other direction, and this list stops {} connections",
+                policy.direction
+            ),
+        ),
         Decision::Protected(reason) => {
             Presence::new(Reason::Protection, format!("{subject} is protected: {reason}"))
         }

@@ -149,8 +149,8 @@ impl Problem {
 
     /// Whether the problem makes `once` fail. The others are no fault of the run.
     pub fn fails_a_run(&self) -> bool {
-        use ProblemKind::{CreditsUsedUp, Frozen, UnfinishedBackfill, Waiting};
-        !matches!(self.kind, Waiting | UnfinishedBackfill | CreditsUsedUp | Frozen)
+        use ProblemKind::{CreditsUsedUp, Frozen, OwnAddressListed, UnfinishedBackfill, Waiting};
+        !matches!(self.kind, Waiting | UnfinishedBackfill | CreditsUsedUp | Frozen | OwnAddressListed)
     }
 
     /// Whether the problem usually ends by itself within minutes.

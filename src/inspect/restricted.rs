@@ -1,4 +1,4 @@
-//! Finds the outputs that serve indicators with a restricted TLP marking to anyone who can reach the server.
+//! Finds the outputs whose marked indicators the server withholds, because it asks for no credential.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub fn restricted_outputs(
     store: &Reader<'_>,
 ) -> Result<Vec<String>> {
     let served_filter = |sink: &sink::Settings| match &sink.output {
-        Output::List(list) => Some(list.typed_filter()),
+        Output::List(list) => Some(sink.filter.for_list().with_default_types(&list.selection.types)),
         Output::Collection(_) => Some(sink.filter.clone()),
         Output::Stream(_) => None,
     };
@@ -32,8 +32,7 @@ pub fn restricted_outputs(
     })?;
     let describe = |(name, (number, strictest))| {
         format!(
-            "sink {name} serves {} marked up to {} without a credential; add a client under `[server.clients]`, or \
-             `max_tlp` to its filter",
+            "sink {name} has {} marked up to {}, which an HTTP client without a credential is not served; add a client under `[server.clients]`",
             count(number, "indicator"),
             format!("TLP:{strictest}").to_uppercase()
         )

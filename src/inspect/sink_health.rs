@@ -262,6 +262,7 @@ impl SinkHealth {
                 "last fetched it"
             };
             notes.push(format!("{} {verb} {}", fetch.client, relative_time(Some(fetch.last), now)));
+            notes.extend(fetch.remark.iter().map(|remark| format!("{} {remark}", fetch.client)));
         }
         notes
     }

@@ -9,7 +9,8 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::{ConfigSummary, LogHealth, Problem, Setup, SinkHealth, SourceHealth};
-use crate::model::{MINUTE, Operator, ProblemKind, Subject, Time, format_duration};
+use crate::model::{MINUTE, Observable, Operator, ProblemKind, Standing, Subject, Time, format_duration};
+use crate::protect::Protection;
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
 use crate::store::{self, Pause, Reader, Store, UpgradePending};
@@ -191,6 +192,13 @@ impl Status {
         self
     }
 
+    /// Leaves out the values of feeds, which may be marked.
+    pub fn without_samples(mut self) -> Self {
+        self.problems.iter_mut().for_each(|problem| problem.sample.clear());
+        self.sources.values_mut().for_each(|source| source.rejected_samples.clear());
+        self
+    }
+
     /// Returns the warnings and facts that do not count as problems.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = self.left_behind.clone();
@@ -284,13 +292,14 @@ impl Status {
         {
             let text = format!("the daemon refused an edit, and runs on the old settings: {error}");
             let problem = Problem::new(ProblemKind::InvalidConfig, text)
-                .meanwhile("everything goes on as before the edit, but a restart would fail")
+                .meanwhile("everything goes on as before the edit, also after a restart")
                 .action("correct the file; `iocsync check` tries it");
             self.problems.push(problem);
         }
         for (name, place) in &setup.undecodable_watchlists {
             self.add_problems(&Subject::Watchlist(name.clone()), [Problem::undecodable(place)]);
         }
+        self.add_listed_addresses(store)?;
         for hold in store.holds().all()?.iter().filter(|hold| hold.subject.is_protection()) {
             let cause =
                 if hold.subject == Subject::Protection { "undo the edit" } else { "restore the file" };
@@ -298,6 +307,40 @@ impl Status {
             self.problems.push(
                 problem.meanwhile(&format!("its old entries stay protected, until you approve or {cause}")),
             );
+        }
+        Ok(())
+    }
+
+    /// Others use the same feeds, so a listed address of ours is blocked elsewhere, and its machine may be infected.
+    fn add_listed_addresses(&mut self, store: &Reader<'_>) -> Result<()> {
+        let allowances = store.allowances().in_force(self.time)?;
+        let mut listed = Vec::new();
+        for address in store.host()?.addresses {
+            let own = Observable::from(ipnet::IpNet::from(address));
+            for value in own.covering() {
+                let Some(state) =
+                    store.indicators().get(&value)?.filter(|state| state.standing == Standing::Live)
+                else {
+                    continue;
+                };
+                // Lists of bogons have the private ranges, which says nothing about this machine.
+                if allowances.iter().all(|allowance| allowance.key != own.key())
+                    && Protection::built_in().reason(&own).is_none()
+                {
+                    let sources = state.into_entry(value).map(|entry| entry.sources).unwrap_or_default();
+                    listed.push(format!("{own} is listed by {}", sources.join(", ")));
+                    break;
+                }
+            }
+        }
+        if !listed.is_empty() {
+            let problem = Problem::new(
+                ProblemKind::OwnAddressListed,
+                format!("this machine's own address {}", listed.join(", and ")),
+            )
+            .meanwhile("others who use those feeds block it")
+            .action("find out why, or accept it with `iocsync allow ADDRESS`");
+            self.problems.push(problem);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod by_hand;
+mod clearance;
 mod defang;
 mod event;
 mod filter;
@@ -10,6 +11,7 @@ mod indicator;
 mod listing;
 mod notice;
 mod observable;
+mod reach;
 mod record;
 mod report;
 mod sighting;
@@ -22,6 +24,7 @@ pub mod watchlist;
 
 pub use addresses::{AddressSet, Coverage, networks_between};
 pub use by_hand::{Allowance, Block, MANUAL_SOURCE};
+pub use clearance::Clearance;
 pub use defang::{defang, refang};
 pub use event::{Action, Cause, Change, ChangeCounts, Event};
 pub use filter::{Filter, NamedValue};
@@ -30,6 +33,7 @@ pub use indicator::{Confidence, Indicator, IndicatorState, Protected, Standing};
 pub use listing::{Listing, Listings, RowStatus, Summary};
 pub use notice::{Audit, Health, HealthState, Operation, Operator, ProblemKind};
 pub use observable::{Family, IndicatorType, Observable, normalise_name, parents, parse_network};
+pub use reach::{Direction, Reach};
 pub use record::{Entry, Extra, Fields, Kind, Previous, Record};
 pub use report::{Alert, Exposure, Related, RelatedKind, Relationship, Threat};
 pub use sighting::{Sighting, Tally};

@@ -56,6 +56,8 @@ pub enum ProblemKind {
     Gap,
     UnfinishedBackfill,
     RefusedEvents,
+    /// A source lists one of this machine's own addresses.
+    OwnAddressListed,
     /// A log cannot be read, or none of its lines is understood.
     LogFailing,
 }

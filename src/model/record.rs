@@ -253,6 +253,13 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether the record names people or machines, is a customer's, or is marked as not for the public.
+    pub fn is_private(&self) -> bool {
+        matches!(self.record.kind(), Kind::Sighting | Kind::Audit | Kind::Exposure)
+            || self.customer.is_some()
+            || self.record.tlp().is_some_and(Tlp::is_restricted)
+    }
+
     /// Returns the material fields that differ in `after`, with their old values. A field is material if a change in
     /// it makes an event.
     pub fn compare(&self, after: &Self) -> Previous {

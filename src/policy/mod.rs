@@ -12,4 +12,4 @@ pub mod reply;
 mod select;
 pub mod sighting;
 
-pub use select::{Counts, Decision, Detail, Policy, Selection};
+pub use select::{BlockEnd, Counts, Decision, Detail, Policy, Selection};

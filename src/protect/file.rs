@@ -81,6 +81,10 @@ fn entries_on_line(line: &Line<'_>) -> Result<Vec<Entry>> {
         bail!("in `{}`, {}", printable(cell, MAX_QUOTED_CHARS), undecodable(ENCODING_KEY));
     }
     let mut entries = Vec::new();
+    let words = line.values.iter().chain(&line.other_cells).flat_map(|cell| cell.split_whitespace());
+    if let Some(message) = words.into_iter().find_map(super::mistyped_range) {
+        anyhow::bail!(message);
+    }
     for cell in &line.values {
         let in_cell = entries_in_cell(cell).with_context(|| {
             format!("`{}` is {NOT_AN_ENTRY}; a remark needs a # before it", printable(cell, MAX_QUOTED_CHARS))

@@ -24,6 +24,7 @@ pub use fingerprint::Fingerprints;
 pub use group::{Group, Groups};
 use ipnet::IpNet;
 use rule::Entry;
+pub use rule::mistyped_range;
 pub use rule_set::RuleSet;
 use rule_set::{Match, RuleSetBuilder};
 pub use settings::Settings;
@@ -99,6 +100,7 @@ pub struct Protection {
     /// The rules and the disabled groups of each list that has any of its own.
     lists: Arc<BTreeMap<String, ListRules>>,
     sources: Vec<SourceProgress>,
+    of_sources: Vec<Arc<RuleSet>>,
     fingerprints: Fingerprints,
 }
 
@@ -112,6 +114,7 @@ impl Default for Protection {
             widest_prefixes: [0, 0],
             lists: Arc::default(),
             sources: Vec::new(),
+            of_sources: Vec::new(),
             fingerprints: Fingerprints::default(),
         }
     }
@@ -158,6 +161,7 @@ impl Protection {
             widest_prefixes: choices.widest_prefixes,
             lists: Arc::new(lists),
             sources: inputs.progress.clone(),
+            of_sources: inputs.sources.values().cloned().collect(),
             fingerprints: Fingerprints::default(),
         };
         let of_sources =
@@ -238,6 +242,15 @@ impl Protection {
             names.extend(popular::names_below(parent));
         }
         names
+    }
+
+    /// Returns the names that the operator has protected or allowed, each with its subdomains. What a source protects
+    /// is left out, since it is no decision of the operator's about one name.
+    pub fn operators_names(&self) -> impl Iterator<Item = &str> {
+        let is_operators = |layer: &&Layer| {
+            layer.group.is_none() && !self.of_sources.iter().any(|rules| Arc::ptr_eq(rules, &layer.rules))
+        };
+        self.layers.iter().filter(is_operators).flat_map(|layer| layer.rules.subtrees())
     }
 
     /// Whether a name or an address is in `services` or `popular`, as far as those are on for these sources.

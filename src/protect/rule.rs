@@ -10,6 +10,21 @@ pub const NOT_AN_ENTRY: &str = "not an address, range, name, URL or hash";
 /// How much of an invalid entry an error message quotes.
 pub const MAX_QUOTED_CHARS: usize = 80;
 
+/// Says what is wrong with a wide range that has host bits set, such as `81.2.69.0/2`, which has probably lost a digit.
+pub fn mistyped_range(text: &str) -> Option<String> {
+    let written: IpNet = text.trim().parse().ok()?;
+    let is_wide = written.prefix_len() < if written.addr().is_ipv4() { 16 } else { 32 };
+    if !is_wide || written == written.trunc() {
+        return None;
+    }
+    let aligned = (0..=written.max_prefix_len()).filter_map(|length| IpNet::new(written.addr(), length).ok());
+    let widest = aligned.into_iter().find(|network| *network == network.trunc())?;
+    Some(format!(
+        "`{written}` has host bits set; you probably mean {widest} or a part of it, and otherwise write {}",
+        written.trunc()
+    ))
+}
+
 /// What is protected.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,9 +91,9 @@ impl From<Observable> for Entry {
 }
 
 impl TryFrom<String> for Entry {
-    type Error = &'static str;
+    type Error = String;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        Self::parse(&text).ok_or(NOT_AN_ENTRY)
+        mistyped_range(&text).map_or_else(|| Self::parse(&text).ok_or(NOT_AN_ENTRY.into()), Err)
     }
 }

@@ -122,6 +122,13 @@ impl RuleSet {
         self.names[start..].iter().map(|rule| &*rule.name).take_while(move |name| name.ends_with(suffix))
     }
 
+    pub(super) fn subtrees(&self) -> impl Iterator<Item = &str> {
+        self.names
+            .iter()
+            .map(|rule| &*rule.name)
+            .filter(|name| self.find_subtree(name).is_some_and(|found| found.closeness == name.len()))
+    }
+
     fn name_rule(&self, name: &str) -> Option<&NameRule> {
         let end = self.names.partition_point(|rule| compare_names(&rule.name, name).is_le());
         self.names[..end].last().filter(|rule| *rule.name == *name)

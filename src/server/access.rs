@@ -13,6 +13,7 @@ use secrecy::ExposeSecret;
 use super::HttpError;
 use super::listener::Gate;
 use super::settings::{Client, Settings};
+use crate::model::Clearance;
 use crate::settings::allows_address;
 
 const UNAUTHORIZED: HttpError = HttpError::new(StatusCode::UNAUTHORIZED, "a valid credential is needed");
@@ -92,16 +93,29 @@ impl AccessControl {
     }
 
     fn allows_anonymous(&self, resource: Resource<'_>) -> bool {
-        let settings = &self.settings;
-        if matches!(resource, Resource::Metrics) {
-            return !settings.protect_metrics;
+        match resource {
+            Resource::Metrics => !self.settings.protect_metrics,
+            Resource::Decisions => false,
+            _ => self.settings.is_open(),
         }
-        if matches!(resource, Resource::Decisions) {
-            return false;
+    }
+
+    /// Returns what a client, or a request without a credential, may see.
+    pub fn clearance(&self, client: Option<&str>) -> Clearance {
+        let client = client.and_then(|name| self.settings.clients.get(name));
+        Clearance {
+            sees_marked: client.is_some(),
+            customers: Some(client.map(|it| it.customers.clone()).unwrap_or_default()),
         }
-        let is_limited_by_address = settings.listen.is_some_and(|address| address.ip().is_loopback())
-            || !settings.allow_from.is_empty();
-        settings.public || (settings.clients.is_empty() && is_limited_by_address)
+    }
+
+    /// Returns the reply to a request without a credential for something that needs one.
+    pub fn needs_credential(&self) -> HttpError {
+        const MESSAGE: &str = "this holds data that is not public, so it needs the credential of a client";
+        HttpError::new(
+            if self.settings.clients.is_empty() { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED },
+            MESSAGE,
+        )
     }
 
     /// Returns the names of the clients that have the request's credential. Every known credential is compared, each

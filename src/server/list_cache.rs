@@ -36,6 +36,8 @@ pub struct CachedList {
     pub bytes: Bytes,
     pub md5: String,
     pub modified: Time,
+    /// Whether any entry is marked stricter than TLP:CLEAR.
+    pub is_marked: bool,
     stamp: FileStamp,
     gzipped: OnceCell<Bytes>,
 }
@@ -62,15 +64,16 @@ impl ListCache {
         }
 
         let name = list_name.to_owned();
-        if store.read(move |store| store.sink(&name).checkpoint::<Published>()).await?.is_none() {
+        let Some(published) = store.read(move |store| store.sink(&name).checkpoint::<Published>()).await?
+        else {
             return Ok(None);
-        }
+        };
         let previous_modified = self.cached(&path).map(|list| list.modified);
         let file = path.clone();
         let Ok(list) = blocking(move || CachedList::read(&file, previous_modified)).await else {
             return Ok(None);
         };
-        let list = Arc::new(list);
+        let list = Arc::new(CachedList { is_marked: published.counts.marked > 0, ..list });
         self.files.lock().unwrap_or_else(PoisonError::into_inner).insert(path, list.clone());
         Ok(Some(list))
     }
@@ -94,7 +97,7 @@ impl CachedList {
             modified = modified.max(previous + SECOND);
         }
         let md5 = hex::encode(md5::Md5::digest(&bytes));
-        Ok(Self { bytes: bytes.into(), md5, modified, stamp, gzipped: OnceCell::new() })
+        Ok(Self { bytes: bytes.into(), md5, modified, is_marked: false, stamp, gzipped: OnceCell::new() })
     }
 
     /// Compresses the list on the first call, and reuses the result afterwards.
@@ -126,7 +129,7 @@ struct FetchKey {
 }
 
 impl FetchLog {
-    pub fn add(&self, list: &str, client: String, now: Time) {
+    pub fn add(&self, list: &str, client: String, remark: Option<String>, now: Time) {
         let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
         if fetches.len() >= MAX_FETCH_LOG_ENTRIES {
             return;
@@ -138,8 +141,10 @@ impl FetchLog {
             first: now,
             last: now,
             count: 0,
+            remark: None,
         });
         fetch.last = now;
+        fetch.remark = remark;
         fetch.count += 1;
     }
 

@@ -14,7 +14,7 @@ use super::{HttpError, RequestContext, Resource};
 use crate::inspect::Setup;
 
 /// The status is 503 because a firewall would stop blocking if it received an empty list or a 404.
-pub const NOT_READY: HttpError =
+const NOT_READY: HttpError =
     HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "this list has had no good sync yet");
 
 /// What the path after `/lists/` asks for.
@@ -56,6 +56,9 @@ pub async fn serve(
     let file_path = target.file_path(&state.setup).ok_or(HttpError::NOT_FOUND)?;
     let list =
         state.shared.list_cache.get(&state.store, target.list_name, file_path).await?.ok_or(NOT_READY)?;
+    if list.is_marked && client_name.is_none() {
+        return Err(state.access.needs_credential());
+    }
     state.log_fetch(target.list_name, super::client_label(client_name, request.peer));
     respond(&request, &target, &list).await
 }

@@ -80,7 +80,7 @@ fn client_label(credential: Option<&str>, peer: IpAddr) -> String {
 
 impl ServerState {
     fn log_fetch(&self, list: &str, client: String) {
-        self.shared.fetch_log.add(list, client, self.clock.now());
+        self.shared.fetch_log.add(list, client, None, self.clock.now());
     }
 }
 
@@ -92,6 +92,7 @@ struct Shared {
     taxii_ids: Arc<IdIndex>,
     zones: dns::Zones,
     bouncers: crowdsec::Bouncers,
+    sessions: console::Sessions,
     /// Look-ups take turns, so that they cannot occupy every thread that devices need.
     lookup_turn: tokio::sync::Mutex<()>,
     http_gate: Gate,

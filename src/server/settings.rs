@@ -91,6 +91,9 @@ pub struct Client {
     pub lists: Option<Vec<String>>,
     /// The client may read these TAXII collections.
     pub collections: Option<Vec<String>>,
+    /// The client may see the records of these managed customers, by id.
+    #[serde(default)]
+    pub customers: Vec<u64>,
     /// On the [console](console.md#roles), a `viewer` also sees the sightings, the watchlist matches and the audit trail.
     /// An `operator` can make changes too.
     pub role: Option<Role>,
@@ -155,6 +158,13 @@ impl Check for Settings {
 }
 
 impl Settings {
+    /// Whether lists, collections and the console need no credential.
+    pub fn is_open(&self) -> bool {
+        let is_limited_by_address =
+            self.listen.is_some_and(|address| address.ip().is_loopback()) || !self.allow_from.is_empty();
+        self.public || (self.clients.is_empty() && is_limited_by_address)
+    }
+
     pub fn limits(&self) -> Limits {
         Limits {
             total: self.max_connections.map_or(DEFAULT_LIMITS.total, usize::from),

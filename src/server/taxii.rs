@@ -17,7 +17,8 @@ use uuid::Uuid;
 
 use super::{HttpError, MAX_BODY_BYTES, RequestContext, Resource};
 use crate::format::event::json;
-use crate::model::Time;
+use crate::model::{Clearance, Kind, Time};
+use crate::sink::Output;
 use crate::sink::taxii::{ObjectQuery, Versions, find_objects, has_object, sink_name};
 use crate::store::StoredObject;
 
@@ -147,7 +148,14 @@ async fn serve_collection(
     let collection = collections(request)
         .find(|collection| collection.alias == id_or_alias || id_or_alias.parse() == Ok(collection.id))
         .ok_or(HttpError::NOT_FOUND)?;
-    request.authorize(Resource::Collection(collection.alias))?;
+    let client = request.authorize(Resource::Collection(collection.alias))?;
+    let state = &request.state;
+    let sink = &state.setup.sinks[&sink_name(collection.alias)];
+    let is_private = sink.filter.can_admit(Kind::Sighting) || sink.filter.can_admit(Kind::Audit);
+    let is_restricted = matches!(&sink.output, Output::Collection(keys) if keys.is_restricted());
+    if client.is_none() && (is_private || is_restricted) {
+        return Err(state.access.needs_credential());
+    }
     let endpoint = match *segments {
         [] => return Ok(taxii_response(&collection)),
         ["objects"] => Endpoint { view: View::Objects, object_id: None },
@@ -157,7 +165,7 @@ async fn serve_collection(
         _ => return Err(HttpError::NOT_FOUND),
     };
     let query = parse_query(parameters).ok_or(INVALID_PARAMETER)?;
-    serve_objects(request, sink_name(collection.alias), endpoint, query).await
+    serve_objects(request, sink_name(collection.alias), endpoint, query, state.access.clearance(client)).await
 }
 
 struct Endpoint {
@@ -179,6 +187,7 @@ async fn serve_objects(
     sink: String,
     Endpoint { view, object_id }: Endpoint,
     mut query: ObjectQuery,
+    clearance: Clearance,
 ) -> Result<Response, HttpError> {
     if let Some(id) = &object_id {
         query.ids = vec![id.clone()];
@@ -193,11 +202,11 @@ async fn serve_objects(
     let now = request.state.clock.now();
     let objects = request.state.store.read(move |store| {
         if let Some(id) = &object_id
-            && !has_object(store, &sink, id, &index, now)?
+            && !has_object(store, &sink, id, &clearance, &index, now)?
         {
             return Ok(None);
         }
-        Ok(Some(find_objects(store, &sink, &query, &index, now)?))
+        Ok(Some(find_objects(store, &sink, &query, &clearance, &index, now)?))
     });
     let objects = objects.await?.ok_or(HttpError::NOT_FOUND)?;
     Ok(envelope_response(view, objects, page_size))

@@ -136,9 +136,9 @@ impl TryFrom<String> for Group {
 }
 
 /// Combines a sink's `mode` and `group` keys.
-pub fn access(mode: Option<Mode>, group: Option<Group>) -> Access {
-    let default = Access::default();
-    Access { mode: mode.map_or(default.mode, |mode| mode.0), group: group.map(|group| group.0) }
+pub fn access(mode: Option<Mode>, group: Option<Group>, is_private: bool) -> Access {
+    let default = if is_private { 0o640 } else { Access::default().mode };
+    Access { mode: mode.map_or(default, |mode| mode.0), group: group.map(|group| group.0) }
 }
 
 /// An `http` or `https` URL. Only the origin is ever displayed, because the rest may hold a token.

@@ -40,7 +40,7 @@ const MAX_REASON_CHARS: usize = 300;
 pub struct Elasticsearch {
     /// This is the URL of Elasticsearch or OpenSearch.
     url: HttpUrl,
-    /// Documents go in this index. Give each sink its own.
+    /// Documents go in this index. Two sinks of one install must not share one.
     #[cfg_attr(test, schemars(extend("x-default" = "`logs-ti_iocsync.state` or `iocsync-events`")))]
     index: Option<String>,
     /// The index holds a document for each live record, or with `events` for each event.
@@ -168,9 +168,32 @@ struct Checkpoint {
     /// Each document carries this id, which tells the current database's documents from those of a lost database.
     #[serde(rename = "writer")]
     writer_id: Uuid,
-    /// Whether the documents with another writer id have been deleted.
+    /// Whether this install's documents with another writer id have been deleted.
     #[serde(rename = "swept")]
     stale_documents_deleted: bool,
+    /// Whether `writer_id` begins with the install's id, and the ids of the documents do too.
+    #[serde(default)]
+    is_marked: bool,
+    /// The writer whose documents had no such mark. They are replaced.
+    #[serde(default)]
+    unmarked_writer: Option<Uuid>,
+}
+
+impl Checkpoint {
+    /// A lost database is known by its machine and its folder. This blocks.
+    fn new(index: String, state_dir: &std::path::Path, unmarked_writer: Option<Uuid>) -> Self {
+        let machine = nix::unistd::gethostname().unwrap_or_default();
+        let folder = state_dir.canonicalize().unwrap_or(state_dir.into());
+        let install =
+            xxhash_rust::xxh3::xxh3_64(format!("{} {}", machine.display(), folder.display()).as_bytes());
+        let writer_id =
+            Uuid::from_u128(u128::from(install) << 96 | Uuid::new_v4().as_u128() & (u128::MAX >> 32));
+        Self { index, writer_id, stale_documents_deleted: false, is_marked: true, unmarked_writer }
+    }
+}
+
+fn install_of(writer_id: Uuid) -> String {
+    format!("{:08x}", writer_id.as_fields().0)
 }
 
 #[derive(Deserialize)]
@@ -333,8 +356,10 @@ impl BulkTransport {
 
     /// Deletes the documents that a lost database wrote and the current database has not overwritten.
     async fn delete_stale_documents(&mut self, checkpoint: &Checkpoint) -> Result<(), Failure> {
+        let mut ours = vec![json!({ "prefix": { "iocsync.writer": install_of(checkpoint.writer_id) } })];
+        ours.extend(checkpoint.unmarked_writer.map(|id| json!({ "match_phrase": { "iocsync.writer": id } })));
         let query = json!({ "query": { "bool": {
-            "filter": { "exists": { "field": "iocsync.writer" } },
+            "filter": { "bool": { "should": ours } },
             "must_not": { "match_phrase": { "iocsync.writer": checkpoint.writer_id } },
         } } });
         self.call(Method::POST, &format!("/{}/_refresh", checkpoint.index), None).await?;
@@ -346,7 +371,9 @@ impl BulkTransport {
 
 /// Renders the operation that updates or deletes the document of the event's record.
 fn state_operation(event: &Event, writer_id: Uuid, now: Time) -> String {
-    let id = if event.key.len() <= MAX_ID_BYTES { event.key.clone() } else { sha256(event.key.as_bytes()) };
+    // Each install has its own document for a record, so that one's removal does not take the other's away.
+    let id = format!("{}:{}", install_of(writer_id), event.key);
+    let id = if id.len() <= MAX_ID_BYTES { id } else { sha256(id.as_bytes()) };
     if event.action == Action::Removed {
         return format!("{}\n", json!({ "delete": { "_id": id } }));
     }
@@ -369,7 +396,8 @@ impl Transport for BulkTransport {
         }
         let stored: Option<Checkpoint> = self.context.checkpoint().await?;
         if self.keeps_state() {
-            let documents_are_lost = stored.as_ref().is_some_and(|stored| !exists || stored.index != index);
+            let documents_are_lost =
+                stored.as_ref().is_some_and(|stored| !exists || stored.index != index || !stored.is_marked);
             if documents_are_lost {
                 stream::reload(&self.context, &format!("the index {index}")).await?;
             }
@@ -378,8 +406,12 @@ impl Transport for BulkTransport {
             }
         }
         let checkpoint = match stored {
-            Some(stored) if stored.index == index => stored,
-            _ => Checkpoint { index, writer_id: Uuid::new_v4(), stale_documents_deleted: false },
+            Some(stored) if stored.index == index && stored.is_marked => stored,
+            stored => {
+                let folder = self.context.store.folder().to_owned();
+                crate::sys::blocking(move || Checkpoint::new(index, &folder, stored.map(|it| it.writer_id)))
+                    .await
+            }
         };
         self.save_checkpoint(checkpoint).await
     }

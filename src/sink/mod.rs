@@ -292,6 +292,12 @@ impl Settings {
         }
     }
 
+    /// Returns a hash that changes when the sink's keys do, or what the rest of the config adds to them.
+    pub fn digest(&self) -> String {
+        let selection = if let Output::List(list) = &self.output { Some(&list.selection) } else { None };
+        crate::sys::sha256(serde_json::json!([self.table.digest(), selection]).to_string().as_bytes())
+    }
+
     /// Returns the file or folder that the config tells the sink to write.
     pub fn path(&self) -> Option<&Path> {
         match &self.output {

@@ -83,6 +83,8 @@ pub struct Feed {
     pub hold: Option<Duration>,
     pub max_added: Option<u64>,
     pub local_file: Option<LocalFile>,
+    /// Whether its names cover their subdomains, if the config says.
+    pub subdomains: Option<bool>,
 }
 
 /// A reply that may have changed.
@@ -166,7 +168,10 @@ impl Feed {
         reading: Reading,
     ) -> api::Result<()> {
         let read = self.read(run, fetched.body.clone(), fetched.parser.clone(), reading).await;
-        let ReadFeed { snapshot, mut envelope, newest } = read.with_context(|| bad_reply(fetched.origin))?;
+        let ReadFeed { snapshot, mut envelope, newest, mut reach } =
+            read.with_context(|| bad_reply(fetched.origin))?;
+        reach.is_exact =
+            !self.subdomains.unwrap_or(envelope.shape.format != crate::parse::list::Format::Hosts);
         let rules = run.guard.current();
         let checked = self.check_text(&envelope.shape.text, &fetched.body, cursor, &rules.limits).await;
         checked.with_context(|| bad_reply(fetched.origin))?;
@@ -226,6 +231,8 @@ impl Feed {
             next_cursor.settled = merged.settled;
             if source.reader().hold()?.is_some() {
                 next_cursor.window_hours = trusted_hours;
+            } else {
+                source.set_reach(&reach)?;
             }
             Ok(next_cursor)
         });

@@ -145,6 +145,7 @@ impl Iocs {
             hold: self.hold.map(|hold| hold.0),
             max_added: self.max_added,
             local_file: None,
+            subdomains: None,
         }
     }
 

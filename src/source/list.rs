@@ -58,6 +58,9 @@ pub struct List {
     /// The feed's entries are [protection](feeds.md#fresh-protection), and not indicators.
     #[cfg_attr(test, schemars(extend("default" = false)))]
     protects: Option<bool>,
+    /// A name also blocks its [subdomains](feeds.md#reach).
+    #[cfg_attr(test, schemars(extend("x-default" = "`true`; `false` for a hosts file")))]
+    subdomains: Option<bool>,
     /// Of a vendor's ranges, only those of these services or regions are taken.
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     services: Option<Vec<String>>,
@@ -278,6 +281,7 @@ impl List {
             }),
             hold: self.hold.map(|hold| hold.0),
             max_added: self.max_added,
+            subdomains: self.subdomains,
             ..Feed::default()
         })
     }
@@ -387,7 +391,7 @@ impl List {
         self.confidence.or(self.preset.and_then(|preset| preset.confidence))
     }
 
-    fn tags(&self) -> Vec<String> {
+    pub(super) fn tags(&self) -> Vec<String> {
         self.tags.as_ref().or(self.preset.map(|preset| &preset.tags)).cloned().unwrap_or_default()
     }
 
@@ -396,7 +400,7 @@ impl List {
         let origin =
             (url.map(Url::as_str), self.path.as_ref().map(|path| path.to_string_lossy()), &self.member);
         let syntax = (self.encoding, self.format(), self.columns());
-        let rows = (self.services(), self.max_age, self.tags(), self.confidence(), self.tlp);
+        let rows = (self.services(), self.max_age, self.tags(), self.confidence(), self.tlp, self.subdomains);
         Ok(sha256(&serde_json::to_vec(&(origin, syntax, rows))?))
     }
 }

@@ -42,7 +42,7 @@ use serde::Deserialize;
 use strum::{Display, IntoStaticStr};
 
 use crate::api;
-use crate::model::{Kind, Period, Range, Time, format_duration};
+use crate::model::{Direction, Kind, Period, Range, Time, format_duration};
 use crate::policy::guard::Limits;
 use crate::protect::{Group, Groups};
 use crate::schedule::{Account, Demand, Endpoint};
@@ -261,6 +261,7 @@ pub struct Settings {
     /// The groups of protection that do not apply to the values which this source lists.
     pub disable_protection: Groups,
     pub role: Role,
+    pub direction: Option<Direction>,
 }
 
 impl Settings {
@@ -272,6 +273,7 @@ impl Settings {
             Groups::of(&node.take_as::<Vec<Group>>("disable_protection")?.unwrap_or_default());
         let enforce_place = node.place_of("enforce");
         let is_on_trial = node.take_as("enforce")? == Some(false);
+        let direction: Option<Direction> = node.take_as("direction")?;
         let digest = node.digest();
         let mut reads = node.clone();
         reads.take_keys(&["interval", "hold", "max_added"]);
@@ -285,8 +287,10 @@ impl Settings {
         }
         let plugin = (type_name.registration().parse)(node);
         let plugin = plugin.map_err(|error| {
-            error
-                .with_extra_keys(&table_place, &["interval", "renamed_from", "disable_protection", "enforce"])
+            error.with_extra_keys(
+                &table_place,
+                &["interval", "renamed_from", "disable_protection", "enforce", "direction"],
+            )
         })?;
         if is_on_trial && !plugin.profile().kinds.contains(&Kind::Indicator) {
             return Err(enforce_place.error("only a source of indicators can be put on trial"));
@@ -296,7 +300,9 @@ impl Settings {
             _ if is_on_trial => Role::Trial,
             _ => Role::Enforcing,
         };
+        let direction = direction.or_else(|| Direction::of_tags(&plugin.list_keys()?.tags()));
         let settings = Self {
+            direction,
             type_name,
             plugin,
             interval,

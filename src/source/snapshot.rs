@@ -6,7 +6,7 @@ use anyhow::Result;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::fetch::Body;
-use crate::model::{Confidence, Listing, RowStatus, Time, Tlp};
+use crate::model::{Confidence, IndicatorType, Listing, Reach, RowStatus, Time, Tlp};
 use crate::parse::{Envelope, Ioc, IocVisitor};
 use crate::policy::absence::Scope;
 use crate::store::{RowHash, Snapshot, SnapshotBuilder};
@@ -46,6 +46,8 @@ pub struct ReadFeed {
     pub envelope: Envelope,
     /// The latest `last_seen` among the rows that were normalised.
     pub newest: Option<Time>,
+    /// This has the feed's exceptions.
+    pub reach: Reach,
 }
 
 /// This blocks.
@@ -58,9 +60,14 @@ pub fn read(
 ) -> Result<ReadFeed> {
     // The same row may give another listing in another release or under other settings, so both seed its hash.
     let seed = xxh3_64(&serde_json::to_vec(&(RELEASE, &scope))?);
-    let mut collector = Collector { builder, scope, defaults, seed, newest: None };
+    let mut collector = Collector { builder, scope, defaults, seed, newest: None, reach: Reach::default() };
     let envelope = parser(body, &mut collector)?;
-    Ok(ReadFeed { snapshot: collector.builder.finish()?, envelope, newest: collector.newest })
+    Ok(ReadFeed {
+        snapshot: collector.builder.finish()?,
+        envelope,
+        newest: collector.newest,
+        reach: collector.reach,
+    })
 }
 
 struct Collector {
@@ -68,6 +75,7 @@ struct Collector {
     scope: Scope,
     defaults: Option<ListingDefaults>,
     seed: u64,
+    reach: Reach,
     newest: Option<Time>,
 }
 
@@ -84,6 +92,9 @@ impl IocVisitor for Collector {
 
     fn visit(&mut self, ioc: Ioc, raw_row: Option<&[u8]>) -> Result<()> {
         let Some(value) = ioc.value else { return Ok(()) };
+        if matches!(ioc.status, RowStatus::Exempt) && value.kind == IndicatorType::Domain {
+            self.reach.add_exception(&value.value);
+        }
         let RowStatus::Listed(mut listing) = ioc.status else {
             return self.builder.push(&value, ioc.status, None);
         };

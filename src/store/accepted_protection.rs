@@ -10,6 +10,7 @@ use super::{Reader, Tx};
 use crate::model::{Audit, Operation, Operator, Time};
 use crate::policy::guard::SizeHistory;
 use crate::protect::Choices;
+use crate::sys::host::Host;
 use crate::sys::text::count;
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,10 @@ pub struct AcceptedFile {
 impl Reader<'_> {
     pub fn accepted_choices(&self) -> Result<Option<Choices>> {
         self.db.meta(Meta::ProtectionChoices)
+    }
+
+    pub fn host(&self) -> Result<Host> {
+        self.db.meta(Meta::Host)
     }
 
     /// Returns the files, and the sources, whose protection is stored.
@@ -60,6 +65,10 @@ impl Tx<'_> {
         }
         let sql = "INSERT OR REPLACE INTO protection_files VALUES (?, ?, ?, ?, ?)";
         self.db.run(sql, (name, digest, entries, Json(sizes), text))
+    }
+
+    pub fn set_host(&self, host: &Host) -> Result<()> {
+        self.db.set_meta(Meta::Host, host)
     }
 
     pub fn accept_choices(&self, choices: &Choices) -> Result<()> {

@@ -33,6 +33,10 @@ pub enum Meta {
     Head,
     /// When the last heartbeat was journalled.
     Heartbeat,
+    /// The addresses that this machine was last found to depend on.
+    Host,
+    /// The links from `iocsync sign-in` that have not been used.
+    SignIns,
     /// The last id that a listing was given.
     LastListing,
     /// The problems that were last seen.

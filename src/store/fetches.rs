@@ -17,6 +17,9 @@ pub struct Fetch {
     pub first: Time,
     pub last: Time,
     pub count: u32,
+    /// What of the list the client does not enforce, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remark: Option<String>,
 }
 
 impl Fetch {
@@ -34,10 +37,11 @@ pub struct Fetches<'a>(pub(super) Db<'a>);
 
 impl Fetches<'_> {
     pub fn of_list(&self, list: &str) -> Result<Vec<Fetch>> {
-        let sql = "SELECT sink, client, first, last, count FROM fetches WHERE sink = ? ORDER BY client";
+        let sql =
+            "SELECT sink, client, first, last, count, remark FROM fetches WHERE sink = ? ORDER BY client";
         self.0.all(sql, [list], |row| {
-            let (list, client, first, last, count) = row.try_into()?;
-            Ok(Fetch { list, client, first, last, count })
+            let (list, client, first, last, count, remark) = row.try_into()?;
+            Ok(Fetch { list, client, first, last, count, remark })
         })
     }
 }
@@ -47,11 +51,11 @@ pub struct FetchWriter<'a>(pub(super) Db<'a>);
 impl FetchWriter<'_> {
     /// Adds these fetches to the stored ones.
     pub fn add(&self, fetches: &[Fetch]) -> Result<()> {
-        for Fetch { list, client, first, last, count } in fetches {
+        for Fetch { list, client, first, last, count, remark } in fetches {
             self.0.run(
-                "INSERT INTO fetches SELECT name, ?2, ?3, ?4, ?5 FROM sinks WHERE name = ?1
-                 ON CONFLICT DO UPDATE SET last = ?4, count = min(count + ?5, 1000000000)",
-                (list, client, first, last, count),
+                "INSERT INTO fetches SELECT name, ?2, ?3, ?4, ?5, ?6 FROM sinks WHERE name = ?1
+                 ON CONFLICT DO UPDATE SET last = ?4, remark = ?6, count = min(count + ?5, 1000000000)",
+                (list, client, first, last, count, remark),
             )?;
         }
         let sql =

@@ -385,6 +385,14 @@ fn copy_refused_events(db: Db<'_>) -> Result<()> {
 
 /// Frees the name `manual` for the blocks. A source that had it becomes `manual-feed`.
 pub fn to_format_4(db: Db<'_>) -> Result<()> {
+    // The server tells a customer's stored objects by their label.
+    let sql = "SELECT key, entry ->> 'customer' FROM reports WHERE entry ->> 'customer' IS NOT NULL";
+    for (key, customer) in db.all(sql, [], |row| <(String, u64)>::try_from(row))? {
+        let sql = "UPDATE objects SET json = json_set(json, '$.labels', json_insert(coalesce(json -> 'labels', '[]'), '$[#]', ?))
+                   WHERE sink IN (SELECT name FROM sinks) AND id IN (?, ?)";
+        let [note, report] = ["note", "report"].map(|kind| crate::format::stix::id(kind, &key));
+        db.run(sql, (format!("customer:{customer}"), note, report))?;
+    }
     if db.value::<bool>("SELECT 1 FROM sources WHERE name = 'manual'", [])?.is_none() {
         return Ok(());
     }

@@ -44,6 +44,7 @@ mod revisions;
 mod rollback;
 mod row_index;
 pub mod sightings;
+mod sign_ins;
 mod sinks;
 mod snapshot;
 mod sorter;
@@ -64,6 +65,7 @@ pub use collections::{Collection, DatedEvent, NewObject, StoredObject};
 pub use controls::{Basis, ListSettings, Pause, Role, SinkControl, SourceControl};
 pub use fetches::Fetch;
 pub use handles::{LedgerHandle, SinkHandle, SourceHandle};
+pub use sign_ins::SignIn;
 
 pub use indicators::KeyedEntry;
 pub use ledger::{Ledger, LedgerWriter};

@@ -126,3 +126,5 @@ INSERT INTO protection_entries SELECT * FROM old_protection_entries;
 DROP TABLE old_protection_entries;
 
 ALTER TABLE parts ADD COLUMN release TEXT;      -- the release that read the part
+ALTER TABLE sources ADD COLUMN reach TEXT;      -- JSON Reach, unless its names simply cover their subdomains
+ALTER TABLE fetches ADD COLUMN remark TEXT;     -- what the client does not enforce

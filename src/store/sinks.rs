@@ -213,7 +213,7 @@ impl SinkReader<'_> {
             if is_for_another || has_indicators && !sink.filters.can_ever_admit(Kind::Indicator) {
                 continue;
             }
-            if may_pass_over && has_indicators && sink.filters.at(*seqs.start()).is_empty() {
+            if may_pass_over && has_indicators && sink.filters.at(*seqs.start()).admits_every_indicator() {
                 passed_over += next - seqs.start();
                 continue;
             }

@@ -14,7 +14,7 @@ use super::merge::{self, MergeRules, Merged};
 use super::row_index::RowIndex;
 use super::{Role, Snapshot, SnapshotBuilder, Tx};
 use crate::model::{
-    Backlog, Cause, ChangeCounts, Gap, Listing, Range, RejectedRow, RowStatus, Standing, Time,
+    Backlog, Cause, ChangeCounts, Gap, Listing, Range, Reach, RejectedRow, RowStatus, Standing, Time,
 };
 use crate::policy::absence::Absence;
 use crate::policy::guard::{Guard, Rules, Sizes};
@@ -86,6 +86,13 @@ impl StoredSource {
         db.all("SELECT name, type, status FROM sources ORDER BY name", [], |row| {
             Ok(Self { name: row.get(0)?, type_name: row.get(1)?, status: row.json(2)? })
         })
+    }
+}
+
+impl super::Reader<'_> {
+    pub fn reaches(&self) -> Result<std::collections::BTreeMap<String, Reach>> {
+        let sql = "SELECT name, reach FROM sources WHERE reach IS NOT NULL";
+        Ok(self.db.all(sql, [], |row| Ok((row.get(0)?, row.json(1)?)))?.into_iter().collect())
     }
 }
 
@@ -277,6 +284,18 @@ impl<'a> SourceWriter<'a> {
         self.forget_parts()?;
         if self.withdraw_listings(rules, protection, server_now)? {
             self.tx.db.run("DELETE FROM sources WHERE name = ?", [self.name])?;
+        }
+        Ok(())
+    }
+
+    pub fn set_reach(&self, reach: &Reach) -> Result<()> {
+        let stored = (*reach != Reach::default()).then_some(Json(reach));
+        if self.tx.db.count_changed(
+            "UPDATE sources SET reach = ?1 WHERE name = ?2 AND reach IS NOT ?1",
+            (stored, self.name),
+        )? > 0
+        {
+            self.tx.note_lists_may_change();
         }
         Ok(())
     }

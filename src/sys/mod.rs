@@ -4,9 +4,11 @@ pub mod atomic;
 pub mod child;
 pub mod clock;
 pub mod connections;
+pub mod host;
 pub mod memory;
 pub mod net;
 pub mod path;
+mod routes;
 pub mod shared;
 pub mod signals;
 pub mod text;
@@ -47,4 +49,11 @@ pub fn sha256(bytes: &[u8]) -> String {
 /// Returns a text that differs from one boot of the machine to the next. This blocks.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// Returns a secret that cannot be guessed.
+pub fn random_token() -> anyhow::Result<String> {
+    let mut bytes = [0; 24];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system gives no random numbers"))?;
+    Ok(hex::encode(bytes))
 }

@@ -105,6 +105,7 @@ pub fn http_client(url: &Url, tls: &Tls, idle_timeout: Duration) -> Result<reqwe
         .user_agent(concat!("iocsync/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .referer(false)
+        .dns_resolver(Arc::new(Resolver))
         .connect_timeout(idle_timeout)
         .read_timeout(idle_timeout)
         .pool_idle_timeout(POOL_IDLE_TIMEOUT);
@@ -113,6 +114,16 @@ pub fn http_client(url: &Url, tls: &Tls, idle_timeout: Duration) -> Result<reqwe
         builder = builder.no_proxy();
     }
     Ok(builder)
+}
+
+struct Resolver;
+
+impl reqwest::dns::Resolve for Resolver {
+    fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
+        Box::pin(async move {
+            Ok(Box::new(super::host::resolve(name.as_str(), 0).await?.into_iter()) as reqwest::dns::Addrs)
+        })
+    }
 }
 
 /// `key` is how a message names the setting that holds the proxy's URL.

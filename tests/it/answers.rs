@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::support::feed_server::FeedServer;
 use crate::support::*;
 
-const ZONE: &str = "[sinks.list]\ntype = 'blocklist'\nformat = 'rpz'\npath = 'out/list.txt'";
+const ZONE: &str = "[sinks.list]\ntype = 'blocklist'\nformat = 'rpz'\npath = 'out/list.txt'\n\
+                    filter.types = ['ipv4', 'domain']";
 const URLS: &str = "[sinks.urls]\ntype = 'blocklist'\npath = 'out/urls.txt'\nfilter = { types = ['url'] }";
 
 fn synced_site(parts: &[&str]) -> Site {
@@ -209,7 +210,8 @@ fn a_second_install_does_not_overwrite_the_list_of_the_first_unless_it_is_approv
 #[test]
 fn a_dry_run_counts_entries_and_not_lines() {
     for format in ["rpz", "nftables", "ipset", "suricata", "panos", "csv"] {
-        let site = Site::new(&[&local_source("own"), LIST, &format!("format = '{format}'")]);
+        let keys = format!("format = '{format}'\nfilter.types = ['ipv4']");
+        let site = Site::new(&[&local_source("own"), LIST, &keys]);
         site.write("own.txt", addresses(0..2));
         site.run(&["once", "--dry-run"]).says("sink list: would have 2 added, 0 updated, 0 removed");
         site.sync();

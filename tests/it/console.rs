@@ -37,7 +37,7 @@ fn each_role_opens_only_its_own_pages_and_actions() {
             post(&served, "pause", headers, json!({"target": "list", "reason": "why"})).status,
         ]
     };
-    assert_eq!(statuses(&[]), [200, 200, 200, 200, 403]);
+    assert_eq!(statuses(&[]), [200, 200, 403, 403, 403]);
     assert_eq!(statuses(&[REMOTE]), [200, 200, 403, 403, 403]);
 
     served.configure(CLIENTS);

@@ -225,12 +225,14 @@ fn an_edited_tlp_marks_every_later_version_and_no_earlier_one() {
     let served = Served::new("[server.collections.names]\ntlp = 'green'");
     served.site.feed(["domain:before.example"]);
     served.site.sync();
-    served.configure("[server.collections.names]\ntlp = 'red'");
+    served.configure("public = true\nclients.known.tokens = ['known']\ncollections.names.tlp = 'red'");
     served.site.feed(["domain:after.example"]);
     served.site.sync();
 
     let _daemon = served.site.daemon();
-    let page = http::taxii(&served.address, "names", "objects/").json();
+    let path = "/taxii2/root/collections/names/objects/";
+    assert_eq!(served.get(path, &[]).status, 401, "a marked collection needs a credential");
+    let page = served.get(path, &["x-api-key: known"]).json();
     let objects = page["objects"].as_array().unwrap();
     let position_of = |field: &str, value: &serde_json::Value| {
         objects.iter().position(|object| object[field] == *value).unwrap()

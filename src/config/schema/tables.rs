@@ -204,6 +204,12 @@ fn sources(generator: &mut SchemaGenerator) -> Registry {
         generator.subschema_for::<bool>(),
     );
     enforce["default"] = true.into();
+    let direction = shared.add(
+        "direction",
+        "The source's indicators stop connections in this [direction](feeds.md#reach).",
+        generator.subschema_for::<crate::model::Direction>(),
+    );
+    direction["x-default"] = "its `direction:` tags, or `both`".into();
     add_renamed_from(&mut shared, generator);
 
     let mut types = Vec::new();

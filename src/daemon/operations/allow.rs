@@ -75,6 +75,20 @@ impl Operations {
 
         answer.notes.push(format!("{value} is allowed{}", for_how_long(period)));
         answer.notes.extend(effect.describe());
+        let cannot_override = config.sinks.lists().filter(|(_, list)| {
+            value.kind == IndicatorType::Domain
+                && list.selection.types.contains(&value.kind)
+                && !list.format.follows_aliases
+                && !list.format.detailed
+        });
+        let cannot_override = Vec::from_iter(cannot_override.map(|(name, _)| name.as_str()));
+        if !cannot_override.is_empty() && effect.unblocked.is_empty() {
+            let lists = cannot_override.join(", ");
+            answer.notes.push(format!(
+                "If {value} is an alias of a listed name, {lists} cannot make an exception for it; \
+                 allow that name too."
+            ));
+        }
         let setup = config.setup();
         let stale_outputs = store.read(move |store| ConfigSummary::stale_outputs(store, &setup, now)).await?;
         answer.notes.extend(stale_outputs.iter().map(|output| stale_output_warning(output)));

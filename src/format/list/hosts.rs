@@ -1,9 +1,11 @@
 //! Renders a list as a hosts file, which Pi-hole and AdGuard Home also read.
 
 use super::{DEFAULTS, Format, List, NAME_TYPES, Output, Rule, RuleVisitor, without_keys};
+use crate::model::Direction;
 
 pub static FORMAT: Format = Format {
     name: "hosts",
+    direction: Direction::Outbound,
     types: NAME_TYPES,
     renderer: |_| without_keys(render),
     read: read_line,

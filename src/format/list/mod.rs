@@ -7,6 +7,7 @@ mod checkpoint;
 mod clamav;
 mod csv;
 mod dnsmasq;
+mod firewall;
 mod fortigate;
 mod hosts;
 mod ipset;
@@ -24,17 +25,18 @@ mod unbound;
 mod wazuh;
 mod zeek;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
+pub use firewall::{FORMAT as FIREWALL_FORMAT, Scope};
 use ipnet::IpNet;
 pub use names::Names;
-pub use plain::FIREWALL_FORMAT;
 pub use read::{Companion, LineReader, Rule, RuleVisitor, each_rule};
 pub use rpz::{ZoneHeader, ZoneRule};
 use serde::Deserialize;
 
-use crate::model::{AddressSet, Entry, IndicatorType, Observable};
+use crate::model::{AddressSet, Direction, Entry, IndicatorType, Observable};
 use crate::settings::{self, InvalidKey, Node};
 use IndicatorType::{Domain, Ipv4, Ipv6};
 
@@ -77,6 +79,12 @@ pub struct Format {
     pub subdomains: Subdomains,
     /// Whether the format writes each indicator with its details, from [`List::items`], instead of merged values.
     pub detailed: bool,
+    /// The connections that the consumer stops. A resolver or a proxy stops only those that we open.
+    pub direction: Direction,
+    /// Whether the consumer also blocks the aliases of a listed name, unless they have an exception.
+    pub follows_aliases: bool,
+    /// Whether the format writes [`List::scoped`].
+    pub has_scopes: bool,
     /// Whether the consumer compares URLs with requests, which carry no fragment and no user name.
     pub matches_requests: bool,
     /// Whether the output contains [`Identity::generation`].
@@ -105,6 +113,9 @@ const DEFAULTS: Format = Format {
     single_type: false,
     subdomains: Subdomains::NotMatched,
     detailed: false,
+    direction: Direction::Both,
+    follows_aliases: false,
+    has_scopes: false,
     matches_requests: false,
     has_serial: false,
     max_entries: None,
@@ -243,8 +254,10 @@ pub struct List {
     /// The types that the list is configured to hold, even if it has no value of that type now.
     pub types: Vec<IndicatorType>,
     pub addresses: AddressSet,
+    /// The same addresses, by what they stop and for how long.
+    pub scoped: BTreeMap<Scope, AddressSet>,
     pub names: Names,
-    /// The protected subdomains of listed names.
+    /// The names that are let through, with their subdomains, whatever else is listed.
     pub exceptions: Vec<String>,
     /// The values that are neither addresses nor names.
     pub others: Vec<Observable>,

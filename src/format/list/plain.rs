@@ -1,8 +1,6 @@
 //! Renders a list with one value on each line.
 
-use super::{
-    ADDRESS_TYPES, DEFAULTS, Format, Identity, List, Output, Renderer, placeholder, with_keys, without_keys,
-};
+use super::{DEFAULTS, Format, Identity, List, Output, Renderer, placeholder, with_keys};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
 use crate::model::Observable;
 
@@ -13,16 +11,6 @@ pub static FORMAT: Format = Format {
     renderer: with_keys::<Keys>,
     #[cfg(test)]
     describe: crate::settings::schema::Table::of::<Keys>,
-    ..DEFAULTS
-};
-
-/// The `nftables` sink keeps its list in this format. Reading a set back from the kernel takes time that grows with
-/// the square of its size, so the format has a cap.
-pub static FIREWALL_FORMAT: Format = Format {
-    name: "addresses",
-    types: ADDRESS_TYPES,
-    max_entries: Some(250_000),
-    renderer: |_| without_keys(|list, output| write_values(list, output, |value| &value.value)),
     ..DEFAULTS
 };
 

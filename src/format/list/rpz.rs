@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::{
     DEFAULTS, Format, Identity, List, Output, Renderer, Rule, RuleVisitor, Subdomains, read, with_keys,
 };
+use crate::model::Direction;
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
 use crate::model::{DAY, MINUTE, Observable, Period, normalise_name, parents};
 use crate::settings::{InvalidKey, require};
@@ -87,7 +88,11 @@ impl<'a> ZoneRule<'a> {
 
 pub static FORMAT: Format = Format {
     name: "rpz",
+    direction: Direction::Outbound,
     types: &[Ipv4, Ipv6, Domain],
+    // A rule for an address blocks every name on a shared host.
+    default_types: Some(&[Domain]),
+    follows_aliases: true,
     subdomains: Subdomains::WithExceptions,
     keys: &["zone", "action", "redirect_to", "ttl", "subdomains"],
 
@@ -145,10 +150,10 @@ impl Renderer for Keys {
         let exceptions: BTreeSet<&str> =
             list.exceptions.iter().filter_map(|name| nearest_fitting_name(name, &self.zone)).collect();
         for (name, covers_subdomains) in list.names.iter() {
-            if !covers_subdomains {
-                output.line(format_args!("{name} CNAME {target}"));
-            } else if !exceptions.contains(name) {
-                write_name_rules(name, target, output);
+            match covers_subdomains {
+                _ if exceptions.contains(name) => {}
+                true => write_name_rules(name, target, output),
+                false => output.line_of(&[name, " CNAME ", target]),
             }
         }
         for name in names_above_exceptions(list, &exceptions) {
@@ -188,7 +193,7 @@ impl Renderer for Keys {
 /// Returns the blocked names that lie between an exception and its listed parent. An exception makes those names exist
 /// in the zone, and a wildcard matches no name that exists, nor any beneath it. So they need rules of their own.
 fn names_above_exceptions<'a>(list: &List, exceptions: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
-    let is_listed = |name: &str| list.names.find(name).is_some();
+    let is_listed = |name: &str| list.names.find(name) == Some(true);
     let mut names = BTreeSet::new();
     for exception in exceptions {
         let nearest_rule = parents(exception).find(|name| is_listed(name) || exceptions.contains(name));
@@ -223,14 +228,15 @@ fn reversed_labels(network: IpNet) -> String {
 }
 
 fn read_line(line: &str, visit: RuleVisitor<'_>) {
-    // Each name has a second rule for its subdomains, which says nothing more.
-    let Some(ZoneRule { owner, target }) = ZoneRule::parse(line).filter(|_| !line.starts_with("*.")) else {
-        return;
-    };
+    let Some(ZoneRule { owner, target }) = ZoneRule::parse(line) else { return };
     match owner.strip_suffix(".rpz-ip") {
         Some(labels) => read::network(network_text(labels).as_deref(), visit),
-        None if target == PASSTHRU => visit(Rule::Exemption(owner)),
-        None => visit(Rule::Subtree(owner)),
+        None => match (owner.strip_prefix("*."), target == PASSTHRU) {
+            (Some(name), false) => visit(Rule::Subtree(name)),
+            (Some(name), true) => visit(Rule::Exemption(name)),
+            (None, false) => visit(Rule::Exact(owner)),
+            (None, true) => {}
+        },
     }
 }
 

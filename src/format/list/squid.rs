@@ -6,9 +6,11 @@ use super::{
     DEFAULTS, Format, List, NAME_TYPES, Output, Rule, RuleVisitor, Subdomains, placeholder, read,
     without_keys,
 };
+use crate::model::Direction;
 
 pub static FORMAT: Format = Format {
     name: "squid",
+    direction: Direction::Outbound,
     types: NAME_TYPES,
     subdomains: Subdomains::WithExactFallback,
     // Squid reads a word that begins with a hyphen as a flag.

@@ -78,7 +78,21 @@ struct Reference {
     description: Option<String>,
 }
 
+/// The objects of a managed customer's record have a label of this and the customer's id.
+pub const CUSTOMER_LABEL: &str = "customer:";
+
 impl Object {
+    /// The labels tell the record's own marking. The object's marking may be only the publisher's default.
+    pub fn is_permitted_by(&self, clearance: &crate::model::Clearance) -> bool {
+        let labels = self.labels.as_deref().unwrap_or_default();
+        // An indicator has no customer, and its labels are a feed's words.
+        let customer = labels
+            .iter()
+            .filter(|_| self.pattern.is_none())
+            .find_map(|label| label.strip_prefix(CUSTOMER_LABEL)?.parse().ok());
+        clearance.permits(crate::model::Tlp::strictest_in(labels), customer)
+    }
+
     /// Creates an object with the date of shared objects. An object for one record must set its own dates.
     fn new(kind: &str, key: &str) -> Self {
         let date = Timestamp(Time::from_seconds(SHARED_OBJECT_DATE));

@@ -136,6 +136,9 @@ impl Publisher {
             if is_removed_report && !object.is_shared() {
                 object.add_label("removed");
             }
+            if let Some(customer) = event.entry.customer.filter(|_| !object.is_shared()) {
+                object.add_label(format!("{}{customer}", super::CUSTOMER_LABEL));
+            }
             object.created_by_ref = Some(publisher_id.clone());
             object.object_marking_refs = Some(vec![tlp.id()]);
         }

@@ -75,6 +75,13 @@ impl Filter {
         self.0.is_empty()
     }
 
+    pub fn admits_every_indicator(&self) -> bool {
+        self.any(|table| {
+            table.admit_kind(Kind::Indicator)
+                && *table == Conditions { kinds: table.kinds.clone(), ..Conditions::default() }
+        })
+    }
+
     pub fn named_sources(&self) -> impl Iterator<Item = &String> {
         self.tables().filter_map(|table| table.sources.as_ref()).flatten()
     }
@@ -109,6 +116,13 @@ impl Filter {
             table.types.get_or_insert_with(|| types.into());
         }
         self
+    }
+
+    /// Keeps marked records out of each table that does not say which markings it takes.
+    pub fn default_to_unmarked(&mut self) {
+        for table in &mut self.0 {
+            table.max_tlp.get_or_insert(super::Tlp::Clear);
+        }
     }
 
     pub fn rename_source(&mut self, old: &str, new: &str) {

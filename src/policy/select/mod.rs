@@ -2,16 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::guard::Admitted;
-use crate::format::list::{Format, List, Renderer, Subdomains};
+use crate::format::list::{Format, List, Renderer, Scope, Subdomains};
 use crate::model::{
-    AddressSet, Confidence, Entry, Family, Filter, Indicator, IndicatorType, Observable, Protected, Record,
-    Time, parents,
+    AddressSet, Confidence, Direction, Entry, Family, Filter, Indicator, IndicatorType, Observable,
+    Protected, Reach, Record, Time, parents,
 };
 use crate::protect::Protection;
 use crate::sys::text::count;
@@ -26,6 +27,9 @@ pub struct Selection {
     pub filter: Filter,
     pub min_reports: Option<u32>,
     pub max_entries: Option<usize>,
+    /// The direction of each source that has one, if the list knows directions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub directions: BTreeMap<String, Direction>,
 }
 
 /// Everything that decides what goes in one list.
@@ -40,6 +44,18 @@ pub struct Policy<'a> {
     pub trusts_marks: bool,
     /// The values that were blocked by hand, each with its record. They pass any filter, and outrank every indicator.
     pub blocks: BTreeMap<Observable, Entry>,
+    pub block_ends: BTreeMap<Observable, BlockEnd>,
+    /// The connections that the list stops.
+    pub direction: Direction,
+    /// The reach of each source whose names do not simply cover their subdomains.
+    pub reaches: Arc<BTreeMap<String, Reach>>,
+}
+
+/// When a value's blocks end, and what is left of its record then.
+#[derive(Clone)]
+pub struct BlockEnd {
+    pub time: Time,
+    pub remaining: Option<Entry>,
 }
 
 /// Whether an indicator is in a list and, if not, which rule keeps it out.
@@ -51,6 +67,8 @@ pub enum Decision {
     OtherType,
     Filtered,
     TooFewReports,
+    /// The value is for connections in the other direction only.
+    OtherDirection,
     Protected(String),
     /// The format cannot hold the value.
     Unsupported,
@@ -86,6 +104,8 @@ pub struct Counts {
     pub ipv4_addresses: u64,
     /// How many indicators protection left out, by reason.
     pub protected: BTreeMap<String, u64>,
+    /// How many of the listed indicators are marked stricter than TLP:CLEAR.
+    pub marked: u64,
     /// How many indicators the format cannot hold.
     pub skipped: u64,
     /// How many indicators the cap left out.
@@ -141,8 +161,11 @@ pub type Records<'a> = &'a dyn Fn(IndicatorType, Detail, &mut dyn FnMut(&Entry))
 struct Gathered {
     list: List,
     networks: Vec<IpNet>,
+    scoped: BTreeMap<Scope, Vec<IpNet>>,
     /// The protected names beneath listed ones.
     exceptions: BTreeSet<String>,
+    /// The feeds' own exceptions, each with the listed names whose sources agree to it.
+    holes: BTreeMap<String, Vec<String>>,
     counts: Counts,
     /// The size of the values as text.
     bytes: usize,
@@ -206,9 +229,14 @@ impl Policy<'_> {
         if !is_block && has_too_few_reports(entry, self.selection.min_reports) {
             return Decision::TooFewReports;
         }
+        if self.direction != Direction::Both
+            && self.direction_of(indicator, entry).intersection(self.direction).is_none()
+        {
+            return Decision::OtherDirection;
+        }
         if self.subdomains == Subdomains::Always
             && value.kind == IndicatorType::Domain
-            && let Some(name) = self.protection.names_below(&value.value, &entry.sources).first()
+            && let Some(name) = self.holes_below(&value.value, entry).first()
         {
             return Decision::Protected(format!("it would take down {name}"));
         }
@@ -267,19 +295,78 @@ impl Policy<'_> {
         let Some(listed) = entry.record.indicator() else { return false };
         let is_same =
             value.value == listed.value || value.inner_host().is_some_and(|host| host.value == listed.value);
+        let name = value.inner_host().unwrap_or(value.clone()).value;
+        let is_in_hole = || {
+            self.holes_below(&listed.value, entry)
+                .iter()
+                .any(|hole| *hole == name || parents(&name).any(|parent| parent == hole))
+        };
         is_same
             || listed.kind != IndicatorType::Domain
             || self.subdomains == Subdomains::Always
-            || self.writes_subtree(&listed.value, entry)
+            || self.writes_subtree(&listed.value, entry) && !is_in_hole()
     }
 
     /// Whether a name gets a rule for its subdomains too.
     fn writes_subtree(&self, name: &str, entry: &Entry) -> bool {
-        match self.subdomains {
-            Subdomains::NotMatched | Subdomains::Always => false,
-            Subdomains::WithExactFallback => self.protection.names_below(name, &entry.sources).is_empty(),
-            Subdomains::WithExceptions => true,
-        }
+        self.wide_reaches(entry).next().is_some()
+            && match self.subdomains {
+                Subdomains::NotMatched | Subdomains::Always => false,
+                Subdomains::WithExactFallback => self.holes_below(name, entry).is_empty(),
+                Subdomains::WithExceptions => true,
+            }
+    }
+
+    /// Returns the reach of each of the record's sources whose names cover their subdomains, if it is a special one.
+    fn wide_reaches(&self, entry: &Entry) -> impl Iterator<Item = Option<&Reach>> {
+        let applies = |source: &&String| {
+            self.selection.directions.get(*source).is_none_or(|it| it.intersection(self.direction).is_some())
+        };
+        let reaches = entry.sources.iter().filter(applies).map(|source| self.reaches.get(source));
+        reaches.filter(|reach| reach.is_none_or(|reach| !reach.is_exact))
+    }
+
+    /// Returns the names beneath a listed one that must stay reachable.
+    fn holes_below(&self, name: &str, entry: &Entry) -> Vec<String> {
+        [self.protection.names_below(name, &entry.sources), self.feeds_holes_below(name, entry)].concat()
+    }
+
+    /// Returns the names beneath a listed one that all of its sources let through.
+    fn feeds_holes_below(&self, name: &str, entry: &Entry) -> Vec<String> {
+        let exceptions = self.wide_reaches(entry).flatten().flat_map(|reach| reach.exceptions_below(name));
+        exceptions
+            .filter(|hole| {
+                self.wide_reaches(entry).all(|reach| reach.is_some_and(|it| it.lets_through(hole)))
+            })
+            .collect()
+    }
+
+    /// A value applies in each direction that any of its sources means. Merged tags do not say which source gave them.
+    fn direction_of(&self, indicator: &Indicator, entry: &Entry) -> Direction {
+        let of_row = || Direction::of_tags(&indicator.tags).filter(|_| entry.sources.len() == 1);
+        let of_source =
+            |source| self.selection.directions.get(source).copied().or_else(of_row).unwrap_or_default();
+        entry.sources.iter().map(of_source).reduce(Direction::union).unwrap_or_default()
+    }
+
+    /// Returns what shapes a listed record's rule and its file, beside its value.
+    fn manner(&self, entry: &Entry) -> (Option<Direction>, Option<Vec<String>>, bool) {
+        let direction = entry
+            .record
+            .indicator()
+            .filter(|_| self.format.has_scopes)
+            .map(|it| self.direction_of(it, entry));
+        let sources = (!self.reaches.is_empty()).then(|| entry.sources.clone());
+        (direction, sources, entry.is_private())
+    }
+
+    /// Whether it can matter which sources list a value.
+    pub fn depends_on_sources(&self) -> bool {
+        self.selection.filter.tests_sources()
+            || self.protection.depends_on_sources()
+            || !self.reaches.is_empty()
+            || self.direction != Direction::Both
+            || self.format.has_scopes
     }
 
     /// Whether a change that makes no event, such as a new reason or date, can change the list.
@@ -290,11 +377,13 @@ impl Policy<'_> {
     /// Whether a change of one record can change the list, or its counts. A record that is not live is `None`.
     pub fn is_affected_by(&self, before: Option<&Entry>, after: Option<&Entry>, counts: &Counts) -> bool {
         let effect = |entry: Option<&Entry>| match self.judge(entry?, None) {
-            Decision::OtherType | Decision::Filtered | Decision::TooFewReports => None,
-            decision => Some(decision),
+            Decision::OtherType | Decision::Filtered | Decision::TooFewReports | Decision::OtherDirection => {
+                None
+            }
+            decision => Some((decision, self.manner(entry?))),
         };
         let effect_after = effect(after);
-        let is_listed = effect_after.as_ref().is_some_and(Decision::is_listed);
+        let is_listed = effect_after.as_ref().is_some_and(|(decision, _)| decision.is_listed());
         effect(before) != effect_after || is_listed && self.depends_on_details(counts)
     }
 
@@ -372,6 +461,7 @@ impl Policy<'_> {
             }
             if let Some(indicator) = entry.record.indicator().filter(|_| decision.is_listed()) {
                 gathered.counts.indicators += 1;
+                gathered.counts.marked += u64::from(entry.is_private());
                 *gathered.counts.by_family.entry(indicator.kind.family()).or_default() += 1;
             }
             for value in values {
@@ -390,7 +480,15 @@ impl Policy<'_> {
             list.others.sort();
             list.others.dedup();
         }
-        arrange_names(list, std::mem::take(&mut gathered.exceptions));
+        list.scoped.extend(
+            std::mem::take(&mut gathered.scoped)
+                .into_iter()
+                .map(|(scope, networks)| (scope, networks.into())),
+        );
+        if self.format.follows_aliases {
+            gathered.exceptions.extend(self.protection.operators_names().map(Into::into));
+        }
+        arrange_names(list, std::mem::take(&mut gathered.exceptions), std::mem::take(&mut gathered.holes));
         list.items.sort_by(|first, second| first.0.cmp(&second.0));
         list.items.dedup_by(|first, second| first.0 == second.0);
         let items: usize = list.items.iter().map(|(value, _)| (self.format.entry_count)(value)).sum();
@@ -399,16 +497,41 @@ impl Policy<'_> {
         Ok(gathered)
     }
 
+    /// When a block ends, the value stays only as far as its sources put it in this list.
+    fn scopes(&self, indicator: &Indicator, entry: &Entry) -> Vec<Scope> {
+        let Some(end) = self.block_ends.get(&indicator.observable()) else {
+            return vec![Scope::Lasting(self.direction_of(indicator, entry))];
+        };
+        let lasting = end.remaining.as_ref().and_then(|entry| {
+            let indicator = entry.record.indicator()?;
+            let stays =
+                self.admits(indicator, entry) && !has_too_few_reports(entry, self.selection.min_reports);
+            stays.then(|| Scope::Lasting(self.direction_of(indicator, entry)))
+        });
+        std::iter::once(Scope::Until(end.time)).chain(lasting).collect()
+    }
+
     fn add(&self, gathered: &mut Gathered, value: &Observable, entry: &Entry) {
         let network = value.network();
         gathered.networks.extend(network);
+        if let Some((network, indicator)) =
+            network.zip(entry.record.indicator()).filter(|_| self.format.has_scopes)
+        {
+            for scope in self.scopes(indicator, entry) {
+                gathered.scoped.entry(scope).or_default().push(network);
+            }
+        }
         if self.format.detailed {
             gathered.list.items.push((value.clone(), entry.clone()));
         } else if value.kind == IndicatorType::Domain {
-            if self.subdomains == Subdomains::WithExceptions {
+            let covers_subdomains = self.writes_subtree(&value.value, entry);
+            if covers_subdomains && self.subdomains == Subdomains::WithExceptions {
                 gathered.exceptions.extend(self.protection.names_below(&value.value, &entry.sources));
+                for hole in self.feeds_holes_below(&value.value, entry) {
+                    gathered.holes.entry(hole).or_default().push(value.value.clone());
+                }
             }
-            gathered.list.names.push(&value.value, self.writes_subtree(&value.value, entry));
+            gathered.list.names.push(&value.value, covers_subdomains);
         } else if network.is_none() {
             gathered.list.others.push(value.clone());
         }
@@ -416,12 +539,18 @@ impl Policy<'_> {
 }
 
 /// Sorts the names, exempts the protected names beneath listed ones, and drops the names that a listed parent covers.
-fn arrange_names(list: &mut List, mut exceptions: BTreeSet<String>) {
+fn arrange_names(list: &mut List, mut exceptions: BTreeSet<String>, holes: BTreeMap<String, Vec<String>>) {
     let names = &mut list.names;
     names.sort();
-    if names.iter().all(|(_, covers_subdomains)| !covers_subdomains) {
+    if exceptions.is_empty() && names.iter().all(|(_, covers_subdomains)| !covers_subdomains) {
         return;
     }
+    // A feed cuts a hole in its own names only, and not in a wider one that another feed lists.
+    let is_agreed = |(hole, agreeing): &(String, Vec<String>)| {
+        parents(hole)
+            .all(|parent| names.find(parent) != Some(true) || agreeing.iter().any(|name| name == parent))
+    };
+    exceptions.extend(holes.into_iter().filter(is_agreed).map(|(hole, _)| hole));
     // A source that has switched a group off can list a name that is protected beneath another source's name.
     exceptions.retain(|name| names.find(name).is_none());
     names.remove_where(|names, name| {

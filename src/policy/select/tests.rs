@@ -24,6 +24,7 @@ impl Case {
                 filter: Filter::default().for_list(),
                 min_reports: None,
                 max_entries: None,
+                directions: BTreeMap::new(),
             },
             protection: Protection::new(&crate::protect::Choices::new(&settings), &Default::default()),
             blocks: BTreeMap::new(),
@@ -40,6 +41,9 @@ impl Case {
             protection: self.protection.clone(),
             trusts_marks: true,
             blocks: self.blocks.clone(),
+            block_ends: BTreeMap::new(),
+            direction: format.direction,
+            reaches: Arc::default(),
         }
     }
 
@@ -75,6 +79,7 @@ fn names(list: &List) -> Vec<(&str, bool)> {
 fn each_rule_gives_its_own_decision() {
     let mut case = Case::new("rpz", &["192.0.2.1"]);
     case.selection.min_reports = Some(2);
+    case.selection.types = Format::named("rpz").unwrap().types.to_vec();
     let judge = |text, listing| case.policy().judge(&case.entry(text, listing), None);
     assert_eq!(judge("bad.example", high()), Decision::Listed);
     assert_eq!(judge("https://bad.example/x", high()), Decision::OtherType);

@@ -1,5 +1,7 @@
 //! Looks up one value or several: whether each is blocked, where, why, and who here has contacted it.
 
+use std::collections::BTreeSet;
+
 use std::collections::HashSet;
 
 use askama::Template;
@@ -113,9 +115,18 @@ async fn find_all(visitor: &Visitor, text: &str) -> Result<Vec<Finding>, Refusal
     let mut findings = Vec::new();
     for value in values {
         let _turn = state.shared.lookup_turn.lock().await;
-        let explanation =
-            Explanation::read(&state.setup, &state.store, state.protection.current(), value, visitor.now)
-                .await?;
+        let explanation = Explanation::read(
+            &state.setup,
+            &state.store,
+            state.protection.current(),
+            value,
+            visitor.clearance(),
+            visitor.now,
+        )
+        .await?;
+        if explanation.is_marked() && !visitor.clearance().sees_marked {
+            return Err(state.access.needs_credential().into());
+        }
         let (state_dir, sees_people) = (state.setup.state_dir.clone(), visitor.sees_people());
         let finding = blocking(move || {
             let contacts =
@@ -153,17 +164,20 @@ pub async fn json(visitor: Visitor, Query(search): Query<Search>) -> Result<Json
 }
 
 async fn read_by_hand(visitor: &Visitor) -> anyhow::Result<ByHand> {
-    let now = visitor.now;
-    visitor
-        .state()
-        .store
-        .read(move |store| {
-            Ok(ByHand {
-                allowances: store.allowances().in_force(now)?,
-                blocks: store.blocks().in_force(now)?,
-            })
-        })
-        .await
+    let (now, clearance) = (visitor.now, visitor.clearance());
+    let read = visitor.state().store.read(move |store| {
+        let (mut allowances, mut blocks) = (store.allowances().in_force(now)?, store.blocks().in_force(now)?);
+        let mut withheld = BTreeSet::new();
+        for key in allowances.iter().map(|it| &it.key).chain(blocks.iter().map(|it| &it.key)) {
+            let Some(value) = Observable::from_key(key) else { continue };
+            let entry = store.indicators().get(&value)?.and_then(|state| state.into_entry(value));
+            withheld.extend(entry.filter(|entry| !clearance.permits_entry(entry)).map(|_| key.clone()));
+        }
+        allowances.retain(|allowance| !withheld.contains(&allowance.key));
+        blocks.retain(|block| !withheld.contains(&block.key));
+        Ok(ByHand { allowances, blocks })
+    });
+    read.await
 }
 
 pub async fn by_hand_json(visitor: Visitor) -> Result<Json<ByHand>, Refusal> {

@@ -8,6 +8,7 @@ mod layout;
 mod lookup;
 mod outputs;
 mod overview;
+mod session;
 mod show;
 mod visitor;
 
@@ -17,6 +18,7 @@ use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
+pub use self::session::Sessions;
 use self::visitor::{Refusal, Visitor};
 
 pub fn routes() -> Router {
@@ -29,6 +31,7 @@ pub fn routes() -> Router {
         .route("/matches", get(history::matches_page))
         .route("/audit", get(history::audit_page))
         .route("/sign-in", get(visitor::sign_in))
+        .route("/sign-in/{token}", get(session::begin))
         .route("/actions/{kind}", post(actions::from_form))
         .route("/api/v1/status", get(overview::json))
         .route("/api/v1/lookup", get(lookup::json))

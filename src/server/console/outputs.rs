@@ -80,7 +80,11 @@ fn describe(sink: &sink::Settings) -> String {
         Output::Stream(_) => format!("Stream of events ({})", sink.type_name),
         Output::List(list) => match &list.enforcement {
             Enforcement::Table(firewall) => {
-                format!("List, in the nftables table {} ({})", firewall.table, firewall.scope())
+                format!(
+                    "List, in the nftables table {} ({})",
+                    firewall.table,
+                    firewall.scope(firewall.direction)
+                )
             }
             Enforcement::Commands(_) => format!("List, in the format {}", list.format.name),
         },

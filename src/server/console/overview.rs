@@ -40,10 +40,13 @@ impl Overview {
         let status = visitor.status().await?;
         let verdict = status.headline();
         let (setup, sees_people) = (visitor.state().setup.clone(), visitor.sees_people());
+        let clearance = visitor.clearance();
         let read = visitor.state().store.read(move |store| {
             let events = store.journal().latest(EVENTS_READ)?.into_iter();
-            let recent_changes =
-                events.filter(|event| !event.record().kind().is_opt_in()).take(MAX_ROWS).collect();
+            let recent_changes = events
+                .filter(|event| !event.record().kind().is_opt_in() && clearance.permits_entry(&event.entry))
+                .take(MAX_ROWS)
+                .collect();
             let sightings = sees_people
                 .then(|| Page::of_sightings(&setup, store, &PageRequest::default()))
                 .transpose()?;

@@ -11,12 +11,9 @@ use axum::response::{IntoResponse, Redirect, Response};
 
 use super::layout;
 use crate::inspect::Status;
-use crate::model::Time;
+use crate::model::{Clearance, Time};
 use crate::server::settings::Role;
 use crate::server::{HttpError, RequestContext, Resource, ServerState};
-
-/// A request with one of these headers has come through a proxy, so its peer says nothing about its sender.
-const PROXY_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
 
 const MAX_ERROR_BYTES: usize = 4096;
 
@@ -26,6 +23,8 @@ pub struct Visitor {
     /// The name of the client, if the request has a credential.
     pub client: Option<String>,
     pub role: Option<Role>,
+    /// Whether it came by `iocsync sign-in`, whose user may read the whole store anyway.
+    has_session: bool,
     pub now: Time,
 }
 
@@ -41,9 +40,19 @@ impl<S: Sync> FromRequestParts<S> for Visitor {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
         let request: RequestContext = parts.extensions.remove().ok_or(HttpError::NOT_FOUND)?;
+        let now = request.state.clock.now();
+        if let Some(user) = request.state.shared.sessions.user_of(&request, now) {
+            return Ok(Self {
+                request,
+                client: Some(user),
+                role: Some(Role::Operator),
+                has_session: true,
+                now,
+            });
+        }
         let client = request.authorize(Resource::Console)?.map(str::to_owned);
         let role = client.as_ref().and_then(|name| request.state.settings.clients.get(name)?.role);
-        let visitor = Self { now: request.state.clock.now(), request, client, role };
+        let visitor = Self { request, client, role, has_session: false, now };
         // In DNS rebinding, a hostile site points its own name at this server. It has neither our certificate nor a credential.
         if visitor.client.is_none() && visitor.state().tls.is_none() && !visitor.uses_known_host_name() {
             let message =
@@ -61,7 +70,12 @@ impl Visitor {
 
     pub async fn status(&self) -> anyhow::Result<Status> {
         let status = Status::read(&self.state().setup, &self.state().store, self.now).await?;
+        let status = if self.client.is_some() { status } else { status.without_samples() };
         Ok(if self.sees_people() { status } else { status.without_operators() })
+    }
+
+    pub fn clearance(&self) -> Clearance {
+        if self.has_session { Clearance::ALL } else { self.state().access.clearance(self.client.as_deref()) }
     }
 
     pub fn is_operator(&self) -> bool {
@@ -70,8 +84,7 @@ impl Visitor {
 
     /// Whether the visitor may see what names people and machines: the sightings, the watchlist matches and the audit trail.
     pub fn sees_people(&self) -> bool {
-        let is_proxied = PROXY_HEADERS.iter().any(|name| self.request.headers.contains_key(*name));
-        self.role.is_some() || self.request.peer.is_loopback() && !is_proxied
+        self.role.is_some()
     }
 
     pub fn can_sign_in(&self) -> bool {
@@ -102,7 +115,12 @@ impl Visitor {
 
     fn lacks_role(&self, role: &str) -> Refusal {
         let status = if self.can_sign_in() { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN };
-        Refusal::new(status, format!("This needs the credential of a client with {role}."))
+        Refusal::new(
+            status,
+            format!(
+                "This needs the credential of a client with {role}, or the link that `iocsync sign-in` prints."
+            ),
+        )
     }
 
     /// Returns the scheme, host and port by which the visitor reaches the server.

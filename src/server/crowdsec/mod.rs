@@ -11,7 +11,7 @@ use axum::body::Body;
 use axum::extract::Query;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use futures_util::{StreamExt, stream};
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -19,11 +19,11 @@ use tokio::sync::Mutex;
 
 use self::decision::{Scopes, json_array};
 use self::position::PositionFile;
-use super::lists::NOT_READY;
+
 use super::{HttpError, RequestContext, Resource, ServerState};
-use crate::model::parse_network;
-use crate::policy::elements::{ElementChanges, Elements};
-use crate::sink::blocklist::{Blocklist, Published};
+use crate::model::{AddressSet, parse_network};
+use crate::policy::elements::{ElementChanges, Elements, is_single_address};
+use crate::sink::blocklist::Blocklist;
 use crate::sys::atomic::FileStamp;
 use crate::sys::blocking;
 
@@ -31,7 +31,10 @@ const BAD_ADDRESS: HttpError = HttpError::new(StatusCode::BAD_REQUEST, "expected
 const NO_LISTS: HttpError = HttpError::new(StatusCode::NOT_FOUND, "this client has no list of addresses");
 
 pub fn routes() -> axum::Router {
-    axum::Router::new().route("/v1/decisions", get(search)).route("/v1/decisions/stream", get(stream_changes))
+    axum::Router::new()
+        .route("/v1/decisions", get(search))
+        .route("/v1/decisions/stream", get(stream_changes))
+        .route("/v1/usage-metrics", post(accept_metrics))
 }
 
 /// The addresses that were last read for each group of lists, by the names of those lists.
@@ -43,10 +46,21 @@ struct Banned {
     files: Vec<Option<FileStamp>>,
     elements: Elements,
     digest: u64,
+    /// Whether every one of the lists has been published.
+    is_complete: bool,
 }
 
-/// Returns the addresses that the request's client is to ban, and the client's name.
-async fn banned_for(request: &RequestContext) -> Result<(&str, Arc<Banned>), HttpError> {
+/// A bouncer logs an error unless its metrics are taken. Nothing reads them.
+async fn accept_metrics(
+    Extension(request): Extension<RequestContext>,
+    _: axum::body::Bytes,
+) -> Result<StatusCode, HttpError> {
+    request.authorize(Resource::Decisions).map(|_| StatusCode::CREATED)
+}
+
+/// Returns the addresses that the request's client is to ban, and the client's name. Traefik's bouncer bans every
+/// visitor after an error, so a list that is not ready only bans nobody.
+async fn banned_for(request: &RequestContext, is_stream: bool) -> Result<(&str, Arc<Banned>), HttpError> {
     let state = &request.state;
     let client = request.authorize(Resource::Decisions)?.ok_or(NO_LISTS)?;
     let named = state.settings.clients.get(client).and_then(|client| client.lists.as_ref());
@@ -64,36 +78,69 @@ async fn banned_for(request: &RequestContext) -> Result<(&str, Arc<Banned>), Htt
     if names.is_empty() {
         return Err(NO_LISTS);
     }
-    let banned = read_lists(state, &names).await?.ok_or(NOT_READY)?;
-    names.iter().for_each(|list| state.log_fetch(list, super::client_label(Some(client), request.peer)));
+    let banned = read_lists(state, &names).await.unwrap_or_else(|error| {
+        tracing::error!("cannot read the lists of a bouncer: {error:#}");
+        Arc::new(Banned { files: Vec::new(), elements: Elements::default(), digest: 0, is_complete: false })
+    });
+    let remark = request
+        .header(header::USER_AGENT)
+        .filter(|_| is_stream)
+        .and_then(|agent| ignored_ranges(agent, &banned));
+    for list in names.iter().filter(|_| banned.is_complete) {
+        state.shared.fetch_log.add(
+            list,
+            super::client_label(Some(client), request.peer),
+            remark.clone(),
+            state.clock.now(),
+        );
+    }
     Ok((client, banned))
 }
 
-/// Returns `None` if a list has not been published yet.
-async fn read_lists(state: &ServerState, names: &[String]) -> anyhow::Result<Option<Arc<Banned>>> {
+/// Says how much a bouncer that follows the stream does not enforce, if it is one that looks only single addresses up.
+fn ignored_ranges(user_agent: &str, banned: &Banned) -> Option<String> {
+    let program = user_agent.to_lowercase();
+    let verb =
+        [("traefik", "does not enforce"), ("firewall-bouncer", "does not enforce, in its nftables mode,")];
+    let (_, verb) = verb.into_iter().find(|(name, _)| program.contains(name))?;
+    let all = banned.elements.as_slice();
+    let ranges = AddressSet::from_iter(all.iter().copied().filter(|element| !is_single_address(element)));
+    let count = all.iter().filter(|element| !is_single_address(element)).count();
+    (count > 0).then(|| {
+        format!(
+            "{verb} ranges, which are {count} of its {} decisions and cover {} IPv4 addresses",
+            all.len(),
+            ranges.coverage().ipv4
+        )
+    })
+}
+
+async fn read_lists(state: &ServerState, names: &[String]) -> anyhow::Result<Arc<Banned>> {
     let mut cache = state.shared.bouncers.0.lock().await;
     let (cached, setup, list_names) = (cache.get(names).cloned(), state.setup.clone(), names.to_vec());
     let read = state.store.read(move |store| {
         let lists = Vec::from_iter(list_names.iter().filter_map(|name| setup.sinks.list(name)));
         let files = Vec::from_iter(lists.iter().map(|list| FileStamp::at(&list.path(&setup.state_dir))));
-        if let Some(cached) = cached.filter(|cached| cached.files == files) {
-            return Ok(Some(cached));
-        }
-        for (name, file) in list_names.iter().zip(&files) {
-            if file.is_none() || store.sink(name).checkpoint::<Published>()?.is_none() {
-                return Ok(None);
-            }
+        if let Some(cached) =
+            cached.filter(|cached| cached.files == files && (cached.is_complete || files.contains(&None)))
+        {
+            return Ok(cached);
         }
         let mut networks = Vec::new();
-        for list in lists {
-            networks.extend(list.published_networks(&setup.state_dir, list.published_format(store)?)?);
+        let mut is_complete = true;
+        for (list, file) in lists.into_iter().zip(&files) {
+            if file.is_some() && list.published(store)?.is_some() {
+                networks.extend(list.published_networks(&setup.state_dir, list.published_format(store)?)?);
+            } else {
+                is_complete = false;
+            }
         }
         // Bouncers keep ranges in sets that refuse overlaps.
-        let elements = Elements::covering(crate::model::AddressSet::from(networks).networks());
-        Ok(Some(Arc::new(Banned { files, digest: elements.digest(), elements })))
+        let elements = Elements::covering(AddressSet::from(networks).networks());
+        Ok(Arc::new(Banned { files, digest: elements.digest(), elements, is_complete }))
     });
     let banned = read.await?;
-    cache.extend(banned.clone().map(|banned| (names.to_vec(), banned)));
+    cache.insert(names.to_vec(), banned.clone());
     Ok(banned)
 }
 
@@ -114,7 +161,7 @@ async fn search(
     Extension(request): Extension<RequestContext>,
     Query(search): Query<Search>,
 ) -> Result<Response, HttpError> {
-    let (_, banned) = banned_for(&request).await?;
+    let (_, banned) = banned_for(&request, false).await?;
     let elements = banned.elements.as_slice();
     let mut found: Vec<IpNet> = match search.ip.or(search.range).as_deref().map(parse_network) {
         Some(None) => return Err(BAD_ADDRESS),
@@ -149,7 +196,7 @@ async fn stream_changes(
     method: Method,
     Query(poll): Query<Poll>,
 ) -> Result<Response, HttpError> {
-    let (client, banned) = banned_for(&request).await?;
+    let (client, banned) = banned_for(&request, true).await?;
     if method == Method::HEAD {
         return Ok(json_response(Body::empty()));
     }
@@ -164,6 +211,10 @@ async fn stream_changes(
         state.settings.decision_duration(),
     );
     let now = state.clock.now();
+    // While a list is missing, a running bouncer keeps what it has.
+    if !banned.is_complete && !poll.startup {
+        return Ok(json_response(r#"{"deleted":null,"new":null}"#.into()));
+    }
     let (update, file) = blocking(move || (file.update_for(banned, poll.startup, now), file)).await;
     let mut update = update?;
 
@@ -178,8 +229,9 @@ async fn stream_changes(
         .chain(json_array(new, update.remaining));
     // The position moves only once the connection has taken all the decisions.
     let end = async move {
-        let stored = blocking(move || file.store(&update, now)).await;
-        stored.inspect_err(|error| tracing::error!("cannot store the position of a bouncer: {error:#}"))?;
+        if let Err(error) = blocking(move || file.store(&update, now)).await {
+            tracing::error!("the position of a bouncer is only in memory: {error:#}");
+        }
         Ok(b"}".to_vec())
     };
     Ok(json_response(Body::from_stream(stream::iter(chunks).chain(stream::once(end)))))

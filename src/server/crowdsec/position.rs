@@ -2,8 +2,9 @@
 //! folder: one line of JSON, a line for each decision, and a line for each change that is yet to be repeated.
 //! Everything here blocks.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -26,8 +27,8 @@ const REPEAT_AFTER: Duration = MINUTE;
 /// The line of a change that is yet to be repeated begins with this.
 const REPEAT_MARK: char = '?';
 
-/// Two polls from one address would share a temporary file.
-static WRITING: Mutex<()> = Mutex::new(());
+/// The positions that could not be written, as on a full disk. The lock also keeps two polls from one temporary file.
+static UNSAVED: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
 pub struct PositionFile {
     path: PathBuf,
@@ -72,11 +73,16 @@ impl PositionFile {
     }
 
     pub(super) fn update_for(&self, banned: Arc<Banned>, is_startup: bool, now: Time) -> Result<Update> {
-        let mut lines = match File::open(&self.path) {
-            Ok(file) => Some(BufReader::new(file).lines()),
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Err(error) => return Err(error).with_context(|| format!("cannot read {}", self.path.display())),
+        let unsaved = UNSAVED.lock().unwrap_or_else(PoisonError::into_inner).get(&self.path).cloned();
+        let text: Option<Box<dyn Read>> = match (unsaved, File::open(&self.path)) {
+            (Some(text), _) => Some(Box::new(std::io::Cursor::new(text))),
+            (None, Ok(file)) => Some(Box::new(file)),
+            (None, Err(error)) if error.kind() == ErrorKind::NotFound => None,
+            (None, Err(error)) => {
+                return Err(error).with_context(|| format!("cannot read {}", self.path.display()));
+            }
         };
+        let mut lines = text.map(|text| BufReader::new(text).lines());
         let first_line = lines.as_mut().and_then(Iterator::next).transpose()?;
         let stored: Option<Header> = first_line.and_then(|line| serde_json::from_str(&line).ok());
         // Decisions are renewed halfway, and also if they last too long because the clock or the config has changed.
@@ -129,13 +135,16 @@ impl PositionFile {
         for element in to_repeat {
             write!(text, "\n{REPEAT_MARK}{element}")?;
         }
-        let _writing = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unsaved = UNSAVED.lock().unwrap_or_else(PoisonError::into_inner);
+        unsaved.insert(self.path.clone(), text.clone());
         for other in fs::read_dir(atomic::folder_of(&self.path)).into_iter().flatten().flatten() {
             if FileStamp::at(&other.path()).is_some_and(|file| now.since(file.modified()) > DAY * DAYS_KEPT) {
                 fs::remove_file(other.path())?;
             }
         }
-        atomic::write(&self.path, &text, Access::default())
+        atomic::write(&self.path, &text, Access::default())?;
+        unsaved.remove(&self.path);
+        Ok(())
     }
 }
 
@@ -146,7 +155,8 @@ fn changes_are_repeated_once_and_decisions_are_renewed_halfway() {
     let file = PositionFile::new(folder.path(), "edge", [192, 0, 2, 1].into(), "bouncer", MINUTE * 20);
     let update = |hosts: &[u8], minutes: u32| {
         let elements = Elements::covering(hosts.iter().map(|host| IpAddr::from([203, 0, 113, *host]).into()));
-        let banned = Arc::new(Banned { files: Vec::new(), digest: elements.digest(), elements });
+        let banned =
+            Arc::new(Banned { files: Vec::new(), digest: elements.digest(), elements, is_complete: true });
         file.update_for(banned, minutes == 0, Time::EPOCH + MINUTE * minutes).unwrap()
     };
     // This returns how many decisions are new, how many are deleted, and how many minutes the new ones last.

@@ -111,7 +111,8 @@ impl Applier {
 
     async fn enforce(&mut self, firewall: &Firewall, file: FileStamp) -> Result<()> {
         let is_forced = self.apply == Apply::Always;
-        let drift = match self.enforcer(firewall).enforce(file, is_forced).await {
+        let now = self.context.clock.now();
+        let drift = match self.enforcer(firewall).enforce(file, is_forced, now).await {
             Ok(drift) => drift,
             Err(error) => {
                 self.set_applied_in(None).await?;

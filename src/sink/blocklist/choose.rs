@@ -2,17 +2,21 @@
 //!
 //! Either way it is selected under the present protection and blocks, so `allow` and `block` always reach it.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
 use anyhow::Result;
 
-use std::path::Path;
-
 use super::{Blocklist, Difference, Published, owner};
-use crate::format::list::List;
-use crate::model::{Block, Entry, Indicator, Listings, MANUAL_SOURCE, Observable, Protected, Subject, Time};
+use crate::format::list::{List, Subdomains};
+use crate::model::{
+    Block, Entry, Indicator, Listings, MANUAL_SOURCE, Observable, Protected, Reach, Standing, Subject, Time,
+};
 use crate::policy::guard::{Check, Limits, Suspicion};
 use crate::policy::hold::{self, Hold, Proposal};
 use crate::policy::publish::{self, ListChange};
-use crate::policy::{Counts, Policy};
+use crate::policy::{BlockEnd, Counts, Policy};
 use crate::protect::{Fingerprints, Protection};
 use crate::store::{Basis, ListSettings, Reader, SinkControl};
 use crate::sys::sha256;
@@ -27,6 +31,8 @@ pub struct ListState {
     /// The list is paused, or it or a source in its filter waits for `renamed_from`.
     pub is_stopped: bool,
     pub blocks: Vec<Block>,
+    block_ends: BTreeMap<Observable, BlockEnd>,
+    pub reaches: Arc<BTreeMap<String, Reach>>,
 
     /// The protection that the stored indicators were last judged by.
     applied_protection: Fingerprints,
@@ -52,6 +58,12 @@ impl Blocklist {
             control: sink.control()?,
             hold: sink.hold()?,
             is_stopped: sink.is_stopped()? || store.names_suspected_rename(&self.selection.filter)?,
+            block_ends: block_ends(store, &blocks)?,
+            reaches: Arc::new(if self.subdomains() == Subdomains::NotMatched {
+                BTreeMap::new()
+            } else {
+                store.reaches()?
+            }),
             blocks,
             applied_protection: store.applied_protection()?,
         })
@@ -87,6 +99,9 @@ impl Blocklist {
             trusts_marks: !shared_protection.has_more_for_list(&self.name)
                 && list_state.applied_protection == *shared_protection.fingerprints(),
             blocks: list_state.blocks.iter().filter_map(record).collect(),
+            block_ends: list_state.block_ends.clone(),
+            direction: self.direction(),
+            reaches: list_state.reaches.clone(),
         }
     }
 
@@ -195,8 +210,13 @@ impl Blocklist {
         counts: &Counts,
         limits: &Limits,
     ) -> Result<Option<Suspicion>> {
-        let mut from = 0;
-        self.each_published_rule(state_dir, self.format, &mut |_| from += 1)?;
+        let (mut from, mut last) = (0, String::new());
+        self.each_published_rule(state_dir, self.format, &mut |rule| {
+            // A zone has two rules in a row for most names.
+            let entry = rule.to_string();
+            from += u64::from(entry != last);
+            last = entry;
+        })?;
         if counts.entries == 0 || !limits.is_shrinking(from, counts.entries) {
             return Ok(None);
         }
@@ -252,4 +272,24 @@ impl Blocklist {
         let has_new_format = !std::ptr::eq(self.published_format(store)?, self.format);
         Ok(self.suspicion(&counts, has_new_format, limits, list_state).is_none().then_some((list, counts)))
     }
+}
+
+/// Leaves out a value that has a lasting block too.
+fn block_ends(store: &Reader<'_>, blocks: &[Block]) -> Result<BTreeMap<Observable, BlockEnd>> {
+    let mut ends = BTreeMap::new();
+    for of_one_value in blocks.chunk_by(|first, second| first.key == second.key) {
+        let end = of_one_value
+            .iter()
+            .map(|block| block.until)
+            .collect::<Option<Vec<Time>>>()
+            .and_then(|all| all.into_iter().max());
+        let Some((time, value)) = end.zip(Observable::from_key(&of_one_value[0].key)) else { continue };
+        let live = store.indicators().get(&value)?.filter(|state| state.standing == Standing::Live);
+        let remaining = live.and_then(|mut state| {
+            state.listings.remove(MANUAL_SOURCE);
+            state.into_entry(value.clone())
+        });
+        ends.insert(value, BlockEnd { time, remaining });
+    }
+    Ok(ends)
 }

@@ -11,6 +11,7 @@ use aws_lc_rs::digest;
 use super::freshness::StampedFile;
 use super::{Blocklist, Choice, ListState, Published, owner};
 use crate::format::list::{ChunkConsumer, List, Output, ZoneHeader};
+use crate::model::Direction;
 use crate::policy::guard::{Limits, Suspicion};
 use crate::policy::hold::Hold;
 use crate::policy::publish::{Readiness, Replacement, may_overwrite, may_render, next_generation};
@@ -134,9 +135,10 @@ impl Drafter<'_> {
         }
 
         let mut staged = Vec::new();
-        if !(is_in_place && self.has_configured_access()) {
+        let access = self.access(&published);
+        if !(is_in_place && self.has_access(access)) {
             published.applied_in = None;
-            (staged, published.digest) = self.stage(&selected, published.generation)?;
+            (staged, published.digest) = self.stage(&selected, published.generation, access)?;
         }
         owner::mark(staged.last().map_or(self.path, Staged::path), &we);
         let published =
@@ -178,12 +180,12 @@ impl Drafter<'_> {
     }
 
     /// Returns the staged files, with the main file last because it refers to the others, and their digest.
-    fn stage(&self, selected: &List, generation: u32) -> Result<(Vec<Staged>, String)> {
+    fn stage(&self, selected: &List, generation: u32, access: Access) -> Result<(Vec<Staged>, String)> {
         // Files are staged under their own names, since checkers go by the extension, and rules name their datasets.
         let staging_path =
             |target: &Path| staging_folder(self.path).join(target.file_name().unwrap_or_default());
         let (mut companions, mut digest) = Default::default();
-        let main_file = Staged::filled_by(staging_path(self.path), self.path, self.access(), &mut |file| {
+        let main_file = Staged::filled_by(staging_path(self.path), self.path, access, &mut |file| {
             let mut written = Ok(());
             (companions, digest) = self.render(selected, generation, &mut |chunk| {
                 if written.is_ok() {
@@ -195,7 +197,7 @@ impl Drafter<'_> {
         let mut staged = Vec::new();
         for (name, bytes) in companions {
             let target = self.path.with_file_name(name);
-            staged.push(Staged::at(staging_path(&target), &target, &bytes, self.access())?);
+            staged.push(Staged::at(staging_path(&target), &target, &bytes, access)?);
         }
         staged.push(main_file);
         Ok((staged, digest))
@@ -215,16 +217,23 @@ impl Drafter<'_> {
         (companions, sha256(digests.as_bytes()))
     }
 
-    fn access(&self) -> Access {
-        settings::access(self.list.keys.mode, self.list.keys.group)
+    /// A resolver that loses the right to read its file does not start, so no feed may narrow the mode of such a file.
+    fn access(&self, published: &Published) -> Access {
+        let is_open_to_a_resolver = self.list.format.direction == Direction::Outbound
+            && fs::metadata(self.path).is_ok_and(|file| file.mode() & 0o004 != 0);
+        settings::access(
+            self.list.keys.mode,
+            self.list.keys.group,
+            published.counts.marked > 0 && !is_open_to_a_resolver,
+        )
     }
 
-    /// Whether the file has the mode and the group that the config names, if it names any.
-    fn has_configured_access(&self) -> bool {
+    /// Whether the file has the mode and the group that it must have, if there are any.
+    fn has_access(&self, access: Access) -> bool {
         let Ok(file) = fs::metadata(self.path) else { return false };
-        let access = self.access();
-        let has_mode = self.list.keys.mode.is_none() || file.mode() & 0o777 == access.mode;
-        has_mode && access.group.is_none_or(|group| file.gid() == group)
+        let is_any_mode_right = self.list.keys.mode.is_none() && access.mode == Access::default().mode;
+        (is_any_mode_right || file.mode() & 0o777 == access.mode)
+            && access.group.is_none_or(|group| file.gid() == group)
     }
 
     /// Returns the serial of the zone that is in place, or 0.

@@ -38,7 +38,7 @@ pub struct Inputs {
     settings: String,
     /// The fingerprint of the list's protection for each of the list's types.
     protection: Vec<String>,
-    /// The digest of the list's blocks and of the guards' limits.
+    /// The digest of the list's blocks, its sources' reach and the guards' limits.
     blocks_and_limits: String,
     pub(super) is_stopped: bool,
     pub(super) approved_addresses: Option<u64>,
@@ -75,7 +75,11 @@ impl Inputs {
         Ok(Self {
             settings: context.digest.clone(),
             protection: types.iter().map(|kind| protection.fingerprints().for_type(*kind)).collect(),
-            blocks_and_limits: sha256(&serde_json::to_vec(&(&list_state.blocks, limits))?),
+            blocks_and_limits: sha256(&serde_json::to_vec(&(
+                &list_state.blocks,
+                &list_state.reaches,
+                limits,
+            ))?),
             is_stopped: list_state.is_stopped,
             approved_addresses: list_state.control.approved_addresses,
             is_hold_due: list_state.hold.as_ref().is_some_and(|hold| hold.is_due(list_state.now)),
@@ -121,8 +125,7 @@ impl Rendering {
         if depends_on_details && then.revisions.details != now.revisions.details {
             return Ok(false);
         }
-        let sources_matter =
-            depends_on_details || policy.selection.filter.tests_sources() || protection.depends_on_sources();
+        let sources_matter = depends_on_details || policy.depends_on_sources();
         let sources_changed = then.revisions.sources != now.revisions.sources;
         if then.revisions.members == now.revisions.members && !(sources_matter && sources_changed) {
             return Ok(true);

@@ -24,7 +24,7 @@ use serde::Deserialize;
 
 use super::PluginInput;
 use crate::format::list::{FORMATS, Format, Identity, List, Output, Renderer, Subdomains, check_identifier};
-use crate::model::{Family, Filter, Kind, MINUTE, Observable, Period};
+use crate::model::{Direction, Family, Filter, Kind, MINUTE, Observable, Period};
 use crate::policy::Selection;
 use crate::policy::guard::Share;
 use crate::protect;
@@ -53,7 +53,7 @@ pub(super) struct Keys {
     /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
     #[cfg_attr(test, schemars(extend("x-default" = "the device's")))]
     max_entries: Option<NonZeroUsize>,
-    /// New files get these permissions, in octal.
+    /// New files get these permissions, in octal. Unless it is set, private or marked data gets `0640`.
     mode: Option<Mode>,
     /// New files belong to this group, given by name or number.
     group: Option<Group>,
@@ -155,6 +155,7 @@ impl Blocklist {
                 filter: filter.for_list(),
                 min_reports: keys.min_reports,
                 max_entries: keys.max_entries.map(NonZeroUsize::get),
+                directions: Default::default(),
             },
             protection_scope: protect::Scope::new(&keys.protect, &keys.disable_protection),
             enforcement,
@@ -240,6 +241,14 @@ impl Blocklist {
                 (asked, listed) => asked == listed,
             }
         })
+    }
+
+    /// Returns the connections that the list stops.
+    pub fn direction(&self) -> Direction {
+        match &self.enforcement {
+            Enforcement::Table(firewall) => firewall.direction,
+            Enforcement::Commands(_) => self.format.direction,
+        }
     }
 
     pub fn holds_addresses(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use super::{Checkpoint, File, Line, Progress, recover, rotate};
@@ -30,6 +30,9 @@ pub fn append(
     let mut file = open(settings)?;
     let metadata = file.metadata()?;
     let length = metadata.len();
+    if settings.mode.is_none() && metadata.mode() & 0o007 != 0 && lines.iter().any(|line| line.is_private) {
+        file.set_permissions(fs::Permissions::from_mode(metadata.mode() & 0o770))?;
+    }
     let mut checkpoint = match stored {
         Some(stored) if stored.inode == metadata.ino() && stored.offset == length => stored,
         _ => {
@@ -99,7 +102,7 @@ fn open(settings: &File) -> io::Result<fs::File> {
     let file =
         fs::File::options().read(true).append(true).create(true).mode(atomic::OWNER_ONLY).open(path)?;
     if is_new {
-        settings::access(settings.mode, settings.group).apply(&file)?;
+        settings::access(settings.mode, settings.group, false).apply(&file)?;
         atomic::sync_folder_of(path)?;
     }
     Ok(file)

@@ -43,7 +43,7 @@ pub struct File {
     /// This many rotated files are kept.
     #[cfg_attr(test, schemars(extend("default" = 10)))]
     keep: Option<usize>,
-    /// New files get these permissions, in octal.
+    /// New files get these permissions, in octal. Unless it is set, private or marked data gets `0640`.
     mode: Option<Mode>,
     /// New files belong to this group, given by name or number.
     group: Option<Group>,
@@ -85,6 +85,7 @@ struct Line {
     event_id: Uuid,
     /// The text, including the line feed.
     text: String,
+    is_private: bool,
 }
 
 /// The result of an attempt to append a batch.
@@ -104,7 +105,11 @@ impl Transport for FileTransport {
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
         let lines: Vec<Line> = events
             .iter()
-            .map(|event| Line { event_id: event.id, text: self.settings.format.render(event) + "\n" })
+            .map(|event| Line {
+                event_id: event.id,
+                is_private: event.entry.is_private(),
+                text: self.settings.format.render(event) + "\n",
+            })
             .collect();
         let settings = self.settings.clone();
         let stored = self.context.checkpoint().await?;

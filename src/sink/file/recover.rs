@@ -104,9 +104,11 @@ mod tests {
     fn a_batch_cut_at_any_byte_is_rolled_forward_exactly() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("events.jsonl");
-        let lines = [1, 2, 3]
-            .map(uuid::Uuid::from_u128)
-            .map(|id| Line { event_id: id, text: format!("{{{id} é}}\n") });
+        let lines = [1, 2, 3].map(uuid::Uuid::from_u128).map(|id| Line {
+            is_private: false,
+            event_id: id,
+            text: format!("{{{id} é}}\n"),
+        });
         let batch = text_of(&lines);
         for cut in 0..=batch.len() {
             fs::write(&path, [b"old\n", &batch.as_bytes()[..cut]].concat()).unwrap();

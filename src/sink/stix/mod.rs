@@ -48,7 +48,7 @@ pub struct Stix {
     /// Bundles, and objects other than active indicators, are removed once they are unchanged for this long.
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_KEEP))))]
     keep: Option<Period>,
-    /// New files get these permissions, in octal.
+    /// New files get these permissions, in octal. Unless it is set, private or marked data gets `0640`.
     mode: Option<Mode>,
     /// New files belong to this group, given by name or number.
     group: Option<Group>,
@@ -74,7 +74,7 @@ impl Check for Stix {
 
 impl Plugin for Stix {
     fn open(self: Arc<Self>, context: Context) -> Box<dyn Sink> {
-        let access = settings::access(self.mode, self.group);
+        let access = settings::access(self.mode, self.group, false);
         let folder = Folder {
             path: self.path.0.clone(),
             access,
@@ -125,6 +125,8 @@ impl Transport for StixTransport {
     }
 
     async fn send(&mut self, events: &[Event]) -> Result<Receipt, Failure> {
+        let is_private = events.iter().any(|event| event.entry.is_private());
+        self.folder.access = settings::access(self.settings.mode, self.settings.group, is_private);
         let objects = self.publisher.objects(events);
         if self.settings.layout == Layout::Bundles
             && let Some(first) = events.first()
@@ -198,7 +200,11 @@ impl StixTransport {
 
     /// Ends the indicators that a lost database left active, unless the current database has them live for this sink.
     async fn end_stale_indicators(&self, now: Time) -> anyhow::Result<()> {
-        let folder = self.folder.clone();
+        // What a lost database wrote may have been private.
+        let folder = Folder {
+            access: settings::access(self.settings.mode, self.settings.group, true),
+            ..self.folder.clone()
+        };
         let filter = self.context.filter.clone();
         let producer_id = self.publisher.identity().id;
         let ended = self.context.store.read(move |store| {

@@ -107,7 +107,7 @@ impl Connection {
 }
 
 async fn connect_udp(endpoint: &Endpoint) -> Result<UdpSocket> {
-    let mut addresses = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
+    let mut addresses = crate::sys::host::resolve(&endpoint.host, endpoint.port).await?.into_iter();
     let peer = addresses.next().context("it has no address")?;
     let socket = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
     socket.connect(peer).await?;
@@ -115,7 +115,7 @@ async fn connect_udp(endpoint: &Endpoint) -> Result<UdpSocket> {
 }
 
 async fn connect_tcp(endpoint: &Endpoint) -> io::Result<TcpStream> {
-    TcpStream::connect((endpoint.host.clone(), endpoint.port)).await
+    TcpStream::connect(&*crate::sys::host::resolve(&endpoint.host, endpoint.port).await?).await
 }
 
 async fn connect_tls(endpoint: &Endpoint, tls: Tls) -> Result<TlsStream<TcpStream>> {

@@ -29,9 +29,10 @@ pub fn sink_name(collection: &str) -> String {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Collection {
-    /// Objects carry this TLP marking, unless their record has a stricter one.
-    #[serde(default)]
-    tlp: StixTlp,
+    /// Objects carry this TLP marking, unless their record has a stricter one. If you set it stricter than `clear`, every
+    /// client needs a credential.
+    #[cfg_attr(test, schemars(extend("default" = "amber")))]
+    tlp: Option<StixTlp>,
     /// This is the name of the identity that publishes the objects.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
@@ -42,7 +43,12 @@ pub struct Collection {
 
 impl Collection {
     fn marking(&self) -> Marking {
-        Marking { tlp: self.tlp, producer: self.producer.clone(), has_valid_until: true }
+        Marking { tlp: self.tlp.unwrap_or_default(), producer: self.producer.clone(), has_valid_until: true }
+    }
+
+    /// Whether the operator has restricted the whole collection. The default marking only asks clients not to share it.
+    pub fn is_restricted(&self) -> bool {
+        self.tlp > Some(StixTlp::White)
     }
 }
 

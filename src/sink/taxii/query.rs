@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::versions::{self, INDICATOR, Markings, Version, version_of};
 use crate::format::event::json;
 use crate::format::stix;
-use crate::model::{Observable, Time};
+use crate::model::{Clearance, Observable, Time};
 use crate::store::{Collection, ENDED_OBJECTS_KEPT, Reader, StoredObject};
 
 /// An empty `ids` or `types` matches every object.
@@ -118,6 +118,7 @@ struct Search<'a> {
     collection: Collection<'a>,
     /// This is `None` until the config has been applied to an upgraded store. Until then the collection shows only what it has stored.
     markings: Option<Markings>,
+    clearance: &'a Clearance,
     now: Time,
 }
 
@@ -126,11 +127,16 @@ pub fn find_objects(
     store: &Reader<'_>,
     sink: &str,
     query: &ObjectQuery,
+    clearance: &Clearance,
     index: &IdIndex,
     now: Time,
 ) -> Result<Vec<StoredObject>> {
-    let search =
-        Search { collection: store.collection(sink)?, markings: store.sink(sink).checkpoint()?, now };
+    let search = Search {
+        collection: store.collection(sink)?,
+        markings: store.sink(sink).checkpoint()?,
+        clearance,
+        now,
+    };
     let mut found = Vec::new();
     if query.ids.is_empty() {
         found.extend(search.stored_page(query)?);
@@ -147,15 +153,28 @@ pub fn find_objects(
 }
 
 /// Returns whether the collection has any version of the object.
-pub fn has_object(store: &Reader<'_>, sink: &str, id: &str, index: &IdIndex, now: Time) -> Result<bool> {
+pub fn has_object(
+    store: &Reader<'_>,
+    sink: &str,
+    id: &str,
+    clearance: &Clearance,
+    index: &IdIndex,
+    now: Time,
+) -> Result<bool> {
     let versions = Versions { last: true, ..Versions::default() };
     let query = ObjectQuery { ids: vec![id.into()], versions, limit: 1, ..ObjectQuery::default() };
-    Ok(!find_objects(store, sink, &query, index, now)?.is_empty())
+    Ok(!find_objects(store, sink, &query, clearance, index, now)?.is_empty())
 }
 
 impl Search<'_> {
     /// Returns an object's versions, oldest first. `value` is the indicator that it stands for, if it is one.
     fn versions(&self, id: &str, value: Option<&Observable>) -> Result<Vec<Version>> {
+        let versions = self.all_versions(id, value)?;
+        let is_permitted = versions.iter().all(|version| version.object.is_permitted_by(self.clearance));
+        Ok(if is_permitted { versions } else { Vec::new() })
+    }
+
+    fn all_versions(&self, id: &str, value: Option<&Observable>) -> Result<Vec<Version>> {
         let (Some(value), Some(markings)) = (value, &self.markings) else {
             return versions::stored(&self.collection, id);
         };

@@ -3,6 +3,7 @@
 With SCREENSHOTS set to a folder, it saves a picture of each page there.
 """
 
+import base64
 import os
 import shutil
 import signal
@@ -16,13 +17,12 @@ BASE = "http://127.0.0.1:9470"
 PATIENCE_MS = 120_000
 OPEN_PAGES = ["/", "/lookup", "/?q=www.bad[.]example", "/?q=steel", "/feeds", "/outputs"]
 ROLE_PAGES = ["/sightings", "/matches", "/audit"]
-# With this header, a request counts as one from beyond loopback.
-REMOTE = {"X-Forwarded-For": "192.0.2.7"}
+VIEWER = {"Authorization": "Basic " + base64.b64encode(b"helpdesk:viewing").decode()}
 
 
 def open_page(browser, user=None, password=None, **options):
     credentials = {"username": user, "password": password} if user else None
-    context = browser.new_context(base_url=BASE, http_credentials=credentials, extra_http_headers=REMOTE, **options)
+    context = browser.new_context(base_url=BASE, http_credentials=credentials, **options)
     context.set_default_timeout(PATIENCE_MS)
     page = context.new_page()
     if user:
@@ -139,7 +139,7 @@ def the_api_matches_its_description(browser):
     for path, methods in description["paths"].items():
         if "get" in methods:
             schema = methods["get"]["responses"]["200"]["content"]["application/json"]["schema"]
-            answer = api.get(f"/api/v1{path}?q=bad.example%0Aother.example").json()
+            answer = api.get(f"/api/v1{path}?q=bad.example%0Aother.example", headers=VIEWER).json()
             assert answer and (isinstance(answer, list) or answer.get("rows") != []), path
             Draft202012Validator({**schema, "components": description["components"]}).validate(answer)
         else:

@@ -8,20 +8,20 @@ const LISTED: [&str; 4] = ["203.0.113.2", "2001:db8:2::2", "203.0.113.70", "2001
 const UNLISTED: [&str; 2] = ["203.0.113.3", "2001:db8:2::3"];
 const FEED: &str = "203.0.113.2\n2001:db8:2::2\n203.0.113.64/26\n2001:db8:2::1:0/112\n";
 
-struct Network {
-    site: Site,
+pub struct Network {
+    pub site: Site,
     lan: Namespace,
-    gateway: Namespace,
-    outside: Namespace,
+    pub gateway: Namespace,
+    pub outside: Namespace,
 }
 
 /// Whether a ping is answered: from the LAN and from the gateway to the outside host, and then the other way round.
-type Reach = [bool; 4];
-const OPEN: Reach = [true; 4];
-const CLOSED: Reach = [false; 4];
+pub type Reach = [bool; 4];
+pub const OPEN: Reach = [true; 4];
+pub const CLOSED: Reach = [false; 4];
 
 impl Network {
-    fn new(keys: &str) -> Self {
+    pub fn new(keys: &str) -> Self {
         let [lan, gateway, outside] = [(); 3].map(|()| Namespace::new());
         let addresses = |device: &str, addresses: &[&str]| {
             let add = |address: &&str| {
@@ -74,7 +74,7 @@ impl Network {
         ]);
     }
 
-    fn reach(&self, address: &str, seconds: u32) -> Reach {
+    pub fn reach(&self, address: &str, seconds: u32) -> Reach {
         let [client, gateway] = if address.contains(':') {
             ["2001:db8:1::2", "2001:db8:2::1"]
         } else {
@@ -93,13 +93,13 @@ impl Network {
     }
 
     #[track_caller]
-    fn assert_reach(&self, addresses: &[&str], expected: Reach) {
+    pub fn assert_reach(&self, addresses: &[&str], expected: Reach) {
         for address in addresses {
             assert_eq!(self.reach(address, if expected == OPEN { 10 } else { 1 }), expected, "{address}");
         }
     }
 
-    fn iocsync(&self, arguments: &str) -> Ran {
+    pub fn iocsync(&self, arguments: &str) -> Ran {
         self.gateway.iocsync(&self.site, arguments)
     }
 
@@ -224,7 +224,7 @@ fn random_changes_of_ranges_are_applied_by_difference() {
 #[ignore = "needs root and nftables"]
 fn a_killed_run_leaves_a_whole_version_of_the_list_in_the_firewall_and_in_the_zone() {
     let host = Namespace::new();
-    let zone = "[sinks.dns]\ntype = 'blocklist'\nformat = 'rpz'\npath = 'rpz.zone'";
+    let zone = "[sinks.dns]\ntype = 'blocklist'\nformat = 'rpz'\npath = 'rpz.zone'\nfilter.types = ['ipv4']";
     let site = Site::without_api(&[&local_source("own"), "[sinks.edge]\ntype = 'nftables'", zone]);
     let elements = || host.run("nft list ruleset").stdout.matches("203.0.113.").count();
     site.write("own.txt", addresses(0..50));

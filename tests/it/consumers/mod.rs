@@ -3,6 +3,7 @@
 
 mod bouncer;
 mod browser;
+mod dependencies;
 mod firewalls;
 mod gateway;
 mod logs;
@@ -101,7 +102,8 @@ pub const SAMPLE_HASH: &str = "af2bdbe1aa9b6ec1e2ade1d694f41fc71a831d0268e989156
 
 /// Publishes `path` in `format` from each feed in turn, and has `load` try it.
 pub fn with_each_feed(format: &str, path: &str, mut load: impl FnMut(&Site, Feed)) {
-    let sink = format!("[sinks.ti]\ntype = 'blocklist'\nformat = '{format}'\npath = '{path}'");
+    let types = if format == "rpz" { "filter.types = ['ipv4', 'ipv6', 'domain']" } else { "" };
+    let sink = format!("[sinks.ti]\ntype = 'blocklist'\nformat = '{format}'\npath = '{path}'\n{types}");
     let site = Site::new(&[IOCS, &sink, "[protect]\nentries = ['ok.bad.example', '203.0.113.9']"]);
     site.feed([
         "ipv4:192.0.2.2",

@@ -132,4 +132,14 @@ fn opensearch_gets_everything_through_a_restart_and_loses_the_leftovers_of_a_los
     cluster.ask("DELETE", "/logs-ti_iocsync.state", &json!({}));
     site.sync();
     assert_eq!(cluster.count("logs-ti_*", "*"), 12);
+
+    let other = Site::new(&[IOCS, &sink("state", "")]);
+    other.feed_names(0..5);
+    other.sync();
+    assert_eq!(cluster.count("logs-ti_*", "*"), 17, "a second install deletes nothing");
+    other.world().withdraw("host0.example");
+    other.sync();
+    site.sync();
+    assert_eq!(cluster.count("logs-ti_*", "*"), 16);
+    assert_eq!(cluster.count("logs-ti_*", "iocsync.key:\"domain:host0.example\""), 1);
 }

@@ -62,7 +62,7 @@ impl Primary {
 #[test]
 #[ignore = "needs root and BIND"]
 fn bind_follows_by_signed_ixfr_after_a_notify_and_across_a_restart() {
-    let mut primary = Primary::new("", "notify = ['127.0.0.1:5353']");
+    let mut primary = Primary::new("filter.types = ['ipv4', 'domain']", "notify = ['127.0.0.1:5353']");
     let config = format!(
         r#"key transfer {{ algorithm hmac-sha256; secret "{SECRET}"; }};
         controls {{ }};
@@ -83,8 +83,9 @@ fn bind_follows_by_signed_ixfr_after_a_notify_and_across_a_restart() {
     primary.daemon = primary.host.daemon(&primary.site);
     primary.host.iocsync(&primary.site, "block later.example").exits(0);
     primary.resolves("later.example", "NXDOMAIN");
-    // An IXFR of one name has its two rules and four SOA records.
-    eventually("three small transfers", || bind.log().matches("1 messages, 6 records").count() == 3);
+    // An IXFR of one name has its two rules and four SOA records. An allowance adds two passthru rules.
+    let transfers = |records| bind.log().matches(&format!("1 messages, {records} records")).count();
+    eventually("three small transfers", || [6, 8].map(transfers) == [2, 1]);
     bind.says("TSIG 'transfer'");
     eventually("status names it", || {
         primary.host.iocsync(&primary.site, "status").stdout.contains("transfer at 127.0.0.1 last fetched")
@@ -134,9 +135,9 @@ fn only_a_valid_key_gets_the_zone_and_no_other_question_is_answered() {
     primary.host.iocsync(&primary.site, "once").exits(0);
     assert_ne!(serial(), before);
     let zone = primary.ask_signed("rpz.iocsync AXFR");
-    assert!(zone.contains("XFR size: 2006 records") && !zone.contains("ould not be validated"), "{zone}");
-    assert!(zone.contains("-dash.example.rpz.iocsync. 60\tIN\tCNAME\trpz-drop.") && !zone.contains('*'));
-    assert!(primary.ask_signed("rpz.iocsync IXFR=1").contains("XFR size: 2006 records"));
+    assert!(zone.contains("XFR size: 2007 records") && !zone.contains("ould not be validated"), "{zone}");
+    assert!(zone.contains("-dash.example.rpz.iocsync. 60\tIN\tCNAME\trpz-drop.") && !zone.contains("*.bad"));
+    assert!(primary.ask_signed("rpz.iocsync IXFR=1").contains("XFR size: 2007 records"));
     primary.host.iocsync(&primary.site, "explain www.bad.example").says("Not blocked");
 
     for (answer, expected) in [

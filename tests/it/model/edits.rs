@@ -78,7 +78,11 @@ fn shrinks(before: &Names, after: &Names) -> bool {
 }
 
 fn numbers_in(text: &str) -> Names {
-    text.split("host").filter_map(|rest| rest.split_once(".example")?.0.parse().ok()).collect()
+    let blocking = text.lines().filter(|line| !line.contains("rpz-passthru"));
+    blocking
+        .flat_map(|line| line.split("host"))
+        .filter_map(|rest| rest.split_once(".example")?.0.parse().ok())
+        .collect()
 }
 
 impl Run {

@@ -86,7 +86,8 @@ fn leave_out_the_cut_of_the_range(site: &Site) {
 
 /// Removes the fields that later releases have added to an answer, and the sentences that they may reword.
 fn as_released(mut answer: Value) -> Value {
-    const LATER_FIELDS: [&str; 11] = [
+    const LATER_FIELDS: [&str; 12] = [
+        "marked",
         "verdict",
         "allowances",
         "blocked_in",
@@ -144,10 +145,13 @@ impl BusyStore<'_> {
         for (name, contents) in unpack(self.files) {
             site.write(&name, contents);
         }
-        // The changelog gives these two keys to those who want the release's columns and its limit on small feeds.
-        let config =
-            site.read("iocsync.toml").replace("format = \"csv\" }", "format = \"csv\", context = false }");
-        write_config(&site, &(config + "\n[guard]\nshrink_entries = 1\n"));
+        // The changelog gives these keys to those who want the release's columns, zone and limit on small feeds.
+        let config = site
+            .read("iocsync.toml")
+            .replace(r#""csv" }"#, r#""csv", context = false }"#)
+            .replace(r#""rpz" }"#, r#""rpz", filter.types = ["ipv4", "ipv6", "domain"] }"#);
+        let guard = if config.contains("shrink_entries") { "" } else { "\n[guard]\nshrink_entries = 1\n" };
+        write_config(&site, &(config + guard));
         dump::load(&site, self.dump);
 
         let mut world = site.world();
@@ -230,7 +234,8 @@ fn lasting_status(site: &Site) -> String {
 fn catch_up(site: &Site) -> Texts {
     let outputs = read_files(site, "out");
     let answer = sync(site);
-    for (name, sink) in answer["sinks"].as_object().unwrap() {
+    assert!(site.read("out/rpz.zone").contains("\nours.example CNAME rpz-passthru.\n"));
+    for (name, sink) in answer["sinks"].as_object().unwrap().iter().filter(|(name, _)| *name != "zone") {
         let was_lagging = ["late", "late_tip", "partway"].contains(&name.as_str());
         assert_eq!(sink["delivered"] != 0, was_lagging, "{name}: {answer}");
     }
@@ -439,9 +444,19 @@ fn without_ids_and_times(events: &str) -> String {
 
 /// Fails with the first line that differs, because the texts are too long to print whole.
 #[track_caller]
+/// The upgrade adds passthru rules for the protected name to the zone, which gets a new serial and ETag for that.
+fn without_the_passthru(text: &str) -> String {
+    let Some((_, rules)) = text.split_once("@ NS localhost.") else { return text.into() };
+    rules
+        .replace("*.ours.example CNAME rpz-passthru.\n", "")
+        .replace("ours.example CNAME rpz-passthru.\n", "")
+}
+
 fn assert_same_texts(actual: &Texts, expected: &Texts) {
     for (name, expected) in expected {
         let actual = actual.get(name).unwrap_or_else(|| panic!("`{name}` is missing"));
+        let [actual, expected] = [actual, expected].map(|text| without_the_passthru(text));
+
         for (index, (actual, expected)) in actual.split('\n').zip(expected.split('\n')).enumerate() {
             assert!(
                 actual == expected,

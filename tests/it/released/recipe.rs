@@ -54,8 +54,8 @@ picky = { type = "exec", command = ["sh", "receiver.sh", "picky"] }
 partway = { type = "exec", command = ["sh", "receiver.sh", "partway"], batch = 4 }
 tip = { type = "stix", path = "out/stix", keep = "36500d", filter = { types = ["ipv4"], kev = true } }
 plain = { type = "blocklist", path = "out/plain.txt" }
-table = { type = "blocklist", path = "out/table.csv", format = "csv" }
-zone = { type = "blocklist", path = "out/rpz.zone", format = "rpz" }
+table = { type = "blocklist", path = "out/table.csv", format = "csv", context = false }
+zone = { type = "blocklist", path = "out/rpz.zone", format = "rpz", filter.types = ["ipv4", "ipv6", "domain"] }
 firewall = { type = "blocklist", path = "out/firewall.nft", format = "nftables" }
 capped = { type = "blocklist", path = "out/capped.txt", max_entries = 5 }
 served = { type = "blocklist", filter = { min_confidence = "high" } }
@@ -221,6 +221,7 @@ impl Builder {
         self.edit_file("partners.csv", "First wording", "Second wording");
         self.edit_file("bulk.txt", "www7.example\n", "");
         self.change_feeds_and_sync(3);
+        self.run(&["approve", "late"]);
         self.run(&["allow", "192.0.2.40", "--reason", "Second wording"]);
         self.edit_config("retired = { type = \"list\", path = \"retired.txt\" }\n", "");
         self.change_feeds_and_sync(FEED_CHANGES);

@@ -152,6 +152,7 @@ impl Site {
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.path("home"));
         command
             .env("IOCSYNC_CONFIG", self.path("iocsync.toml"))
+            .env("TEST_WITHOUT_HOST", "1")
             .envs(self.environment.iter().cloned())
             .current_dir(self.folder.path())
             .args(arguments);

@@ -8,13 +8,14 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
 use super::Firewall;
+use super::contents::Contents;
 use super::listing::Listing;
 use super::monitor::Monitor;
-use super::record::{Record, record_path};
-use crate::model::MINUTE;
+use super::record::{Record, boot_script_path, record_path};
+use crate::model::{MINUTE, Time};
 use crate::policy::elements::Elements;
 use crate::sink::blocklist::Blocklist;
-use crate::sys::atomic::FileStamp;
+use crate::sys::atomic::{self, FileStamp};
 use crate::sys::child::Command;
 use crate::sys::{blocking, boot_id, sha256};
 
@@ -41,13 +42,13 @@ pub struct Enforcer {
 struct Loaded {
     /// The list's file that the elements came from.
     file: FileStamp,
-    elements: Arc<Elements>,
+    elements: Arc<Contents>,
 }
 
 /// What a read of the table found.
 struct Inspection {
     /// This is `None` if the table must be replaced whole.
-    elements: Option<Arc<Elements>>,
+    elements: Option<Arc<Contents>>,
     drift: Option<&'static str>,
 }
 
@@ -72,7 +73,12 @@ impl Enforcer {
     }
 
     /// Brings the table into line with the list's file. Returns what someone else had done to the table, if anything.
-    pub async fn enforce(&mut self, file: FileStamp, must_read: bool) -> Result<Option<&'static str>> {
+    pub async fn enforce(
+        &mut self,
+        file: FileStamp,
+        must_read: bool,
+        now: Time,
+    ) -> Result<Option<&'static str>> {
         if self.monitor.is_none() {
             let opened = Monitor::open(&self.firewall.table);
             if let Err(error) = &opened {
@@ -101,7 +107,7 @@ impl Enforcer {
         if stored.boot_id != boot_id {
             found.drift = None;
         }
-        let elements = self.load(found.elements, &mark, &mut record).await?;
+        let elements = self.load(found.elements, &mark, &mut record, now).await?;
         if std::mem::take(&mut self.is_unreadable) {
             // A large replacement overflows the monitor, which would only cause another read.
             self.monitor = Monitor::open(&self.firewall.table).ok();
@@ -110,7 +116,20 @@ impl Enforcer {
         record.boot_id = boot_id;
         if record != stored {
             let (firewall, state_dir) = (self.firewall.clone(), self.state_dir.clone());
-            blocking(move || firewall.write_record(&state_dir, &record)).await?;
+            let elements = elements.clone();
+            let is_new_table = (&record.definition, record.elements) != (&stored.definition, stored.elements);
+            let written = blocking(move || {
+                if is_new_table {
+                    let script = firewall.replacement(&mark, &elements);
+                    atomic::write(
+                        &boot_script_path(&state_dir, &firewall.table),
+                        script.as_bytes(),
+                        Default::default(),
+                    )?;
+                }
+                firewall.write_record(&state_dir, &record)
+            });
+            written.await?;
         }
         self.loaded = Some(Loaded { file, elements });
         Ok(found.drift)
@@ -159,8 +178,11 @@ impl Enforcer {
         if record.rules != sha256(listing.rules.as_bytes()) {
             return to_replace(Some("the table's rules had been changed"));
         }
-        let (counters, elements) =
-            blocking(move || (listing.counters.busiest(), Elements::from(listing.elements))).await;
+        let (counters, elements) = blocking(move || {
+            let timed = listing.timed.into_iter().map(|network| (network, Time::EPOCH)).collect();
+            (listing.counters.busiest(), Contents { lasting: listing.elements.map(Elements::from), timed })
+        })
+        .await;
         record.counters = counters;
         let drift = (elements.digest() != record.elements).then_some("the table's sets had been changed");
         Ok(Inspection { elements: Some(Arc::new(elements)), drift })
@@ -169,14 +191,17 @@ impl Enforcer {
     /// Loads the list's elements, by difference if the table's are known, and returns them.
     async fn load(
         &mut self,
-        known: Option<Arc<Elements>>,
+        known: Option<Arc<Contents>>,
         mark: &str,
         record: &mut Record,
-    ) -> Result<Arc<Elements>> {
+        now: Time,
+    ) -> Result<Arc<Contents>> {
         let (list, firewall, state_dir) = (self.list.clone(), self.firewall.clone(), self.state_dir.clone());
         let prepared = blocking(move || {
-            let elements = Elements::covering(list.published_networks(&state_dir, list.format)?);
-            let update = known.map(|known| firewall.update(&known.changes_to(&elements), &elements));
+            let elements = Contents::new(list.published_scopes(&state_dir)?);
+            let update = known.map(|known| {
+                firewall.update(&known, &elements) + &firewall.timed_update(&known, &elements, now)
+            });
             anyhow::Ok((Arc::new(elements), update))
         });
         let (elements, update) = prepared.await?;
@@ -193,7 +218,11 @@ impl Enforcer {
 
         self.own_table(mark).await?;
         let (firewall, owned_mark, shared) = (self.firewall.clone(), mark.to_owned(), elements.clone());
-        let script = blocking(move || firewall.replacement(&owned_mark, &shared)).await;
+        let script = blocking(move || {
+            firewall.replacement(&owned_mark, &shared)
+                + &firewall.timed_update(&Contents::default(), &shared, now)
+        })
+        .await;
         self.commit(&script).await?;
         let listing = self.own_table(mark).await?.context("the table was deleted just after it was made")?;
         *record = Record {
@@ -220,6 +249,13 @@ pub async fn remove_table(table: &str, state_dir: &Path) -> Result<bool> {
     if let Some(listing) = &listing {
         ensure_made_by_iocsync(listing, table)?;
         nft.run(&["delete", "table", "inet", table], "").await?;
+    }
+    // Otherwise the table would come back at the next boot.
+    let script = boot_script_path(state_dir, table);
+    if tokio::fs::try_exists(&script).await? {
+        tokio::fs::remove_file(&script)
+            .await
+            .with_context(|| format!("cannot delete {}", script.display()))?;
     }
     // A record that stayed would only make a later start report the table as deleted.
     let _ = tokio::fs::remove_file(record_path(state_dir, table)).await;

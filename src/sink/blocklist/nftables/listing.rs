@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 
+use super::contents::DIRECTIONS;
 use super::record::Counters;
 use crate::model::parse_network;
 
@@ -10,7 +11,9 @@ pub struct Listing {
     pub comment: Option<String>,
     /// The table's text without its elements and counts.
     pub rules: String,
-    pub elements: Vec<IpNet>,
+    /// There is one group for each of [`DIRECTIONS`].
+    pub elements: [Vec<IpNet>; 3],
+    pub timed: Vec<IpNet>,
     pub counters: Counters,
 }
 
@@ -23,8 +26,10 @@ impl Listing {
         let mut listing = Self::default();
         let mut is_in_elements = false;
         let mut previous_line = "";
+        let mut set = "";
         for line in lines.take_while(|line| *line != "}") {
             let words = line.trim();
+            set = words.strip_prefix("set ").unwrap_or(set);
             if is_in_elements || words.starts_with("elements = {") {
                 is_in_elements = !words.ends_with('}');
                 let elements = words.trim_start_matches("elements = {").trim_end_matches('}');
@@ -32,7 +37,7 @@ impl Listing {
                     .split(',')
                     .map(str::trim)
                     .filter(|text| !text.is_empty())
-                    .for_each(|text| listing.add_element(text));
+                    .for_each(|text| listing.add_element(set, text));
             } else if words.starts_with("packets ") {
                 match previous_line {
                     "counter inbound {" => listing.counters.totals.inbound = packets_in(words),
@@ -51,10 +56,19 @@ impl Listing {
         Some(listing)
     }
 
-    fn add_element(&mut self, text: &str) {
+    fn add_element(&mut self, set: &str, text: &str) {
         match text.split(' ').next().and_then(parse_network) {
             Some(network) => {
-                self.elements.push(network);
+                let direction =
+                    set.split('_').next().and_then(|prefix| prefix.parse().ok()).unwrap_or_default();
+                match DIRECTIONS
+                    .iter()
+                    .position(|known| *known == direction)
+                    .filter(|_| !set.starts_with("timed_"))
+                {
+                    Some(index) => self.elements[index].push(network),
+                    None => self.timed.push(network),
+                }
                 self.counters.add_element(network, packets_in(text));
             }
             // iocsync writes no such element, so it counts as a change of the rules.
@@ -80,7 +94,7 @@ fn counts_and_elements_are_kept_apart_from_the_rules() {
     let listing = Listing::parse(text, "iocsync_a").unwrap();
     assert_eq!(listing.comment.as_deref(), Some("ours"));
     assert_eq!(listing.rules, "comment \"ours\"\ncounter outbound {\n}\nset addresses_v4 {\n}\n");
-    assert_eq!(listing.elements.len(), 3);
+    assert_eq!(listing.elements[0].len(), 3);
     assert_eq!(listing.counters.totals.outbound, 7);
     assert_eq!(Vec::from_iter(listing.counters.elements()), [("192.0.2.2/32".parse().unwrap(), 7)]);
     assert!(Listing::parse(text, "iocsync_").is_none());

@@ -1,5 +1,6 @@
 //! The settings of the `nftables` sink, which is a list of addresses that iocsync enforces in a table of its own.
 
+mod contents;
 mod enforcer;
 mod listing;
 mod monitor;
@@ -15,7 +16,7 @@ use serde::Deserialize;
 
 use super::{Blocklist, Enforcement};
 use crate::format::list::FIREWALL_FORMAT;
-use crate::model::Period;
+use crate::model::{Direction, Period};
 use crate::protect;
 use crate::settings::{self, Check, FilePath, InvalidKey, require};
 use crate::sink::PluginInput;
@@ -59,16 +60,6 @@ pub struct Keys {
     timeout: Option<Period>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
-#[serde(rename_all = "lowercase")]
-enum Direction {
-    Inbound,
-    Outbound,
-    #[default]
-    Both,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]
@@ -84,7 +75,7 @@ enum Action {
 #[derive(Clone, Debug)]
 pub struct Firewall {
     pub table: String,
-    direction: Direction,
+    pub direction: Direction,
     action: Action,
     interfaces: Vec<String>,
     log: bool,
@@ -106,9 +97,9 @@ impl Firewall {
         self.interfaces.iter().filter(|pattern| !exists(pattern)).cloned().collect()
     }
 
-    /// Says which traffic the rules match, such as `outbound on wan0`.
-    pub fn scope(&self) -> String {
-        let direction = match self.direction {
+    /// Says which traffic the rules match in a direction, such as `outbound on wan0`.
+    pub fn scope(&self, direction: Direction) -> String {
+        let direction = match direction {
             Direction::Inbound => "inbound",
             Direction::Outbound => "outbound",
             Direction::Both => "inbound and outbound",

@@ -44,7 +44,7 @@ pub struct Counters {
 impl Counters {
     pub(super) fn add_element(&mut self, element: IpNet, packets: u64) {
         if packets > 0 {
-            self.elements.insert(element.to_string(), packets);
+            *self.elements.entry(element.to_string()).or_default() += packets;
         }
     }
 
@@ -78,4 +78,9 @@ impl Firewall {
 
 pub(super) fn record_path(state_dir: &Path, table: &str) -> PathBuf {
     state_dir.join("tables").join(format!("{table}.json"))
+}
+
+/// A unit loads the scripts that are here early in each boot.
+pub(super) fn boot_script_path(state_dir: &Path, table: &str) -> PathBuf {
+    record_path(state_dir, table).with_extension("nft")
 }

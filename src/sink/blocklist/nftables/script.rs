@@ -2,9 +2,11 @@
 
 use ipnet::IpNet;
 
-use super::{Action, Direction, Firewall};
+use super::contents::{Contents, DIRECTIONS};
+use super::{Action, Firewall};
 use crate::format::list::Rule;
-use crate::policy::elements::{ElementChanges, Elements, is_single_address};
+use crate::model::{Direction, Time};
+use crate::policy::elements::is_single_address;
 
 /// The chains run just before those of an ordinary filter table, and after any destination NAT.
 const PRIORITY: i32 = -10;
@@ -12,19 +14,32 @@ const PRIORITY: i32 = -10;
 /// steps. Beyond that, the set is flushed and filled again.
 const MAX_DELETION_STEPS: usize = 200_000;
 
+/// A link must keep working whatever is listed, so neighbour discovery and DHCP pass. Nobody forwards them.
+const LINK_RULES: [&str; 3] = [
+    "icmpv6 type { 130-137, 143 } accept",
+    "meta nfproto ipv4 udp sport { 67, 68 } udp dport { 67, 68 } accept",
+    "meta nfproto ipv6 udp sport { 546, 547 } udp dport { 546, 547 } accept",
+];
+/// These hold the blocks that the kernel ends by itself, for IPv4 and IPv6.
+const TIMED_SETS: [(&str, bool); 2] = [("timed_v4", true), ("timed_v6", false)];
+
 struct Set {
-    name: &'static str,
+    name: String,
     is_ipv4: bool,
     holds_ranges: bool,
 }
 
 /// A plain set is updated in constant time, and an interval set is not. So only ranges go in interval sets.
-const SETS: [Set; 4] = [
-    Set { name: "addresses_v4", is_ipv4: true, holds_ranges: false },
-    Set { name: "addresses_v6", is_ipv4: false, holds_ranges: false },
-    Set { name: "ranges_v4", is_ipv4: true, holds_ranges: true },
-    Set { name: "ranges_v6", is_ipv4: false, holds_ranges: true },
-];
+fn sets_for(direction: Direction) -> [Set; 4] {
+    let prefix = if direction == Direction::Both { String::new() } else { format!("{direction}_") };
+    [
+        ("addresses_v4", true, false),
+        ("addresses_v6", false, false),
+        ("ranges_v4", true, true),
+        ("ranges_v6", false, true),
+    ]
+    .map(|(name, is_ipv4, holds_ranges)| Set { name: format!("{prefix}{name}"), is_ipv4, holds_ranges })
+}
 
 impl Set {
     fn members_of(&self, elements: &[IpNet]) -> Vec<IpNet> {
@@ -37,16 +52,17 @@ impl Set {
 
 /// One direction of traffic, with the words that nftables has for it.
 struct Traffic {
-    name: &'static str,
+    name: Direction,
     /// The hook for this host's own packets.
     hook: &'static str,
     interface: &'static str,
     address: &'static str,
 }
 
-const INBOUND: Traffic = Traffic { name: "inbound", hook: "input", interface: "iifname", address: "saddr" };
+const INBOUND: Traffic =
+    Traffic { name: Direction::Inbound, hook: "input", interface: "iifname", address: "saddr" };
 const OUTBOUND: Traffic =
-    Traffic { name: "outbound", hook: "output", interface: "oifname", address: "daddr" };
+    Traffic { name: Direction::Outbound, hook: "output", interface: "oifname", address: "daddr" };
 
 impl Firewall {
     /// Returns the table without its elements. `mark` is the comment that shows who owns the table.
@@ -57,37 +73,49 @@ impl Firewall {
             Direction::Both => &[INBOUND, OUTBOUND],
         };
         let mut text = format!("table inet {} {{\n\tcomment \"{mark}\"\n", self.table);
-        for set in &SETS {
-            let mut lines = vec![format!("type ipv{}_addr", if set.is_ipv4 { 4 } else { 6 })];
-            lines.extend(set.holds_ranges.then(|| "flags interval".into()));
+        let declare = |name: &str, is_ipv4, flags: Option<&str>| {
+            let mut lines = vec![format!("type ipv{}_addr", if is_ipv4 { 4 } else { 6 })];
+            lines.extend(flags.map(|flags| format!("flags {flags}")));
             lines.push("counter".into());
-            text += &block(&format!("set {}", set.name), &lines);
+            block(&format!("set {name}"), &lines)
+        };
+        for set in DIRECTIONS.into_iter().flat_map(sets_for) {
+            text += &declare(&set.name, set.is_ipv4, set.holds_ranges.then_some("interval"));
+        }
+        for (name, is_ipv4) in TIMED_SETS {
+            text += &declare(name, is_ipv4, Some("interval, timeout"));
         }
         for one in traffic {
             text += &block(&format!("counter {}", one.name), &[]);
             text += &block(&format!("chain listed_{}", one.name), &self.action_rules(one));
             text += &block(&format!("chain check_{}", one.name), &self.matching_rules(one));
-            text += &base_chain(one.hook, std::slice::from_ref(one));
+            text += &base_chain(one.hook, &LINK_RULES, std::slice::from_ref(one));
         }
-        text + &base_chain("forward", traffic) + "}\n"
+        text + &base_chain("forward", &[], traffic) + "}\n"
     }
 
     fn matching_rules(&self, traffic: &Traffic) -> Vec<String> {
         let Traffic { name, interface, address, .. } = traffic;
         let mut rules = vec![format!("{interface} \"lo\" return")];
-        // Without this, a list for one direction would break connections in the other, and a rejection would be stopped too.
-        if self.direction != Direction::Both || self.action == Action::Reject {
-            rules.push("ct direction reply return".into());
-        }
         if !self.interfaces.is_empty() {
             let others: String =
                 self.interfaces.iter().map(|name| format!("{interface} != \"{name}\" ")).collect();
             rules.push(others + "return");
         }
-        for set in &SETS {
-            let protocol = if set.is_ipv4 { "ip" } else { "ip6" };
-            rules.push(format!("{protocol} {address} @{} goto listed_{name}", set.name));
-        }
+        let check = |set: &str, is_ipv4| {
+            format!("{} {address} @{set} goto listed_{name}", if is_ipv4 { "ip" } else { "ip6" })
+        };
+        let checks_for = |direction| sets_for(direction).map(|set| check(&set.name, set.is_ipv4));
+        let first_check = rules.len();
+        rules.extend(checks_for(Direction::Both));
+        rules.extend(TIMED_SETS.map(|(set, is_ipv4)| check(set, is_ipv4)));
+        // Without this, a value for one direction would break connections in the other, and a rejection would be stopped too.
+        let stops_replies = self.direction == Direction::Both && self.action != Action::Reject;
+        rules.insert(
+            if stops_replies { rules.len() } else { first_check },
+            "ct direction reply return".into(),
+        );
+        rules.extend(checks_for(*name));
         rules
     }
 
@@ -111,29 +139,55 @@ impl Firewall {
         rules
     }
 
-    /// Returns a script that replaces the table, whether it exists or not.
-    pub(super) fn replacement(&self, mark: &str, elements: &Elements) -> String {
+    /// Returns a script that replaces the table, whether it exists or not. It leaves out the timed elements.
+    pub(super) fn replacement(&self, mark: &str, contents: &Contents) -> String {
         let table = &self.table;
-        let mut script =
-            format!("add table inet {table}\ndelete table inet {table}\n{}", self.definition(mark));
-        for set in &SETS {
-            script += &self.element_command("add", set, &set.members_of(elements.as_slice()));
+        format!(
+            "add table inet {table}\ndelete table inet {table}\n{}{}",
+            self.definition(mark),
+            self.update(&Contents::default(), contents)
+        )
+    }
+
+    /// Returns a script that turns the `old` lasting elements into the `new` ones.
+    pub(super) fn update(&self, old: &Contents, new: &Contents) -> String {
+        let mut script = String::new();
+        for (index, direction) in DIRECTIONS.into_iter().enumerate() {
+            let elements = &new.lasting[index];
+            let changes = old.lasting[index].changes_to(elements);
+            for set in &sets_for(direction) {
+                let removed = set.members_of(&changes.removed);
+                let ranges = if set.holds_ranges { set.members_of(elements.as_slice()) } else { Vec::new() };
+                if set.holds_ranges && removed.len() * (ranges.len() + removed.len()) > MAX_DELETION_STEPS {
+                    script += &format!("flush set inet {} {}\n", self.table, set.name);
+                    script += &self.element_command("add", set, &ranges);
+                } else {
+                    script += &self.element_command("delete", set, &removed);
+                    script += &self.element_command("add", set, &set.members_of(&changes.added));
+                }
+            }
         }
         script
     }
 
-    /// Returns a script that makes these changes, after which the table holds `elements`.
-    pub(super) fn update(&self, changes: &ElementChanges, elements: &Elements) -> String {
+    /// Returns a script that fills the timed sets afresh, unless they are empty and are to stay so.
+    pub(super) fn timed_update(&self, old: &Contents, new: &Contents, now: Time) -> String {
         let mut script = String::new();
-        for set in &SETS {
-            let removed = set.members_of(&changes.removed);
-            let ranges = if set.holds_ranges { set.members_of(elements.as_slice()) } else { Vec::new() };
-            if set.holds_ranges && removed.len() * (ranges.len() + removed.len()) > MAX_DELETION_STEPS {
-                script += &format!("flush set inet {} {}\n", self.table, set.name);
-                script += &self.element_command("add", set, &ranges);
-            } else {
-                script += &self.element_command("delete", set, &removed);
-                script += &self.element_command("add", set, &set.members_of(&changes.added));
+        for (set, is_ipv4) in
+            TIMED_SETS.into_iter().filter(|_| !old.timed.is_empty() || !new.timed.is_empty())
+        {
+            script += &format!("flush set inet {} {set}\n", self.table);
+            for (network, end) in
+                new.timed.iter().filter(|(network, end)| network.addr().is_ipv4() == is_ipv4 && now < *end)
+            {
+                // nft refuses a large number of any one unit.
+                let seconds = end.since(now).as_secs() + 1;
+                let timeout = format!("{}d{}s", (seconds / 86_400).min(36_500), seconds % 86_400);
+                script += &format!(
+                    "add element inet {} {set} {{ {} timeout {timeout} }}\n",
+                    self.table,
+                    Rule::Network(*network)
+                );
             }
         }
         script
@@ -150,8 +204,9 @@ impl Firewall {
     }
 }
 
-fn base_chain(hook: &str, traffic: &[Traffic]) -> String {
+fn base_chain(hook: &str, first_rules: &[&str], traffic: &[Traffic]) -> String {
     let mut lines = vec![format!("type filter hook {hook} priority {PRIORITY}; policy accept;")];
+    lines.extend(first_rules.iter().map(ToString::to_string));
     lines.extend(traffic.iter().map(|one| format!("jump check_{}", one.name)));
     block(&format!("chain {hook}"), &lines)
 }
@@ -169,20 +224,36 @@ mod tests {
         Firewall { table: "iocsync_edge".into(), direction, action, interfaces: Vec::new(), log: false }
     }
 
-    fn elements(texts: &[&str]) -> Elements {
-        Elements::covering(texts.iter().map(|text| text.parse().unwrap()))
+    fn contents(lines: &[&str]) -> Contents {
+        let mut scoped = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (scope, network) in lines.iter().map(|line| crate::format::list::Scope::parse_line(line).unwrap())
+        {
+            scoped.entry(scope).or_default().push(network);
+        }
+        Contents::new(scoped)
     }
 
     #[test]
     fn the_scripts_match_their_golden_files() {
-        let old = elements(&["192.0.2.2/31", "198.51.100.0/24", "2001:db8::1/128", "2001:db8:1::/48"]);
-        let new = elements(&["192.0.2.3/32", "198.51.100.0/25", "2001:db8::1/128", "2001:db8::9/128"]);
+        let old = contents(&[
+            "both 192.0.2.2/31",
+            "both 198.51.100.0/24",
+            "inbound 2001:db8::1/128",
+            "outbound 2001:db8:1::/48",
+        ]);
+        let new = contents(&[
+            "both 192.0.2.3/32",
+            "both 198.51.100.0/25",
+            "both 2001:db8::1/128",
+            "1970-01-01T00:01:00Z 203.0.113.0/30",
+            "1970-01-03T00:00:00Z 203.0.113.1/32",
+        ]);
         let default = firewall(Direction::Both, Action::Drop);
         let interfaces = vec!["wan0".into(), "ppp*".into()];
         let rejecting = Firewall { interfaces, log: true, ..firewall(Direction::Outbound, Action::Reject) };
         let files = [
             ("default.nft", default.replacement("mark", &old)),
-            ("update.nft", default.update(&old.changes_to(&new), &new)),
+            ("update.nft", default.update(&old, &new) + &default.timed_update(&old, &new, Time::EPOCH)),
             ("outbound-reject.nft", rejecting.definition("mark")),
             ("inbound-count.nft", firewall(Direction::Inbound, Action::Count).definition("mark")),
         ];
@@ -195,10 +266,10 @@ mod tests {
     #[test]
     fn many_deleted_ranges_refill_only_their_own_set() {
         let ranges = |count: u32| {
-            Elements::covering((0..count).map(|n| format!("2001:db8:{n:x}::/48").parse().unwrap()))
+            let lines = Vec::from_iter((0..count).map(|n| format!("both 2001:db8:{n:x}::/48")));
+            contents(&Vec::from_iter(lines.iter().map(String::as_str)))
         };
-        let script = firewall(Direction::Both, Action::Drop)
-            .update(&ranges(2000).changes_to(&ranges(1000)), &ranges(1000));
+        let script = firewall(Direction::Both, Action::Drop).update(&ranges(2000), &ranges(1000));
         assert!(script.starts_with("flush set inet iocsync_edge ranges_v6\nadd element"));
         assert_eq!(script.lines().count(), 1003);
     }
