@@ -9,7 +9,9 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::{ConfigSummary, LogHealth, Problem, Setup, SinkHealth, SourceHealth};
-use crate::model::{MINUTE, Observable, Operator, ProblemKind, Standing, Subject, Time, format_duration};
+use crate::model::{
+    Clearance, MINUTE, Observable, Operator, ProblemKind, Standing, Subject, Time, format_duration,
+};
 use crate::protect::Protection;
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
@@ -192,10 +194,21 @@ impl Status {
         self
     }
 
-    /// Leaves out the values of feeds, which may be marked.
-    pub fn without_samples(mut self) -> Self {
-        self.problems.iter_mut().for_each(|problem| problem.sample.clear());
-        self.sources.values_mut().for_each(|source| source.rejected_samples.clear());
+    /// Leaves out the quoted rows that may be marked, or be another customer's.
+    pub fn permitted_by(mut self, clearance: &Clearance, setup: &Setup) -> Self {
+        if !clearance.sees_marked {
+            self.problems.iter_mut().for_each(|problem| problem.sample.clear());
+        }
+        for (name, health) in &mut self.sources {
+            // Nothing says whose source it was, once it has left the config.
+            let is_theirs = setup.sources.get(name).map_or(clearance.customers.is_none(), |source| {
+                clearance.permits(None, source.plugin.customer())
+            });
+            if !(clearance.sees_marked && is_theirs) {
+                health.rejected_samples.clear();
+                health.unreadable_field = None;
+            }
+        }
         self
     }
 

@@ -39,6 +39,10 @@ impl Source for Alerts {
         Profile::keyed(Kind::Alert, ALERTS, &["alerts:read"])
     }
 
+    fn customer(&self) -> Option<u64> {
+        self.mssp_customer_id
+    }
+
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         run.customer = self.mssp_customer_id;
         let request = Request::new(ALERTS, run.priority)

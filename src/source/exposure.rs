@@ -44,6 +44,10 @@ impl Source for Exposure {
         Profile::keyed(Kind::Exposure, THREATS, &[])
     }
 
+    fn customer(&self) -> Option<u64> {
+        self.mssp_customer_id
+    }
+
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         run.customer = self.mssp_customer_id;
         let request = Request::new(THREATS, run.priority)

@@ -181,6 +181,11 @@ pub trait Source: std::fmt::Debug + Send + Sync {
         true
     }
 
+    /// Returns the managed customer whose records the source fetches.
+    fn customer(&self) -> Option<u64> {
+        None
+    }
+
     /// Returns the local file that the source reads, if any. The source is polled whenever that file changes.
     fn input(&self) -> Option<&std::path::Path> {
         None

@@ -115,6 +115,10 @@ impl Source for AccountFeed {
         self.0.profile(FEED, "feeds:read")
     }
 
+    fn customer(&self) -> Option<u64> {
+        self.0.mssp_customer_id
+    }
+
     async fn poll(&self, run: &mut Run) -> api::Result<()> {
         let Self(settings) = self;
         let request = Request::new(FEED, run.priority)

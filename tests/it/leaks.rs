@@ -151,3 +151,20 @@ fn a_bouncer_gets_no_error_for_a_list_that_is_not_ready_and_its_ignored_ranges_a
     let note = "does not enforce ranges, which are 1 of its 2 decisions and cover 256 IPv4 addresses";
     eventually("status says so", || server.site.run(&["status"]).stdout.contains(note));
 }
+
+#[test]
+fn a_customers_rejected_rows_are_shown_only_to_a_client_that_names_the_customer() {
+    let keys = "clients.one = { tokens = ['one'], customers = [1] }\nclients.two = { tokens = ['two'], customers = [2] }";
+    let server = Server::new("[sources.c1]\ntype = 'alerts'\nmssp_customer_id = 1", keys);
+    let then = server.site.world().hours_ago(1);
+    let alert =
+        |id| json!({"trigger_id": id, "alert_source": "cve", "triggered_at": then, "mssp_customer_id": 1});
+    let unreadable = json!({"title": "secret", "mssp_customer_id": 1});
+    server.site.world().lists.insert("/alerts".into(), vec![alert(1), alert(2), unreadable]);
+    let _daemon = server.site.daemon();
+    server.site.sync();
+    for path in ["/", "/feeds", "/api/v1/feeds", "/api/v1/status"] {
+        let is_shown = |token| server.get(path, Some(token)).text().contains("secret");
+        assert_eq!(["one", "two"].map(is_shown), [true, false], "{path}");
+    }
+}

@@ -70,7 +70,7 @@ impl Visitor {
 
     pub async fn status(&self) -> anyhow::Result<Status> {
         let status = Status::read(&self.state().setup, &self.state().store, self.now).await?;
-        let status = if self.client.is_some() { status } else { status.without_samples() };
+        let status = status.permitted_by(&self.clearance(), &self.state().setup);
         Ok(if self.sees_people() { status } else { status.without_operators() })
     }
 
