@@ -95,7 +95,7 @@ fn a_marking_that_a_bundle_defines_or_that_cannot_be_read_restricts_its_record()
 fn the_operator_is_told_what_a_client_without_a_credential_is_not_served() {
     let server = format!("[server]\nlisten = '{}:9470'", own_address());
     let site = marked(&[LIST, "filter = { max_tlp = 'clear' }", &server]);
-    let warning = "sink taxii:all has 3 indicators marked up to TLP:RED, which a client without a credential is not served";
+    let warning = "sink taxii:all has 3 indicators marked up to TLP:RED, which an HTTP client without a credential is not served";
     for command in ["check", "status"] {
         assert!(!site.run(&[command]).exits(0).says(warning).all().contains("sink list has"));
     }
