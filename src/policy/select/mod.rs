@@ -1,5 +1,7 @@
 //! Decides what goes in a list. The same records, protection and settings always give the same list.
 
+mod reach;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -165,7 +167,7 @@ struct Gathered {
     /// The protected names beneath listed ones.
     exceptions: BTreeSet<String>,
     /// The feeds' own exceptions, each with the listed names whose sources agree to it.
-    holes: BTreeMap<String, Vec<String>>,
+    feed_exceptions: BTreeMap<String, Vec<String>>,
     counts: Counts,
     /// The size of the values as text.
     bytes: usize,
@@ -236,7 +238,7 @@ impl Policy<'_> {
         }
         if self.subdomains == Subdomains::Always
             && value.kind == IndicatorType::Domain
-            && let Some(name) = self.holes_below(&value.value, entry).first()
+            && let Some(name) = self.exceptions_below(&value.value, entry).first()
         {
             return Decision::Protected(format!("it would take down {name}"));
         }
@@ -289,68 +291,8 @@ impl Policy<'_> {
         }
     }
 
-    /// Whether listing an indicator blocks `value`, which is the same or inside it. A name reaches the names beneath it
-    /// only if the consumer matches subdomains.
-    pub fn reaches(&self, entry: &Entry, value: &Observable) -> bool {
-        let Some(listed) = entry.record.indicator() else { return false };
-        let is_same =
-            value.value == listed.value || value.inner_host().is_some_and(|host| host.value == listed.value);
-        let name = value.inner_host().unwrap_or(value.clone()).value;
-        let is_in_hole = || {
-            self.holes_below(&listed.value, entry)
-                .iter()
-                .any(|hole| *hole == name || parents(&name).any(|parent| parent == hole))
-        };
-        is_same
-            || listed.kind != IndicatorType::Domain
-            || self.subdomains == Subdomains::Always
-            || self.writes_subtree(&listed.value, entry) && !is_in_hole()
-    }
-
-    /// Whether a name gets a rule for its subdomains too.
-    fn writes_subtree(&self, name: &str, entry: &Entry) -> bool {
-        self.wide_reaches(entry).next().is_some()
-            && match self.subdomains {
-                Subdomains::NotMatched | Subdomains::Always => false,
-                Subdomains::WithExactFallback => self.holes_below(name, entry).is_empty(),
-                Subdomains::WithExceptions => true,
-            }
-    }
-
-    /// Returns the reach of each of the record's sources whose names cover their subdomains, if it is a special one.
-    fn wide_reaches(&self, entry: &Entry) -> impl Iterator<Item = Option<&Reach>> {
-        let applies = |source: &&String| {
-            self.selection.directions.get(*source).is_none_or(|it| it.intersection(self.direction).is_some())
-        };
-        let reaches = entry.sources.iter().filter(applies).map(|source| self.reaches.get(source));
-        reaches.filter(|reach| reach.is_none_or(|reach| !reach.is_exact))
-    }
-
-    /// Returns the names beneath a listed one that must stay reachable.
-    fn holes_below(&self, name: &str, entry: &Entry) -> Vec<String> {
-        [self.protection.names_below(name, &entry.sources), self.feeds_holes_below(name, entry)].concat()
-    }
-
-    /// Returns the names beneath a listed one that all of its sources let through.
-    fn feeds_holes_below(&self, name: &str, entry: &Entry) -> Vec<String> {
-        let exceptions = self.wide_reaches(entry).flatten().flat_map(|reach| reach.exceptions_below(name));
-        exceptions
-            .filter(|hole| {
-                self.wide_reaches(entry).all(|reach| reach.is_some_and(|it| it.lets_through(hole)))
-            })
-            .collect()
-    }
-
-    /// A value applies in each direction that any of its sources means. Merged tags do not say which source gave them.
-    fn direction_of(&self, indicator: &Indicator, entry: &Entry) -> Direction {
-        let of_row = || Direction::of_tags(&indicator.tags).filter(|_| entry.sources.len() == 1);
-        let of_source =
-            |source| self.selection.directions.get(source).copied().or_else(of_row).unwrap_or_default();
-        entry.sources.iter().map(of_source).reduce(Direction::union).unwrap_or_default()
-    }
-
     /// Returns what shapes a listed record's rule and its file, beside its value.
-    fn manner(&self, entry: &Entry) -> (Option<Direction>, Option<Vec<String>>, bool) {
+    fn rule_inputs(&self, entry: &Entry) -> (Option<Direction>, Option<Vec<String>>, bool) {
         let direction = entry
             .record
             .indicator()
@@ -380,7 +322,7 @@ impl Policy<'_> {
             Decision::OtherType | Decision::Filtered | Decision::TooFewReports | Decision::OtherDirection => {
                 None
             }
-            decision => Some((decision, self.manner(entry?))),
+            decision => Some((decision, self.rule_inputs(entry?))),
         };
         let effect_after = effect(after);
         let is_listed = effect_after.as_ref().is_some_and(|(decision, _)| decision.is_listed());
@@ -488,27 +430,17 @@ impl Policy<'_> {
         if self.format.follows_aliases {
             gathered.exceptions.extend(self.protection.operators_names().map(Into::into));
         }
-        arrange_names(list, std::mem::take(&mut gathered.exceptions), std::mem::take(&mut gathered.holes));
+        arrange_names(
+            list,
+            std::mem::take(&mut gathered.exceptions),
+            std::mem::take(&mut gathered.feed_exceptions),
+        );
         list.items.sort_by(|first, second| first.0.cmp(&second.0));
         list.items.dedup_by(|first, second| first.0 == second.0);
         let items: usize = list.items.iter().map(|(value, _)| (self.format.entry_count)(value)).sum();
         let entries = list.all_networks().count() + list.names.len() + list.others.len() + items;
         gathered.counts.entries = entries as u64;
         Ok(gathered)
-    }
-
-    /// When a block ends, the value stays only as far as its sources put it in this list.
-    fn scopes(&self, indicator: &Indicator, entry: &Entry) -> Vec<Scope> {
-        let Some(end) = self.block_ends.get(&indicator.observable()) else {
-            return vec![Scope::Lasting(self.direction_of(indicator, entry))];
-        };
-        let lasting = end.remaining.as_ref().and_then(|entry| {
-            let indicator = entry.record.indicator()?;
-            let stays =
-                self.admits(indicator, entry) && !has_too_few_reports(entry, self.selection.min_reports);
-            stays.then(|| Scope::Lasting(self.direction_of(indicator, entry)))
-        });
-        std::iter::once(Scope::Until(end.time)).chain(lasting).collect()
     }
 
     fn add(&self, gathered: &mut Gathered, value: &Observable, entry: &Entry) {
@@ -527,8 +459,8 @@ impl Policy<'_> {
             let covers_subdomains = self.writes_subtree(&value.value, entry);
             if covers_subdomains && self.subdomains == Subdomains::WithExceptions {
                 gathered.exceptions.extend(self.protection.names_below(&value.value, &entry.sources));
-                for hole in self.feeds_holes_below(&value.value, entry) {
-                    gathered.holes.entry(hole).or_default().push(value.value.clone());
+                for exception in self.feed_exceptions_below(&value.value, entry) {
+                    gathered.feed_exceptions.entry(exception).or_default().push(value.value.clone());
                 }
             }
             gathered.list.names.push(&value.value, covers_subdomains);
@@ -539,18 +471,18 @@ impl Policy<'_> {
 }
 
 /// Sorts the names, exempts the protected names beneath listed ones, and drops the names that a listed parent covers.
-fn arrange_names(list: &mut List, mut exceptions: BTreeSet<String>, holes: BTreeMap<String, Vec<String>>) {
+fn arrange_names(list: &mut List, mut exceptions: BTreeSet<String>, of_feeds: BTreeMap<String, Vec<String>>) {
     let names = &mut list.names;
     names.sort();
     if exceptions.is_empty() && names.iter().all(|(_, covers_subdomains)| !covers_subdomains) {
         return;
     }
-    // A feed cuts a hole in its own names only, and not in a wider one that another feed lists.
-    let is_agreed = |(hole, agreeing): &(String, Vec<String>)| {
-        parents(hole)
+    // A feed's exception applies beneath its own names only, and not beneath a wider one that another feed lists.
+    let is_agreed = |(exception, agreeing): &(String, Vec<String>)| {
+        parents(exception)
             .all(|parent| names.find(parent) != Some(true) || agreeing.iter().any(|name| name == parent))
     };
-    exceptions.extend(holes.into_iter().filter(is_agreed).map(|(hole, _)| hole));
+    exceptions.extend(of_feeds.into_iter().filter(is_agreed).map(|(exception, _)| exception));
     // A source that has switched a group off can list a name that is protected beneath another source's name.
     exceptions.retain(|name| names.find(name).is_none());
     names.remove_where(|names, name| {

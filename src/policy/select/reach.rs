@@ -1,0 +1,82 @@
+//! Decides how far a listed value's rule reaches: to which subdomains, in which directions, and until when.
+
+use super::{Policy, has_too_few_reports};
+use crate::format::list::{Scope, Subdomains};
+use crate::model::{Direction, Entry, Indicator, IndicatorType, Observable, Reach, parents};
+
+impl Policy<'_> {
+    /// Whether listing an indicator blocks `value`, which is the same or inside it. A name reaches the names beneath it
+    /// only if the consumer matches subdomains.
+    pub fn reaches(&self, entry: &Entry, value: &Observable) -> bool {
+        let Some(listed) = entry.record.indicator() else { return false };
+        let is_same =
+            value.value == listed.value || value.inner_host().is_some_and(|host| host.value == listed.value);
+        let name = value.inner_host().unwrap_or(value.clone()).value;
+        let is_excepted = || {
+            self.exceptions_below(&listed.value, entry)
+                .iter()
+                .any(|exception| *exception == name || parents(&name).any(|parent| parent == exception))
+        };
+        is_same
+            || listed.kind != IndicatorType::Domain
+            || self.subdomains == Subdomains::Always
+            || self.writes_subtree(&listed.value, entry) && !is_excepted()
+    }
+
+    /// Whether a name gets a rule for its subdomains too.
+    pub(super) fn writes_subtree(&self, name: &str, entry: &Entry) -> bool {
+        self.wide_reaches(entry).next().is_some()
+            && match self.subdomains {
+                Subdomains::NotMatched | Subdomains::Always => false,
+                Subdomains::WithExactFallback => self.exceptions_below(name, entry).is_empty(),
+                Subdomains::WithExceptions => true,
+            }
+    }
+
+    /// Returns an item for each of the record's sources whose names cover their subdomains. It is `None` if that source
+    /// makes no exceptions.
+    fn wide_reaches(&self, entry: &Entry) -> impl Iterator<Item = Option<&Reach>> {
+        let applies = |source: &&String| {
+            self.selection.directions.get(*source).is_none_or(|it| it.intersection(self.direction).is_some())
+        };
+        let reaches = entry.sources.iter().filter(applies).map(|source| self.reaches.get(source));
+        reaches.filter(|reach| reach.is_none_or(|reach| !reach.is_exact))
+    }
+
+    /// Returns the names beneath a listed one that must stay reachable.
+    pub(super) fn exceptions_below(&self, name: &str, entry: &Entry) -> Vec<String> {
+        [self.protection.names_below(name, &entry.sources), self.feed_exceptions_below(name, entry)].concat()
+    }
+
+    /// Returns the names beneath a listed one that all of its sources let through.
+    pub(super) fn feed_exceptions_below(&self, name: &str, entry: &Entry) -> Vec<String> {
+        let exceptions = self.wide_reaches(entry).flatten().flat_map(|reach| reach.exceptions_below(name));
+        exceptions
+            .filter(|exception| {
+                self.wide_reaches(entry).all(|reach| reach.is_some_and(|it| it.lets_through(exception)))
+            })
+            .collect()
+    }
+
+    /// A value applies in each direction that any of its sources means. Merged tags do not say which source gave them.
+    pub(super) fn direction_of(&self, indicator: &Indicator, entry: &Entry) -> Direction {
+        let of_row = || Direction::of_tags(&indicator.tags).filter(|_| entry.sources.len() == 1);
+        let of_source =
+            |source| self.selection.directions.get(source).copied().or_else(of_row).unwrap_or_default();
+        entry.sources.iter().map(of_source).reduce(Direction::union).unwrap_or_default()
+    }
+
+    /// When a block ends, the value stays only as far as its sources put it in this list.
+    pub(super) fn scopes(&self, indicator: &Indicator, entry: &Entry) -> Vec<Scope> {
+        let Some(end) = self.block_ends.get(&indicator.observable()) else {
+            return vec![Scope::Lasting(self.direction_of(indicator, entry))];
+        };
+        let lasting = end.remaining.as_ref().and_then(|entry| {
+            let indicator = entry.record.indicator()?;
+            let stays =
+                self.admits(indicator, entry) && !has_too_few_reports(entry, self.selection.min_reports);
+            stays.then(|| Scope::Lasting(self.direction_of(indicator, entry)))
+        });
+        std::iter::once(Scope::Until(end.time)).chain(lasting).collect()
+    }
+}
