@@ -182,7 +182,9 @@ struct Checkpoint {
 impl Checkpoint {
     /// A lost database is known by its machine and its folder. This blocks.
     fn new(index: String, state_dir: &std::path::Path, unmarked_writer: Option<Uuid>) -> Self {
-        let machine = nix::unistd::gethostname().unwrap_or_default();
+        let mut machine = nix::unistd::gethostname().unwrap_or_default();
+        // Many machines keep their distribution's host name. A container may have no id.
+        machine.push(std::fs::read_to_string("/etc/machine-id").unwrap_or_default());
         let folder = state_dir.canonicalize().unwrap_or(state_dir.into());
         let install =
             xxhash_rust::xxh3::xxh3_64(format!("{} {}", machine.display(), folder.display()).as_bytes());
