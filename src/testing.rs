@@ -62,3 +62,19 @@ pub fn renderer(
 ) -> std::sync::Arc<dyn crate::format::list::Renderer> {
     (format.renderer)(crate::settings::Node::parse_file("test.toml".as_ref(), keys).unwrap()).unwrap()
 }
+
+/// Reads a file of the repository.
+pub fn read(path: &str) -> String {
+    std::fs::read_to_string(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+/// Asserts that a file holds `generated`. With `UPDATE_GOLDEN=1` in the environment, the file is rewritten first.
+pub fn assert_current(path: &str, generated: &str) {
+    if std::env::var_os("UPDATE_GOLDEN").is_some_and(|value| value == "1") {
+        std::fs::write(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path), generated).unwrap();
+    }
+    assert!(
+        read(path) == generated,
+        "{path} is stale; run `UPDATE_GOLDEN=1 cargo test --lib` and review the diff"
+    );
+}

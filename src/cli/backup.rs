@@ -142,6 +142,6 @@ fn describe(restored: &Restored, has_discarded: bool) -> Vec<String> {
     for (sink, events) in restored.events.iter().filter(|(_, events)| **events > 0) {
         lines.push(format!("Queued {} for {sink}.", count(*events, "event")));
     }
-    lines.push("The outputs change when the daemon or `iocsync once` next runs.".into());
+    lines.push("The sinks change when the daemon or `iocsync once` next runs.".into());
     lines
 }

@@ -77,7 +77,7 @@ impl Preview {
                 lines.push(format!("  and {not_shown} more"));
             }
         }
-        lines.push("This was a dry run: no record or output was changed.".into());
+        lines.push("This was a dry run: no record or sink was changed.".into());
         lines
     }
 }

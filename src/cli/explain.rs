@@ -6,7 +6,7 @@ use super::{Exit, Invocation, table};
 use crate::api::Api;
 use crate::daemon::{Engine, protection};
 use crate::inspect::{Contacts, Explanation, RegionFacts, Verdict};
-use crate::model::Region;
+use crate::model::{Clearance, Region};
 use crate::settings::UsageError;
 use crate::store::Store;
 use crate::sys::blocking;
@@ -41,15 +41,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         return Ok(Exit::Success);
     }
     let protection = protection::in_force(&config, store, now).await?;
-    let explanation = Explanation::read(
-        &config.setup_with_tables(now).await,
-        store,
-        protection,
-        &args.value,
-        crate::model::Clearance::ALL,
-        now,
-    )
-    .await?;
+    let (setup, texts) = (config.setup_with_tables(now).await, [args.value]);
+    let read = store
+        .read(move |store| Explanation::read_all(&setup, store, &protection, &texts, &Clearance::ALL, now));
+    let explanation = read.await?.remove(0);
 
     let setup = config.setup();
     let (contacts, explanation) =

@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::sys::text::percent;
 
 const LEGEND: [&str; 3] = [
-    "UNIQUE: entries that no other source has. FIRST: how often it listed a shared value before the others.",
+    "UNIQUE: entries that no other blocking source has. FIRST: how often it listed a shared value before the others.",
     "ALLOWED: allowances that it caused. ONLY ITS: hits that no other source had. PROBES: blocked contacts from outside.",
     "FIRST, TURNOVER, hits and probes cover the last 30 days. PACKETS: what the nftables sinks have counted.",
 ];
@@ -51,8 +51,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     let setup = config.setup();
     let status = Status::read(&setup, &store, now).await?;
     let protection = protection::in_force(&config, &store, now).await?;
-    let scores = store
-        .read(move |store| score_sources(&setup, store, &compare_sources(store, &protection, now)?, now));
+    let scores = store.read(move |store| {
+        score_sources(&setup, store, &compare_sources(&setup, store, &protection, now)?, now)
+    });
     let mut scores = scores.await?;
     let mut feeds = Vec::new();
     for (name, source) in &config.sources {

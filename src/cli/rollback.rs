@@ -23,5 +23,5 @@ pub async fn run(Args { source, to, reason }: Args, invocation: &Invocation) -> 
     Config::find_by_name(&config.sources, "source", &source)?;
     let operations = invocation.operations(&config, invocation.store(&config).await?, reason).await;
     let to = to.map(|to| to.resolve(invocation.clock.now()));
-    print_done(&config, invocation, operations.roll_back(&source, to).await?).await
+    print_done(&config, invocation, operations.roll_back(&source, to, None).await?).await
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -16,6 +16,7 @@ use super::tasks::Handles;
 use crate::api::Key;
 use crate::config::Config;
 use crate::model::{Audit, Kind, Operation, Operator, Time};
+use crate::server::ReviewOutdated;
 use crate::settings::{self, Secret};
 use crate::sightings;
 use crate::sink::{DeliveryOutcome, RunMode};
@@ -49,6 +50,8 @@ pub enum Request {
         source: String,
         to: Option<Time>,
         by: Operator,
+        /// The rollback is refused unless the source still has this token.
+        reviewed: Option<String>,
     },
     Replay {
         sink: String,
@@ -211,8 +214,8 @@ pub async fn perform(engine: &Engine, running: Option<&Handles>, request: Reques
             // The lists do not rest on the logs, and must not wait for them.
             answer.log_error = read_logs(engine, running).await.err().map(|error| format!("{error:#}"));
         }
-        Request::Rollback { source, to, by } => {
-            let outcome = roll_back(engine, source.clone(), to, by).await?;
+        Request::Rollback { source, to, by, reviewed } => {
+            let outcome = roll_back(engine, source.clone(), to, by, reviewed).await?;
             answer.sources.insert(source, outcome);
         }
         Request::Replay { sink, what } => {
@@ -285,11 +288,18 @@ async fn apply_protecting_sources(engine: &Engine, running: Option<&Handles>) ->
     Ok(())
 }
 
-async fn roll_back(engine: &Engine, name: String, to: Option<Time>, by: Operator) -> Result<Outcome> {
+async fn roll_back(
+    engine: &Engine,
+    name: String,
+    to: Option<Time>,
+    by: Operator,
+    reviewed: Option<String>,
+) -> Result<Outcome> {
     let protection = engine.protection.clone();
     let now = engine.clock.now();
     let rolled_back = engine.store.write(move |tx| {
         let source = tx.source_writer(&name, now);
+        ensure!(reviewed.is_none() || reviewed == Some(source.reader().rollback_token()?), ReviewOutdated);
         source.roll_back(to, &protection.current()).with_context(|| format!("cannot roll back `{name}`"))?;
         source.update_control(|control| control.pause = Some(Pause { since: now, by: by.clone() }))?;
         let counts = source.change_counts();

@@ -12,6 +12,7 @@ use crate::sys::text::count;
 const FETCHES_THAT_MAY_BE_MISSED: u32 = 3;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ClientHealth {
     #[serde(flatten)]
     pub fetch: Fetch,

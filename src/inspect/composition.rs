@@ -9,6 +9,8 @@ use ipnet::IpNet;
 use strum::VariantArray;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Setup;
+use super::uptake::sources_that_block_nothing;
 use crate::model::{AddressSet, Coverage, IndicatorType, Observable, Protected, Time};
 use crate::policy::Detail;
 use crate::policy::agreement::{Containers, SourceSets};
@@ -21,7 +23,8 @@ pub struct Composition {
     pub entries: u64,
     /// The addresses that the entries cover, without the protected ones.
     pub addresses: Coverage,
-    /// How many entries no other source has, neither as they are nor inside a range or beneath a parent.
+    /// How many entries no other source has, neither as they are nor inside a range or beneath a parent. A source that
+    /// blocks nothing does not count as having them.
     pub unique: u64,
     /// For each other source, how many of these entries it covers too.
     pub shared: BTreeMap<String, u64>,
@@ -31,8 +34,14 @@ pub struct Composition {
 
 pub type Compositions = BTreeMap<String, Composition>;
 
-pub fn compare_sources(store: &Reader<'_>, protection: &Protection, now: Time) -> Result<Compositions> {
+pub fn compare_sources(
+    setup: &Setup,
+    store: &Reader<'_>,
+    protection: &Protection,
+    now: Time,
+) -> Result<Compositions> {
     let listed = Listed::read(store, protection)?;
+    let idle = sources_that_block_nothing(store, setup)?;
     let mut containers = Containers::default();
     listed.each(&mut |value, sources, protected| {
         if protected.reason().is_none() {
@@ -44,10 +53,11 @@ pub fn compare_sources(store: &Reader<'_>, protection: &Protection, now: Time) -
     listed.each(&mut |value, sources, protected| {
         let around = containers.sources_around(value);
         let holders = BTreeSet::from_iter(sources.iter().chain(&around));
+        let blocking = holders.iter().filter(|holder| !idle.contains(**holder)).count();
         for source in sources {
             let (composition, networks) = sources_so_far.entry(source.clone()).or_default();
             composition.entries += 1;
-            composition.unique += u64::from(holders.len() == 1);
+            composition.unique += u64::from(blocking == usize::from(!idle.contains(source)));
             for other in holders.iter().filter(|other| **other != source) {
                 *composition.shared.entry((*other).clone()).or_default() += 1;
             }

@@ -10,12 +10,13 @@ use serde::Serialize;
 use super::leases::Leases;
 use super::{Explanation, Setup};
 use crate::model::{Observable, Sighting, Tally};
-use crate::store::sightings::{Activity, Database};
+use crate::store::sightings::{Activity, Brief, Database};
 use crate::sys::text::count;
 
 const MAX_SHOWN: usize = 50;
 
 #[derive(Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Contacts {
     /// The sightings of the indicators that bear on the value, the latest first, and then those of the machine that it names.
     pub sightings: Vec<Sighting>,
@@ -27,6 +28,7 @@ pub struct Contacts {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RememberedContact {
     pub value: String,
     pub client: Option<String>,
@@ -56,11 +58,17 @@ impl Contacts {
                 .map(|value| Self::gather(activity, value, &keys))
                 .transpose()?
                 .unwrap_or_default();
-            for (site, client) in &machines {
-                let mut own = activity.sightings_by(client, MAX_SHOWN + 1)?;
-                own.retain(|state| site.includes(state.hits.site.as_deref()));
-                found.more_contacts |= own.len() > MAX_SHOWN;
-                found.sightings.extend(own.iter().take(MAX_SHOWN).map(|state| state.record()));
+            let mut own = Vec::new();
+            activity.each_brief(&mut |brief| {
+                let is_meant =
+                    |(site, name): &(Site<'_>, String)| site.includes(brief.site) && is_called(&brief, name);
+                own.extend(machines.iter().any(is_meant).then_some((brief.worth, brief.id)));
+                ControlFlow::Continue(())
+            })?;
+            own.sort_by_key(|(worth, _)| std::cmp::Reverse(*worth));
+            found.more_contacts |= own.len() > MAX_SHOWN;
+            for (_, id) in own.into_iter().take(MAX_SHOWN) {
+                found.sightings.push(activity.sighting(id)?);
             }
             let mut seen = BTreeSet::new();
             found.sightings.retain(|sighting| seen.insert(sighting.key()));
@@ -131,6 +139,13 @@ impl Site<'_> {
             Self::Only(only) => only == site,
         }
     }
+}
+
+/// A machine is usually called by the first label of its name.
+fn is_called(brief: &Brief<'_>, name: &str) -> bool {
+    let is_label = || !name.contains('.') && name.parse::<u8>().is_err();
+    let rests = [brief.client, brief.client_name].map(|known| known?.strip_prefix(name));
+    rests.into_iter().flatten().any(|rest| rest.is_empty() || rest.starts_with('.') && is_label())
 }
 
 /// Reads an address or a name, which may follow a site as in `lyon/10.0.0.5`. A lease holds only at its own site.

@@ -1,7 +1,8 @@
 //! Turns an [`Explanation`] into lines of text.
 
-use super::explain::{Explanation, MatchedRecord, Verdict};
+use super::explain::{Explanation, Verdict};
 use super::presence::{Presence, Reason};
+use super::records::MatchedRecord;
 use crate::model::{Direction, Listing};
 use crate::store::TrialListing;
 
@@ -61,6 +62,8 @@ impl Explanation {
             }
         }
         for (name, presence) in &self.sinks {
+            let inside = presence.inside.iter().filter(|_| self.verdict != Verdict::Blocked);
+            caveats.extend(inside.map(|entries| format!("But {name} has {entries}.")));
             let has = if presence.present { "has" } else { "does not have" };
             caveats.extend(
                 presence

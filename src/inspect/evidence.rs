@@ -10,6 +10,7 @@ use crate::model::Time;
 
 /// What was last seen of something, and when.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Evidence {
     pub what: String,
     pub time: Option<Time>,
@@ -29,6 +30,7 @@ enum Sign {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, serde_with::SerializeDisplay)]
+#[cfg_attr(test, derive(strum::VariantArray))]
 #[strum(serialize_all = "lowercase")]
 pub enum State {
     Ok,
@@ -60,6 +62,12 @@ pub enum State {
     OnTrial,
     Unconfigured,
 }
+
+#[cfg(test)]
+crate::settings::schema::value_schema!(
+    State,
+    crate::settings::schema::choices(<State as strum::VariantArray>::VARIANTS)
+);
 
 impl State {
     /// Whether it has been seen not to work, or has not been seen to work for too long.

@@ -1,32 +1,27 @@
 //! Gathers what is known about one value: the records that match it, their history, and its presence in each sink.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::presence::{Presence, Reason, presence_in_sink};
+use super::presence::{ListSearches, Presence, Reason, SinkLookup, presence_in_sink};
+use super::records::{
+    MatchedRecord, Relation, URL_SCHEMES, find_reports, read_indicator, read_report, search_victims,
+    values_inside,
+};
 use super::related;
 use super::{ConfigSummary, Question, Setup};
-use crate::model::Clearance;
-use crate::model::Tlp;
 use crate::model::{
-    Allowance, Block, Chosen, Entry, Event, IndicatorType, Kind, Listings, Location, Observable, Place,
-    Record, Region, Standing, Time, cve_id,
+    Allowance, Block, Chosen, Clearance, IndicatorType, Location, Observable, Place, Region, Standing, Time,
+    Tlp, cve_id,
 };
 use crate::protect::Protection;
-use crate::store::{KeyedEntry, Reader, Store, TrialListing};
-
-const MAX_MATCHED_REPORTS: usize = 10;
-/// At most this many of the indicators inside a range, or of the URLs on a host, are shown.
-const MAX_RECORDS_INSIDE: usize = 10;
-/// A shorter search text would match too many victims.
-const MIN_SEARCH_BYTES: usize = 3;
-const URL_SCHEMES: [&str; 3] = ["http", "https", "ftp"];
+use crate::store::{Reader, TrialListing};
 
 /// The short answer, which rests on the lists' files, and on the evidence that they are in force.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Blocked,
@@ -41,18 +36,8 @@ pub enum Verdict {
     Unreadable,
 }
 
-/// How a record bears on the value.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Relation {
-    Same,
-    /// The record is a wider range, a parent name, or the host of a URL.
-    Around,
-    /// The record is a part of a range, or a URL on a host.
-    Inside,
-}
-
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Explanation {
     pub verdict: Verdict,
     /// The lists that block the value, or a part of it.
@@ -95,62 +80,59 @@ pub struct Explanation {
     pub stale_outputs: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct MatchedRecord {
-    pub key: String,
-    pub kind: Kind,
-    pub standing: Standing,
-    pub relation: Relation,
-    /// When a live indicator became live.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub since: Option<Time>,
-    pub sources: Vec<String>,
-    #[serde(rename = "record", serialize_with = "serialize_record_fields")]
-    pub entry: Entry,
-    /// What each source says about an indicator. A report has no listings.
-    #[serde(skip_serializing_if = "Listings::is_empty")]
-    pub listings: Listings,
-    /// When the value left the feed of each source whose `retain` keeps it.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub retained: BTreeMap<String, Time>,
-    /// When each source that lists the value, and is failing, last had a good poll.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub unconfirmed: BTreeMap<String, Time>,
-    pub history: Vec<Event>,
-}
-
-fn serialize_record_fields<S: serde::Serializer>(entry: &Entry, serializer: S) -> Result<S::Ok, S::Error> {
-    entry.record.fields().serialize(serializer)
-}
-
 impl Explanation {
-    pub async fn read(
-        setup: &Arc<Setup>,
-        store: &Store,
-        protection: Arc<Protection>,
-        text: &str,
-        clearance: Clearance,
-        now: Time,
-    ) -> Result<Self> {
-        let setup = setup.clone();
-        let text = text.trim().to_owned();
-        store.read(move |store| Self::gather(&setup, store, &protection, &text, &clearance, now)).await
-    }
-
-    fn gather(
+    /// Explains each text. This blocks.
+    pub fn read_all(
         setup: &Setup,
         store: &Reader<'_>,
         protection: &Protection,
+        texts: &[String],
+        clearance: &Clearance,
+        now: Time,
+    ) -> Result<Vec<Self>> {
+        let questions: Vec<_> =
+            texts.iter().map(|text| best_reading(store, text.trim())).collect::<Result<_>>()?;
+        let searches = &ListSearches::new(questions.iter().flatten().cloned().collect());
+        let mut explanations = Vec::new();
+        for (text, question) in texts.iter().zip(&questions) {
+            let mut explanation =
+                Self::of_records(store, protection, text.trim(), question.as_ref(), clearance, now)?;
+            explanation.stale_outputs = ConfigSummary::stale_outputs(store, setup, now)?;
+            let is_only_a_name =
+                explanation.key.is_none() && question.is_none() && !explanation.related.is_empty();
+            for (name, sink) in setup.sinks.iter().filter(|_| !is_only_a_name) {
+                explanation.add_sink(
+                    question.as_ref(),
+                    &SinkLookup { setup, store, protection, searches, name, sink, now },
+                )?;
+            }
+            explanation.verdict = explanation.decide(question.is_some());
+            explanations.push(explanation);
+        }
+        Ok(explanations)
+    }
+
+    /// Whether a text is the value of an indicator, or a part of a victim's name. This blocks.
+    pub fn is_on_record(store: &Reader<'_>, text: &str) -> Result<bool> {
+        match Question::parse(text) {
+            Some(question) => Ok(store.indicators().get(&question.value)?.is_some()),
+            None => Ok(!search_victims(store, text)?.is_empty()),
+        }
+    }
+
+    fn of_records(
+        store: &Reader<'_>,
+        protection: &Protection,
         text: &str,
+        question: Option<&Question>,
         clearance: &Clearance,
         now: Time,
     ) -> Result<Self> {
-        let question = best_reading(store, text)?;
-        let key = match &question {
+        let key = match question {
             Some(question) => Some(question.value.key()).filter(|_| question.pieces.is_empty()),
             None => cve_id(text),
         };
-        let value = match &question {
+        let value = match question {
             Some(question) => question.text.clone(),
             None => key.as_deref().unwrap_or(text).to_owned(),
         };
@@ -169,11 +151,11 @@ impl Explanation {
             allowances: Vec::new(),
             blocks: Vec::new(),
             sinks: BTreeMap::new(),
-            stale_outputs: ConfigSummary::stale_outputs(store, setup, now)?,
+            stale_outputs: Vec::new(),
             key,
             value,
         };
-        match &question {
+        match question {
             Some(question) => explanation.add_indicators(store, protection, question, now)?,
             None => {
                 explanation.records = find_reports(store, &explanation.value)?;
@@ -182,31 +164,27 @@ impl Explanation {
                     explanation.key.or(explanation.records.first().map(|found| found.key.clone()));
             }
         }
-        explanation.add_related(store, question.as_ref())?;
+        explanation.add_related(store, question)?;
         explanation.related.retain(|found| clearance.permits_entry(&found.entry));
-        let is_only_a_name =
-            explanation.key.is_none() && question.is_none() && !explanation.related.is_empty();
-        for (name, sink) in setup.sinks.iter().filter(|_| !is_only_a_name) {
-            let place = super::presence::SinkLookup { setup, store, protection, name, sink, now };
-            let mut presence = presence_in_sink(&explanation, question.as_ref(), &place)?;
-            let can_block = setup.sinks.list(name).is_some_and(|list| {
-                !(list.only_counts() || list.format.is_lookup && explanation.protected.is_some())
-            });
-            // No version of a list has had a value that is of another type, or that nothing has ever listed.
-            let may_have = presence.present
-                || !matches!(presence.reason, Reason::Format | Reason::Unknown)
-                    && !explanation.records.is_empty();
-            presence.unconfirmed.take_if(|_| !(can_block && may_have));
-            if can_block
-                && presence.unconfirmed.is_none()
-                && (presence.present || presence.reason == Reason::Partly)
-            {
-                explanation.blocked_in.push(name.clone());
-            }
-            explanation.sinks.insert(name.clone(), presence);
-        }
-        explanation.verdict = explanation.decide(question.is_some());
         Ok(explanation)
+    }
+
+    fn add_sink(&mut self, question: Option<&Question>, place: &SinkLookup<'_>) -> Result<()> {
+        let mut presence = presence_in_sink(self, question, place)?;
+        let can_block =
+            place.setup.sinks.list(place.name).is_some_and(|list| list.can_block(self.protected.is_some()));
+        // No version of a list has had a value that is of another type, or that nothing has ever listed.
+        let may_have = presence.present
+            || !matches!(presence.reason, Reason::Format | Reason::Unknown) && !self.records.is_empty();
+        presence.unconfirmed.take_if(|_| !(can_block && may_have));
+        if can_block
+            && presence.unconfirmed.is_none()
+            && (presence.present || presence.reason == Reason::Partly)
+        {
+            self.blocked_in.push(place.name.into());
+        }
+        self.sinks.insert(place.name.into(), presence);
+        Ok(())
     }
 
     fn add_related(&mut self, store: &Reader<'_>, question: Option<&Question>) -> Result<()> {
@@ -265,6 +243,13 @@ impl Explanation {
         self.protected = protection.judge(&question.value, self.listing_sources()).into_reason();
         self.protected.take_if(|_| !question.pieces.is_empty());
         Ok(())
+    }
+
+    /// Whether a source lists the value, or anything around it that is not protected.
+    pub fn is_listed(&self) -> bool {
+        self.records
+            .iter()
+            .any(|found| found.relation != Relation::Inside && found.entry.is_active_indicator())
     }
 
     /// Whether any record, or any earlier state of one, is marked stricter than TLP:CLEAR.
@@ -334,120 +319,4 @@ fn describe_holds(store: &Reader<'_>, value: &Observable, relation: Relation) ->
         holds.push(format!("{subject} by {source} is held; see `iocsync approve {source} --dry-run`"));
     }
     Ok(holds)
-}
-
-/// Returns some of the live indicators inside a range, or of the live URLs on a host.
-fn values_inside(store: &Reader<'_>, question: &Question) -> Result<Vec<Observable>> {
-    let value = &question.value;
-    let indicators = store.indicators();
-    if let Some(range) = value.range() {
-        let pieces = if question.pieces.is_empty() { vec![range] } else { question.pieces.clone() };
-        // Every IPv4 address in the range begins with the octets that the prefix fixes.
-        let fixed_octets =
-            if value.kind == IndicatorType::Ipv4 { usize::from(range.prefix_len() / 8) } else { 0 };
-        let prefix = Observable {
-            kind: value.kind,
-            value: value.value.split_inclusive('.').take(fixed_octets).collect(),
-        };
-        return indicators.beginning_with(&prefix, MAX_RECORDS_INSIDE, |found| {
-            let overlaps = |network: ipnet::IpNet| {
-                pieces.iter().any(|piece| piece.contains(&network) || network.contains(piece))
-            };
-            found.network().is_some_and(|network| overlaps(network) && !network.contains(&range))
-        });
-    }
-    let host = match value.kind {
-        IndicatorType::Ipv6 => format!("[{value}]"),
-        IndicatorType::Ipv4 | IndicatorType::Domain => value.value.clone(),
-        _ => return Ok(Vec::new()),
-    };
-    let mut urls = Vec::new();
-    for scheme in URL_SCHEMES {
-        let prefix = Observable { kind: IndicatorType::Url, value: format!("{scheme}://{host}") };
-        let is_on_host = |url: &Observable| url.inner_host().as_ref() == Some(value);
-        urls.extend(indicators.beginning_with(&prefix, MAX_RECORDS_INSIDE - urls.len(), is_on_host)?);
-    }
-    Ok(urls)
-}
-
-fn read_indicator(
-    store: &Reader<'_>,
-    value: &Observable,
-    relation: Relation,
-) -> Result<Option<MatchedRecord>> {
-    let Some(state) = store.indicators().get(value)? else { return Ok(None) };
-    let key = value.key();
-    let standing = state.standing;
-    let history = store.journal().history(&key)?;
-    // The store keeps a removed indicator beyond `journal.keep` only for TAXII clients.
-    if standing == Standing::Removed && history.is_empty() {
-        return Ok(None);
-    }
-    let listings = state.listings.clone();
-    let mut entry = state.into_entry(value.clone()).context("the indicator has no listing")?;
-    if let Record::Indicator(indicator) = &mut entry.record {
-        indicator.active &= standing == Standing::Live;
-    }
-    let (mut retained, mut unconfirmed) = (BTreeMap::new(), BTreeMap::new());
-    for name in entry.sources.iter().filter(|_| standing == Standing::Live) {
-        let (source, status) = (store.source(name), store.source(name).status()?);
-        retained.extend(source.departure(value)?.map(|left| (name.clone(), left)));
-        unconfirmed.extend(status.error.and(status.last_success).map(|last| (name.clone(), last)));
-    }
-    Ok(Some(MatchedRecord {
-        retained,
-        unconfirmed,
-        history,
-        key,
-        kind: Kind::Indicator,
-        standing,
-        relation,
-        since: store.indicators().live_since(value)?,
-        sources: entry.sources.clone(),
-        entry,
-        listings,
-    }))
-}
-
-/// Finds the report whose key is `text`, or else the victims whose name contains `text`.
-fn find_reports(store: &Reader<'_>, text: &str) -> Result<Vec<MatchedRecord>> {
-    let keys = if store.reports().get(text)?.is_some() {
-        vec![text.to_owned()]
-    } else {
-        search_victims(store, text)?
-    };
-    keys.into_iter().rev().take(MAX_MATCHED_REPORTS).map(|key| read_report(store, key)).collect()
-}
-
-/// Returns the keys of the victims whose name contains `text`, ignoring case.
-fn search_victims(store: &Reader<'_>, text: &str) -> Result<Vec<String>> {
-    let needle = text.to_lowercase();
-    let mut keys = Vec::new();
-    if needle.len() < MIN_SEARCH_BYTES {
-        return Ok(keys);
-    }
-    store.reports().each_since(Kind::Victim, Time::EPOCH, |KeyedEntry { key, entry, .. }| {
-        if entry.record.title().to_lowercase().contains(&needle) {
-            keys.push(key);
-        }
-        Ok(())
-    })?;
-    Ok(keys)
-}
-
-fn read_report(store: &Reader<'_>, key: String) -> Result<MatchedRecord> {
-    let entry = store.reports().get(&key)?.context("the record has gone")?;
-    Ok(MatchedRecord {
-        history: store.journal().history(&key)?,
-        key,
-        kind: entry.record.kind(),
-        standing: Standing::Live,
-        relation: Relation::Same,
-        since: None,
-        sources: entry.sources.clone(),
-        entry,
-        listings: Listings::default(),
-        retained: BTreeMap::new(),
-        unconfirmed: BTreeMap::new(),
-    })
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,14 +10,15 @@ use serde::Serialize;
 use super::Setup;
 use super::leases::Leases;
 use crate::model::{Location, Tally, Time};
-use crate::policy::sighting::Hits;
-use crate::store::sightings::Database;
 
-/// A machine's indicators beyond this many are only counted.
+use crate::store::sightings::{Brief, Database};
+
+/// At most this many of a machine's indicators, and of its users, are named.
 const MAX_INDICATORS_NAMED: usize = 10;
 
 #[serde_with::skip_serializing_none]
 #[derive(Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Host {
     pub client: String,
     pub site: Option<String>,
@@ -35,6 +37,9 @@ pub struct Host {
     /// The worth of its sighting that is worth most, and how many indicators it has contacted of its own accord.
     #[serde(skip)]
     rank: (u8, u64),
+    /// The worth and the count of each of `top_indicators`.
+    #[serde(skip)]
+    top_weights: Vec<(u8, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -47,24 +52,50 @@ pub struct Hosts {
 impl Hosts {
     /// Takes the sightings that have had a contact since a time. Those of sources on trial are left out.
     pub fn read(setup: &Setup, since: Option<Time>, site: Option<&str>) -> Result<Self> {
+        Self::read_those(setup, &|brief| {
+            brief.tally().last_seen >= since && (site.is_none() || brief.site == site)
+        })
+    }
+
+    pub fn read_those(setup: &Setup, test: &dyn Fn(&Brief<'_>) -> bool) -> Result<Self> {
         let mut hosts = Self::default();
-        let mut by_machine: BTreeMap<(Option<String>, String), Vec<Hits>> = BTreeMap::new();
-        let mut take = |hits: Hits| match hits.client.clone() {
-            _ if hits.trial
-                || hits.tally.last_seen < since
-                || site.is_some() && hits.site.as_deref() != site => {}
-            Some(client) => by_machine.entry((hits.site.clone(), client)).or_default().push(hits),
-            None => hosts.without_client += hits.tally.count,
+        let mut by_machine = foldhash::HashMap::<String, Host>::default();
+        let mut label = String::new();
+        let mut take = |brief: Brief<'_>| {
+            let is_wanted = !brief.trial && test(&brief);
+            match brief.client.filter(|_| is_wanted) {
+                Some(client) => {
+                    label.clear();
+                    label.extend([brief.site.unwrap_or_default(), "/", client]);
+                    match by_machine.get_mut(&label) {
+                        Some(host) => host.add(&brief),
+                        None => by_machine
+                            .entry(label.clone())
+                            .or_insert(Host::new(client, brief.site))
+                            .add(&brief),
+                    }
+                }
+                None if is_wanted => hosts.without_client += brief.tally().count,
+                None => {}
+            }
+            ControlFlow::Continue(())
         };
-        Database::read_if_any(&setup.state_dir, |activity| activity.each_group_of_hits(&mut take))?;
+        Database::read_if_any(&setup.state_dir, |activity| activity.each_brief(&mut take))?;
         let mut leases = BTreeMap::new();
-        for ((site, client), sightings) in by_machine {
-            let leases = leases.entry(site.clone()).or_insert_with(|| Leases::read(setup, site.as_deref()));
-            let mut host = Host::new(client, site, sightings);
+        for mut host in by_machine.into_values() {
+            let site = host.site.as_deref();
+            let leases = leases.entry(host.site.clone()).or_insert_with(|| Leases::read(setup, site));
             host.name = host.name.or_else(|| leases.name_of(&host.client).cloned());
             hosts.ranked.push(host);
         }
-        hosts.ranked.sort_by_key(|host| Reverse((host.rank, host.indicators, host.tally.count)));
+        let importance = |host: &Host| Reverse((host.rank, host.indicators, host.tally.count));
+        hosts.ranked.sort_unstable_by(|first, second| {
+            (importance(first), &first.site, &first.client).cmp(&(
+                importance(second),
+                &second.site,
+                &second.client,
+            ))
+        });
         Ok(hosts)
     }
 }
@@ -75,26 +106,39 @@ impl Host {
         self.site.as_ref().map_or(self.client.clone(), |site| format!("{site}/{}", self.client))
     }
 
-    fn new(client: String, site: Option<String>, mut sightings: Vec<Hits>) -> Self {
-        let mut host = Self { client, site, indicators: sightings.len() as u64, ..Self::default() };
-        let named = sightings.iter().filter(|hits| hits.client_name.is_some());
-        host.name = named.max_by_key(|hits| hits.tally.last_seen).and_then(|hits| hits.client_name.clone());
-        sightings.sort_by_key(|hits| Reverse((hits.worth(), hits.tally.count)));
-        host.top_location = sightings
-            .first()
-            .map(|hits| hits.location.clone())
-            .filter(|location| *location != Location::default());
-        for hits in sightings {
-            host.tally.add(hits.tally);
-            host.rank = (
-                host.rank.0.max(hits.worth()),
-                host.rank.1 + u64::from(hits.tally.inbound < hits.tally.count),
-            );
-            if host.top_indicators.len() < MAX_INDICATORS_NAMED {
-                host.top_indicators.push(hits.indicator);
-                host.users.extend(hits.user);
-            }
+    /// Whether a sighting is of the machine that has this label.
+    pub fn has_label(brief: &Brief<'_>, label: &str) -> bool {
+        let (site, client) =
+            label.rsplit_once('/').map_or((None, label), |(site, client)| (Some(site), client));
+        brief.site == site && brief.client == Some(client)
+    }
+
+    fn new(client: &str, site: Option<&str>) -> Self {
+        Self { client: client.into(), site: site.map(Into::into), ..Self::default() }
+    }
+
+    /// The latest sighting comes first.
+    fn add(&mut self, brief: &Brief<'_>) {
+        let tally = brief.tally();
+        self.indicators += 1;
+        self.tally.add(tally);
+        self.rank = (self.rank.0.max(brief.worth), self.rank.1 + u64::from(tally.inbound < tally.count));
+        if self.name.is_none() {
+            self.name = brief.client_name.map(Into::into);
         }
-        host
+        let weight = (brief.worth, tally.count);
+        let place = self.top_weights.partition_point(|other| *other >= weight);
+        if place == 0 {
+            self.top_location = Some(brief.location()).filter(|location| *location != Location::default());
+        }
+        if place < MAX_INDICATORS_NAMED {
+            self.top_weights.insert(place, weight);
+            self.top_weights.truncate(MAX_INDICATORS_NAMED);
+            self.top_indicators.insert(place, brief.indicator.into());
+            self.top_indicators.truncate(MAX_INDICATORS_NAMED);
+        }
+        if self.users.len() < MAX_INDICATORS_NAMED {
+            self.users.extend(brief.user.map(Into::into));
+        }
     }
 }

@@ -13,6 +13,7 @@ use crate::sys::text::count;
 const MIN_LINES_TO_JUDGE: u64 = 20;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LogHealth {
     pub state: State,
     pub evidence: Evidence,
@@ -22,7 +23,7 @@ pub struct LogHealth {
 
 impl LogHealth {
     /// If the database cannot be read, that is each log's error. This blocks.
-    pub(super) fn read_all(setup: &Setup, now: Time) -> BTreeMap<String, Self> {
+    pub fn read_all(setup: &Setup, now: Time) -> BTreeMap<String, Self> {
         if setup.logs.is_empty() {
             return BTreeMap::new();
         }

@@ -1,5 +1,6 @@
 //! Answers the operator's questions from the store, without changing it. The commands and the server both use this.
 
+mod bulk;
 mod by_hand;
 mod client_health;
 mod composition;
@@ -13,9 +14,11 @@ mod hosts;
 mod leases;
 mod log_health;
 mod own_problems;
+mod paste;
 mod presence;
 mod problem;
 mod question;
+mod records;
 mod region;
 mod related;
 mod report;
@@ -30,6 +33,7 @@ mod status;
 mod trends;
 mod uptake;
 
+pub use bulk::{ShortAnswer, answer_all};
 pub use by_hand::{is_wide, parse_value};
 pub use client_health::ClientHealth;
 pub use composition::{Compositions, compare_sources};
@@ -41,15 +45,16 @@ pub use explain::{Explanation, Verdict};
 pub use history::{Page, PageRequest, WatchlistMatch};
 pub use hosts::{Host, Hosts};
 pub use log_health::LogHealth;
+pub use paste::Paste;
 pub use presence::search_list;
 pub use problem::{HealthSettings, HoldSummary, Problem};
 pub use question::Question;
 pub use region::RegionFacts;
-pub use report::{Counts, Report};
+pub use report::{Report, ReportPage};
 pub use restricted::restricted_outputs;
 pub use scorecard::{Score, score_sources};
 pub use setup::Setup;
 pub use sink_health::SinkHealth;
 pub use source_health::SourceHealth;
-pub use status::{Condition, Credits, Status, relative_time};
+pub use status::{Condition, Credits, Status, describe_pause, relative_time};
 pub use trends::{Day, read_trends};

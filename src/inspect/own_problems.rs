@@ -26,7 +26,7 @@ impl Status {
                 ProblemKind::Waiting,
                 "an allowance or a block has ended, and nothing is running",
             )
-            .meanwhile("the outputs stay as if it lasted, except that the kernel ends a block by itself")
+            .meanwhile("the sinks stay as if it lasted, except that the kernel ends a block by itself")
             .action("start the daemon, or run `iocsync once`");
             self.problems.push(problem.since(end));
         }
@@ -118,7 +118,7 @@ impl Status {
 /// What is wrong with the store is remembered outside it. This blocks.
 pub(super) fn store_problem(setup: &Setup) -> Option<Problem> {
     const NOTHING_CHANGES: &str =
-        "the outputs stay as they are, and changes are applied once they can be stored";
+        "the sinks stay as they are, and changes are applied once they can be stored";
     let folder = &setup.state_dir;
     let problem = if let Some((damage, since)) = Corrupt::remembered(folder) {
         Problem::new(ProblemKind::StoreDamaged, damage.to_string())

@@ -20,6 +20,7 @@ pub struct HealthSettings {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Problem {
     pub kind: ProblemKind,
     /// What has the problem, such as `source drop`. Some problems are the whole install's.
@@ -45,6 +46,7 @@ pub struct Problem {
 
 /// A hold, as the status of a source or a sink shows it.
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct HoldSummary {
     pub since: Time,
     pub removals: u64,
@@ -112,7 +114,7 @@ impl Problem {
         let problem = match hold.old_name() {
         Some(old_name) => Self::new(ProblemKind::Renamed, hold.reason.to_string()).action(format!(
             "add `renamed_from = \"{old_name}\"` to keep the state, or run `iocsync approve {target}` to start afresh"
-        )).meanwhile("it waits, and its outputs stay as they are"),
+        )).meanwhile("it waits, and nothing that it gave is changed"),
         None => Self::new(ProblemKind::Held, format!("held, because {}", hold.reason))
             .action(format!("review with `iocsync approve {target} --dry-run`")),
     };
@@ -121,7 +123,7 @@ impl Problem {
     }
 
     /// Whether `approve` ends the problem.
-    pub(super) fn is_approvable(&self) -> bool {
+    pub fn is_approvable(&self) -> bool {
         use ProblemKind::{Frozen, Gap, Held, MissedFetches, Renamed, UnfinishedBackfill};
         matches!(self.kind, Held | Renamed | Gap | Frozen | UnfinishedBackfill | MissedFetches)
     }

@@ -1,11 +1,10 @@
 //! Finds the records that name an actor, a malware family or a victim's website. Everything here blocks.
 
 use anyhow::Result;
-use strum::VariantArray;
 
 use crate::model::watchlist::{host_of, words};
-use crate::model::{IndicatorType, Kind, Observable, Record, Time, parents};
-use crate::policy::Detail;
+use crate::model::{Kind, Observable, Record, Time, parents};
+
 use crate::store::Reader;
 
 const MAX_OF_EACH_KIND: usize = 20;
@@ -51,26 +50,20 @@ impl Found {
                 .map(|it| &it.name)
                 .chain(threat.keywords.iter().flatten())
                 .any(is_wanted),
-            Record::Indicator(indicator) => indicator.tags.iter().any(|tag| {
-                is_wanted(tag) || tag.split_once(':').is_some_and(|(_, name)| letters(name) == wanted)
-            }),
             _ => false,
         };
         found.add_reports(store, Kind::Threat, names_it)?;
         found.add_reports(store, Kind::Victim, names_it)?;
-        for kind in IndicatorType::VARIANTS {
-            store.indicators().each_live(*kind, Detail::Summary, &mut |entry| match entry
-                .record
-                .indicator()
-                .filter(|_| names_it(&entry.record))
-            {
-                Some(indicator) if found.indicators.len() < MAX_OF_EACH_KIND => {
-                    found.indicators.push(indicator.observable())
-                }
-                Some(_) => found.left_out += 1,
-                None => {}
-            })?;
-        }
+        let is_wanted_tag = |tag: &String| {
+            is_wanted(tag) || tag.split_once(':').is_some_and(|(_, name)| letters(name) == wanted)
+        };
+        store.indicators().each_tagged(|tags| tags.iter().any(is_wanted_tag), &mut |value| {
+            if found.indicators.len() < MAX_OF_EACH_KIND {
+                found.indicators.push(value);
+            } else {
+                found.left_out += 1;
+            }
+        })?;
         Ok(found)
     }
 

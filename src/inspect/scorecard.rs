@@ -17,6 +17,7 @@ const SCORED_PERIOD: Duration = Duration::from_hours(30 * 24);
 
 /// A share is from 0 to 1, and is `None` if there is nothing to take it of.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Score {
     pub ipv4_addresses: u64,
     /// IPv6 is counted in /48 networks.
@@ -47,6 +48,7 @@ pub struct Score {
 
 /// The other source that has the most of this one's entries.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Overlap {
     pub source: String,
     pub entries: u64,

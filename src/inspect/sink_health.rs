@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::status::describe_pause;
 use super::{ClientHealth, Evidence, HoldSummary, Problem, Setup, State, relative_time, sink_evidence};
 use crate::model::{DAY, HOUR, ProblemKind, Time};
 use crate::policy::Counts;
@@ -24,6 +23,7 @@ const STALLED_AFTER: Duration = HOUR;
 const REPAIR_SHOWN_FOR: Duration = DAY;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SinkHealth {
     #[serde(rename = "type")]
     pub kind: String,
@@ -55,6 +55,8 @@ pub struct SinkHealth {
     #[serde(skip)]
     pub is_list: bool,
     #[serde(skip)]
+    pub is_collection: bool,
+    #[serde(skip)]
     firewall: Option<Firewall>,
     #[serde(skip)]
     missing_interfaces: Vec<String>,
@@ -69,6 +71,7 @@ pub struct SinkHealth {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ListSummary {
     pub generation: u32,
     pub changed: Time,
@@ -152,6 +155,7 @@ impl SinkHealth {
             state: evidence.state(now),
             evidence,
             is_list,
+            is_collection: matches!(settings.output, Output::Collection(_)),
             firewall: firewall.cloned(),
             missing_interfaces: firewall.map(Firewall::missing_interfaces).unwrap_or_default(),
             packets: firewall.map(|firewall| firewall.counters(&setup.state_dir).totals),
@@ -192,6 +196,8 @@ impl SinkHealth {
         match &self.list {
             Some(list) => list.counts.to_string(),
             None if self.is_list => "not published yet".into(),
+            None if self.is_collection && self.clients.is_empty() => "no client has asked for it yet".into(),
+            None if self.is_collection => format!("fetched by {}", count(self.clients.len(), "client")),
             None if self.lag == 0 => "up to date".into(),
             None => format!("{} behind", count(self.lag, "change")),
         }
@@ -319,7 +325,7 @@ impl SinkHealth {
     }
 
     pub fn notes(&self, now: Time) -> Vec<String> {
-        let mut notes = Vec::from_iter(self.pause.as_ref().map(|pause| describe_pause(pause, now)));
+        let mut notes = Vec::new();
         if let Some(repair) =
             self.status.repair.as_ref().filter(|repair| now.since(repair.time) < REPAIR_SHOWN_FOR)
         {

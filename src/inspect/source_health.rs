@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::status::{CLOCK_TOLERANCE, describe_pause};
+use super::status::CLOCK_TOLERANCE;
 use super::uptake::Uptake;
 use super::{Evidence, HoldSummary, Problem, Setup, State, relative_time};
-use crate::model::{Backlog, HOUR, Kind, ProblemKind, Range, RejectedRow, Time};
+use crate::model::{Backlog, Chosen, HOUR, Kind, ProblemKind, Range, RejectedRow, Time};
 use crate::policy::hold::Hold;
 use crate::schedule::CreditBudget;
 use crate::source;
@@ -21,6 +21,7 @@ use crate::sys::text::count;
 const MIN_STALE_AFTER: Duration = HOUR;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SourceHealth {
     #[serde(rename = "type")]
     pub kind: String,
@@ -271,6 +272,11 @@ impl SourceHealth {
         problems
     }
 
+    /// Returns the countries and networks of a `networks` source.
+    pub fn chosen(&self) -> Option<&Chosen> {
+        self.control.chosen.as_ref()
+    }
+
     fn awaits_rename(&self) -> bool {
         self.stored_hold.as_ref().and_then(Hold::old_name).is_some()
     }
@@ -312,7 +318,7 @@ impl SourceHealth {
                 problem.text
             );
             return Problem { kind: ProblemKind::Expired, text, ..problem }
-                .meanwhile("the outputs keep only its other values, until a poll succeeds");
+                .meanwhile("the sinks keep only its other values, until a poll succeeds");
         }
         let Some(expiry) = self.addresses_expire else { return problem.meanwhile(self.what_holds()) };
         let is_near = self.last_success.is_some_and(|last| server_now.since(last) > expiry.since(server_now));
@@ -324,7 +330,7 @@ impl SourceHealth {
 
     fn what_holds(&self) -> &'static str {
         match self.control.progress() {
-            None => "the outputs keep what the source listed before",
+            None => "the sinks keep what the source listed before",
             Some(progress) if progress.revision > 0 => "its old entries stay protected",
             Some(progress) if progress.is_waived => "the lists are published without its protection",
             Some(_) => "a list that has never been published waits for its protection",
@@ -333,12 +339,12 @@ impl SourceHealth {
 
     pub(super) fn first_sync_problem() -> Problem {
         Problem::new(ProblemKind::Waiting, "waiting for the first sync")
-            .meanwhile("the outputs have at most what a backfill has fetched from it")
+            .meanwhile("the sinks have at most what a backfill has fetched from it")
             .action("wait for the daemon, or run `iocsync once`")
     }
 
-    pub fn notes(&self, now: Time) -> Vec<String> {
-        let mut notes = Vec::from_iter(self.pause.as_ref().map(|pause| describe_pause(pause, now)));
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
         for recorded in self.gaps.iter().filter(|recorded| recorded.acknowledged) {
             notes.push(format!("gap from {}", recorded.gap));
         }

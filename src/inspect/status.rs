@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::ser::SerializeMap;
+
 use serde::{Serialize, Serializer};
 
 use super::own_problems::store_problem;
@@ -24,9 +24,11 @@ pub(super) const CLOCK_TOLERANCE: Duration = Duration::from_secs(3);
 const LISTS_STAY: &str = "any lists stay in force as they are";
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Status {
     pub time: Time,
     #[serde(flatten, serialize_with = "serialize_problems")]
+    #[cfg_attr(test, schemars(with = "Problems"))]
     pub problems: Vec<Problem>,
     /// How many allowances are in force.
     pub allowances: usize,
@@ -63,15 +65,21 @@ pub enum Condition {
     Well,
 }
 
-/// Writes each problem as a line in `problems`, and with its fields in `problem_details`.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Problems<'a> {
+    /// A line for each problem. This is empty if nothing needs attention.
+    problems: Vec<String>,
+    problem_details: &'a [Problem],
+}
+
 fn serialize_problems<S: Serializer>(problems: &[Problem], serializer: S) -> Result<S::Ok, S::Error> {
-    let mut map = serializer.serialize_map(None)?;
-    map.serialize_entry("problems", &Vec::from_iter(problems.iter().map(ToString::to_string)))?;
-    map.serialize_entry("problem_details", problems)?;
-    map.end()
+    Problems { problems: problems.iter().map(ToString::to_string).collect(), problem_details: problems }
+        .serialize(serializer)
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Credits {
     pub tier: Option<String>,
     /// The credits that may be spent in a day. This is `None` if there is no limit.
@@ -141,7 +149,7 @@ impl Status {
             Condition::Paused => {
                 format!("Nothing is wrong, but these are paused: {}", self.paused().join(", "))
             }
-            Condition::LeftBehind => "Nothing is wrong, but an output was left behind".into(),
+            Condition::LeftBehind => "Nothing is wrong, but a sink has left something behind".into(),
             Condition::Well => "All is well".into(),
         }
     }
@@ -223,6 +231,19 @@ impl Status {
 
     /// Returns the warnings and facts that do not count as problems.
     pub fn notes(&self) -> Vec<String> {
+        [self.describe_pauses(), self.notes_without_pauses()].concat()
+    }
+
+    pub fn describe_pauses(&self) -> Vec<String> {
+        let sources = self.sources.iter().map(|(name, source)| (name, name, &source.pause));
+        let sinks = self.sinks.iter().map(|(name, sink)| (name, &sink.target, &sink.pause));
+        let describe = |(name, target, pause): (&String, &String, &Option<Pause>)| {
+            Some(format!("{name}: {}", describe_pause(pause.as_ref()?, target, self.time)))
+        };
+        sources.chain(sinks).filter_map(describe).collect()
+    }
+
+    pub fn notes_without_pauses(&self) -> Vec<String> {
         let mut notes = self.left_behind.clone();
         if let Some(warning) = &self.clock_warning {
             notes.push(warning.clone());
@@ -235,7 +256,7 @@ impl Status {
             ));
         }
         for (name, source) in &self.sources {
-            notes.extend(source.notes(self.time).iter().map(|note| format!("{name}: {note}")));
+            notes.extend(source.notes().iter().map(|note| format!("{name}: {note}")));
         }
         for (name, sink) in &self.sinks {
             notes.extend(sink.notes(self.time).iter().map(|note| format!("{name}: {note}")));
@@ -326,7 +347,7 @@ impl Status {
             );
             let reset = budget.reset.floor(MINUTE).to_rfc3339_seconds();
             let problem = Problem::new(ProblemKind::CreditsUsedUp, text)
-                .meanwhile(&format!("polls are slowed until {reset}, and the outputs keep what they have"))
+                .meanwhile(&format!("polls are slowed until {reset}, and the sinks keep what they have"))
                 .action("find what else uses the key, or give iocsync a key of its own");
             self.problems.push(problem);
         }
@@ -382,10 +403,14 @@ impl Credits {
     }
 }
 
-pub(super) fn describe_pause(pause: &Pause, now: Time) -> String {
+/// `target` is how `resume` names what is paused.
+pub fn describe_pause(pause: &Pause, target: &str, now: Time) -> String {
     let user = pause.by.user.as_deref().unwrap_or("someone");
     let reason = pause.by.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    format!("paused by {user} {}{reason}; `iocsync resume` ends that", relative_time(Some(pause.since), now))
+    format!(
+        "paused by {user} {}{reason}; `iocsync resume {target}` ends that",
+        relative_time(Some(pause.since), now)
+    )
 }
 
 /// Describes a time relative to `now`, such as `5m ago`, `in 2h` or `never`.

@@ -11,9 +11,10 @@ use crate::store::sightings::Database;
 const DAYS: u32 = 14;
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Day {
     pub start: Time,
-    /// The sources' entries at the end of the day. A value that several sources list counts once for each.
+    /// The sources' indicators at the end of the day. A value that several sources list counts once for each.
     pub entries: u64,
     #[serde(flatten)]
     pub changes: ChangeCounts,
@@ -33,13 +34,9 @@ pub fn read_trends(setup: &Setup, store: &Reader<'_>, now: Time) -> Result<Vec<D
     for start in (0..DAYS).map(|number| first + DAY * number) {
         days.push(Day { start, entries: 0, changes: on_day(&changes, start), hits: on_day(&hits, start) });
     }
-    for name in setup.sources.keys() {
-        let source = store.source(name);
-        let (entries, registered) = (source.listed()?.indicators, source.control()?.registered);
-        // The store has no daily sizes, so each is today's size without the changes since.
-        for day in days.iter_mut().filter(|day| entries > 0 && registered < Some(day.start + DAY)) {
-            let later = source.turnover(day.start + DAY)?;
-            day.entries += (entries + later.removed).saturating_sub(later.added);
+    for source in store.sources()? {
+        for day in &mut days {
+            day.entries += store.source(&source.name).size_on(day.start)?;
         }
     }
     Ok(days)

@@ -13,12 +13,14 @@ use crate::model::{Chosen, Direction, Entry, Filter, IndicatorType, Kind};
 use crate::policy::{Detail, has_too_few_reports};
 use crate::protect::{BY_HAND, Fingerprints, Groups};
 use crate::sink::blocklist::Blocklist;
+use crate::source::Role;
 use crate::store::Reader;
 
 /// Most sources are settled by the small sample.
 const SAMPLE_SIZES: [usize; 2] = [32, 1000];
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Uptake {
     /// Whether there are outputs, and none takes any of the entries.
     #[serde(skip)]
@@ -83,14 +85,7 @@ impl Uptake {
     }
 
     fn measure(source: &str, entries: u64, store: &Reader<'_>, setup: &Setup) -> Result<Self> {
-        let outputs = Vec::from_iter(setup.sinks.iter().map(|(name, sink)| {
-            let list = setup.sinks.list(name);
-            Output {
-                name,
-                filter: list.map_or(sink.filter.clone(), Blocklist::typed_filter).without_agreement(),
-                list,
-            }
-        }));
+        let outputs = Output::all(setup);
         let is_for_source = |output: &&Output<'_>| {
             output.filter.can_admit(Kind::Indicator) && output.filter.can_admit_from(source)
         };
@@ -134,7 +129,7 @@ impl Uptake {
         if !is_unused && out_by_choice * 2 <= sample.len() {
             return Ok(Self::default());
         }
-        let place = if is_unused || lists.is_empty() { "output" } else { "list" };
+        let place = if is_unused || lists.is_empty() { "sink" } else { "list" };
         let share = match obstacles.len() * 100 / sample.len().max(1) {
             _ if !has_any_in_judged => format!("no {place} takes any of its entries"),
             percent => format!("about {}% of its entries are in no {place}", percent.min(99)),
@@ -187,13 +182,43 @@ impl Uptake {
     }
 }
 
+/// Returns the sources that would block nothing by themselves. Without a list, only those on trial count as such.
+pub(super) fn sources_that_block_nothing(store: &Reader<'_>, setup: &Setup) -> Result<BTreeSet<String>> {
+    let outputs = Output::all(setup);
+    let lists = Vec::from_iter(outputs.iter().filter(|output| output.list.is_some()));
+    let blocking =
+        Vec::from_iter(lists.iter().copied().filter(|it| it.list.is_some_and(|list| !list.only_counts())));
+    let judged = if blocking.is_empty() { lists } else { blocking };
+    let mut idle = BTreeSet::new();
+    for (name, source) in &setup.sources {
+        let sample = store.source(name).sample_alone(SAMPLE_SIZES[1])?;
+        let is_taken = judged.is_empty() || sample.iter().any(|entry| obstacle(&judged, entry).is_none());
+        if source.role == Role::Trial || !is_taken {
+            idle.insert(name.clone());
+        }
+    }
+    Ok(idle)
+}
+
 /// Returns what keeps an entry out of the output that it comes closest to, unless one takes it.
 fn obstacle(outputs: &[&Output<'_>], entry: &Entry) -> Option<Obstacle> {
     let obstacles: Option<Vec<_>> = outputs.iter().map(|output| output.obstacle(entry)).collect();
     Some(obstacles?.into_iter().max().unwrap_or(Obstacle::Type))
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    fn all(setup: &'a Setup) -> Vec<Self> {
+        let output = |(name, sink): (&'a String, &crate::sink::Settings)| {
+            let list = setup.sinks.list(name);
+            Self {
+                name,
+                filter: list.map_or(sink.filter.clone(), Blocklist::typed_filter).without_agreement(),
+                list,
+            }
+        };
+        setup.sinks.iter().map(output).collect()
+    }
+
     fn obstacle(&self, entry: &Entry) -> Option<Obstacle> {
         let (name, indicator) = (self.name, entry.record.indicator()?);
         if !self.filter.can_admit_type(indicator.kind) {

@@ -9,6 +9,7 @@ pub const MANUAL_SOURCE: &str = "manual";
 
 /// A value that was unblocked with `iocsync allow`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Allowance {
     /// The key of the indicator, such as `ipv4:192.0.2.1`.
     pub key: String,
@@ -23,6 +24,7 @@ pub struct Allowance {
 
 /// A value that was blocked with `iocsync block`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Block {
     pub key: String,
     pub reason: Option<String>,

@@ -1,8 +1,9 @@
 //! Defangs and refangs values. A defanged value, such as `hxxp://bad[.]example`, cannot be clicked by accident.
 
 use std::borrow::Cow;
+use std::net::Ipv4Addr;
 
-use super::any_byte;
+use super::{any_byte, has_real_suffix};
 
 /// Each pair is a defanged spelling and the text that it stands for.
 const DEFANGED_SEPARATORS: [(&str, &str); 13] = [
@@ -28,11 +29,14 @@ pub fn defang(text: &str) -> String {
     text.split_inclusive(char::is_whitespace).map(defang_word).collect()
 }
 
-/// Defangs one word. A number such as `9.8` or `9.0.99` is left alone, and so is the punctuation at the end of a word.
+/// Defangs one word, unless it could be no link, as `9.0.99` and `S.p.A` could not. Punctuation at its end stays.
 fn defang_word(word: &str) -> String {
-    let is_number = word.trim_matches(|c: char| !c.is_ascii_digit()).matches('.').count() <= 2
-        && !word.contains(|c: char| c.is_alphabetic() || c == '/');
-    if is_number {
+    let is_host = |run: &str| {
+        let run = run.trim_matches(['.', '-']);
+        run.parse::<Ipv4Addr>().is_ok() || has_real_suffix(&run.to_lowercase())
+    };
+    let mut runs = word.split(|c: char| !c.is_alphanumeric() && !matches!(c, '.' | '-'));
+    if !(word.contains("://") || word.contains("www.") || runs.any(is_host)) {
         return word.to_owned();
     }
     let body = word.trim_end_matches(|c: char| !c.is_alphanumeric());
@@ -63,4 +67,15 @@ pub fn refang(text: &str) -> Cow<'_, str> {
 /// Returns whether the character is whitespace, a byte order mark, a zero-width character or a direction mark.
 fn is_invisible(character: char) -> bool {
     character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}'..='\u{200f}')
+}
+
+#[cfg(test)]
+#[test]
+fn only_what_could_be_a_link_is_defanged() {
+    let plain = "Nordic Freight S.p.A runs Node.js 120.0.6099.109, e.g. 7.4.2F.";
+    assert_eq!(defang(plain), plain);
+    assert_eq!(
+        defang("(BAD.com), 192.0.2.1:80 http://a.corp/ me@b.example."),
+        "(BAD[.]com), 192[.]0[.]2[.]1:80 hxxp://a[.]corp/ me@b[.]example."
+    );
 }

@@ -6,6 +6,7 @@ use strum::{EnumString, IntoStaticStr};
 use super::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum GapReason {
@@ -35,6 +36,7 @@ impl GapReason {
 
 /// A time range whose rows may be missing and can no longer be fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Gap {
     #[serde(flatten)]
     pub range: Range,
@@ -55,6 +57,7 @@ impl std::fmt::Display for Gap {
 
 /// A time range whose rows have not been fetched yet, but still can be.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Backlog {
     #[serde(flatten)]
     pub range: Range,
@@ -63,6 +66,7 @@ pub struct Backlog {
 
 /// An example of a rejected row, with the reason why it could not be read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RejectedRow {
     pub reason: String,
     pub sample: String,

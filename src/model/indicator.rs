@@ -21,6 +21,7 @@ pub enum Confidence {
 
 /// Whether any source lists an indicator now.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, EnumString, Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Standing {

@@ -7,6 +7,7 @@ use super::{Confidence, Extra, Time};
 /// A field is `None` if the source did not give it.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Listing {
     pub confidence: Option<Confidence>,
     pub reason: Option<String>,

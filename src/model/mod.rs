@@ -34,7 +34,9 @@ pub use indicator::{Confidence, Indicator, IndicatorState, Protected, Standing};
 pub use listing::{Listing, Listings, RowStatus, Summary};
 pub use networks::{Chosen, Country, Location, Place, Region, Span};
 pub use notice::{Audit, Health, HealthState, Operation, Operator, ProblemKind};
-pub use observable::{Family, IndicatorType, Observable, normalise_name, parents, parse_network};
+pub use observable::{
+    Family, IndicatorType, Observable, has_real_suffix, normalise_name, parents, parse_network,
+};
 pub use reach::{Direction, Reach};
 pub use record::{Entry, Extra, Fields, Kind, Previous, Record};
 pub use report::{Alert, Exposure, Related, RelatedKind, Relationship, Threat};
@@ -46,6 +48,11 @@ pub use victim::{Victim, VictimStatus, country_code, unless_placeholder};
 pub use vulnerability::{Bound, CpeMatch, Severity, Vulnerability, cve_id};
 
 /// Whether any byte passes the test. The loop never stops early, which lets the compiler test many bytes at once.
-fn any_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
+pub fn any_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
     text.bytes().fold(false, |found, byte| found | test(byte))
+}
+
+/// Tells serde to leave out a count.
+pub fn is_zero(number: &u64) -> bool {
+    *number == 0
 }

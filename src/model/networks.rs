@@ -120,6 +120,7 @@ impl Span {
 /// A place, as events and answers show it.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Location {
     pub country: Option<String>,
     pub asn: Option<u32>,

@@ -7,6 +7,7 @@ use super::{Extra, Location, Previous, Time, Tlp};
 /// The contacts of one client with one indicator.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Sighting {
     /// A value that was contacted. It may lie inside the indicator, as an address lies in a range.
     pub value: String,
@@ -110,6 +111,7 @@ impl Sighting {
 
 /// Counts contacts by their outcome. A log does not always tell the outcome, or the time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tally {
     pub count: u64,
     pub blocked: u64,
@@ -117,14 +119,10 @@ pub struct Tally {
     /// The connections that the value's address began.
     pub inbound: u64,
     /// The contacts that had no readable time, and were given the time by which they must have been written.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "super::is_zero")]
     pub undated: u64,
     pub first_seen: Option<Time>,
     pub last_seen: Option<Time>,
-}
-
-fn is_zero(number: &u64) -> bool {
-    *number == 0
 }
 
 impl Tally {

@@ -140,6 +140,7 @@ impl<'de> Deserialize<'de> for Time {
 
 /// A range of time. [`Range::contains`] includes both ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Range {
     pub from: Time,
     pub to: Time,

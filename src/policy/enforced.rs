@@ -4,11 +4,9 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
-use memchr::memmem::Finder;
 
-use super::elements::is_single_address;
 use crate::format::list::Rule;
-use crate::model::{AddressSet, Family, IndicatorType, Observable};
+use crate::model::{AddressSet, Family, IndicatorType, Observable, parents};
 
 /// At most this many of the entries inside a value are named.
 const MAX_EXAMPLES: usize = 5;
@@ -47,7 +45,7 @@ pub struct Search {
     networks: Vec<IpNet>,
     /// The first and the last of those addresses.
     span: Option<RangeInclusive<IpAddr>>,
-    finder: Finder<'static>,
+
     /// The name of the value, or of its host.
     name: Option<String>,
     has_value: bool,
@@ -64,8 +62,8 @@ pub struct Search {
 impl Search {
     /// `pieces` are the CIDR ranges that a `first-last` range is made of. For any other value it is empty.
     pub fn new(value: &Observable, pieces: &[IpNet]) -> Self {
-        let host = if value.kind == IndicatorType::Url { value.inner_host() } else { Some(value.clone()) };
-        let networks = match host.as_ref().and_then(Observable::network) {
+        let host = value.host();
+        let networks = match host.network() {
             Some(network) if pieces.is_empty() => vec![network],
             _ => pieces.to_vec(),
         };
@@ -76,9 +74,9 @@ impl Search {
                 .first()
                 .zip(networks.last())
                 .map(|(first, last)| first.network()..=last.broadcast()),
-            finder: Finder::new(&value.value).into_owned(),
+
             networks,
-            name: host.filter(|host| host.kind == IndicatorType::Domain).map(|host| host.value),
+            name: (host.kind == IndicatorType::Domain).then_some(host.value),
             has_value: false,
             has_name: false,
             overlapping: Vec::new(),
@@ -93,6 +91,22 @@ impl Search {
         &self.value
     }
 
+    /// Returns the texts of the rules that can block or exempt the value.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        let spellings =
+            self.requested.iter().chain([&self.value]).flat_map(|it| [&it.value, it.without_scheme()]);
+        spellings.chain(self.name.iter().flat_map(|name| parents(name).chain([name.as_str()])))
+    }
+
+    pub(super) fn span(&self) -> Option<&RangeInclusive<IpAddr>> {
+        self.span.as_ref()
+    }
+
+    /// Whether the names, URLs and mailboxes at the value count as inside it.
+    pub(super) fn counts_hosted(&self) -> bool {
+        matches!(self.value.kind.family(), Family::Domain | Family::Ip)
+    }
+
     /// Whether the network has any of the value's addresses.
     pub fn overlaps(&self, network: IpNet) -> bool {
         self.networks.iter().any(|ours| network.contains(ours) || ours.contains(&network))
@@ -102,12 +116,6 @@ impl Search {
         match rule {
             Rule::Network(network) => {
                 self.list_has_addresses = true;
-                // Most entries are single addresses far from the value, and this rules them out quickly.
-                if is_single_address(&network)
-                    && !self.span.as_ref().is_some_and(|span| span.contains(&network.addr()))
-                {
-                    return;
-                }
                 if self.networks.iter().any(|ours| network.contains(ours)) {
                     self.overlapping.push(network);
                 } else if self.networks.iter().any(|ours| ours.contains(&network)) {
@@ -170,7 +178,7 @@ impl Search {
     }
 
     fn note_if_beneath(&mut self, text: &str, rule: Rule<'_>) {
-        if self.value.kind.family() != Family::Domain || self.finder.find(text.as_bytes()).is_none() {
+        if !self.counts_hosted() {
             return;
         }
         let host = Observable::detect(text).and_then(|entry| entry.inner_host());

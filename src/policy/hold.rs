@@ -47,6 +47,7 @@ pub struct Proposal {
 
 /// A held change is a removal if it has a cause. Otherwise it is an addition or a regrade.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct HeldChange {
     pub key: String,
     pub cause: Option<Cause>,

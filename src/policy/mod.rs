@@ -10,6 +10,7 @@ pub mod merge;
 pub mod networks;
 pub mod publish;
 pub mod reply;
+pub mod searches;
 mod select;
 pub mod sighting;
 pub mod silence;

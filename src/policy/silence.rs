@@ -13,6 +13,7 @@ const LONGEST_LIMIT: Duration = DAY.saturating_mul(21);
 const TIMES_THE_USUAL: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Rhythm {
     pub followed_since: Option<Time>,

@@ -1,6 +1,7 @@
 //! Decides whether a request may read a resource, from the peer's address and the request's credential.
 
 use std::net::IpAddr;
+use std::time::Instant;
 
 use anyhow::Result;
 use aws_lc_rs::constant_time;
@@ -10,14 +11,18 @@ use headers::authorization::{Basic, Bearer};
 use headers::{Authorization, HeaderMapExt};
 use secrecy::ExposeSecret;
 
-use super::HttpError;
-use super::listener::Gate;
 use super::settings::{Client, Settings};
+use super::{HttpError, Shared};
 use crate::model::Clearance;
 use crate::settings::allows_address;
 
 const UNAUTHORIZED: HttpError = HttpError::new(StatusCode::UNAUTHORIZED, "a valid credential is needed");
 const FORBIDDEN: HttpError = HttpError::new(StatusCode::FORBIDDEN, "the [server] settings do not allow this");
+
+const TOO_MANY_GUESSES: HttpError = HttpError::new(
+    StatusCode::TOO_MANY_REQUESTS,
+    "this address has guessed wrong too often; try again in a minute",
+);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
@@ -44,6 +49,31 @@ struct Credential {
     digest: Digest,
 }
 
+/// The password or the token of a request.
+#[derive(Clone)]
+pub struct Presented {
+    /// A token has none.
+    user: Option<String>,
+    digest: Digest,
+}
+
+impl Presented {
+    pub fn password(user: &str, password: &str) -> Self {
+        Self { user: Some(user.into()), digest: basic_digest(user, password) }
+    }
+
+    fn of(headers: &HeaderMap) -> Option<Self> {
+        if let Some(basic) = headers.typed_get::<Authorization<Basic>>() {
+            return Some(Self::password(basic.username(), basic.password()));
+        }
+        let digest = match super::header_text(headers, "x-api-key") {
+            Some(token) => bearer_digest(token),
+            None => bearer_digest(headers.typed_get::<Authorization<Bearer>>()?.token()),
+        };
+        Some(Self { user: None, digest })
+    }
+}
+
 impl AccessControl {
     /// Reads every client's passwords and tokens. This blocks.
     pub fn load(settings: &Settings) -> Result<Self> {
@@ -68,28 +98,65 @@ impl AccessControl {
         peer: IpAddr,
         headers: &HeaderMap,
         resource: Resource<'_>,
-        gate: &Gate,
+        shared: &Shared,
     ) -> Result<Option<&str>, HttpError> {
         let clients = &self.settings.clients;
         if !allows_address(&self.settings.allow_from, peer) {
-            gate.count_refused_address(peer);
+            shared.http_gate.count_refused_address(peer);
             return Err(FORBIDDEN);
         }
-        let authenticated = self.authenticate(headers);
-        for name in &authenticated {
-            let client = &clients[*name];
-            if client.may_read(resource) && allows_address(&client.allow_from, peer) {
-                return Ok(Some(name));
-            }
-        }
-        if self.allows_anonymous(resource) {
-            return Ok(None);
-        }
-        if authenticated.is_empty() && presented_digest(headers).is_some() {
-            gate.count_refused_key(peer, "its password or token is wrong");
+        let authenticated = match Presented::of(headers) {
+            Some(presented) => self.authenticate(peer, &presented, shared)?,
+            None => Vec::new(),
+        };
+        let client = self.first_admitted(&authenticated, peer, resource);
+        if client.is_some() || self.allows_anonymous(resource) {
+            return Ok(client);
         }
         // Asking for a credential helps only if the request had no valid credential and the config has some.
         if authenticated.is_empty() && !clients.is_empty() { Err(UNAUTHORIZED) } else { Err(FORBIDDEN) }
+    }
+
+    /// Returns the names of the clients that have the credential. Fails if the peer has guessed too often.
+    pub fn authenticate(
+        &self,
+        peer: IpAddr,
+        presented: &Presented,
+        shared: &Shared,
+    ) -> Result<Vec<&str>, HttpError> {
+        let names = self.clients_with(presented);
+        if self.credentials.is_empty() {
+            return Ok(names);
+        }
+        let mut users =
+            self.settings.clients.iter().map(|(name, client)| client.username.as_ref().unwrap_or(name));
+        let guessed = match &presented.user {
+            Some(user) if users.any(|known| known == user) => user,
+            Some(_) => "an unknown user",
+            None => "a token",
+        };
+        if !shared.throttle.admit(peer, guessed, presented.digest.as_ref(), !names.is_empty(), Instant::now())
+        {
+            shared.http_gate.count_refused_key(peer, "it has guessed wrong too often");
+            return Err(TOO_MANY_GUESSES);
+        }
+        if names.is_empty() {
+            shared.http_gate.count_refused_key(peer, "its password or token is wrong");
+        }
+        Ok(names)
+    }
+
+    /// Returns the first of these clients that may read `resource` from this address.
+    pub fn first_admitted<'a>(
+        &self,
+        names: &[&'a str],
+        peer: IpAddr,
+        resource: Resource<'_>,
+    ) -> Option<&'a str> {
+        names.iter().copied().find(|name| {
+            let client = &self.settings.clients[*name];
+            client.may_read(resource) && allows_address(&client.allow_from, peer)
+        })
     }
 
     fn allows_anonymous(&self, resource: Resource<'_>) -> bool {
@@ -118,13 +185,13 @@ impl AccessControl {
         )
     }
 
-    /// Returns the names of the clients that have the request's credential. Every known credential is compared, each
+    /// Returns the names of the clients that have the credential. Every known credential is compared, each
     /// in constant time, so the time taken does not reveal which of them matched.
-    fn authenticate(&self, headers: &HeaderMap) -> Vec<&str> {
-        let Some(presented) = presented_digest(headers) else { return Vec::new() };
+    pub fn clients_with(&self, presented: &Presented) -> Vec<&str> {
         let mut names = Vec::new();
         for credential in &self.credentials {
-            if constant_time::verify_slices_are_equal(credential.digest.as_ref(), presented.as_ref()).is_ok()
+            if constant_time::verify_slices_are_equal(credential.digest.as_ref(), presented.digest.as_ref())
+                .is_ok()
             {
                 names.push(credential.client_name.as_str());
             }
@@ -134,7 +201,7 @@ impl AccessControl {
 }
 
 impl Client {
-    fn may_read(&self, resource: Resource<'_>) -> bool {
+    pub(super) fn may_read(&self, resource: Resource<'_>) -> bool {
         let is_unrestricted = self.lists.is_none() && self.collections.is_none();
         if is_unrestricted {
             return true;
@@ -149,18 +216,6 @@ impl Client {
             Resource::Metrics | Resource::Console => false,
         }
     }
-}
-
-/// Returns the digest of the request's password or token.
-fn presented_digest(headers: &HeaderMap) -> Option<Digest> {
-    if let Some(basic) = headers.typed_get::<Authorization<Basic>>() {
-        return Some(basic_digest(basic.username(), basic.password()));
-    }
-    if let Some(token) = super::header_text(headers, "x-api-key") {
-        return Some(bearer_digest(token));
-    }
-    let bearer = headers.typed_get::<Authorization<Bearer>>()?;
-    Some(bearer_digest(bearer.token()))
 }
 
 /// The scheme is part of the digest, so a password is never accepted as a token.
@@ -181,7 +236,7 @@ mod tests {
     fn presents(authorization: &str, expected: Digest) -> bool {
         let mut headers = HeaderMap::new();
         headers.insert(header::AUTHORIZATION, authorization.parse().unwrap());
-        presented_digest(&headers).is_some_and(|digest| digest.as_ref() == expected.as_ref())
+        Presented::of(&headers).is_some_and(|presented| presented.digest.as_ref() == expected.as_ref())
     }
 
     #[test]

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::conditional::{Encoding, Validators};
 use super::list_cache::CachedList;
-use super::{HttpError, RequestContext, Resource};
+use super::{HttpError, RequestContext, Resource, Session};
 use crate::inspect::Setup;
 
 /// The status is 503 because a firewall would stop blocking if it received an empty list or a 404.
@@ -39,9 +39,8 @@ impl<'a> Target<'a> {
         let list = setup.sinks.list(self.list_name)?;
         let path = list.path(&setup.state_dir);
         let Some(companion) = self.companion else { return Some(path) };
-        // Rendering an empty list gives the names of the companions. No other file in the folder may be served.
-        let empty = list.render(&Default::default(), 0);
-        let is_companion = empty.companions.iter().any(|(name, _)| name == companion);
+        // No other file in the folder may be served.
+        let is_companion = list.companion_names().any(|name| name == companion);
         is_companion.then(|| path.with_file_name(companion))
     }
 }
@@ -52,14 +51,20 @@ pub async fn serve(
 ) -> Result<Response, HttpError> {
     let state = &request.state;
     let target = Target::parse(&path);
-    let client_name = request.authorize(Resource::List(target.list_name))?;
+    let resource = Resource::List(target.list_name);
+    // Someone who opens a list from the console is no device.
+    let is_person = matches!(state.shared.sessions.of(&request), Some(Session::Link(_)))
+        || request.client_of_session(resource).is_some();
+    let client_name = if is_person { None } else { request.authorize(resource)? };
     let file_path = target.file_path(&state.setup).ok_or(HttpError::NOT_FOUND)?;
     let list =
         state.shared.list_cache.get(&state.store, target.list_name, file_path).await?.ok_or(NOT_READY)?;
-    if list.is_marked && client_name.is_none() {
+    if list.is_marked && client_name.is_none() && !is_person {
         return Err(state.access.needs_credential());
     }
-    state.log_fetch(target.list_name, super::client_label(client_name, request.peer));
+    if !is_person {
+        state.log_fetch(target.list_name, super::client_label(client_name, request.peer));
+    }
     respond(&request, &target, &list).await
 }
 

@@ -86,7 +86,7 @@ const SOURCE_METRICS: &[Metric<SourceHealth>] = &[
     metric("source_paused", "Whether the source has been paused.", |source| {
         Some(source.pause.is_some().into())
     }),
-    metric("source_unused", "Whether no output takes any of its entries.", |source| {
+    metric("source_unused", "Whether no sink takes any of its entries.", |source| {
         Some(source.uptake.is_unused.into())
     }),
     metric("source_trial", "Whether the source is on trial.", |source| Some(source.trial.into())),
@@ -219,7 +219,7 @@ fn unix_seconds(time: Time) -> u64 {
 pub async fn serve(Extension(request): Extension<RequestContext>) -> Result<impl IntoResponse, HttpError> {
     request.authorize(Resource::Metrics)?;
     let status = Status::read(&request.state.setup, &request.state.store, request.state.clock.now()).await?;
-    let scores = request.state.score_cache.scores(&request.state).await?;
+    let scores = super::ScoreCache::comparison(&request.state).await?.scores(&request.state).await?;
     let mut text = String::new();
     write_metrics(&mut text, STATUS_METRICS, &without_labels(Some(&status)));
     write_metrics(&mut text, CREDIT_METRICS, &without_labels(status.credits.as_ref()));

@@ -13,8 +13,10 @@ mod listener;
 mod lists;
 mod metrics;
 mod score_cache;
+mod sessions;
 mod settings;
 mod taxii;
+mod throttle;
 mod webhook;
 
 use std::net::{IpAddr, SocketAddr};
@@ -24,7 +26,7 @@ use anyhow::{Context, Result};
 use axum::Extension;
 use axum::http::{HeaderMap, header};
 use axum::routing::{get, post};
-pub use console::{Action, ActionKind, ActionResult, HoldChanged, Perform};
+pub use console::{Action, ActionKind, ActionResult, Perform, ReviewOutdated};
 pub use settings::Settings;
 #[cfg(any(test, feature = "fuzz"))]
 pub use {dns::answer_with_test_key as answer_dns, lists::accepts_gzip, taxii::parse_query as taxii_query};
@@ -34,6 +36,7 @@ use self::error::HttpError;
 use self::list_cache::{FetchLog, ListCache};
 use self::listener::{Gate, Listener};
 use self::score_cache::ScoreCache;
+use self::sessions::{Session, Sessions};
 use crate::inspect::Setup;
 use crate::protect::SharedProtection;
 use crate::sink::Notifier;
@@ -95,7 +98,9 @@ struct Shared {
     taxii_ids: Arc<IdIndex>,
     zones: dns::Zones,
     bouncers: crowdsec::Bouncers,
-    sessions: console::Sessions,
+    sessions: Sessions,
+    throttle: throttle::Throttle,
+    action_turns: console::Turns,
     /// Look-ups take turns, so that they cannot occupy every thread that devices need.
     lookup_turn: tokio::sync::Mutex<()>,
     http_gate: Gate,
@@ -246,10 +251,37 @@ struct RequestContext {
 impl RequestContext {
     /// Fails unless the request may read `resource`. Returns the client's name if a credential admitted the request.
     fn authorize(&self, resource: Resource<'_>) -> Result<Option<&str>, HttpError> {
-        let client =
-            self.state.access.authorize(self.peer, &self.headers, resource, &self.state.shared.http_gate)?;
+        let client = self.state.access.authorize(self.peer, &self.headers, resource, &self.state.shared)?;
         self.slot.mark(Activity::Idle);
         Ok(client)
+    }
+
+    /// Like [`Self::authorize`], for what a person may open in a browser. A session counts before any credential.
+    fn authorize_person(&self, resource: Resource<'_>) -> Result<Option<&str>, HttpError> {
+        match self.client_of_session(resource) {
+            Some(client) => Ok(Some(client)),
+            None => self.authorize(resource),
+        }
+    }
+
+    fn client_of_session(&self, resource: Resource<'_>) -> Option<&str> {
+        let (access, session) = (&self.state.access, self.state.shared.sessions.of(self)?);
+        let Session::Password(password) = session else { return None };
+        let client = access.first_admitted(&access.clients_with(&password), self.peer, resource)?;
+        self.slot.mark(Activity::Idle);
+        Some(client)
+    }
+
+    /// Returns the scheme by which the sender reaches the server, which may be through a proxy. Nothing is allowed by it.
+    fn scheme(&self) -> &'static str {
+        let has =
+            |name, sign| self.header(name).is_some_and(|value: &str| value.replace('"', "").contains(sign));
+        let own_page = format!("https://{}/", self.header(header::HOST).unwrap_or_default());
+        let is_secure = self.state.tls.is_some()
+            || has("x-forwarded-proto", "https")
+            || has("forwarded", "proto=https")
+            || self.header(header::REFERER).is_some_and(|page| page.starts_with(&own_page));
+        if is_secure { "https" } else { "http" }
     }
 
     fn header(&self, name: impl header::AsHeaderName) -> Option<&str> {

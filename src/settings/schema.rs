@@ -8,7 +8,7 @@ use serde::de::{self, DeserializeOwned, Visitor, value::SeqDeserializer};
 use serde_json::{Value, json};
 
 use super::{FilePath, Group, HttpUrl, Mode, Secret, Size};
-use crate::model::{Action, Confidence, IndicatorType, Kind, Period, Severity, Tlp};
+use crate::model::{Action, Confidence, Event, IndicatorType, Kind, Period, Severity, Subject, Time, Tlp};
 use crate::sys::atomic::Access;
 use crate::sys::child::Command;
 use crate::sys::text::Encoding;
@@ -53,6 +53,12 @@ value_schema!(FilePath, json_schema!({"type": "string"}));
 value_schema!(Group, json_schema!({"type": "string"}));
 value_schema!(HttpUrl, json_schema!({"type": "string"}));
 value_schema!(Mode, json_schema!({"type": "string", "default": format!("{:04o}", Access::default().mode)}));
+value_schema!(
+    Event,
+    json_schema!({"type": "object", "description": "An event, as the jsonl format writes it."})
+);
+value_schema!(Subject, json_schema!({"type": "string"}));
+value_schema!(Time, json_schema!({"type": "string", "format": "date-time"}));
 value_schema!(Size, json_schema!({"type": ["string", "integer"]}));
 
 impl JsonSchema for Period {

@@ -26,12 +26,20 @@ impl Allowances<'_> {
 pub struct AllowanceWriter<'a>(pub(super) Db<'a>);
 
 impl AllowanceWriter<'_> {
-    pub fn add(&self, allowance: &Allowance) -> Result<()> {
+    /// Returns the allowance that this one replaces, if that was in force.
+    pub fn add(&self, allowance: &Allowance) -> Result<Option<Allowance>> {
         let Allowance { key, reason, created, until, sink } = allowance;
+        let sql = "SELECT reason, created, until FROM allowances
+                   WHERE key = ? AND sink = coalesce(?, '') AND (until IS NULL OR until > ?)";
+        let replaced = self.0.one(sql, (key, sink, created), |row| {
+            let (reason, created, until) = row.try_into()?;
+            Ok(Allowance { reason, created, until, ..allowance.clone() })
+        })?;
         self.0.run(
             "INSERT OR REPLACE INTO allowances VALUES (?, coalesce(?, ''), ?, ?, ?)",
             (key, sink, reason, created, until),
-        )
+        )?;
+        Ok(replaced)
     }
 
     /// Removes a value's allowance for one list, or else all of its allowances. Returns whether there was any.

@@ -16,6 +16,7 @@ use crate::policy::hold::Hold;
 use crate::protect::SourceProgress;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Pause {
     pub since: Time,
     #[serde(flatten)]
@@ -24,6 +25,7 @@ pub struct Pause {
 
 /// The operator's order that a list block nothing for a while.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Suspension {
     pub since: Time,
     pub until: Time,

@@ -19,7 +19,7 @@ use super::revisions::Revisions;
 use super::row_index::{RowHash, RowIndex};
 use super::turnover::TurnoverCounter;
 use super::{Tx, agreement};
-use crate::model::{Action, IndicatorState, IndicatorType, Listing, Standing, Summary, Time};
+use crate::model::{Action, DAY, IndicatorState, IndicatorType, Listing, Standing, Summary, Time};
 use crate::policy::merge::{self, Edit, Edited};
 use crate::protect::Protection;
 
@@ -228,6 +228,10 @@ impl<'a> Editor<'a> {
             if self.head > self.first_head && !self.is_backfill {
                 let sql = "UPDATE source_names SET changed = ?, changed_after = ? WHERE id = ?";
                 self.tx.db.run(sql, (self.now, self.first_head, source.id.0))?;
+            }
+            if self.head > self.first_head {
+                let sql = "INSERT OR REPLACE INTO daily_sizes VALUES (?, ?, ?)";
+                self.tx.db.run(sql, (source.id.0, self.now.floor(DAY), source.index.len()))?;
             }
         }
         for (kind, revisions) in self.revisions {

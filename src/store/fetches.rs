@@ -12,6 +12,7 @@ const CLIENTS_KEPT: usize = 1000;
 
 /// One client's fetches of one list.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Fetch {
     #[serde(skip)]
     pub list: String,

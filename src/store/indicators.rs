@@ -1,8 +1,10 @@
 //! Reads indicators. `editor.rs` writes them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
+use ipnet::IpNet;
 use rusqlite::Row;
 
 use super::column::Coded;
@@ -61,6 +63,12 @@ impl IndicatorRow {
     pub fn page(db: Db<'_>, after: &Key, before: &Key) -> Result<Vec<Self>> {
         let sql = format!("{SELECT} WHERE key > ? AND key < ? ORDER BY key LIMIT {PAGE_ROWS}");
         db.all(&sql, [after, before], Self::read)
+    }
+
+    /// Reads the next page of the rows that have changed after a seq.
+    pub fn page_changed_after(db: Db<'_>, after: &Key, seq: u64) -> Result<Vec<Self>> {
+        let sql = format!("{SELECT} WHERE key > ? AND last_seq > ? ORDER BY key LIMIT {PAGE_ROWS}");
+        db.all(&sql, (after, seq), Self::read)
     }
 }
 
@@ -128,6 +136,56 @@ impl Indicators<'_> {
             Ok(ControlFlow::Break(()))
         })?;
         Ok(found)
+    }
+
+    /// Returns those of the values that are live, each with its record.
+    pub fn live_among(
+        &self,
+        values: impl Iterator<Item = Observable>,
+    ) -> Result<BTreeMap<Observable, Entry>> {
+        let keys = BTreeSet::from_iter(values.map(|value| Key::of(&value)));
+        let rows = IndicatorRow::find_all(self.0, &Vec::from_iter(&keys))?.into_iter().flatten();
+        let mut live = BTreeMap::new();
+        let rows = rows.filter(|row| row.state.is_live()).collect();
+        let _ = with_listings(self.0, &SourceNames::load(self.0)?, rows, |row, listings| {
+            live.insert(row.key.value()?, listings.resolve(&row.state)?.into_keyed_entry(row.created)?.entry);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(live)
+    }
+
+    /// Returns the live ranges of one type of address.
+    pub fn ranges(&self, kind: IndicatorType) -> Result<Vec<IpNet>> {
+        let sql =
+            "SELECT key FROM indicators WHERE key > ? AND key < ? AND instr(key, x'2f') AND standing = ?";
+        let [after, end] = Key::bounds(kind);
+        let keys = self.0.all(sql, (after, end, Code(Standing::Live)), |row| row.get::<_, Key>(0))?;
+        keys.iter().filter_map(|key| key.value().map(|value| value.range()).transpose()).collect()
+    }
+
+    /// Visits the value of each live indicator whose tags pass a test.
+    pub fn each_tagged(
+        &self,
+        test: impl Fn(&[String]) -> bool,
+        visit: &mut dyn FnMut(Observable),
+    ) -> Result<()> {
+        // Very many indicators share a few sets of tags.
+        let mut verdicts = foldhash::HashMap::<Vec<u8>, bool>::default();
+        let sql = "SELECT key, tags FROM indicators WHERE tags IS NOT NULL AND standing = ?";
+        self.0.each(sql, [Code(Standing::Live)], &mut |row| {
+            let tags = row.get_ref(1)?.as_blob()?;
+            if verdicts.len() > PAGE_ROWS {
+                verdicts.clear();
+            }
+            let passes = match verdicts.get(tags) {
+                Some(passes) => *passes,
+                None => *verdicts.entry(tags.into()).or_insert(test(&row.packed::<Vec<String>>(1)?)),
+            };
+            if passes {
+                visit(row.get::<_, Key>(0)?.value()?);
+            }
+            Ok(ControlFlow::Continue(()))
+        })
     }
 
     /// Returns when a live indicator became live. If that change has been pruned, it is when the value was first stored.

@@ -61,6 +61,7 @@ impl Lock {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Holder {
     pub pid: u32,
     pub command: String,

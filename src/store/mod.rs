@@ -42,6 +42,7 @@ mod protecting;
 mod protection;
 
 mod prune;
+mod receipts;
 mod refused;
 mod rename;
 mod reports;
@@ -88,8 +89,10 @@ pub use parts::{Part, PartWriter};
 pub use restore::Handover;
 
 pub use prune::{ENDED_OBJECTS_KEPT, Retention};
+pub use receipts::RECEIPTS_KEPT;
 pub use reports::Arrival;
 pub use revisions::Revisions;
+pub use rollback::RollbackPlan;
 pub use row_index::RowHash;
 use rusqlite::{Connection, TransactionBehavior};
 pub use sinks::{Batch, Repair, SinkKind, SinkStatus, SinkWriter};

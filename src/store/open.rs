@@ -23,12 +23,13 @@ struct Migration {
 }
 
 /// A released step is never edited: a change to the schema is a new step at the end.
-const MIGRATIONS: [Migration; 5] = [
+const MIGRATIONS: [Migration; 6] = [
     Migration { sql: include_str!("schema.sql"), move_data: None },
     Migration { sql: include_str!("schema-2.sql"), move_data: None },
     Migration { sql: include_str!("schema-3.sql"), move_data: Some(migrate::to_format_3) },
     Migration { sql: include_str!("schema-4.sql"), move_data: Some(migrate::to_format_4) },
     Migration { sql: include_str!("schema-5.sql"), move_data: None },
+    Migration { sql: include_str!("schema-6.sql"), move_data: None },
 ];
 
 /// The format that this release writes.

@@ -61,12 +61,10 @@ impl Reports<'_> {
     pub fn each_newest(
         &self,
         kinds: &[Kind],
-        visit: &mut dyn FnMut(String, Record, Time) -> ControlFlow<()>,
+        visit: &mut dyn FnMut(String, Entry, Time) -> ControlFlow<()>,
     ) -> Result<()> {
         let sql = "SELECT key, entry, date FROM reports WHERE kind IN (SELECT value FROM json_each(?)) ORDER BY date DESC, key";
-        self.0.each(sql, [Json(kinds)], &mut |row| {
-            Ok(visit(row.get(0)?, row.json::<Entry>(1)?.record, row.get(2)?))
-        })
+        self.0.each(sql, [Json(kinds)], &mut |row| Ok(visit(row.get(0)?, row.json(1)?, row.get(2)?)))
     }
 
     pub(super) fn each(&self, visit: &mut dyn FnMut(KeyedEntry) -> Result<()>) -> Result<()> {

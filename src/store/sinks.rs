@@ -23,6 +23,7 @@ use crate::policy::hold::{self, HeldChange, Hold, ProposalBuilder};
 const BATCH_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct SinkStatus {
     pub last_success: Option<Time>,
@@ -44,6 +45,7 @@ pub struct SinkStatus {
 
 /// The last time that a list was found not to be in force, and was put back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Repair {
     pub time: Time,
     pub cause: String,

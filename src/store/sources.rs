@@ -16,7 +16,8 @@ use super::merge::{self, MergeRules, Merged};
 use super::row_index::{self, RowIndex};
 use super::{Role, Snapshot, SnapshotBuilder, Tx};
 use crate::model::{
-    Backlog, Cause, ChangeCounts, Entry, Gap, Listing, Range, Reach, RejectedRow, RowStatus, Standing, Time,
+    Backlog, Cause, ChangeCounts, Entry, Gap, Indicator, Listing, Listings, Observable, Protected, Range,
+    Reach, RejectedRow, RowStatus, Standing, Time,
 };
 use crate::policy::absence::Absence;
 use crate::policy::guard::{Guard, Rules, Sizes};
@@ -104,6 +105,7 @@ impl super::Reader<'_> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RecordedGap {
     #[serde(flatten)]
     pub gap: Gap,
@@ -149,18 +151,27 @@ impl SourceReader<'_> {
 
     /// Returns up to `size` of the source's live indicators, spread evenly over all of them.
     pub fn sample(&self, size: usize) -> Result<Vec<Entry>> {
+        let values = self.sample_listings(size)?.into_iter().map(|(value, _)| value);
+        Ok(Indicators(self.db).live_among(values)?.into_values().collect())
+    }
+
+    /// Like [`Self::sample`], but each record is as it would be if no other source listed its value.
+    pub fn sample_alone(&self, size: usize) -> Result<Vec<Entry>> {
+        let alone = |(value, listing)| {
+            Indicator::entry(value, Listings::of(self.name, listing), Protected::No, false)
+        };
+        Ok(self.sample_listings(size)?.into_iter().filter_map(alone).collect())
+    }
+
+    fn sample_listings(&self, size: usize) -> Result<Vec<(Observable, Listing)>> {
         let index = RowIndex::load(self.db, self.name)?;
         let ids = Vec::from_iter(index.ids().iter().copied().step_by(index.len().div_ceil(size).max(1)));
-        let mut values = Vec::new();
+        let mut sample = Vec::new();
         listings::each_with_id(self.db, &ids, |stored| {
-            values.push(stored.key.value()?);
+            sample.push((stored.key.value()?, stored.columns.unpack()?));
             Ok(true)
         })?;
-        let mut entries = Vec::new();
-        for value in values {
-            entries.extend(Indicators(self.db).get(&value)?.and_then(|state| state.into_entry(value)));
-        }
-        Ok(entries)
+        Ok(sample)
     }
 
     /// Whether any of the source's listings says how many parties have reported its value.

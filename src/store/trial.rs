@@ -26,6 +26,7 @@ pub struct Trial {
 
 /// What one source on trial says about a value.
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TrialListing {
     pub key: String,
     pub source: String,

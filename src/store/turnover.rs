@@ -70,6 +70,13 @@ impl TurnoverCounter {
 }
 
 impl SourceReader<'_> {
+    /// Returns how many indicators the source listed at the end of a day.
+    pub fn size_on(&self, day: Time) -> Result<u64> {
+        let sql = "SELECT daily_sizes.listings FROM daily_sizes JOIN source_names ON id = source
+                   WHERE name = ? AND day <= ? ORDER BY day DESC LIMIT 1";
+        Ok(self.db.value(sql, (self.name, day))?.unwrap_or(0))
+    }
+
     pub fn turnover(&self, since: Time) -> Result<Turnover> {
         let sql = "SELECT sum(added), sum(removed), sum(earlier), sum(later) FROM turnover
                    WHERE source = (SELECT id FROM source_names WHERE name = ?) AND day >= ? GROUP BY source";

@@ -189,3 +189,106 @@ fn an_approval_is_refused_if_the_held_rows_have_changed_although_their_number_ha
     }
     assert_eq!(site.json(&["status"])["sources"]["rows"]["entries"], 10);
 }
+
+#[test]
+fn a_repeated_idempotency_key_gets_the_first_result_even_after_a_restart() {
+    let served = Served::new(CLIENTS);
+    let block = |key: &str, target: &str| {
+        let headers = ["x-api-key: soar", &format!("idempotency-key: {key}")];
+        post(&served, "block", &headers, json!({"target": target, "reason": "why"}))
+    };
+    let mut daemon = served.site.daemon();
+    served.site.sync();
+    assert_eq!(block("one", "10.0.0.1").status, 422);
+    let replies = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| block("one", "bad.example").json())).map(|it| it.join().unwrap())
+    });
+    assert!(replies.iter().all(|reply| reply["succeeded"] == true && *reply == replies[0]));
+    served.site.run(&["block", "bad.example", "--remove"]).exits(0);
+    daemon.end(nix::sys::signal::Signal::SIGTERM);
+    let _daemon = served.site.daemon();
+    assert_eq!(block("one", "bad.example").json(), replies[0]);
+    assert_eq!(block("one", "other.example").status, 422);
+    assert_eq!(served.site.json(&["audit"]).as_array().unwrap().len(), 2);
+    assert!(served.site.list().is_empty());
+}
+
+#[test]
+fn wrong_guesses_are_slowed_and_a_changed_password_ends_its_sessions() {
+    let clients =
+        |password: &str| format!("{CLIENTS}\nanna = {{ passwords = ['{password}'], role = 'viewer' }}");
+    let served = Served::new(&clients("first"));
+    let _daemon = served.site.daemon();
+    let sign_in = |password: &str| {
+        let form = ["content-type: application/x-www-form-urlencoded"];
+        http::send(&served.address, "POST /sign-in", &form, &format!("user=anna&password={password}"))
+    };
+    let cookie = format!("cookie: {}", sign_in("first").header("set-cookie").split(';').next().unwrap());
+    let mut guesses = 0..;
+    eventually("guessing is slowed", || sign_in(&guesses.next().unwrap().to_string()).status == 429);
+    assert_eq!(
+        [get(&served, "/audit", &[&cookie]).status, get(&served, "/", &["x-api-key: desk"]).status],
+        [200, 200]
+    );
+    assert!(get(&served, "/outputs", &[&cookie]).text().contains("must give the password or the token"));
+
+    served.configure(&clients("second"));
+    eventually("the session ends", || get(&served, "/audit", &[&cookie]).status == 401);
+    let asked = get(&served, "/audit?page=2", &["accept: text/html", "x-api-key: fw"]);
+    assert_eq!(asked.header("location"), "/sign-in?next=%2Faudit%3Fpage%3D2");
+}
+
+#[test]
+fn a_bulk_lookup_tells_listed_from_blocked_and_agrees_with_the_full_one() {
+    let served = Served::new(&format!("{CLIENTS}\n[sinks.zone]\ntype = 'blocklist'\nformat = 'rpz'"));
+    let hash = "0cc175b9c0f1b6a831c399e269772661";
+    served.site.feed(["domain:bad.example", "ipv4:203.0.113.0/25", "domain:co.uk", &format!("md5:{hash}")]);
+    let _daemon = served.site.daemon();
+    served.site.sync();
+    served.site.run(&["allow", "ok.bad.example"]).exits(0);
+    let look_up = |values: &[&str]| {
+        let headers = ["x-api-key: plain", "content-type: application/json"];
+        http::send(&served.address, "POST /api/v1/lookup", &headers, &json!({"values": values}).to_string())
+    };
+    let cases = [
+        ("bad[.]example", true, true),
+        ("https://www.bad.example/x", true, true),
+        ("ok.bad.example", true, false),
+        ("203.0.113.9", true, true),
+        ("203.0.113.0/24", false, false),
+        (hash, true, false),
+        ("shop.co.uk", false, false),
+        ("nonsense", false, false),
+        ("203.0.113.9", true, true),
+    ];
+    let answers = look_up(&cases.map(|(value, ..)| value)).json();
+    for (index, (value, listed, blocked)) in cases.into_iter().enumerate() {
+        let (short, full) = (&answers[index], served.site.json(&["explain", value]));
+        assert_eq!(
+            json!([short["value"], short["listed"], short["blocked"]]),
+            json!([value, listed, blocked])
+        );
+        assert_eq!(
+            [&short["verdict"], &short["blocked_in"]],
+            [&full["verdict"], &full["blocked_in"]],
+            "{value}"
+        );
+        assert_eq!(short["sources"] == json!(["iocs"]) && short["confidence"].is_string(), listed, "{value}");
+    }
+    assert_eq!([10_000, 10_001].map(|count| look_up(&vec!["a.example"; count]).status), [200, 400]);
+}
+
+#[test]
+fn a_source_that_becomes_empty_stays_in_the_past_days_of_the_trend() {
+    let served = Served::new(&format!("{CLIENTS}\n{}", local_source("own")));
+    served.site.write("own.txt", names(0..5));
+    served.site.sync();
+    served.site.database().execute("UPDATE daily_sizes SET day = day - 3 * 86400000000", []).unwrap();
+    served.site.run(&["rollback", "own"]).exits(0);
+    let _daemon = served.site.daemon();
+    let trends = get(&served, "/api/v1/status", &["x-api-key: plain"]).json()["trends"].take();
+    let mut sizes =
+        Vec::from_iter(trends.as_array().unwrap().iter().map(|day| day["entries"].as_u64().unwrap()));
+    sizes.dedup();
+    assert_eq!(sizes, [0, 5, 0]);
+}

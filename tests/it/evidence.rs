@@ -78,7 +78,7 @@ fn a_source_that_no_output_takes_is_a_problem_and_one_that_is_mostly_kept_out_sa
     let source = |confidence| format!("{}confidence = '{confidence}'", local_source("feed"));
     let site = Site::without_api(&[&source("low"), LIST]);
     site.write("feed.txt", names(0..1500));
-    site.run(&["once"]).exits(0).says("no output takes any of its entries: list asks for");
+    site.run(&["once"]).exits(0).says("no sink takes any of its entries: list asks for");
     site.run(&["status"]).exits(1).says("confidence");
     assert_eq!(state(&site, "sources", "feed"), "unused");
 

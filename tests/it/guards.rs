@@ -20,7 +20,7 @@ fn assert_held(sinks: &[&str], good: &str, bad: &str, message: &str) {
     let list = site.list();
     server.serve(bad);
     site.run(&["once"]).exits(1).says(message);
-    site.run(&["status"]).exits(1).says("Meanwhile, the outputs keep");
+    site.run(&["status"]).exits(1).says("Meanwhile, the sinks keep");
     assert_eq!(site.list(), list);
     server.serve(good);
     assert_eq!(site.sync(), [""; 0]);

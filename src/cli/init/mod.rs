@@ -130,7 +130,7 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
             Some("You are not on SSH. Put the addresses that you administer from under [protect].".into())
         }
         None if args.dns => None,
-        None => Some(format!("The outputs will be in {}.", path.with_file_name("out").display())),
+        None => Some(format!("The sinks will write to {}.", path.with_file_name("out").display())),
     });
     lines.extend(presets.iter().flat_map(|preset| notes_on(preset)));
     invocation.print(&serde_json::json!({ "config": path, "key_file": key_file }), lines)?;

@@ -12,7 +12,6 @@ mod tables;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
 
 use schemars::Schema;
 use schemars::transform::{RecursiveTransform, Transform};
@@ -21,24 +20,10 @@ use tables::Tables;
 
 use super::{Config, Location};
 use crate::settings::schema::Table;
+use crate::testing::{assert_current, read};
 
 const SCHEMA_PATH: &str = "config/schema.json";
 const MANUAL_PATH: &str = "docs/configuration.md";
-
-fn read(path: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
-}
-
-/// Asserts that a file holds `generated`. With `UPDATE_GOLDEN=1` in the environment, the file is rewritten first.
-fn assert_current(path: &str, generated: &str) {
-    if std::env::var_os("UPDATE_GOLDEN").is_some_and(|value| value == "1") {
-        fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join(path), generated).unwrap();
-    }
-    assert!(
-        read(path) == generated,
-        "{path} is stale; run `UPDATE_GOLDEN=1 cargo test --lib schema` and review the diff"
-    );
-}
 
 #[test]
 fn the_schema_file_is_current() {

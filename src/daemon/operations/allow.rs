@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::lists::{describe_scope, describe_until, for_how_long, search_lists};
+use super::lists::{describe_replaced, describe_scope, describe_until, for_how_long, search_lists};
 use super::{Done, Operations};
 use crate::config::Config;
 use crate::daemon::control::Request;
@@ -15,6 +15,7 @@ use crate::inspect::{ConfigSummary, Status, stale_output_warning};
 use crate::model::{Allowance, Audit, IndicatorType, Observable, Operation, Period, Subject};
 use crate::policy::enforced::{Enforced, Search};
 use crate::settings::UsageError;
+use crate::store::Store;
 use crate::sys::blocking;
 
 /// A listed name that is within this many edits of the value may be what the operator meant.
@@ -62,7 +63,12 @@ impl Operations {
         };
         let entry = Audit::new(Operation::Allow, &value.value, by.clone(), now)
             .with_detail(describe_until(allowance.until) + &scope);
-        store.write(move |tx| tx.allowance_writer().add(&allowance).and_then(|()| tx.audit(entry))).await?;
+        let added = store.write(move |tx| {
+            let replaced = tx.allowance_writer().add(&allowance)?;
+            tx.audit(entry)?;
+            Ok(replaced)
+        });
+        let replaced = added.await?;
 
         let mut answer = self.execute("allow", Request::Deliver).await?;
         let status = Status::read(&config.setup(), store, clock.now()).await?;
@@ -90,12 +96,20 @@ impl Operations {
                 Err(error) => tracing::warn!(sink = name, "{error:#}"),
             }
         }
-        if effect.unblocked.is_empty() && effect.still_blocked.is_empty() && sink.is_none() {
+        if effect.unblocked.is_empty()
+            && effect.still_blocked.is_empty()
+            && sink.is_none()
+            && replaced.is_none()
+            && !is_known(store, value).await?
+        {
             effect.near_match = near_match(config, value).await;
         }
 
         answer.notes.push(format!("{value} is allowed{scope}{}", for_how_long(period)));
-        answer.notes.extend(effect.describe(sink.as_deref()));
+        answer.notes.extend(
+            replaced.iter().map(|old| describe_replaced("allowance", old.until, old.reason.as_deref())),
+        );
+        answer.notes.extend(effect.describe(sink.as_deref(), replaced.is_some()));
         let has_it = |(name, search): (&String, &Result<_>)| {
             (!is_meant(name) && blocked_part(search.as_ref().ok()?).is_some()).then(|| name.clone())
         };
@@ -109,7 +123,7 @@ impl Operations {
                 && !list.format.detailed
         });
         let cannot_override = Vec::from_iter(cannot_override.map(|(name, _)| name.as_str()));
-        if !cannot_override.is_empty() && effect.unblocked.is_empty() {
+        if !cannot_override.is_empty() && effect.unblocked.is_empty() && replaced.is_none() {
             let lists = cannot_override.join(", ");
             answer.notes.push(format!(
                 "If {value} is an alias of a listed name, {lists} cannot make an exception for it; \
@@ -150,9 +164,9 @@ impl Operations {
 }
 
 impl Effect {
-    fn describe(&self, sink: Option<&str>) -> Vec<String> {
+    fn describe(&self, sink: Option<&str>, was_allowed: bool) -> Vec<String> {
         let mut lines = Vec::new();
-        if self.unblocked.is_empty() {
+        if self.unblocked.is_empty() && !was_allowed {
             let cause = match sink {
                 _ if !self.still_blocked.is_empty() => String::new(),
                 Some(sink) => format!(": {sink} was not blocking it"),
@@ -198,6 +212,12 @@ fn why_still_blocked(search: &Search, value: &Observable, is_unpublished: bool) 
         }
         _ => "its file could not be changed; `iocsync status` says why".into(),
     }
+}
+
+/// Whether a source has named the value, or anything around it. It is then no typo.
+async fn is_known(store: &Store, value: &Observable) -> Result<bool> {
+    let covering = value.covering();
+    store.read(move |store| Ok(!store.indicators().live_among(covering.into_iter())?.is_empty())).await
 }
 
 /// Returns the listed value that is spelt most like `value`, if any is close.

@@ -11,7 +11,7 @@ use crate::inspect::Status;
 use crate::model::{Audit, ChangeCounts, Gap, GapReason, Operation, Operator, ProblemKind, Subject, Time};
 use crate::policy::hold::{HeldChange, Hold};
 use crate::protect::Protection;
-use crate::server::HoldChanged;
+use crate::server::ReviewOutdated;
 use crate::source::Outcome;
 use crate::source::backfill::Progress;
 use crate::store::{Reader, Role, Tx};
@@ -183,7 +183,7 @@ impl Approval {
     fn store(&self, tx: &Tx<'_>, by: &Operator, now: Time) -> Result<()> {
         let audit = |subject: &Subject| Audit::new(Operation::Approve, &subject.to_string(), by.clone(), now);
         for hold in &self.holds {
-            ensure!(tx.approve(hold)?, HoldChanged);
+            ensure!(tx.approve(hold)?, ReviewOutdated);
             tx.audit(
                 audit(&hold.subject)
                     .with_detail((hold.proposal.changes() > 0).then(|| hold.proposal.to_string())),

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::lists::{describe_scope, describe_until, for_how_long, search_lists};
+use super::lists::{describe_replaced, describe_scope, describe_until, for_how_long, search_lists};
 use super::{Done, Operations};
 use crate::config::Config;
 use crate::daemon::control::{Answer, Request};
@@ -61,8 +61,16 @@ impl Operations {
         };
         let entry = Audit::new(Operation::Block, subject, self.by.clone(), now)
             .with_detail(describe_until(block.until) + &scope);
-        self.store.write(move |tx| tx.add_block(&block).and_then(|()| tx.audit(entry))).await?;
-        Ok((self.execute("block", Request::Deliver).await?, scope))
+        let added = self.store.write(move |tx| {
+            let mut earlier = tx.blocks().in_force(now)?.into_iter();
+            tx.add_block(&block)?;
+            tx.audit(entry)?;
+            Ok(earlier.find(|old| (&old.key, &old.sink) == (&block.key, &block.sink)))
+        });
+        let replaced = added.await?;
+        let mut answer = self.execute("block", Request::Deliver).await?;
+        answer.notes.extend(replaced.map(|old| describe_replaced("block", old.until, old.reason.as_deref())));
+        Ok((answer, scope))
     }
 
     pub(super) async fn delete_block(

@@ -24,6 +24,12 @@ pub fn describe_until(until: Option<Time>) -> String {
     until.map_or("until removed".into(), |until| format!("until {}", until.to_rfc3339_seconds()))
 }
 
+/// `noun` is `allowance` or `block`.
+pub fn describe_replaced(noun: &str, until: Option<Time>, reason: Option<&str>) -> String {
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    format!("This replaces its earlier {noun}, which was to last {}{reason}.", describe_until(until))
+}
+
 /// Searches the files of each list that can have the value, or anything in it or around it.
 pub async fn search_lists(
     config: &Arc<Config>,
@@ -36,7 +42,11 @@ pub async fn search_lists(
         let mut searches = BTreeMap::new();
         for (name, list) in setup.sinks.lists().filter(|(_, list)| !list.only_counts()) {
             if list.may_bear_on(&question.value, store.sink(name).control()?.basis.as_ref()) {
-                searches.insert(name.clone(), search_list(list, &setup, store, &question));
+                searches.insert(
+                    name.clone(),
+                    search_list(list, &setup, store, std::slice::from_ref(&question))
+                        .map(|mut all| all.remove(0)),
+                );
             }
         }
         Ok(searches)

@@ -11,14 +11,14 @@ mod target;
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 pub use lists::describe_until;
 
 use super::control::{self, Answer, Request};
 use crate::config::Config;
 use crate::inspect::parse_value;
 use crate::model::{Operator, Region, Time};
-use crate::server::{Action, ActionKind, ActionResult, HoldChanged};
+use crate::server::{Action, ActionKind, ActionResult, ReviewOutdated};
 use crate::source::Outcome;
 use crate::store::Store;
 use crate::sys::clock::Clock;
@@ -47,10 +47,16 @@ impl Done {
 
 impl Operations {
     /// Returns a source to how it was at a time, or else before its last change, and pauses it.
-    pub async fn roll_back(&self, source: &str, to: Option<Time>) -> Result<Done> {
+    pub async fn roll_back(&self, source: &str, to: Option<Time>, reviewed: Option<String>) -> Result<Done> {
         Config::find_by_name(&self.config.sources, "source", source)?;
+        let name = source.to_owned();
+        let token = self.store.read(move |store| store.source(&name).rollback_token()).await?;
+        ensure!(reviewed.as_ref().is_none_or(|reviewed| *reviewed == token), ReviewOutdated);
         let mut answer = self
-            .execute("rollback", Request::Rollback { source: source.into(), to, by: self.by.clone() })
+            .execute(
+                "rollback",
+                Request::Rollback { source: source.into(), to, by: self.by.clone(), reviewed },
+            )
             .await?;
         answer.notes.push(format!(
             "source {source} is rolled back and paused; `iocsync resume {source}` polls it again"
@@ -61,12 +67,20 @@ impl Operations {
     /// Carries out what was asked for on the console.
     pub async fn perform(
         &self,
-        Action { kind, target, period, review_token }: Action,
+        Action { kind, target, period, review_token, peer }: Action,
     ) -> Result<ActionResult> {
         Ok(match kind {
             ActionKind::Allow => self.result_of(self.allow(&parse_value(&target)?, None, period).await?),
             ActionKind::RemoveAllowance => {
                 self.result_of(self.remove_allowance(parse_value(&target)?, None).await?)
+            }
+            ActionKind::Block if let Some(Ok(region)) = Region::parse(&target) => {
+                let addresses = self.addresses_of(region).await?;
+                ensure!(
+                    !addresses.covers(peer.into()),
+                    "{region} was not blocked, because you are connected from {peer}, which is in it"
+                );
+                self.result_of(self.block_region(region, &addresses, None, period).await?)
             }
             ActionKind::Block => self.result_of(self.block(&parse_value(&target)?, None, period).await?),
             ActionKind::RemoveBlock if let Some(Ok(region)) = Region::parse(&target) => {
@@ -75,7 +89,7 @@ impl Operations {
             ActionKind::RemoveBlock => self.result_of(self.remove_block(&parse_value(&target)?, None).await?),
             ActionKind::Approve => {
                 let pending = self.pending_approval(&target, false).await?;
-                ensure!(review_token.is_none() || review_token == pending.review_token, HoldChanged);
+                ensure!(review_token.is_none() || review_token == pending.review_token, ReviewOutdated);
                 ensure!(!pending.describe().is_empty(), "{target} has nothing to approve.");
                 let mut result = self.result_of(self.approve(pending).await?);
                 result.notes.insert(0, "You approved the following.".into());
@@ -83,7 +97,10 @@ impl Operations {
             }
             ActionKind::Pause => self.result_of(self.pause(&target).await?),
             ActionKind::Resume => self.result_of(self.resume(&target).await?),
-            ActionKind::Rollback => self.result_of(self.roll_back(&target, None).await?),
+            ActionKind::Rollback => self.result_of(self.roll_back(&target, None, review_token).await?),
+            ActionKind::Suspend => {
+                self.result_of(self.suspend(&target, period.context("give a duration")?).await?)
+            }
         })
     }
 

@@ -34,7 +34,7 @@ impl Operations {
         let consequence = match &target {
             Subject::Sink(_) if !is_pause => "it catches up now",
             Subject::Sink(name) if config.sinks.list(name).is_some() => {
-                "the feeds no longer change it, but allowances, blocks and protection do"
+                "the sources no longer change it, but allowances, blocks and protection do"
             }
             Subject::Sink(_) => "its events wait in the journal",
             _ if is_pause => "it is not polled, and keeps what it lists",

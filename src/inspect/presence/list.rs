@@ -1,28 +1,59 @@
 //! The published file shows whether a list has a value, and `policy` explains an absence.
 
-use anyhow::Result;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
 
 use super::{Presence, Reason, SinkLookup, failed_conditions};
-use crate::inspect::explain::{Explanation, MatchedRecord, Relation};
+use crate::inspect::explain::Explanation;
+use crate::inspect::records::{MatchedRecord, Relation};
 use crate::inspect::{Question, Setup, State, sink_evidence};
 use crate::model::{IndicatorType, MANUAL_SOURCE, Observable, Standing};
 use crate::policy::enforced::{Enforced, Search};
+use crate::policy::searches::Searches;
 use crate::policy::{Decision, Policy};
 use crate::sink::blocklist::nftables::Reading;
 use crate::sink::blocklist::{Blocklist, Enforcement, ListState};
 use crate::store::Reader;
 use crate::sys::text::count;
 
-/// Searches a list's files for a value. A list that has no file has no rules. This blocks.
+/// Searches a list's files for each of the values. A list that has no file has no rules. This blocks.
 pub fn search_list(
     list: &Blocklist,
     setup: &Setup,
     store: &Reader<'_>,
-    question: &Question,
-) -> Result<Search> {
-    let mut search = Search::new(&question.value, &question.pieces);
-    list.each_published_rule(&setup.state_dir, list.published_format(store)?, &mut |rule| search.see(rule))?;
-    Ok(search)
+    questions: &[Question],
+) -> Result<Vec<Search>> {
+    let mut searches = Searches::new(questions.iter().map(|it| Search::new(&it.value, &it.pieces)).collect());
+    list.each_published_rule(&setup.state_dir, list.published_format(store)?, &mut |rule| {
+        searches.see(rule)
+    })?;
+    Ok(searches.finish())
+}
+
+/// Searches each list at most once, for all the values that were asked about together.
+pub struct ListSearches {
+    questions: Vec<Question>,
+    done: RefCell<BTreeMap<String, Result<Vec<Search>>>>,
+}
+
+impl ListSearches {
+    pub fn new(questions: Vec<Question>) -> Self {
+        Self { questions, done: RefCell::default() }
+    }
+
+    fn get(&self, list: &Blocklist, question: &Question, place: &SinkLookup<'_>) -> Result<Search> {
+        let mut done = self.done.borrow_mut();
+        let searches = done
+            .entry(place.name.into())
+            .or_insert_with(|| search_list(list, place.setup, place.store, &self.questions));
+        let searches = searches.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+        let mut pairs = self.questions.iter().zip(searches);
+        let (_, search) =
+            pairs.find(|(asked, _)| asked.text == question.text).context("the value was not searched for")?;
+        Ok(search.clone())
+    }
 }
 
 pub fn presence_in_list(
@@ -64,7 +95,7 @@ pub fn presence_in_list(
     let search = if cause.is_none() && basis.is_some() && !list.may_bear_on(&question.value, basis) {
         Search::new(&question.value, &question.pieces)
     } else {
-        match search_list(list, place.setup, place.store, question) {
+        match place.searches.get(list, question, place) {
             Ok(search) => search,
             Err(error) => return Ok(Presence::new(Reason::Unreadable, format!("{error:#}"))),
         }
@@ -120,6 +151,17 @@ pub fn presence_in_list(
         );
         (presence.packets, presence.direction, presence.limits) =
             (Some(packets), direction, firewall.limits());
+    }
+    if enforced == Enforced::No
+        && search.inside > 0
+        && list_state.control.suspension.is_none()
+        && list.can_block(false)
+    {
+        let such_as = if search.inside > search.examples.len() as u64 { ", such as" } else { ":" };
+        let entries =
+            if search.inside == 1 { "1 entry".into() } else { format!("{} entries", search.inside) };
+        presence.inside =
+            Some(format!("{entries} on it or beneath it{such_as} {}", search.examples.join(", ")));
     }
     presence.is_only_counted = list.only_counts() && (presence.present || presence.reason == Reason::Partly);
     if let Some(cause) = cause {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use self::list::presence_in_list;
-pub use self::list::search_list;
+pub use self::list::{ListSearches, search_list};
 use self::stream::presence_in_stream;
 use super::explain::Explanation;
 use super::{Question, Setup};
@@ -17,6 +17,7 @@ use crate::sink::{self, Output};
 use crate::store::Reader;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Presence {
     pub present: bool,
     #[serde(rename = "because")]
@@ -26,6 +27,9 @@ pub struct Presence {
     /// How many packets have matched the elements that bear on the value, in an `nftables` sink.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packets: Option<u64>,
+    /// The URLs on the value and the names beneath it that a list blocks, in words, if it does not block the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inside: Option<String>,
     /// This is false for a range that is listed without some of its addresses.
     #[serde(skip)]
     pub is_whole: bool,
@@ -47,6 +51,7 @@ pub struct Presence {
 
 /// Why a sink has a value or lacks it. Only `Listed` and `Delivered` mean that the sink has the value.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Listed,
@@ -82,6 +87,7 @@ impl Presence {
             reason,
             detail,
             packets: None,
+            inside: None,
             is_whole: present,
             is_active_downstream: false,
             unconfirmed: None,
@@ -119,6 +125,7 @@ pub struct SinkLookup<'a> {
     pub setup: &'a Setup,
     pub store: &'a Reader<'a>,
     pub protection: &'a Protection,
+    pub searches: &'a ListSearches,
     pub name: &'a str,
     pub sink: &'a sink::Settings,
     pub now: Time,

@@ -3,8 +3,10 @@
 use anyhow::Result;
 
 use super::{Presence, Reason, SinkLookup, failed_conditions};
-use crate::inspect::explain::{Explanation, MatchedRecord, Relation};
+use crate::inspect::explain::Explanation;
+use crate::inspect::records::{MatchedRecord, Relation};
 use crate::model::{Action, Entry, Filter, Record, Standing};
+use crate::sink::Output;
 
 pub fn presence_in_stream(explanation: &Explanation, place: &SinkLookup<'_>) -> Result<Presence> {
     let sink = place.store.sink(place.name);
@@ -25,6 +27,9 @@ pub fn presence_in_stream(explanation: &Explanation, place: &SinkLookup<'_>) -> 
             _ => Presence::outdated(queued.was_active(), &why),
         });
     }
+    // Nothing is sent to a collection. Its clients ask.
+    let delivered =
+        if matches!(place.sink.output, Output::Collection(_)) { "offered to clients" } else { "delivered" };
     let mut closest = None;
     for matched in explanation.records.iter().filter(|matched| matched.relation != Relation::Inside) {
         let is_own_record = explanation.key.as_ref() == Some(&matched.key);
@@ -60,11 +65,14 @@ pub fn presence_in_stream(explanation: &Explanation, place: &SinkLookup<'_>) -> 
         } else if is_behind || has_nothing && matched.standing != Standing::Removed {
             Presence::new(Reason::Pending, format!("its last event is not delivered yet{suffix}{cause}"))
         } else if matched.standing == Standing::Removed {
-            Presence::new(Reason::Removed, format!("its removal was delivered{suffix}"))
+            Presence::new(Reason::Removed, format!("its removal was {delivered}{suffix}"))
         } else if is_protected {
-            Presence::new(Reason::Delivered, format!("delivered as protected, so not to be blocked{suffix}"))
+            Presence::new(
+                Reason::Delivered,
+                format!("{delivered} as protected, so not to be blocked{suffix}"),
+            )
         } else {
-            Presence::new(Reason::Delivered, format!("delivered{suffix}"))
+            Presence::new(Reason::Delivered, format!("{delivered}{suffix}"))
         };
         if presence.present {
             presence.is_active_downstream = matched.entry.is_active_indicator() && !is_protected;

@@ -246,9 +246,8 @@ impl Observable {
     /// Returns the value itself, then a URL's host, then each wider range or parent name.
     pub fn covering(&self) -> Vec<Self> {
         let mut values = vec![self.clone()];
-        let url_host = if self.kind == IndicatorType::Url { self.inner_host() } else { None };
-        values.extend(url_host.clone());
-        let host = url_host.as_ref().unwrap_or(self);
+        let host = self.host();
+        values.extend((host != *self).then(|| host.clone()));
         if let Some(network) = host.network() {
             values.extend(std::iter::successors(network.supernet(), IpNet::supernet).map(Self::from));
         }
@@ -256,6 +255,12 @@ impl Observable {
             values.extend(parents(&host.value).map(|name| Self { kind: host.kind, value: name.into() }));
         }
         values
+    }
+
+    /// Returns the host of a URL, and any other value itself.
+    pub fn host(&self) -> Self {
+        let of_url = if self.kind == IndicatorType::Url { self.inner_host() } else { None };
+        of_url.unwrap_or_else(|| self.clone())
     }
 
     /// Returns the host of a URL, or the domain of an email address.
@@ -288,6 +293,14 @@ impl fmt::Display for Observable {
 /// Returns a name's parent domains, nearest first. For `a.b.example` they are `b.example` and `example`.
 pub fn parents(name: &str) -> impl Iterator<Item = &str> {
     name.match_indices('.').map(|(dot, _)| &name[dot + 1..])
+}
+
+/// Whether a lower-case name ends in a public suffix, or in one that is reserved for examples. `node.js` does not.
+pub fn has_real_suffix(name: &str) -> bool {
+    let is_real = |suffix: psl::Suffix<'_>| {
+        suffix.is_known() || ["example", "invalid", "test"].iter().any(|reserved| suffix == *reserved)
+    };
+    name.contains('.') && psl::suffix(name.as_bytes()).is_some_and(is_real)
 }
 
 #[cfg(test)]

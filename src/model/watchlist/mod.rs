@@ -29,6 +29,7 @@ const MAX_HOSTS_IN_TEXT: usize = 3;
 /// Says which entry of a watchlist a record has matched.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Matched {
     pub list: String,
     pub entry: String,
@@ -45,6 +46,7 @@ pub struct Matched {
 
 /// These are in order of urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "lowercase")]
 pub enum VersionStatus {
@@ -55,6 +57,7 @@ pub enum VersionStatus {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum How {
     #[strum(to_string = "by its domain")]

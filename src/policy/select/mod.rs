@@ -99,6 +99,7 @@ pub struct Rank {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Counts {
     /// The number of lines or elements, after merging.
@@ -106,6 +107,7 @@ pub struct Counts {
     /// How many indicators the entries were made from.
     pub indicators: u64,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[cfg_attr(test, schemars(skip))]
     pub by_family: BTreeMap<Family, u64>,
     /// How many IPv4 addresses the indicators cover. A chosen country or network does not count.
     pub ipv4_addresses: u64,
@@ -118,15 +120,12 @@ pub struct Counts {
     /// How many indicators the cap left out.
     pub cut: u64,
     /// How many ranges of chosen countries and networks the cap left out.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "crate::model::is_zero")]
     pub regions_cut: u64,
     /// The best rank among those that the cap left out.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(skip))]
     pub cut_from: Option<Rank>,
-}
-
-fn is_zero(number: &u64) -> bool {
-    *number == 0
 }
 
 impl Counts {

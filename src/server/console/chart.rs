@@ -41,7 +41,7 @@ pub fn charts(days: &[Day]) -> [Chart; 3] {
         Series { name: "removed", read: |day| day.changes.removed },
     ];
     [
-        Chart::new("Entries in the feeds", &[Series { name: "entries", read: |day| day.entries }], days),
+        Chart::new("Entries in the sources", &[Series { name: "entries", read: |day| day.entries }], days),
         Chart::new("Changes today", &changes, days),
         Chart::new("Hits in the logs today", &[Series { name: "hits", read: |day| day.hits }], days),
     ]

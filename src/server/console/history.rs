@@ -1,102 +1,160 @@
-//! Shows the sightings, the watchlist matches and the audit trail.
+//! Shows the machines, the sightings, the watchlist matches and the audit trail.
 
 use askama::Template;
 use axum::Json;
-use axum::extract::Query;
+use axum::extract::{Path, Query};
 
 use super::layout::{Layout, Rendered, render};
+use super::refusal::Refusal;
 use super::show;
-use super::visitor::{Refusal, Visitor};
-use crate::inspect::{Page, PageRequest, Setup, WatchlistMatch};
+use super::visitor::Visitor;
+use crate::inspect::{Host, Hosts, LogHealth, Page, PageRequest, Setup, State, WatchlistMatch};
+use crate::model::watchlist::VersionStatus;
 use crate::model::{Audit, Sighting, Time};
 use crate::store::Reader;
 
-type ReadPage<T> = fn(&Setup, &Reader<'_>, &PageRequest) -> anyhow::Result<Page<T>>;
-
 async fn read<T: Send + 'static>(
     visitor: &Visitor,
-    request: PageRequest,
-    read_page: ReadPage<T>,
-) -> Result<Page<T>, Refusal> {
+    work: impl FnOnce(&Setup, &Reader<'_>) -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, Refusal> {
     visitor.require_sight_of_people()?;
     let setup = visitor.state().setup.clone();
-    Ok(visitor.state().store.read(move |store| read_page(&setup, store, &request)).await?)
+    Ok(visitor.state().store.read(move |store| work(&setup, store)).await?)
 }
+
+/// Returns a sentence for each reason why contacts may be missing.
+async fn gaps_in_logs(visitor: &Visitor) -> Result<Vec<String>, Refusal> {
+    let now = visitor.now;
+    let logs = read(visitor, move |setup, _| Ok(LogHealth::read_all(setup, now))).await?;
+    if logs.is_empty() {
+        return Ok(vec!["No log is followed. That needs a `[logs.NAME]` table in the config.".into()]);
+    }
+    let unwell = logs.iter().filter(|(_, log)| log.state != State::Ok);
+    Ok(unwell
+        .map(|(name, log)| {
+            format!("Contacts in the log {name} may be missing: {}.", log.evidence.describe(now))
+        })
+        .collect())
+}
+
+/// What `paged.html` shows.
+struct Paged<T> {
+    page: Page<T>,
+    filter: String,
+    warnings: Vec<String>,
+    now: Time,
+}
+
+impl<T> Paged<T> {
+    fn new(Json(page): Json<Page<T>>, request: PageRequest, visitor: &Visitor) -> Self {
+        Self { page, filter: request.filter, warnings: Vec::new(), now: visitor.now }
+    }
+
+    async fn of_logs(self, visitor: &Visitor) -> Result<Self, Refusal> {
+        Ok(Self { warnings: gaps_in_logs(visitor).await?, ..self })
+    }
+}
+
+type Answer<T> = Result<Json<Page<T>>, Refusal>;
 
 #[derive(Template)]
 #[template(path = "sightings.html")]
 struct SightingsPage {
     layout: Layout,
-    filter: String,
-    page: Page<Sighting>,
-    now: Time,
+    paged: Paged<Sighting>,
 }
 
-pub async fn sightings_page(visitor: Visitor, Query(request): Query<PageRequest>) -> Rendered {
-    let page = read(&visitor, request.clone(), Page::of_sightings).await?;
-    render(&SightingsPage {
-        layout: Layout::new("Sightings", &visitor),
-        filter: request.filter,
-        page,
-        now: visitor.now,
-    })
+pub async fn sightings_json(visitor: Visitor, Query(request): Query<PageRequest>) -> Answer<Sighting> {
+    read(&visitor, move |setup, _| Page::of_sightings(setup, &request)).await.map(Json)
 }
 
-pub async fn sightings_json(
+pub async fn sightings_page(visitor: Visitor, request: Query<PageRequest>) -> Rendered {
+    let page = sightings_json(visitor.clone(), request.clone()).await?;
+    let paged = Paged::new(page, request.0, &visitor).of_logs(&visitor).await?;
+    render(&SightingsPage { layout: Layout::new("Sightings", &visitor), paged })
+}
+
+#[derive(Template)]
+#[template(path = "machines.html")]
+struct MachinesPage {
+    layout: Layout,
+    paged: Paged<Host>,
+}
+
+pub async fn machines_json(visitor: Visitor, Query(request): Query<PageRequest>) -> Answer<Host> {
+    read(&visitor, move |setup, _| Page::of_machines(setup, &request)).await.map(Json)
+}
+
+pub async fn machines_page(visitor: Visitor, request: Query<PageRequest>) -> Rendered {
+    let page = machines_json(visitor.clone(), request.clone()).await?;
+    let paged = Paged::new(page, request.0, &visitor).of_logs(&visitor).await?;
+    render(&MachinesPage { layout: Layout::new("Machines", &visitor), paged })
+}
+
+#[derive(Template)]
+#[template(path = "machine.html")]
+struct MachinePage {
+    layout: Layout,
+    /// This is `None` if only sources on trial list what the machine has contacted.
+    host: Option<Host>,
+    paged: Paged<Sighting>,
+}
+
+pub async fn machine_page(
     visitor: Visitor,
+    Path(label): Path<String>,
     Query(request): Query<PageRequest>,
-) -> Result<Json<Page<Sighting>>, Refusal> {
-    read(&visitor, request, Page::of_sightings).await.map(Json)
+) -> Rendered {
+    let (layout, asked) = (Layout::new(&label, &visitor), request.clone());
+    let (host, page) = read(&visitor, move |setup, _| {
+        let is_its = |brief: &crate::store::sightings::Brief<'_>| Host::has_label(brief, &label);
+        Ok((
+            Hosts::read_those(setup, &is_its)?.ranked.pop(),
+            Page::of_sightings_that(setup, &asked, &is_its)?,
+        ))
+    })
+    .await?;
+    render(&MachinePage {
+        layout,
+        host,
+        paged: Paged::new(Json(page), request, &visitor).of_logs(&visitor).await?,
+    })
 }
 
 #[derive(Template)]
 #[template(path = "matches.html")]
 struct MatchesPage {
     layout: Layout,
-    filter: String,
-    page: Page<WatchlistMatch>,
-    now: Time,
+    paged: Paged<WatchlistMatch>,
 }
 
-pub async fn matches_page(visitor: Visitor, Query(request): Query<PageRequest>) -> Rendered {
-    let page = read(&visitor, request.clone(), Page::of_matches).await?;
-    render(&MatchesPage {
-        layout: Layout::new("Watchlist matches", &visitor),
-        filter: request.filter,
-        page,
-        now: visitor.now,
-    })
+pub async fn matches_json(visitor: Visitor, Query(request): Query<PageRequest>) -> Answer<WatchlistMatch> {
+    let clearance = visitor.clearance.clone();
+    read(&visitor, move |setup, store| Page::of_matches(setup, store, &clearance, &request)).await.map(Json)
 }
 
-pub async fn matches_json(
-    visitor: Visitor,
-    Query(request): Query<PageRequest>,
-) -> Result<Json<Page<WatchlistMatch>>, Refusal> {
-    read(&visitor, request, Page::of_matches).await.map(Json)
+pub async fn matches_page(visitor: Visitor, request: Query<PageRequest>) -> Rendered {
+    let mut paged = Paged::new(matches_json(visitor.clone(), request.clone()).await?, request.0, &visitor);
+    if visitor.state().setup.watchlists.is_empty() {
+        paged
+            .warnings
+            .push("There is no watchlist. That needs a `[watchlists.NAME]` table in the config.".into());
+    }
+    render(&MatchesPage { layout: Layout::new("Watchlist matches", &visitor), paged })
 }
 
 #[derive(Template)]
 #[template(path = "audit.html")]
 struct AuditPage {
     layout: Layout,
-    filter: String,
-    page: Page<Audit>,
-    now: Time,
+    paged: Paged<Audit>,
 }
 
-pub async fn audit_page(visitor: Visitor, Query(request): Query<PageRequest>) -> Rendered {
-    let page = read(&visitor, request.clone(), Page::of_audit_trail).await?;
-    render(&AuditPage {
-        layout: Layout::new("Audit trail", &visitor),
-        filter: request.filter,
-        page,
-        now: visitor.now,
-    })
+pub async fn audit_json(visitor: Visitor, Query(request): Query<PageRequest>) -> Answer<Audit> {
+    read(&visitor, move |_, store| Page::of_audit_trail(store, &request)).await.map(Json)
 }
 
-pub async fn audit_json(
-    visitor: Visitor,
-    Query(request): Query<PageRequest>,
-) -> Result<Json<Page<Audit>>, Refusal> {
-    read(&visitor, request, Page::of_audit_trail).await.map(Json)
+pub async fn audit_page(visitor: Visitor, request: Query<PageRequest>) -> Rendered {
+    let paged = Paged::new(audit_json(visitor.clone(), request.clone()).await?, request.0, &visitor);
+    render(&AuditPage { layout: Layout::new("Audit trail", &visitor), paged })
 }

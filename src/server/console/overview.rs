@@ -3,21 +3,27 @@
 use askama::Template;
 use axum::Json;
 use axum::extract::Query;
+use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
-use super::layout::{Layout, Rendered, render};
+use super::layout::{Layout, render};
 use super::lookup::{self, Search};
-use super::visitor::{Refusal, Visitor};
+use super::refusal::Refusal;
+use super::visitor::Visitor;
 use super::{chart, show};
-use crate::inspect::{Condition, Day, Page, PageRequest, Status, read_trends};
-use crate::model::{Event, Sighting};
+use crate::inspect::{Condition, Day, Page, PageRequest, SourceHealth, State, Status, read_trends};
+use crate::model::{Event, Sighting, Subject};
 
 const MAX_ROWS: usize = 6;
-/// Audit, health and sighting events are not changes, so more events than rows are read.
-const EVENTS_READ: usize = 100;
+/// The visitor may not see every event, so more events than rows are read.
+const EVENTS_READ: usize = 30;
+/// The sources that are well are left out beyond this many.
+const MAX_SOURCES: usize = 8;
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Overview {
+    /// A few words for people. A program should test whether `problems` is empty.
     verdict: String,
     #[serde(flatten)]
     status: Status,
@@ -31,7 +37,7 @@ pub struct Overview {
 #[template(path = "overview.html")]
 struct OverviewPage {
     layout: Layout,
-    base_url: String,
+
     overview: Overview,
 }
 
@@ -40,16 +46,13 @@ impl Overview {
         let status = visitor.status().await?;
         let verdict = status.headline();
         let (setup, sees_people) = (visitor.state().setup.clone(), visitor.sees_people());
-        let clearance = visitor.clearance();
+        let clearance = visitor.clearance.clone();
         let read = visitor.state().store.read(move |store| {
             let events = store.journal().latest(EVENTS_READ)?.into_iter();
-            let recent_changes = events
-                .filter(|event| !event.record().kind().is_opt_in() && clearance.permits_entry(&event.entry))
-                .take(MAX_ROWS)
-                .collect();
-            let sightings = sees_people
-                .then(|| Page::of_sightings(&setup, store, &PageRequest::default()))
-                .transpose()?;
+            let recent_changes =
+                events.filter(|event| clearance.permits_entry(&event.entry)).take(MAX_ROWS).collect();
+            let sightings =
+                sees_people.then(|| Page::of_sightings(&setup, &PageRequest::default())).transpose()?;
             let recent_sightings = sightings.map(|page| page.rows.into_iter().take(MAX_ROWS).collect());
             Ok(Self {
                 verdict,
@@ -62,6 +65,20 @@ impl Overview {
         read.await
     }
 
+    /// Returns the sources that are shown, the most urgent first.
+    fn sources(&self) -> Vec<(&String, &SourceHealth)> {
+        let mut sources = Vec::from_iter(&self.status.sources);
+        sources.sort_by_key(|(_, source)| std::cmp::Reverse(show::urgency(source.state)));
+        sources.truncate(
+            sources.iter().filter(|(_, source)| source.state != State::Ok).count().max(MAX_SOURCES),
+        );
+        sources
+    }
+
+    fn has_clients(&self) -> bool {
+        self.status.sinks.values().any(|sink| !sink.clients.is_empty())
+    }
+
     /// Returns the CSS class of the verdict.
     fn tone(&self) -> &'static str {
         match self.status.condition() {
@@ -72,15 +89,13 @@ impl Overview {
     }
 }
 
-pub async fn page(visitor: Visitor, Query(search): Query<Search>) -> Rendered {
+pub async fn page(visitor: Visitor, Query(search): Query<Search>) -> Result<Response, Refusal> {
     if !search.text.trim().is_empty() {
         return lookup::render_search(&visitor, search).await;
     }
-    render(&OverviewPage {
-        layout: Layout::new("Overview", &visitor),
-        base_url: visitor.base_url(),
-        overview: Overview::read(&visitor).await?,
-    })
+    let page =
+        OverviewPage { layout: Layout::new("Overview", &visitor), overview: Overview::read(&visitor).await? };
+    Ok(render(&page)?.into_response())
 }
 
 pub async fn json(visitor: Visitor) -> Result<Json<Overview>, Refusal> {

@@ -1,9 +1,10 @@
 //! Writes numbers, times and outside text for the templates.
 
 use askama::Template;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::inspect::{State, relative_time};
-use crate::model::{Time, defang};
+use crate::model::{Observable, Record, Region, Subject, Time, defang};
 use crate::sys::text::printable;
 
 const MAX_TEXT_CHARS: usize = 300;
@@ -13,9 +14,45 @@ pub fn outside(text: &str) -> String {
     defang(&printable(text, MAX_TEXT_CHARS))
 }
 
-/// Returns the value in an indicator's key, such as `bad.example` in `domain:bad.example`.
-pub fn value_of(key: &str) -> &str {
-    key.split_once(':').map_or(key, |(_, value)| value)
+/// Prepares outside text that is no indicator, such as a company's name.
+pub fn name(text: &str) -> String {
+    printable(text, MAX_TEXT_CHARS)
+}
+
+/// Returns a record's title. An indicator's is defanged.
+pub fn title(record: &Record) -> String {
+    if record.indicator().is_some() { outside(record.title()) } else { name(record.title()) }
+}
+
+/// Returns what a key stands for, such as `bad.example` for `domain:bad.example`, or `AS64496` for `asn:64496`.
+pub fn value_of(key: &str) -> String {
+    match (Observable::from_key(key), Region::parse(key)) {
+        (Some(value), _) => value.value,
+        (_, Some(Ok(region))) => region.to_string(),
+        _ => key.trim_start_matches("sink:").trim_start_matches(':').into(),
+    }
+}
+
+pub fn encoded(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+/// `key` is a record's key, or any value.
+pub fn lookup_link(key: &str) -> String {
+    format!("/?q={}", encoded(&value_of(key)))
+}
+
+pub fn link_to(subject: &Subject) -> String {
+    match subject {
+        Subject::Source(name) => format!("/feeds/{}", encoded(name)),
+        Subject::Sink(name) => format!("/outputs#{}", encoded(name)),
+        _ => "/".into(),
+    }
+}
+
+pub fn machine_link(site: Option<&str>, client: &str) -> String {
+    let parts = site.into_iter().chain([client]).map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
+    parts.fold("/machines".into(), |link, part| format!("{link}/{part}")).replace("%2E", ".")
 }
 
 /// Begins the text with a capital letter, and ends it with a full stop.
@@ -39,6 +76,10 @@ pub fn number(number: impl ToString) -> String {
     text
 }
 
+pub fn number_if_any(figure: Option<u64>) -> String {
+    figure.map_or("-".into(), number)
+}
+
 /// A time as its distance from now, with the exact time as a tooltip.
 #[derive(Template)]
 #[template(
@@ -56,25 +97,71 @@ pub fn when(time: &Time, now: &Time) -> When {
 
 /// A message, with the parts between its backticks set as code.
 #[derive(Template)]
-#[template(
-    ext = "html",
-    source = "{% for part in parts %}{% if loop.index % 2 == 0 %}<code>{{ part }}</code>{% else %}{{ part }}{% endif %}{% endfor %}"
-)]
-pub struct WithCode {
-    parts: Vec<String>,
+#[template(path = "message.html")]
+pub struct Message {
+    parts: Vec<Part>,
 }
 
-pub fn with_code(message: &str) -> WithCode {
-    WithCode { parts: message.split('`').map(Into::into).collect() }
+enum Part {
+    Text(String),
+    Code(String),
+    Link { label: &'static str, page: String },
 }
 
-/// Returns the CSS class for the state of a source, a sink or a log.
-pub fn tone(state: &State) -> &'static str {
-    match state {
-        State::Ok => "good",
-        _ if state.is_down() => "bad",
-        _ => "warn",
+/// Outside text may be in the message, so it gets no links.
+pub fn with_code(message: &str) -> Message {
+    let part = |(index, text): (usize, &str)| {
+        if index % 2 == 0 { Part::Text(text.into()) } else { Part::Code(text.into()) }
+    };
+    Message { parts: message.split('`').enumerate().map(part).collect() }
+}
+
+/// Like [`with_code`], for our own advice. A command that the console can do becomes a link to where it does that.
+pub fn advice_as_written(message: &str) -> Message {
+    let mut parts = Vec::new();
+    for part in with_code(message).parts {
+        let link = if let Part::Code(command) = &part { link_for(command) } else { None };
+        if let (Some(_), Some(Part::Text(before))) = (&link, parts.last_mut())
+            && let Some(start) = before.strip_suffix("run ")
+        {
+            *before = format!("{start}use ");
+        }
+        parts.push(link.unwrap_or(part));
     }
+    Message { parts }
+}
+
+pub fn advice(message: &str) -> Message {
+    advice_as_written(&sentence(message))
+}
+
+fn link_for(command: &str) -> Option<Part> {
+    let action = |kind, target| format!("/actions/{kind}?target={}", encoded(target));
+    let (label, page) = match Vec::from_iter(command.strip_prefix("iocsync ")?.split(' '))[..] {
+        ["allow" | "block", "--list"] => ("what is allowed or blocked by hand", "/lookup".into()),
+        ["approve", target] | ["approve", target, "--dry-run"] => ("Approve", action("approve", target)),
+        ["resume", target] => ("Resume", action("resume", target)),
+        ["allow", value] => ("Allow", action("allow", value)),
+        ["explain", value] => ("its look-up", lookup_link(value)),
+        ["status"] => ("the overview", "/".into()),
+        _ => return None,
+    };
+    Some(Part::Link { label, page })
+}
+
+/// Returns a number that is higher the more a state needs the operator.
+pub fn urgency(state: State) -> u8 {
+    match state {
+        State::Ok => 0,
+        State::Unconfirmed | State::OnTrial => 1,
+        _ if state.is_down() => 3,
+        _ => 2,
+    }
+}
+
+/// Returns the CSS class for the state of a source, a sink, a client or a log.
+pub fn tone(state: &State) -> &'static str {
+    ["good", "plain", "warn", "bad"][usize::from(urgency(*state))]
 }
 
 #[cfg(test)]

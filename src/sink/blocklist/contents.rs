@@ -73,6 +73,12 @@ impl Blocklist {
         Ok(true)
     }
 
+    /// Returns the names of the files that lie beside the main one.
+    pub fn companion_names(&self) -> impl Iterator<Item = String> {
+        // Rendering an empty list gives those that its settings call for.
+        self.render(&List::default(), 0).companions.into_iter().map(|(name, _)| name)
+    }
+
     pub(super) fn companion_path(&self, main_file: &Path, companion: &Companion) -> PathBuf {
         main_file.with_file_name(format!("{}{}", self.identity.stem, companion.suffix))
     }

@@ -237,10 +237,16 @@ impl Blocklist {
         self.selection.types.iter().chain(earlier_types).any(|kind| {
             match (value.kind.family(), kind.family()) {
                 (Family::Url, Family::Ip | Family::Domain)
-                | (Family::Domain, Family::Url | Family::Email) => true,
+                | (Family::Domain, Family::Url | Family::Email)
+                | (Family::Ip, Family::Url) => true,
                 (asked, listed) => asked == listed,
             }
         })
+    }
+
+    /// Whether the list's consumer blocks a value that the list has. A look-up list has protected values too.
+    pub fn can_block(&self, is_protected: bool) -> bool {
+        !(self.only_counts() || self.format.is_lookup && is_protected)
     }
 
     /// Returns the connections that the list stops.

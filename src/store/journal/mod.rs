@@ -119,21 +119,19 @@ impl Journal<'_> {
         Ok(chain)
     }
 
-    /// Returns the newest events that are for every sink, newest first.
+    /// Returns the newest events of indicators and reports, newest first.
     pub fn latest(&self, limit: usize) -> Result<Vec<Event>> {
-        let pruned = self.pruned()?;
-        let mut changes = Vec::new();
-        let mut end = self.head()?;
-        while changes.len() < limit
-            && let Some(segment) =
-                Segment::last_for_all(self.0, end)?.filter(|segment| segment.last_seq > pruned)
-        {
-            let wanted = (limit - changes.len()) as u64;
-            let first = (segment.last_seq + 1).saturating_sub(wanted).max(pruned + 1);
-            changes.extend(segment.changes(self.0, first..=segment.last_seq)?.into_iter().rev());
-            end = segment.first_seq - 1;
+        // Sightings share `copied_changes` with the reports, and may outnumber them by far.
+        let sql = "SELECT * FROM (SELECT seq FROM indicator_changes WHERE seq > ?1 ORDER BY seq DESC LIMIT ?2)
+                   UNION SELECT * FROM (SELECT last_seq FROM reports WHERE last_seq > ?1 ORDER BY rowid DESC LIMIT ?2)
+                   ORDER BY 1 DESC LIMIT ?2";
+        let mut events = Vec::new();
+        for seq in self.0.all(sql, (self.pruned()?, limit), |row| row.get(0))? {
+            let Some(segment) = Segment::at_or_after(self.0, seq)? else { continue };
+            let changes = segment.changes(self.0, seq..=seq)?.into_iter();
+            events.extend(changes.filter_map(|change| change.seen_through(&Filter::default())));
         }
-        Ok(changes.into_iter().filter_map(|change| change.seen_through(&Filter::default())).collect())
+        Ok(events)
     }
 
     /// Returns whether any change of an indicator after `position` passes the test. Returns `None` if there are more

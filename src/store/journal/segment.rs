@@ -112,13 +112,6 @@ impl Segment {
         db.one(&sql, [seq], Self::read)
     }
 
-    /// Returns the last segment up to this seq that is for every sink.
-    pub fn last_for_all(db: Db<'_>, seq: u64) -> Result<Option<Self>> {
-        let sql =
-            format!("{SELECT} WHERE first_seq <= ? AND audience IS NULL ORDER BY first_seq DESC LIMIT 1");
-        db.one(&sql, [seq], Self::read)
-    }
-
     /// Returns a seq such that every seq from it on has a later `date_added` than `time`, and none before it has.
     pub fn first_seq_added_after(db: Db<'_>, time: Time) -> Result<u64> {
         let sql = "SELECT min(first_seq + ?1 - added, last_seq) + 1 FROM segments

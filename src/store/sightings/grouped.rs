@@ -1,15 +1,13 @@
 //! Keeps the sightings, and hands their events to the journal.
 
-use std::ops::ControlFlow;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Activity;
-use crate::model::{Entry, HOUR, Sighting, Time};
+use super::{Activity, Brief};
+use crate::model::{Entry, HOUR, Time};
 use crate::policy::sighting::{Hits, SightingState};
-use crate::store::column::{Columns, Json};
+use crate::store::column::{Columns, Json, Packed};
 
 /// This many are kept after their events have been sent.
 const MAX_SIGHTINGS: u64 = 50_000;
@@ -58,7 +56,7 @@ impl Activity<'_> {
     pub fn save_sighting(&self, state: &SightingState) -> Result<()> {
         let [indicator, client, site] = identity(&state.hits);
         self.db.run(
-            "INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 indicator,
                 client,
@@ -68,40 +66,16 @@ impl Activity<'_> {
                 state.changed,
                 state.due,
                 Json(state),
+                state.hits.tally.last_seen.unwrap_or(state.changed),
+                Packed(Brief::of(state)),
             ),
         )
     }
 
-    /// Returns at most `limit` of the sightings of a machine, by its address or its name, at any site.
-    pub fn sightings_by(&self, client: &str, limit: usize) -> Result<Vec<SightingState>> {
-        let sql = "SELECT state FROM sightings WHERE client = ?1
-                   OR ?2 != '' AND client GLOB ?2
-                   OR instr(state, ?1) AND (state ->> '$.hits.client_name' = ?1 OR state ->> '$.hits.client_name' GLOB ?2)
-               ORDER BY worth DESC, changed DESC LIMIT ?3";
-        // A machine is usually called by the first label of its name.
-        let is_label = client.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-            && client.parse::<u8>().is_err();
-        let pattern = if is_label { format!("{client}.*") } else { String::new() };
-        self.db.all(sql, (client, pattern, limit), |row| row.json(0))
-    }
-
     /// Returns at most `limit` of an indicator's sightings, the latest first.
     pub fn sightings_of(&self, indicator: &str, limit: usize) -> Result<Vec<SightingState>> {
-        let sql = "SELECT state FROM sightings WHERE indicator = ? ORDER BY changed DESC LIMIT ?";
+        let sql = "SELECT state FROM sightings WHERE indicator = ? ORDER BY last_seen DESC LIMIT ?";
         self.db.all(sql, (indicator, limit), |row| row.json(0))
-    }
-
-    /// Visits every sighting, the latest first.
-    pub fn each_sighting(&self, visit: &mut dyn FnMut(Sighting) -> ControlFlow<()>) -> Result<()> {
-        let sql = "SELECT state FROM sightings ORDER BY changed DESC";
-        self.db.each(sql, [], &mut |row| Ok(visit(row.json::<SightingState>(0)?.record())))
-    }
-
-    pub fn each_group_of_hits(&self, visit: &mut dyn FnMut(Hits)) -> Result<()> {
-        self.db.each("SELECT state -> 'hits' FROM sightings", [], &mut |row| {
-            visit(row.json(0)?);
-            Ok(ControlFlow::Continue(()))
-        })
     }
 
     pub fn indicators_sighted_on_trial(&self) -> Result<Vec<String>> {

@@ -3,6 +3,7 @@
 //! It is a file of its own so that a flood of log lines never takes the lock that polls and lists need, and so that
 //! what it says about people is in no backup and can be deleted alone. Everything here blocks.
 
+mod brief;
 mod contacts;
 mod grouped;
 
@@ -17,6 +18,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::brief::Brief;
 pub use self::contacts::{ContactKey, StoredContact};
 pub use self::grouped::{Announcement, Announcements};
 use super::column::{Columns, Json};
@@ -35,12 +37,14 @@ const SIGHTINGS_KEPT: Duration = DAY.saturating_mul(90);
 /// The daily counts name nobody.
 pub const COUNTS_KEPT: Duration = DAY.saturating_mul(366);
 /// The format is the number of these that have run. Never edit a released one.
-const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("schema-2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("schema.sql"), include_str!("schema-2.sql"), include_str!("schema-3.sql")];
 /// The table `hits` has the totals under this name, which no source can have.
 const ALL_SOURCES: &str = "";
 
 /// How the reading of one log has gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct LogStatus {
     pub lines: u64,
@@ -91,6 +95,7 @@ pub struct Gone(String);
 
 /// A damaged database that has been set aside.
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SetAside {
     pub path: PathBuf,
     pub time: Time,
@@ -148,7 +153,7 @@ impl Database {
                 activity.db.0.execute_batch(migration)?;
                 activity.db.0.pragma_update(None, "user_version", format)?;
             }
-            Ok(())
+            activity.add_missing_briefs()
         })
     }
 

@@ -41,6 +41,7 @@ pub struct NewPackets {
 
 /// The packets that have matched since the table was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PacketTotals {
     pub inbound: u64,
     pub outbound: u64,

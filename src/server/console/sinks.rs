@@ -6,22 +6,33 @@ use askama::Template;
 use axum::Json;
 use serde::Serialize;
 
+use super::actions::ActionKind;
 use super::layout::{Layout, Rendered, render};
+use super::refusal::Refusal;
 use super::show;
-use super::visitor::{Refusal, Visitor};
+use super::visitor::Visitor;
 use crate::inspect::{Problem, SinkHealth};
 use crate::model::{Subject, Time};
+use crate::server::Resource;
 use crate::sink::blocklist::Enforcement;
 use crate::sink::{self, Output, taxii};
 
 #[derive(Serialize)]
-pub struct Card {
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Sink {
     name: String,
 
-    /// What kind of output this is, in words.
+    /// What kind of sink this is, in words.
     description: String,
-    /// Where a device fetches the output.
+    /// Where a device fetches the list or the collection.
     url: Option<String>,
+    /// The files that a list's own refers to, such as Suricata's datasets.
+    companion_urls: Vec<String>,
+    /// Whether a device must give a credential for those URLs.
+    needs_credential: bool,
+    /// The clients whose credentials open them. Only a visitor with a role is told.
+    #[serde(skip)]
+    readers: Option<Vec<String>>,
     /// The file or folder that the sink writes.
     path: Option<PathBuf>,
     /// The response policy zone that `[server.dns]` serves, and the address that it listens on.
@@ -35,16 +46,16 @@ pub struct Card {
 }
 
 #[derive(Template)]
-#[template(path = "outputs.html")]
-struct OutputsPage {
+#[template(path = "sinks.html")]
+struct SinksPage {
     layout: Layout,
-    outputs: Vec<Card>,
+    sinks: Vec<Sink>,
     now: Time,
 }
 
-async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Card>> {
+async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Sink>> {
     let mut status = visitor.status().await?;
-    let mut outputs = Vec::new();
+    let mut sinks = Vec::new();
     for (name, health) in std::mem::take(&mut status.sinks) {
         let Some(sink) = visitor.state().setup.sinks.get(&name) else { continue };
         let list = visitor.state().setup.sinks.list(&name);
@@ -52,12 +63,24 @@ async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Card>> {
             Some(collection) => Some(format!("/taxii2/root/collections/{collection}/")),
             None => list.map(|_| format!("/lists/{name}")),
         };
+        let url = route.map(|route| visitor.base_url() + &route);
+        let companions = list
+            .filter(|list| !matches!(list.enforcement, Enforcement::Table(_)))
+            .into_iter()
+            .flat_map(|list| list.companion_names());
+        let resource = name.strip_prefix(taxii::PREFIX).map_or(Resource::List(&name), Resource::Collection);
+        let clients = visitor.state().settings.clients.iter();
+        let readers = clients.filter(|(_, client)| client.may_read(resource)).map(|(name, _)| name.clone());
+        let is_marked = health.list.as_ref().is_some_and(|list| list.counts.marked > 0);
         let served_zone = list.and_then(|list| list.zone()).zip(visitor.state().settings.dns.as_ref());
         let subject = Subject::Sink(name.clone());
         let problems = status.problems_of(&subject);
-        outputs.push(Card {
+        sinks.push(Sink {
             description: describe(sink),
-            url: route.map(|route| visitor.base_url() + &route),
+            companion_urls: companions.filter_map(|file| Some(format!("{}/{file}", url.as_ref()?))).collect(),
+            needs_credential: url.is_some() && (is_marked || !visitor.state().settings.is_open()),
+            readers: visitor.sees_people().then(|| readers.collect()),
+            url,
             path: sink.path().map(Into::into),
             zone: served_zone.map(|(zone, _)| zone.into()),
             zone_server: served_zone.map(|(_, dns)| dns.listen.to_string()),
@@ -69,8 +92,8 @@ async fn read(visitor: &Visitor) -> anyhow::Result<Vec<Card>> {
             name,
         });
     }
-    outputs.sort_by_key(|output| !output.health.is_list);
-    Ok(outputs)
+    sinks.sort_by_key(|sink| !sink.health.is_list);
+    Ok(sinks)
 }
 
 fn describe(sink: &sink::Settings) -> String {
@@ -91,13 +114,13 @@ fn describe(sink: &sink::Settings) -> String {
 }
 
 pub async fn page(visitor: Visitor) -> Rendered {
-    render(&OutputsPage {
-        layout: Layout::new("Outputs", &visitor),
-        outputs: read(&visitor).await?,
+    render(&SinksPage {
+        layout: Layout::new("Sinks", &visitor),
+        sinks: read(&visitor).await?,
         now: visitor.now,
     })
 }
 
-pub async fn json(visitor: Visitor) -> Result<Json<Vec<Card>>, Refusal> {
+pub async fn json(visitor: Visitor) -> Result<Json<Vec<Sink>>, Refusal> {
     Ok(Json(read(&visitor).await?))
 }

@@ -1,6 +1,6 @@
 //! Lays a report out as tables, which the text and the HTML both show.
 
-use crate::inspect::{Counts, Report};
+use super::{Counts, Report, ReportPage};
 use crate::model::{Observable, Operation, Time, defang, format_duration};
 use crate::sys::text::{count, percent, printable};
 
@@ -9,7 +9,6 @@ const MAX_ROWS: usize = 25;
 /// A longer period is shown by month.
 const MAX_DAYS: usize = 62;
 const MAX_CELL_CHARS: usize = 160;
-const BAR_PIXELS: u64 = 110;
 
 #[derive(Default)]
 pub struct Section {
@@ -90,7 +89,7 @@ impl Section {
             self.headings.push(heading);
             let most = counts.iter().map(read).max().unwrap_or(0).max(1);
             for (row, value) in self.rows.iter_mut().zip(counts.iter().map(read)) {
-                let pixels = is_chart.then(|| value.saturating_mul(BAR_PIXELS).div_ceil(most));
+                let pixels = is_chart.then(|| value.saturating_mul(ReportPage::BAR_PIXELS).div_ceil(most));
                 row.push(Cell { pixels, ..number(value) });
             }
         }
@@ -207,12 +206,14 @@ fn feeds(report: &Report) -> Section {
         let figures = [entries, percent(feed.unique_share)].map(|text| Cell { text, ..number(0) });
         std::iter::once(plain(&feed.name)).chain(figures).collect()
     });
-    let mut section = Section::new("Which feeds earned their place", &["Feed", "Entries", "Unique"], rows);
+    let mut section =
+        Section::new("Which sources earned their place", &["Source", "Entries", "Unique"], rows);
     section.add_columns(&columns(report, true), &Vec::from_iter(report.feeds.iter().map(|feed| feed.counts)));
     section.headings.push("Verdict");
     section.rows.iter_mut().zip(&report.feeds).for_each(|(row, feed)| row.push(plain(&feed.verdict)));
     section.notes.push(
-        "A value that several feeds list counts for each. Entries and their unique share are today's.".into(),
+        "A value that several sources list counts for each. Entries and their unique share are today's."
+            .into(),
     );
     section
 }

@@ -1,18 +1,23 @@
 //! Gathers what happened in a period, for `iocsync report`. Everything here blocks.
 
+mod page;
+mod sections;
+
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
 use serde::Serialize;
 
+pub use self::page::ReportPage;
 use super::{Compositions, Host, Hosts, Score, Setup, Status, WatchlistMatch, score_sources};
-use crate::model::{Audit, DAY, ProblemKind, Time};
+use crate::model::{Audit, Clearance, DAY, ProblemKind, Time};
 use crate::source::{Role, Type};
 use crate::store::Reader;
 use crate::store::sightings::{COUNTS_KEPT, Database};
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Report {
     /// This is the start of a day in UTC, since the counts are kept by day.
     pub since: Time,
@@ -32,6 +37,8 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(rename = "ReportedCounts"))]
 pub struct Counts {
     pub packets_blocked: u64,
     /// These matched a table whose action is `count`.
@@ -46,6 +53,7 @@ pub struct Counts {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ReportedDay {
     pub day: Time,
     #[serde(flatten)]
@@ -53,6 +61,7 @@ pub struct ReportedDay {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ReportedFeed {
     pub name: String,
     /// This is `None` for a source that is no longer configured, or that lists no indicators.
@@ -64,6 +73,7 @@ pub struct ReportedFeed {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ReportedProblem {
     pub kind: Option<ProblemKind>,
     pub text: String,
@@ -90,6 +100,7 @@ impl Report {
         store: &Reader<'_>,
         status: &Status,
         compositions: &Compositions,
+        clearance: &Clearance,
         since: Time,
     ) -> Result<Self> {
         let now = status.time;
@@ -110,7 +121,7 @@ impl Report {
         };
         report.credits.sort_unstable();
         report.credits.dedup();
-        WatchlistMatch::each_newest(setup, store, &mut |found| {
+        WatchlistMatch::each_newest(setup, store, clearance, &mut |found| {
             if found.date < since {
                 return ControlFlow::Break(());
             }
@@ -167,8 +178,8 @@ impl Report {
         let overlap =
             score.and_then(|score| score.largest_overlap.as_ref().filter(|_| score.unique_entries == 0));
         match overlap {
-            _ if counts.unique_contacts > 0 => "It caught contacts that no other feed did.".into(),
-            Some(overlap) => format!("Other feeds have all its entries now, above all {}.", overlap.source),
+            _ if counts.unique_contacts > 0 => "It caught contacts that no other source did.".into(),
+            Some(overlap) => format!("Other sources have all its entries now, above all {}.", overlap.source),
             None if counts != Counts::default() => "Its entries matched traffic.".into(),
             None if self.counts_packets || self.counts_contacts => {
                 "Nothing that is counted here matched it.".into()
