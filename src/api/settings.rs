@@ -16,44 +16,44 @@ const KEY_CREDENTIAL: &str = "api-key";
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// This is the API's root URL.
+    /// The API's root URL.
     pub base_url: HttpUrl,
-    /// The keyless feeds are below this URL.
+    /// The root of the keyless feeds.
     #[cfg_attr(test, schemars(extend("x-default" = "the origin of `base_url`")))]
     site_url: Option<HttpUrl>,
-    /// Tokens are minted below this URL.
+    /// The root for minting tokens.
     #[cfg_attr(test, schemars(extend("x-default" = "the origin of `base_url`")))]
     auth_url: Option<HttpUrl>,
-    /// This allows plain http to hosts other than loopback.
+    /// Allows plain http beyond loopback.
     #[serde(default)]
     allow_http: bool,
-    /// This file holds the API key, and is read for each call. `$IOCSYNC_API_KEY` comes first, then the systemd
-    /// credential `api-key`, then this file.
+    /// The API key's file, read for each call. `$IOCSYNC_API_KEY`, then the systemd credential `api-key`, take
+    /// precedence.
     pub key_file: Option<FilePath>,
-    /// Calls carry the key itself, or with `bearer` a token that is minted with only the scopes that the sources need.
+    /// With `bearer`, calls carry a minted token with only the scopes that the sources need.
     #[serde(default)]
     pub auth: Auth,
-    /// This secret holds a proxy's URL.
+    /// A proxy's URL, as a secret.
     #[cfg_attr(test, schemars(extend("x-default" = "the proxy variables")))]
     pub proxy: Option<Secret>,
-    /// This [table](#tls) sets a private CA or a client certificate.
+    /// The [TLS settings](#tls).
     #[serde(default)]
     pub tls: Tls,
-    /// A connection may be silent for this long.
+    /// The longest silence on a connection.
     #[cfg_attr(test, schemars(extend("default" = Period(ReplyLimits::default().idle_timeout))))]
     timeout: Option<Period>,
-    /// A response body may take this long to arrive.
+    /// The time limit for a response body.
     #[cfg_attr(test, schemars(extend("default" = Period(ReplyLimits::default().max_time))))]
     max_time: Option<Period>,
-    /// A feed may be this large after decompression.
+    /// The largest feed, after decompression.
     #[cfg_attr(test, schemars(extend("default" = format!("{}MiB", ReplyLimits::default().max_bytes >> 20))))]
     max_body: Option<Size>,
-    /// The sources use this fraction of the key's daily credits.
+    /// The fraction of the key's daily credits to use.
     #[cfg_attr(test, schemars(range(max = 1), extend("exclusiveMinimum" = 0, "default" = 1.0)))]
     credit_share: Option<f64>,
-    /// The sources spend at most this many credits in a day. This also sets the plan for a server that states no budget.
+    /// The most credits to spend a day, and the budget if the server states none.
     daily_credits: Option<u32>,
-    /// The sources may spend this many credits of a purchased pack in a day.
+    /// The purchased credits to spend a day.
     #[serde(default)]
     pack_credits_per_day: u32,
     /// The key, if it was read before the process gave up root.

@@ -15,14 +15,14 @@ use crate::sys::text::{self, Encoding};
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// The file names organisations, which match ransomware victims, or products, which match CVEs.
+    /// Organisations match ransomware victims, and products match CVEs.
     r#type: Type,
-    /// The entries are in this file. The daemon reads it again when it changes.
+    /// The file of entries.
     path: FilePath,
-    /// The file is in this [encoding](feeds.md#encodings), unless it begins with a byte-order mark.
+    /// The file's [encoding](feeds.md#encodings).
     #[serde(default)]
     encoding: Encoding,
-    /// The names of the organisations or the products are in the column with this heading.
+    /// The heading of the column of names.
     #[cfg_attr(test, schemars(extend("x-default" = "found by its heading")))]
     column: Option<String>,
 }

@@ -11,19 +11,19 @@ use crate::sys::text::Encoding;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// These addresses, ranges, names, URLs and hashes are protected.
+    /// Addresses, ranges, names, URLs and hashes to protect.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     pub entries: Vec<Entry>,
-    /// These files hold more entries, as plain lists, CSV, MISP warninglists or a cloud vendor's JSON.
+    /// Files of more entries: plain lists, CSV, MISP warninglists or a cloud vendor's JSON.
     pub files: Vec<FilePath>,
-    /// The protection files, also those of lists, have this [encoding](feeds.md#encodings) unless they have a byte-order mark.
+    /// The [encoding](feeds.md#encodings) of all protection files, also those of lists.
     #[cfg_attr(test, schemars(extend("default" = "utf-8")))]
     pub encoding: Encoding,
-    /// These built-in [groups](blocklists.md#protection) are switched off.
+    /// The built-in [groups](blocklists.md#protection) to switch off.
     pub disable: Vec<Group>,
-    /// An IPv4 range that is wider than this prefix is protected.
+    /// Wider IPv4 ranges are protected.
     pub widest_ipv4_prefix: u8,
-    /// An IPv6 range that is wider than this prefix is protected.
+    /// Wider IPv6 ranges are protected.
     pub widest_ipv6_prefix: u8,
 }
 

@@ -24,40 +24,39 @@ const DECISION_DURATIONS: RangeInclusive<Duration> = Duration::from_secs(10)..=D
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// The HTTP server listens on this address and port. The key may be left out if there is a `dns` table.
+    /// The HTTP address and port. It is optional with a `dns` table.
     pub listen: Option<SocketAddr>,
-    /// This [table](#servertls) turns on TLS. Its files are read again when they change.
+    /// Turns on [TLS](#servertls).
     pub tls: Option<Identity>,
-    /// The server asks for no credential.
+    /// Asks for no credential.
     #[serde(default)]
     pub public: bool,
-    /// The server asks for a credential on `/metrics` too.
+    /// Asks for a credential on `/metrics` too.
     #[serde(default)]
     pub protect_metrics: bool,
-    /// Clients must connect from these address ranges.
+    /// The ranges that clients may connect from.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     #[cfg_attr(test, schemars(extend("x-default" = "any")))]
     pub allow_from: Vec<Network>,
-    /// Without TLS or a credential, the console answers only if it is called by an IP address, `localhost`, this
-    /// machine's name or one of these names.
+    /// More names by which the [console](console.md#roles) may be called without TLS or a credential.
     #[serde(default)]
     pub host_names: Vec<String>,
-    /// These [tables](#serverclientsname) hold the credentials of each client, by name.
+    /// The [clients](#serverclientsname), by name.
     #[serde(default)]
     pub clients: BTreeMap<String, Client>,
-    /// This [table](#serverwebhook) lets the service's webhook trigger polls.
+    /// Lets the service's [webhook](#serverwebhook) trigger polls.
     pub webhook: Option<Webhook>,
-    /// The server keeps at most this many connections. For a new one, it closes the one that has been idle longest.
+    /// The most [connections](server.md#limits).
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_LIMITS.total)))]
     max_connections: Option<NonZeroUsize>,
-    /// One address may have this many connections. Raise it behind a proxy.
+    /// The most connections from one address. Raise it behind a proxy.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_LIMITS.per_address)))]
     max_connections_per_address: Option<NonZeroUsize>,
-    /// A CrowdSec bouncer keeps a decision for this long. The server renews each one halfway.
+    /// How long a CrowdSec bouncer keeps a decision.
     #[cfg_attr(test, schemars(extend("default" = "7d")))]
     decision_duration: Option<Period>,
-    /// This [table](#serverdns) serves the `rpz` lists by zone transfer.
+    /// Serves the `rpz` lists by [zone transfer](#serverdns).
     pub dns: Option<dns::Settings>,
 }
 
@@ -66,9 +65,9 @@ pub struct Settings {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
-    /// This PEM file holds the server's certificate.
+    /// The PEM file of the server's certificate.
     pub cert_file: FilePath,
-    /// This PEM file holds the certificate's private key.
+    /// The PEM file of its private key.
     pub key_file: FilePath,
 }
 
@@ -77,27 +76,25 @@ pub struct Identity {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Client {
-    /// The client gives this user name in Basic authentication.
+    /// Its user name in Basic authentication.
     #[cfg_attr(test, schemars(extend("x-default" = "the client's name")))]
     pub username: Option<String>,
-    /// These secrets are the client's passwords. Several allow rotation.
+    /// Its passwords, as secrets. Several allow rotation.
     #[serde(default)]
     pub passwords: Vec<Secret>,
-    /// These secrets are the client's tokens. A request gives one as a bearer token, or as `X-Api-Key`.
+    /// Its tokens, as secrets, sent as a bearer token or `X-Api-Key`.
     #[serde(default)]
     pub tokens: Vec<Secret>,
-    /// The client may read these lists. If `lists` or `collections` is set, the client may read only what those two
-    /// keys name.
+    /// The lists that it may read. With `lists` or `collections`, it may read nothing else.
     pub lists: Option<Vec<String>>,
-    /// The client may read these TAXII collections.
+    /// The TAXII collections that it may read.
     pub collections: Option<Vec<String>>,
-    /// The client may see the records of these managed customers, by id.
+    /// The managed customers whose records it may see, by id.
     #[serde(default)]
     pub customers: Vec<u64>,
-    /// On the [console](console.md#roles), a `viewer` also sees the sightings, the watchlist matches and the audit trail.
-    /// An `operator` can make changes too.
+    /// Its [role](console.md#roles) on the console.
     pub role: Option<Role>,
-    /// The client must connect from these address ranges.
+    /// The ranges that the client may connect from.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     #[cfg_attr(test, schemars(extend("x-default" = "any")))]
@@ -116,12 +113,12 @@ pub enum Role {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
-    /// This secret is the key of the HMAC that signs each request.
+    /// The HMAC key, as a secret.
     pub secret: Secret,
-    /// This header carries the signature.
+    /// The header with the signature.
     #[cfg_attr(test, schemars(extend("default" = "X-ThreatCluster-Signature")))]
     pub header: Option<String>,
-    /// Polls that the webhook triggers are at least this far apart.
+    /// The least time between triggered polls.
     #[cfg_attr(test, schemars(extend("default" = "1m")))]
     pub min_interval: Option<Period>,
 }

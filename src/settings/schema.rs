@@ -83,9 +83,9 @@ impl JsonSchema for Secret {
             "maxProperties": 1,
             "additionalProperties": false,
             "properties": {
-                "file": {"type": "string", "description": "This file holds the secret."},
-                "env": {"type": "string", "description": "This environment variable holds the secret."},
-                "credential": {"type": "string", "description": "This systemd credential holds the secret."},
+                "file": {"type": "string", "description": "The file that holds the secret."},
+                "env": {"type": "string", "description": "The environment variable that holds the secret."},
+                "credential": {"type": "string", "description": "The systemd credential that holds the secret."},
             },
         });
         json_schema!({"anyOf": [{"type": "string"}, reference]})

@@ -18,37 +18,37 @@ const DEFAULT_MAX_BYTES: u64 = 128_000_000;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// The files that match this glob, or are in this folder, are followed.
+    /// A glob or a folder of files to follow.
     pub path: Option<FilePath>,
-    /// Syslog is received here instead, as in `udp://127.0.0.1:5514` or `tcp://127.0.0.1:5514`.
+    /// Receives syslog instead, as in `udp://127.0.0.1:5514` or `tcp://127.0.0.1:5514`.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub listen: Option<Endpoint>,
-    /// The systemd journal is followed instead.
+    /// Follows the systemd journal instead.
     #[serde(default)]
     pub journal: bool,
-    /// The log's machines are at this [site](logs.md#machines-and-sites), and are not those with the same address at another.
+    /// The [site](logs.md#machines-and-sites) of the log's machines.
     pub site: Option<String>,
-    /// `hosts` takes the machines' names from this file of DHCP leases, as dnsmasq, ISC dhcpd or Kea writes it.
+    /// The DHCP leases that name the machines, from dnsmasq, ISC dhcpd or Kea.
     #[cfg_attr(test, schemars(extend("x-default" = "those programs' own files, for a log without a `site`")))]
     pub leases: Option<FilePath>,
-    /// This table says [which fields](logs.md#other-fields) have the client, the time and so on, if their names are unusual.
+    /// The log's [unusual field names](logs.md#other-fields).
     #[serde(default)]
     pub fields: Fields,
-    /// The lines are in this [encoding](feeds.md#encodings), which cannot be UTF-16.
+    /// The log's [encoding](feeds.md#encodings), which cannot be UTF-16.
     #[serde(default)]
     pub encoding: Encoding,
-    /// Syslog is taken only from these address ranges.
+    /// The ranges that may send syslog.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     #[cfg_attr(test, schemars(extend("x-default" = "loopback")))]
     allow_from: Vec<Network>,
-    /// A contact is [kept](logs.md#what-is-stored-about-people) this long, for a later indicator to find. `0s` keeps none.
+    /// How long a contact is [kept](logs.md#what-is-stored-about-people). `0s` keeps none.
     #[cfg_attr(test, schemars(extend("default" = "30d")))]
     remember: Option<Period>,
-    /// The log adds this much to the room that contacts may take. When that is full, the oldest are forgotten.
+    /// What this log adds to the room for contacts.
     #[cfg_attr(test, schemars(extend("default" = "128MB")))]
     max_size: Option<Size>,
-    /// This was the table's name. Its files are not read again, and its contacts are kept.
+    /// The table's former name, whose file positions and contacts are kept.
     pub renamed_from: Option<String>,
 }
 

@@ -38,36 +38,36 @@ const MAX_REASON_CHARS: usize = 300;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Elasticsearch {
-    /// This is the URL of Elasticsearch or OpenSearch.
+    /// The URL of Elasticsearch or OpenSearch.
     url: HttpUrl,
-    /// Documents go in this index. Two sinks of one install must not share one.
+    /// The index. Two sinks of one install must not share one.
     #[cfg_attr(test, schemars(extend("x-default" = "`logs-ti_iocsync.state` or `iocsync-events`")))]
     index: Option<String>,
-    /// The index holds a document for each live record, or with `events` for each event.
+    /// A document for each live record, or for each event.
     #[serde(default)]
     mode: Mode,
-    /// Documents have this format. Any format but `ecs` needs `mode = "events"`.
+    /// The documents' format. Any but `ecs` needs `mode = "events"`.
     #[cfg_attr(test, schemars(extend("default" = "ecs", "enum" = ["ecs", "ocsf", "jsonl", "json"])))]
     format: Option<Format>,
-    /// The sink installs an index template.
+    /// Installs an index template.
     #[cfg_attr(test, schemars(extend("default" = true)))]
     template: Option<bool>,
-    /// The sink logs in as this user, with `password`.
+    /// The user name.
     username: Option<String>,
-    /// This secret is the password of `username`.
+    /// The password, as a secret.
     password: Option<Secret>,
-    /// This secret is an API key, used in place of `username` and `password`.
+    /// An API key instead, as a secret.
     api_key: Option<Secret>,
-    /// A batch holds at most this many events.
+    /// The most events in a batch.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_BATCH_EVENTS)))]
     batch: Option<NonZeroUsize>,
-    /// This allows plain http to hosts other than loopback.
+    /// Allows plain http beyond loopback.
     #[serde(default)]
     allow_http: bool,
-    /// Each exchange with the receiver may take this long.
+    /// The time limit for each exchange.
     #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
-    /// This [table](#tls) sets a private CA or a client certificate.
+    /// The [TLS settings](#tls).
     #[serde(default)]
     tls: Tls,
 }

@@ -22,15 +22,15 @@ const EX_NOPERM: i32 = 77;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Exec {
-    /// This command runs for each batch, and reads the batch on its stdin.
+    /// The command that reads each batch on its stdin.
     command: Command,
-    /// Events are written in this format.
+    /// The event format.
     #[serde(default)]
     format: Format,
-    /// A batch holds at most this many events.
+    /// The most events in a batch.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_BATCH_EVENTS)))]
     batch: Option<NonZeroUsize>,
-    /// Each run of the command may take this long.
+    /// The time limit for each run.
     #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
 }

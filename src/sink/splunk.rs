@@ -27,32 +27,32 @@ const INVALID_EVENT_CODES: [u32; 4] = [6, 12, 13, 15];
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Splunk {
-    /// This is the collector's origin.
+    /// The collector's origin.
     url: HttpUrl,
-    /// This secret is the collector's token.
+    /// The collector's token, as a secret.
     token: Secret,
-    /// Events are written in this format.
+    /// The event format.
     #[serde(default)]
     format: Format,
-    /// This sets Splunk's `index` field.
+    /// Splunk's `index` field.
     #[cfg_attr(test, schemars(extend("x-default" = "the token's")))]
     index: Option<String>,
-    /// This sets Splunk's `source` field.
+    /// Splunk's `source` field.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     source: Option<String>,
-    /// This sets Splunk's `sourcetype` field.
+    /// Splunk's `sourcetype` field.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     sourcetype: Option<String>,
-    /// A batch holds at most this many events.
+    /// The most events in a batch.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_BATCH_EVENTS)))]
     batch: Option<NonZeroUsize>,
-    /// This allows plain http to hosts other than loopback.
+    /// Allows plain http beyond loopback.
     #[serde(default)]
     allow_http: bool,
-    /// Each exchange with the receiver may take this long.
+    /// The time limit for each exchange.
     #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
-    /// This [table](#tls) sets a private CA or a client certificate.
+    /// The [TLS settings](#tls).
     #[serde(default)]
     tls: Tls,
 }

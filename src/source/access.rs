@@ -28,29 +28,29 @@ const REDACTED: &str = "[redacted]";
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Access {
-    /// This maps the names of extra headers to secrets.
+    /// Extra headers, each a secret.
     headers: BTreeMap<String, Secret>,
-    /// This user name is sent with `password`, by HTTP Basic authentication.
+    /// The user name for Basic authentication.
     username: Option<String>,
-    /// This secret holds the password.
+    /// The password, as a secret.
     password: Option<Secret>,
-    /// This secret is sent as a bearer token.
+    /// A bearer token, as a secret.
     token: Option<Secret>,
-    /// This [table](#tls) sets a private CA, a pin or a client certificate.
+    /// The [TLS settings](#tls).
     #[cfg_attr(test, schemars(extend("x-default" = "`api.tls`")))]
     tls: Option<Tls>,
-    /// This secret holds a proxy's URL.
+    /// A proxy's URL, as a secret.
     #[cfg_attr(test, schemars(extend("x-default" = "`api.proxy`")))]
     proxy: Option<Secret>,
-    /// This allows plain http to hosts other than loopback.
+    /// Allows plain http beyond loopback.
     allow_http: bool,
-    /// A connection may be silent for this long.
+    /// The longest silence on a connection.
     #[cfg_attr(test, schemars(extend("x-default" = "`api.timeout`")))]
     timeout: Option<Period>,
-    /// A response body may take this long to arrive.
+    /// The time limit for a response body.
     #[cfg_attr(test, schemars(extend("x-default" = "`api.max_time`")))]
     max_time: Option<Period>,
-    /// A reply or a local file may be this large, after decompression too.
+    /// The largest reply or local file, after decompression too.
     #[cfg_attr(test, schemars(extend("x-default" = "`api.max_body`")))]
     max_body: Option<Size>,
 }

@@ -20,14 +20,14 @@ const OVERLAP: Duration = DAY;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Alerts {
-    /// The source reaches this far back from its first poll. If you raise it, the next poll fetches the [history](backfill.md).
+    /// How far back the first poll reaches. Raising it fetches [history](backfill.md).
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
-    /// This is sent as the endpoint's filter on the alert's state.
+    /// The endpoint's state filter.
     state: Option<String>,
-    /// This is sent as the endpoint's filter on the alert's source.
+    /// The endpoint's filter on the alert's source.
     alert_source: Option<String>,
-    /// The source reads this managed customer's records. The id becomes part of each record's key.
+    /// The managed customer whose records are read.
     mssp_customer_id: Option<u64>,
 }
 

@@ -18,10 +18,10 @@ const LIMIT: u64 = 500;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Exposure {
-    /// The source takes only matches of this strength.
+    /// The strength of the matches to take.
     #[cfg_attr(test, schemars(extend("x-default" = "both")))]
     strength: Option<Strength>,
-    /// The source reads this managed customer's records. The id becomes part of each record's key.
+    /// The managed customer whose records are read.
     mssp_customer_id: Option<u64>,
 }
 

@@ -25,37 +25,37 @@ const EXPORT: Endpoint = Endpoint { path: "/iocs/export", cost: 3 };
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Iocs {
-    /// The source takes indicators of these types. `ip` and `hash` each stand for several.
+    /// The indicator types to take.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     types: Types,
-    /// This selects the rows to take. A grade takes that grade and better.
+    /// The rows to take. A grade includes the better ones.
     #[serde(default)]
     confidence: Grades,
-    /// The feed reaches this far back, which must be at least an hour.
+    /// How far back the feed reaches; at least an hour.
     #[cfg_attr(test, schemars(extend("default" = "30d")))]
     window: Option<Period>,
-    /// The source takes only these categories. This works only where the server offers `category`.
+    /// The categories to take, if the server offers `category`.
     #[serde(default)]
     categories: Vec<String>,
-    /// This adds `cluster:ID` tags.
+    /// Adds `cluster:ID` tags.
     #[serde(default)]
     enrich: bool,
-    /// This adds tags from `threat_score:50+` to `threat_score:90+`.
+    /// Adds tags from `threat_score:50+` to `threat_score:90+`.
     #[serde(default)]
     threat_score: bool,
-    /// This adds tags such as `malware:NAME`.
+    /// Adds tags such as `malware:NAME`.
     #[serde(default)]
     related_entities: bool,
-    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    /// The [marking](events.md#tlp) for unmarked indicators.
     tlp: Option<Tlp>,
-    /// An indicator is kept for this long after it ages out of the window.
+    /// How long an indicator stays after leaving the window.
     #[serde(default)]
     retain: Period,
-    /// A held change is applied once it has lasted this long, over three polls.
+    /// How long a [hold](blocklists.md#guards) lasts.
     #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
-    /// If a poll other than the first adds more indicators than this, its additions are held.
+    /// Holds the additions of a poll, after the first, that adds more.
     max_added: Option<u64>,
 }
 

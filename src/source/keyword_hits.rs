@@ -26,7 +26,7 @@ const MAX_TRIGGER_ID_LENGTH: usize = 100;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct KeywordHits {
-    /// The source searches for these keywords. **A free key's first call starts the account's trial.**
+    /// The keywords to search for. **A free key's first call starts the account's trial.**
     #[cfg_attr(test, schemars(length(min = 1)))]
     keywords: Vec<String>,
 }

@@ -34,58 +34,58 @@ use crate::{api, fetch};
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct List {
-    /// The source takes its other keys from this [named feed](feeds.md#presets), unless they are set here.
+    /// The [preset](feeds.md#presets) that supplies the other keys.
     #[serde(default, deserialize_with = "preset::by_name")]
     #[cfg_attr(test, schemars(with = "Option<String>", skip_serializing))]
     pub preset: Option<&'static Preset>,
-    /// This secret holds the key for a preset that takes one.
+    /// The preset's key, as a secret.
     key: Option<Secret>,
-    /// The feed is fetched from this URL, which may be a secret. Redirects are followed, but never from https to http.
+    /// The feed's URL, which may be a secret. Redirects are followed, except from https to http.
     url: Option<Secret>,
-    /// The feed is read from this local file instead, and is read again within seconds of an edit.
+    /// A local file instead, read again within seconds of an edit.
     path: Option<FilePath>,
-    /// The feed is in this [format](feeds.md#formats).
+    /// The feed's [format](feeds.md#formats).
     #[cfg_attr(test, schemars(extend("x-default" = "its own syntax tells")))]
     format: Option<Format>,
-    /// The feed is in this [encoding](feeds.md#encodings), unless it begins with a byte-order mark.
+    /// The feed's [encoding](feeds.md#encodings).
     #[serde(default)]
     encoding: Encoding,
-    /// The values are under this header or JSON key, or at this position from 1. An array names several.
+    /// The [column](feeds.md#columns) with the values, or an array of several.
     #[serde(default)]
     #[cfg_attr(test, schemars(skip_serializing))]
     column: Columns,
-    /// This file of a zip archive is the feed.
+    /// The file to read in a zip archive.
     #[cfg_attr(test, schemars(extend("x-default" = "its only file")))]
     member: Option<String>,
-    /// The feed's entries are [protection](feeds.md#fresh-protection), and not indicators.
+    /// Makes the entries [protection](feeds.md#fresh-protection) instead of indicators.
     #[cfg_attr(test, schemars(extend("default" = false)))]
     protects: Option<bool>,
-    /// A name also blocks its [subdomains](feeds.md#reach).
+    /// Whether a name covers its [subdomains](feeds.md#reach).
     #[cfg_attr(test, schemars(extend("x-default" = "`true`; `false` for a hosts file")))]
     subdomains: Option<bool>,
-    /// Of a vendor's ranges, only those of these services or regions are taken.
+    /// The services or regions to take from a vendor's ranges.
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     services: Option<Vec<String>>,
-    /// A row that gives no grade, or one that cannot be read, gets this grade.
+    /// The grade of a row without a readable one.
     #[cfg_attr(test, schemars(extend("x-default" = "`medium`; `low` if unreadable")))]
     confidence: Option<Confidence>,
-    /// These tags are added to every row.
+    /// Tags for every row.
     tags: Option<Vec<String>>,
-    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    /// The [marking](events.md#tlp) for unmarked indicators.
     tlp: Option<Tlp>,
-    /// The source takes indicators of these types. `ip` and `hash` each stand for several.
+    /// The indicator types to take.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     types: Types,
-    /// A row expires once its latest date is this old. A row without a date does not.
+    /// The age at which a dated row expires.
     max_age: Option<Period>,
-    /// A value is [kept](feeds.md#lifetime) for this long after it has left a feed that shows only its latest rows.
+    /// How long a value [stays](feeds.md#lifetime) after leaving the feed.
     #[cfg_attr(test, schemars(extend("default" = "0s")))]
     retain: Option<Period>,
-    /// A held change is applied once it has lasted this long, over three polls.
+    /// How long a [hold](blocklists.md#guards) lasts.
     #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
-    /// If a poll other than the first adds more indicators than this, its additions are held.
+    /// Holds the additions of a poll, after the first, that adds more.
     max_added: Option<u64>,
     #[serde(skip)]
     access: Access,

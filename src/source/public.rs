@@ -24,16 +24,16 @@ const CSV_HEADER_START: &[u8] = b"type,value,";
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PublicIocs {
-    /// The source reads this keyless feed.
+    /// The keyless feed to read.
     #[serde(default)]
     feed: PublicFeed,
-    /// An indicator is kept for this long after it ages out of the window.
+    /// How long an indicator stays after leaving the window.
     #[serde(default)]
     retain: Period,
-    /// A held change is applied once it has lasted this long, over three polls.
+    /// How long a [hold](blocklists.md#guards) lasts.
     #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
-    /// If a poll other than the first adds more indicators than this, its additions are held.
+    /// Holds the additions of a poll, after the first, that adds more.
     max_added: Option<u64>,
 }
 

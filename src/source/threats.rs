@@ -48,20 +48,20 @@ pub struct AccountFeed(ClusterSettings);
 #[serde(deny_unknown_fields)]
 #[cfg_attr(test, schemars(inline))]
 struct ClusterSettings {
-    /// The source reaches this far back from its first poll. If you raise it, the next poll fetches the [history](backfill.md).
+    /// How far back the first poll reaches. Raising it fetches [history](backfill.md).
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
-    /// This is sent as the endpoint's filter on a keyword.
+    /// The endpoint's keyword filter.
     keyword: Option<String>,
-    /// The source reads this custom feed.
+    /// The custom feed to read.
     #[cfg_attr(test, schemars(extend("x-default" = "the personal feed")))]
     feed_id: Option<String>,
-    /// The source reads this managed customer's feed.
+    /// The managed customer whose feed is read.
     mssp_customer_id: Option<u64>,
-    /// The source also fetches these details of each cluster. `iocs` costs 1 credit a cluster, and `stix` costs 3.
+    /// The details to fetch for each cluster. `iocs` costs 1 credit, and `stix` 3.
     #[serde(default)]
     fetch: Vec<Detail>,
-    /// This [filter](#filters) selects the clusters that `fetch` applies to.
+    /// A [filter](#filters) for the clusters that `fetch` applies to.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     fetch_filter: Filter,

@@ -23,13 +23,13 @@ const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    /// This file holds a private CA, which is trusted in addition to the system's CAs.
+    /// A private CA, trusted beside the system's.
     pub ca_file: Option<FilePath>,
-    /// This file holds a client certificate.
+    /// A client certificate.
     pub cert_file: Option<FilePath>,
-    /// This file holds the client certificate's key, unless the key is in `cert_file`.
+    /// Its key, unless that is in `cert_file`.
     pub key_file: Option<FilePath>,
-    /// Only the server certificate with this SHA-256, in hex, is trusted, whatever signed it.
+    /// The hex SHA-256 of the only server certificate to trust, whatever signed it.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub pin_sha256: Option<Pin>,
 }

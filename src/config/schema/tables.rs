@@ -17,7 +17,7 @@ use crate::settings::schema::{Table, choices, serde_names, simplify};
 use crate::store::Retention;
 use crate::{api, protect, server, sightings, sink, source};
 
-const TYPE_DESCRIPTION: &str = "The type decides which other keys the table takes.";
+const TYPE_DESCRIPTION: &str = "Decides the other keys.";
 
 pub struct Tables {
     /// The top-level keys that are not tables.
@@ -102,25 +102,21 @@ impl Tables {
         api["required"].as_array_mut().unwrap().retain(|key| key != "base_url");
 
         let mut root = self.root.clone();
-        root.add("api", "This table says how to reach the API, and how many credits to spend.", api);
-        root.add("sources", "These tables are the sources, by name.", self.sources.schema());
-        root.add("sinks", "These tables are the sinks, by name.", self.sinks.schema());
+        root.add("api", "How to reach the API, and how many credits to spend.", api);
+        root.add("sources", "The sources, by name.", self.sources.schema());
+        root.add("sinks", "The sinks, by name.", self.sinks.schema());
         let logs = json!({"type": "object", "additionalProperties": self.log.schema});
-        root.add("logs", "These tables are the logs that are followed, by name.", logs);
+        root.add("logs", "The logs to follow, by name.", logs);
         let mut networks = self.networks.clone();
         networks.extend(&self.access);
-        root.add(
-            "networks",
-            "This table says where the database of countries and networks is.",
-            networks.schema,
-        );
+        root.add("networks", "The database of countries and networks.", networks.schema);
         let watchlists = json!({"type": "object", "additionalProperties": self.watchlist.schema});
-        root.add("watchlists", "These tables are the watchlists, by name.", watchlists);
-        root.add("protect", "This table says what must never be blocked.", self.protect.schema.clone());
-        root.add("guard", "This table says which changes are held.", self.guard.schema.clone());
-        root.add("health", "This table says how iocsync reports on itself.", self.health.schema.clone());
-        root.add("journal", "This table says how long events are kept.", self.journal.schema.clone());
-        root.add("server", "This table turns on the HTTP server.", self.server.schema.clone());
+        root.add("watchlists", "The watchlists, by name.", watchlists);
+        root.add("protect", "What must never be blocked.", self.protect.schema.clone());
+        root.add("guard", "Which changes are held.", self.guard.schema.clone());
+        root.add("health", "How iocsync reports on itself.", self.health.schema.clone());
+        root.add("journal", "How long events are kept.", self.journal.schema.clone());
+        root.add("server", "Turns on the HTTP server.", self.server.schema.clone());
         root
     }
 
@@ -141,7 +137,7 @@ fn networks_keys(generator: &mut SchemaGenerator) -> Table {
     let mut table = Table::of::<source::NetworkDatabase>(generator);
     let mut interval = generator.subschema_for::<crate::model::Period>().to_value();
     interval["x-default"] = "1d; 1m for local files".into();
-    table.add("interval", "The database is looked at this often.", interval);
+    table.add("interval", "The time between polls.", interval);
     table
 }
 
@@ -189,13 +185,13 @@ fn root_keys(generator: &mut SchemaGenerator) -> Table {
     let mut table = Table::empty();
     let state_dir = table.add(
         "state_dir",
-        "This folder holds the database and the lock. Keep it off network file systems.",
+        "The folder for the database and the lock. Keep it off network file systems.",
         generator.subschema_for::<FilePath>(),
     );
     state_dir["x-default"] = "the XDG state folder".into();
     table.add(
         "include",
-        "These files are read too, as in `[\"conf.d/*.toml\"]`. Tables merge and the arrays of `[protect]` join. \
+        "More files to read, as in `[\"conf.d/*.toml\"]`. Tables merge and the arrays of `[protect]` join. \
          Any other key may be set once.",
         generator.subschema_for::<Vec<String>>(),
     );
@@ -206,30 +202,31 @@ fn sources(generator: &mut SchemaGenerator) -> Registry {
     let mut shared = Table::empty();
     let interval = shared.add(
         "interval",
-        "The source is polled this often. If this is left out, it is a preset's interval, or is [planned](sources.md#credits) from the credits.",
+        "The time between polls. By default it is the preset's, or is [planned](sources.md#credits) from the \
+         credits.",
         generator.subschema_for::<Period>(),
     );
     interval["x-default"] = "planned".into();
     shared.add(
         "disable_protection",
-        "These built-in [groups](blocklists.md#protection) do not protect the values that this source lists.",
+        "The built-in [groups](blocklists.md#protection) to switch off for this source.",
         generator.subschema_for::<Vec<protect::Group>>(),
     );
     let enforce = shared.add(
         "enforce",
-        "If this is false, the source is [on trial](logs.md#trying-a-feed): it is matched and scored, and blocks nothing.",
+        "`false` puts the source [on trial](logs.md#trying-a-feed).",
         generator.subschema_for::<bool>(),
     );
     enforce["default"] = true.into();
     let direction = shared.add(
         "direction",
-        "The source's indicators stop connections in this [direction](feeds.md#reach).",
+        "The [direction](feeds.md#reach) of the connections to stop.",
         generator.subschema_for::<crate::model::Direction>(),
     );
     direction["x-default"] = "its `direction:` tags, or `both`".into();
     let max_stale = shared.add(
         "max_stale",
-        "If its polls fail, the source's addresses [expire](feeds.md#lifetime) this long after its last good poll. `0s` is never.",
+        "How long a failing source's addresses [outlive](feeds.md#lifetime) its last good poll. `0s` is for ever.",
         generator.subschema_for::<Period>(),
     );
     max_stale["x-default"] = "its preset's, or `30d`; never for a local file".into();
@@ -260,10 +257,11 @@ fn sinks(generator: &mut SchemaGenerator) -> Registry {
 
 fn shared_sink_keys(kind: sink::Type, generator: &mut SchemaGenerator) -> Table {
     let mut table = Table::empty();
-    table.add("filter", "This [filter](#filters) selects the records.", generator.subschema_for::<Filter>());
+    table.add("filter", "The [filter](#filters) that selects records.", generator.subschema_for::<Filter>());
     let max_coverage = table.add(
         "max_coverage",
-        "The sink may cover this share of IPv4. A stream sink has a default only if its filter's `types` names `ipv4`.",
+        "The share of IPv4 that the sink may cover. A stream sink has a default only if `filter.types` names \
+         `ipv4`.",
         generator.subschema_for::<Share>(),
     );
     max_coverage["x-default"] = "`guard.max_coverage`".into();
@@ -272,10 +270,10 @@ fn shared_sink_keys(kind: sink::Type, generator: &mut SchemaGenerator) -> Table 
         return table;
     }
     let description = match kind {
-        sink::Type::Taxii => "The active indicators are announced again this often.",
+        sink::Type::Taxii => "How often active indicators are announced again.",
         _ => {
-            "The active indicators are announced again this often. For `elasticsearch` in `state` mode the default \
-             is 7d. A list does not take this key."
+            "How often a stream sink announces active indicators again. For `elasticsearch` in `state` mode the \
+             default is 7d."
         }
     };
     let refresh = table.add("refresh", description, generator.subschema_for::<Period>());
@@ -286,7 +284,7 @@ fn shared_sink_keys(kind: sink::Type, generator: &mut SchemaGenerator) -> Table 
 fn add_renamed_from(table: &mut Table, generator: &mut SchemaGenerator) {
     table.add(
         "renamed_from",
-        "This was the table's name. Its state is [kept](operating.md#renaming), and nothing is sent again.",
+        "The table's [former name](operating.md#renaming).",
         generator.subschema_for::<String>(),
     );
 }
@@ -295,7 +293,7 @@ fn server_keys(collection: &Table, generator: &mut SchemaGenerator) -> Table {
     let mut table = Table::of::<server::Settings>(generator);
     table.add(
         "collections",
-        "These [tables](#servercollectionsname) are the TAXII collections, by name. `{}` means none.",
+        "The TAXII [collections](#servercollectionsname), by name. `{}` means none.",
         json!({"type": "object", "additionalProperties": collection.schema, "x-default": "one, `all`"}),
     );
     table

@@ -37,7 +37,7 @@ pub static FORMAT: Format = Format {
 #[derive(Debug, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Keys {
-    /// A `csv` table has the columns `report_title`, `report_url` and `tlp`.
+    /// Gives `csv` the columns `report_title`, `report_url` and `tlp`.
     #[cfg_attr(test, schemars(extend("default" = true)))]
     context: Option<bool>,
 }

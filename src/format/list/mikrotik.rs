@@ -26,7 +26,7 @@ pub static FORMAT: Format = Format {
 #[derive(Debug, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Keys {
-    /// Each entry times out after this long, for `mikrotik`. RouterOS allows at most 248 days.
+    /// Each entry's timeout, for `mikrotik`; at most 248 days.
     #[cfg_attr(test, schemars(extend("default" = "7d")))]
     expire_after: Option<Period>,
 }

@@ -24,10 +24,10 @@ pub static FORMAT: Format = Format {
 #[derive(Debug, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Keys {
-    /// This names the table, for `nftables`.
+    /// The table's name, for `nftables`.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     table: Option<String>,
-    /// The `nftables` script declares its table and its sets. Set this to `false` if your own ruleset declares them.
+    /// Whether the `nftables` script declares its table and sets.
     #[cfg_attr(test, schemars(extend("default" = true)))]
     declare_sets: Option<bool>,
 }

@@ -17,7 +17,7 @@ pub static FORMAT: Format = Format {
 #[derive(Debug, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Keys {
-    /// An empty `plain` list gets one harmless entry, for a device that ignores an empty list.
+    /// Gives an empty `plain` list one harmless entry, for a device that ignores empty lists.
     #[cfg_attr(test, schemars(extend("default" = false)))]
     placeholder: Option<bool>,
 }

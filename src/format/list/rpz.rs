@@ -119,15 +119,15 @@ fn ends_in_trigger(name: &str) -> bool {
 #[derive(Debug, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Keys {
-    /// This names the zone, for `rpz`. Names that are too long for the zone are skipped.
+    /// The zone's name, for `rpz`. Names too long for it are skipped.
     #[serde(default = "default_zone", deserialize_with = "read_zone")]
     zone: String,
-    /// The resolver answers a blocked query in this way, for `rpz`. With `count`, it logs the query and answers as usual.
+    /// The answer to a blocked query, for `rpz`. `count` only logs the query.
     #[cfg_attr(test, schemars(extend("default" = "nxdomain")))]
     action: Option<RpzAction>,
-    /// The resolver answers a blocked query with an alias for this name, such as a warning page, for `rpz`.
+    /// The name to which a blocked query is aliased, for `rpz`.
     redirect_to: Option<String>,
-    /// Clients may cache a blocked answer for this long, for `rpz`.
+    /// How long clients may cache a blocked answer, for `rpz`.
     #[cfg_attr(test, schemars(extend("default" = "5m")))]
     ttl: Option<Period>,
 }

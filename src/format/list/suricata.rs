@@ -56,7 +56,7 @@ impl Rule<'_> {
 #[derive(Debug, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Keys {
-    /// Rule ids start at this number, for `suricata`.
+    /// The first rule id, for `suricata`.
     #[cfg_attr(test, schemars(extend("default" = 1_900_000)))]
     first_sid: Option<u32>,
 }

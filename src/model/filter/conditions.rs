@@ -17,87 +17,84 @@ use crate::model::{
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct Conditions {
-    /// A record must be of one of these kinds. A sink gets `health` and `audit` only if it names them here, and `sighting`
-    /// only if it names that or tests one of its fields.
+    /// The record's kind. `health`, `audit` and [`sighting`](events.md#sightings) must be asked for.
     pub kinds: Option<Vec<Kind>>,
-    /// An event must have one of these actions, as this sink would see it. A list cannot test this.
+    /// The event's action, as this sink sees it. Not for lists.
     pub actions: Option<Vec<Action>>,
-    /// An event must, or must not, come from a backfill. A list cannot test this.
+    /// Whether the event comes from a backfill. Not for lists.
     pub backfill: Option<bool>,
-    /// A record must come from one of these sources, by their names in the config.
+    /// The record's source.
     pub sources: Option<Vec<String>>,
-    /// A record must belong to one of these managed customers, by id.
+    /// The record's managed customer, by id.
     pub customers: Option<Vec<u64>>,
-    /// A record must have one of these texts in its value or name, tags, vendors, products or description. An
-    /// indicator's `reason` is not searched.
+    /// Text in the record's value, name, tags, vendors, products or description, but not its `reason`.
     pub keywords: Option<Vec<String>>,
-    /// A victim or a vulnerability must match one of these [watchlists](alerts.md#watchlists), by their names in the config.
+    /// The [watchlists](alerts.md#watchlists) that a victim or a CVE must match.
     pub watchlists: Option<Vec<String>>,
-    /// With `true`, a watched product's version must be affected or unknown. With `false`, none may be. It needs `watchlists`.
+    /// Whether a watched product's version may be [affected](alerts.md#products). It needs `watchlists`.
     pub affected: Option<bool>,
     /// The config fills this in, so that the store keeps it with the filter.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(test, schemars(skip))]
     pub loaded_watchlists: Vec<Watchlist>,
-    /// A record's [TLP marking](events.md#tlp) must be no stricter than this. A record without one passes.
+    /// The record's strictest allowed [marking](events.md#tlp). Unmarked records pass.
     pub max_tlp: Option<Tlp>,
-    /// A record must not pass this filter, which cannot have `actions`, `backfill`, `min_sources` or `not`. It narrows no
-    /// kinds: `not = { tags = ["tor"] }` admits every CVE.
+    /// A filter that the record must fail, without `actions`, `backfill`, `min_sources` or `not`. It narrows no kinds:
+    /// `not = { tags = ["tor"] }` admits every CVE.
     #[serde(default, deserialize_with = "negated")]
     #[cfg_attr(test, schemars(with = "Option<super::Filter>"))]
     pub not: Option<Vec<Conditions>>,
 
-    /// An indicator must, or must not, be active: live, not protected and not historical.
+    /// Whether an indicator is [active](events.md#records).
     pub active: Option<bool>,
-    /// An indicator must have one of these types.
+    /// An indicator's type.
     pub types: Option<Vec<IndicatorType>>,
-    /// An indicator must have at least this confidence.
+    /// An indicator's lowest confidence.
     pub min_confidence: Option<Confidence>,
-    /// An indicator must have one of these tags. `emotet` matches `malware:Emotet`.
+    /// An indicator's tags. `emotet` matches `malware:Emotet`.
     pub tags: Option<Vec<String>>,
-    /// At least this many sources must [agree](feeds.md#agreement) on an indicator. A source that lists a range
-    /// around an address, or the parent of a name, counts too.
+    /// The fewest sources that must [agree](feeds.md#agreement) on an indicator.
     pub min_sources: Option<NonZeroUsize>,
 
-    /// A vulnerability must have at least this CVSS score. The score is v3, or v4 if there is no other.
+    /// A CVE's lowest CVSS score: v3, or else v4.
     #[serde(default, deserialize_with = "cvss")]
     #[cfg_attr(test, schemars(range(min = 0, max = 10)))]
     pub min_cvss: Option<f64>,
-    /// A vulnerability must have at least this severity.
+    /// A CVE's lowest severity.
     pub min_severity: Option<Severity>,
-    /// A vulnerability must have at least this EPSS score, which is a whole tenth such as `0.3`.
+    /// A CVE's lowest EPSS score, in whole tenths such as `0.3`.
     #[serde(default, deserialize_with = "epss")]
     #[cfg_attr(test, schemars(range(min = 0, max = 1)))]
     pub min_epss: Option<f64>,
-    /// A vulnerability must, or must not, be in the KEV catalogue.
+    /// Whether a CVE is in the KEV catalogue.
     pub kev: Option<bool>,
-    /// A vulnerability must, or must not, have a public exploit.
+    /// Whether a CVE has a public exploit.
     pub exploit: Option<bool>,
-    /// A vulnerability must, or must not, be known to be used by ransomware.
+    /// Whether ransomware is known to use a CVE.
     pub ransomware: Option<bool>,
-    /// A vulnerability must affect one of these vendors. `Palo Alto` matches `paloaltonetworks`.
+    /// A CVE's vendors. `Palo Alto` matches `paloaltonetworks`.
     pub vendors: Option<Vec<String>>,
-    /// A vulnerability must affect one of these products, whatever their case, spacing or punctuation.
+    /// A CVE's products, ignoring case, spacing and punctuation.
     pub products: Option<Vec<String>>,
 
-    /// A victim must be claimed by one of these ransomware groups.
+    /// The ransomware group that claims a victim.
     pub groups: Option<Vec<String>>,
-    /// A victim must be in one of these countries, given as codes or English names. Rows are read both ways too.
+    /// A victim's country, by code or English name.
     #[cfg_attr(test, schemars(with = "Option<Vec<String>>"))]
     pub countries: Option<Vec<Country>>,
-    /// A victim must be in one of these sectors, as the service spells them.
+    /// A victim's sector, as the service spells it.
     pub sectors: Option<Vec<String>>,
 
-    /// A threat must have at least this score, which is a multiple of 10.
+    /// A threat's lowest score, a multiple of 10.
     #[serde(default, deserialize_with = "tens")]
     #[cfg_attr(test, schemars(range(max = 100), extend("multipleOf" = 10)))]
     pub min_threat_score: Option<u8>,
 
-    /// A sighting must come from a log with one of these `site`s.
+    /// The `site` of a sighting's log.
     pub sites: Option<Vec<String>>,
-    /// A sighting's contacts must, or must not, all have been opened by the indicator's address.
+    /// Whether the indicator's address opened all of a sighting's contacts.
     pub inbound: Option<bool>,
-    /// A sighting's contacts must, or must not, all be known to have been blocked.
+    /// Whether all of a sighting's contacts are known to be blocked.
     pub blocked: Option<bool>,
 }
 

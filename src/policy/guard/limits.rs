@@ -27,25 +27,25 @@ crate::settings::schema::enum_schema!(Check);
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// These [guards](blocklists.md#guards) are switched off.
+    /// The [guards](blocklists.md#guards) to switch off.
     pub disable: Vec<Check>,
-    /// A source, output or protection file is shrinking if it falls below this share of its size.
+    /// A source, sink or protection file is shrinking below this share of its size.
     pub shrink_below: Share,
-    /// It must also lose at least this many entries.
+    /// The fewest entries that it must also lose.
     pub shrink_entries: u64,
-    /// Held shrinking is applied once it has lasted this long, unless the source has its own `hold`.
+    /// How long shrinking is held, unless the source sets `hold`.
     pub hold: Period,
-    /// A poll is flooding if it multiplies the addresses that its source covers by more than this.
+    /// A poll is flooding if it multiplies its source's addresses by more.
     pub flood_factor: u32,
-    /// It must also add at least this many addresses. IPv6 is counted in /48 networks.
+    /// The fewest addresses that it must also add. IPv6 counts in /48 networks.
     pub flood_addresses: u64,
-    /// An output may cover this share of IPv4, unless the sink has its own `max_coverage`.
+    /// The share of IPv4 that a sink may cover.
     pub max_coverage: Share,
-    /// A poll is from a wrong feed if it adds this many values of the groups `services` and `popular`.
+    /// A poll is from a wrong feed if it adds this many values of `services` and `popular`.
     pub wrong_feed_values: u64,
-    /// Those values must also be over this share of what it adds.
+    /// The share of its additions that those must also exceed.
     pub wrong_feed_share: Share,
-    /// A remote feed of indicators that has not changed for this long is a problem. `"0s"` turns that off.
+    /// How long a remote feed of indicators may stay unchanged before that is a problem. `"0s"` is for ever.
     pub frozen_after: Period,
 }
 

@@ -14,21 +14,21 @@ const DNS_PORT: u16 = 53;
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Dns"))]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// The server listens on this address and port, by UDP and TCP.
+    /// The address and port, for UDP and TCP.
     pub listen: SocketAddr,
-    /// Resolvers must connect from these address ranges.
+    /// The ranges that resolvers may connect from.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     #[cfg_attr(test, schemars(extend("x-default" = "any with `keys`, and otherwise loopback")))]
     allow_from: Vec<Network>,
-    /// These [tables](#serverdnskeysname) are the TSIG keys, by name. If there is any, each request must be signed.
+    /// The [TSIG keys](#serverdnskeysname), by name. With any, requests must be signed.
     #[serde(default)]
     pub keys: BTreeMap<String, TsigKey>,
-    /// Resolvers in these address ranges need no key. Unbound cannot sign.
+    /// The ranges that need no key.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     unsigned_from: Vec<Network>,
-    /// These resolvers get a NOTIFY when a zone changes. Each is an address, with port 53 unless it gives another.
+    /// The resolvers that get a NOTIFY, each an address with an optional port (53).
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     pub notify: Vec<Resolver>,
@@ -38,9 +38,9 @@ pub struct Settings {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct TsigKey {
-    /// This secret is the key, in base64.
+    /// The key in base64, as a secret.
     pub secret: Secret,
-    /// The key is used with this algorithm.
+    /// The key's algorithm.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("default" = "hmac-sha256")))]
     pub algorithm: Algorithm,

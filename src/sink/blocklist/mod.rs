@@ -36,43 +36,43 @@ use crate::sys::child::Command;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct Keys {
-    /// The list is written in this [format](blocklists.md).
+    /// The list's [format](blocklists.md#recipes).
     #[cfg_attr(test, schemars(with = "Option<Format>"))]
     #[cfg_attr(test, schemars(extend("default" = FORMATS[0].name)))]
     format: Option<&'static Format>,
-    /// The list is written to this file. The key may be left out if `[server]` serves the list.
+    /// The list's file. It is optional if `[server]` serves the list.
     path: Option<FilePath>,
-    /// These protection files apply to this list alone.
+    /// Protection files for this list alone.
     #[serde(default)]
     protect: Vec<FilePath>,
-    /// These built-in [groups](blocklists.md#protection) are switched off for this list alone.
+    /// The built-in [groups](blocklists.md#protection) to switch off for this list.
     #[serde(default)]
     disable_protection: Vec<protect::Group>,
-    /// An indicator needs this many independent reports, where a feed gives a number in `source_count`.
+    /// The fewest independent reports, where a feed gives a `source_count`.
     min_reports: Option<u32>,
-    /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
+    /// The most entries. The best stay, by confidence, reports, last sighting, then value.
     #[cfg_attr(test, schemars(extend("x-default" = "the device's")))]
     max_entries: Option<NonZeroUsize>,
-    /// New files get these permissions, in octal. Unless it is set, private or marked data gets `0640`.
+    /// New files' permissions, in octal. Private or marked data defaults to `0640`.
     mode: Option<Mode>,
-    /// New files belong to this group, given by name or number.
+    /// New files' group, by name or number.
     group: Option<Group>,
-    /// This command must accept the new file, `{path}`, before that file replaces the old one.
+    /// A command that must accept the new file, `{path}`, before it replaces the old.
     validate: Option<Command>,
-    /// This command runs after each change, at a daemon's start, and in `once` after a reboot. It is retried until it
+    /// A command to run after each change, at a daemon's start, and in `once` after a reboot. It is retried until it
     /// succeeds.
     apply: Option<Command>,
-    /// This command runs about every ten seconds, and in `once`. If it fails, the device has drifted, and `apply` runs again.
+    /// A command that [detects drift](enforcement.md#detecting-drift-in-any-list).
     verify: Option<Command>,
-    /// Each command may take this long.
+    /// The time limit for each command.
     #[cfg_attr(test, schemars(extend("default" = "1m")))]
     timeout: Option<Period>,
 
-    /// The consumer matches subdomains, so parents of protected names are left out. This is for `plain`, `panos` and
-    /// `fortigate`. For `rpz`, `false` blocks exact names only.
+    /// Says that a `plain`, `panos` or `fortigate` consumer matches subdomains, so parents of protected names are left
+    /// out. For `rpz`, `false` blocks exact names only.
     #[cfg_attr(test, schemars(extend("x-default" = "`false`; `true` for `rpz`")))]
     subdomains: Option<bool>,
-    /// This names the set, for `nftables`, `ipset`, `mikrotik` and `suricata`.
+    /// The set's name, for `nftables`, `ipset`, `mikrotik` and `suricata`.
     #[cfg_attr(test, schemars(extend("x-default" = "the sink's name, or `renamed_from`")))]
     set: Option<String>,
 }

@@ -30,22 +30,22 @@ const BATCH_EVENTS: usize = 4000;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct File {
-    /// Events are appended to this file. `"-"` is stdout.
+    /// The file to append to. `"-"` is stdout.
     path: FilePath,
-    /// Events are written in this format.
+    /// The event format.
     #[serde(default)]
     format: Format,
-    /// The file is rotated to `NAME.000001-DATE` at this size.
+    /// The size at which the file is rotated to `NAME.000001-DATE`.
     rotate_size: Option<Size>,
-    /// The file is rotated with the first event of each UTC day.
+    /// Rotates at each UTC day's first event.
     #[serde(default)]
     rotate_daily: bool,
-    /// This many rotated files are kept.
+    /// The number of rotated files to keep.
     #[cfg_attr(test, schemars(extend("default" = 10)))]
     keep: Option<usize>,
-    /// New files get these permissions, in octal. Unless it is set, private or marked data gets `0640`.
+    /// New files' permissions, in octal. Private or marked data defaults to `0640`.
     mode: Option<Mode>,
-    /// New files belong to this group, given by name or number.
+    /// New files' group, by name or number.
     group: Option<Group>,
 }
 

@@ -28,29 +28,29 @@ pub(super) const VALID_UNTIL_IS_GONE: &str = "can no longer be false; delete the
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Stix {
-    /// The files are written in this folder.
+    /// The folder to write in.
     path: FilePath,
-    /// The sink writes a file for each object, or with `bundles` a file for each batch.
+    /// A file for each object, or for each batch.
     #[serde(default)]
     layout: Layout,
-    /// Objects carry this TLP marking, unless their record has a stricter one.
+    /// The objects' TLP marking, unless a record's is stricter.
     #[serde(default)]
     tlp: StixTlp,
-    /// This is the name of the identity that publishes the objects.
+    /// The name of the publishing identity.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
     /// This key does nothing. It is known so that `false` gets an error that says what to do.
     #[cfg_attr(test, schemars(skip))]
     valid_until: Option<bool>,
-    /// This many versions of each object are kept.
+    /// The versions to keep of each object.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_KEEP_VERSIONS)))]
     keep_versions: Option<NonZeroUsize>,
-    /// Bundles, and objects other than active indicators, are removed once they are unchanged for this long.
+    /// How long unchanged bundles and objects stay, other than active indicators.
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_KEEP))))]
     keep: Option<Period>,
-    /// New files get these permissions, in octal. Unless it is set, private or marked data gets `0640`.
+    /// New files' permissions, in octal. Private or marked data defaults to `0640`.
     mode: Option<Mode>,
-    /// New files belong to this group, given by name or number.
+    /// New files' group, by name or number.
     group: Option<Group>,
 }
 

@@ -43,52 +43,51 @@ const BATCHES_PER_SECOND: usize = 4;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Syslog {
-    /// The receiver's address is `udp://`, `tcp://`, `tls://` or `relp://` with a host and port, or `unix:///path`.
+    /// `udp://`, `tcp://`, `tls://` or `relp://` with a host and port, or `unix:///path`.
     #[cfg_attr(test, schemars(with = "String"))]
     address: Address,
-    /// Events are written in this format.
+    /// The event format.
     #[serde(default)]
     format: Format,
-    /// Messages have the header of this RFC. The times of `rfc3164` are UTC unless `local_time` is set.
+    /// The header's format.
     #[serde(default)]
     protocol: Protocol,
-    /// An RFC 3164 header, which names no zone, gives this machine's local time instead of UTC.
+    /// Gives an RFC 3164 header local time instead of UTC.
     #[serde(default)]
     local_time: bool,
-    /// Messages on a stream are separated in this way.
+    /// How a stream separates messages.
     #[serde(default)]
     framing: Framing,
-    /// Messages carry this facility.
+    /// The syslog facility.
     #[serde(default)]
     facility: Facility,
-    /// This maps an event's level to a severity, as in `{ high = "error" }`. Unless mapped, `info` and `low` are info,
-    /// `medium` is notice, `high` is warning and `critical` is critical.
+    /// Maps event levels to severities, as in `{ high = "error" }`. By default `info` and `low` are info, `medium`
+    /// notice, `high` warning and `critical` critical.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "BTreeMap<String, Severity>"))]
     #[cfg_attr(test, schemars(extend("propertyNames" = crate::settings::schema::variants::<Level>())))]
     severity: BTreeMap<Level, Severity>,
-    /// The header carries this host name.
+    /// The header's host name.
     #[cfg_attr(test, schemars(extend("x-default" = "the machine's")))]
     hostname: Option<String>,
-    /// The header carries this application name.
+    /// The header's application name.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     app_name: Option<String>,
-    /// This names the structured data element that holds id, seq, action, kind and key.
+    /// The structured data element for id, seq, action, kind and key.
     #[cfg_attr(test, schemars(extend("default" = "iocsync@32473")))]
     structured_data_id: Option<String>,
-    /// A message may be this large. A longer event loses `extra`, then list items, then free text.
+    /// The largest message. A longer event loses `extra`, then list items, then free text.
     #[cfg_attr(test, schemars(extend("x-default" = format!("{DEFAULT_MESSAGE_BYTES}; UDP {DEFAULT_UDP_MESSAGE_BYTES}"))))]
     max_message: Option<Size>,
-    /// The sink sends at most this many events a second.
+    /// The most events a second.
     rate: Option<NonZeroU32>,
-    /// The sink closes each batch's connection and waits for the receiver's close. Turn this off only for a receiver
-    /// that never closes.
+    /// Waits for the receiver to close each batch's connection. Turn it off only if the receiver never closes.
     #[cfg_attr(test, schemars(extend("default" = true)))]
     confirm: Option<bool>,
-    /// Each exchange with the receiver may take this long.
+    /// The time limit for each exchange.
     #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
-    /// This [table](#tls) sets a private CA or a client certificate.
+    /// The [TLS settings](#tls).
     #[serde(default)]
     tls: Tls,
 }

@@ -31,11 +31,10 @@ pub fn sink_name(collection: &str) -> String {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Collection {
-    /// Objects carry this TLP marking, unless their record has a stricter one. If you set it stricter than `clear`, every
-    /// client needs a credential.
+    /// The objects' TLP marking, unless a record's is stricter. If you set it above `clear`, clients need a credential.
     #[cfg_attr(test, schemars(extend("default" = "amber")))]
     tlp: Option<StixTlp>,
-    /// This is the name of the identity that publishes the objects.
+    /// The name of the publishing identity.
     #[cfg_attr(test, schemars(extend("default" = "iocsync")))]
     producer: Option<String>,
     /// This key does nothing. It is known so that `false` gets an error that says what to do.

@@ -29,35 +29,35 @@ const MAX_UNREDACTED_PATH_BYTES: usize = 8;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
-    /// Events are posted to this URL. It is a secret, because a chat service uses the URL as the credential.
+    /// The URL to post to, as a secret.
     url: Secret,
-    /// Events are written in this format.
+    /// The event format.
     #[cfg_attr(test, schemars(extend("default" = Format::default())))]
     format: Option<Format>,
-    /// The sink posts [a message](alerts.md#chat) for each event to this chat service.
+    /// The service to post [chat messages](alerts.md#chat) to.
     chat: Option<Chat>,
-    /// A chat room gets one summary this often, and no single messages.
+    /// Posts one chat summary this often, instead of single messages.
     digest: Option<Period>,
-    /// A chat room gets at most this many messages in an hour. What is over that waits for a summary.
+    /// The most chat messages an hour. The excess waits for a summary.
     max_per_hour: Option<NonZeroUsize>,
-    /// A chat message has this text, in which a name in braces stands for a [field](alerts.md#templates).
+    /// The [text](alerts.md#templates) of a chat message.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     template: Option<chat::Template>,
-    /// This secret signs the body, as `X-Iocsync-Signature: sha256=HEX`.
+    /// The secret that signs the body, as `X-Iocsync-Signature: sha256=HEX`.
     hmac_secret: Option<Secret>,
-    /// This maps the names of extra headers to secrets.
+    /// Extra headers, each a secret.
     #[serde(default)]
     headers: BTreeMap<String, Secret>,
-    /// A batch holds at most this many events.
+    /// The most events in a batch.
     #[cfg_attr(test, schemars(extend("default" = DEFAULT_BATCH_EVENTS)))]
     batch: Option<NonZeroUsize>,
-    /// This allows plain http to hosts other than loopback.
+    /// Allows plain http beyond loopback.
     #[serde(default)]
     allow_http: bool,
-    /// Each exchange with the receiver may take this long.
+    /// The time limit for each exchange.
     #[cfg_attr(test, schemars(extend("default" = Period(super::time_limit(None)))))]
     timeout: Option<Period>,
-    /// This [table](#tls) sets a private CA or a client certificate.
+    /// The [TLS settings](#tls).
     #[serde(default)]
     tls: Tls,
 }

@@ -31,22 +31,22 @@ const DEFAULT_WINDOW: Duration = Duration::from_hours(30 * 24);
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Misp {
-    /// This is the URL of the folder that holds `manifest.json`, or with `key` that of a MISP server. It may be a secret.
+    /// The folder that holds `manifest.json`, or with `key` a MISP server. It may be a secret.
     #[cfg_attr(test, schemars(extend("x-default" = "the service's feed")))]
     url: Option<Secret>,
-    /// This secret holds an API key. With `url`, the source reads that server's REST search, and otherwise the service's longer manifest.
+    /// An API key, as a secret, for [the server at `url` or the service](feeds.md#misp).
     key: Option<Secret>,
-    /// This secret holds a feed token, which is the other way to the service's longer manifest.
+    /// A [feed token](feeds.md#misp) for the service, as a secret.
     feed_token: Option<Secret>,
-    /// These parameters are added to a server's REST search, such as `{ tags = ["tlp:clear"] }`.
+    /// Parameters for a server's [REST search](feeds.md#misp).
     #[serde(default)]
     search: serde_json::Map<String, serde_json::Value>,
-    /// The feed's indicators get this grade.
+    /// The indicators' grade.
     #[cfg_attr(test, schemars(extend("default" = "medium")))]
     confidence: Option<Confidence>,
-    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    /// The [marking](events.md#tlp) for unmarked indicators.
     tlp: Option<Tlp>,
-    /// MISP events older than this are dropped.
+    /// The age at which MISP events are dropped.
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_WINDOW))))]
     window: Option<Period>,
     #[serde(skip)]

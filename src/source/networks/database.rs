@@ -30,15 +30,15 @@ const EDITION_DELAY: Duration = DAY.saturating_mul(2);
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Database {
-    /// The database is in this file, or in these. Where two know an address, the first counts.
+    /// One or more files. Where two databases know an address, the first counts.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "OneOrMore<String>", skip_serializing))]
     path: OneOrMore<FilePath>,
-    /// The database is at this URL, or at these, which may be secrets. They count after `path`.
+    /// One or more URLs, which may be secrets. They count after `path`.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "OneOrMore<Secret>", skip_serializing))]
     url: OneOrMore<Secret>,
-    /// The database is this [named one](networks.md#databases), or these. They count after `url`.
+    /// One or more [presets](networks.md#databases). They count after `url`.
     #[serde(default)]
     #[cfg_attr(test, schemars(skip_serializing))]
     preset: OneOrMore<String>,

@@ -26,25 +26,25 @@ use crate::sys::text::Encoding;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Networks {
-    /// These countries are chosen, by their two-letter codes or English names.
+    /// Countries, by two-letter code or English name.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     countries: BTreeSet<Country>,
-    /// Every country but these is chosen. An address that the database gives no country is not.
+    /// Chooses every country but these.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     except_countries: BTreeSet<Country>,
-    /// These autonomous systems are chosen, by their numbers.
+    /// Autonomous systems, by number.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<u32>", skip_serializing))]
     asns: Vec<Asn>,
-    /// The AS numbers in this [named feed](feeds.md#presets) are chosen too.
+    /// A [preset](feeds.md#presets) with more AS numbers.
     #[serde(default, deserialize_with = "preset::by_name")]
     #[cfg_attr(test, schemars(with = "Option<String>", skip_serializing))]
     preset: Option<&'static Preset>,
-    /// The AS numbers at this URL are chosen too: one on each line, or as `asn` in JSON Lines.
+    /// A URL with more AS numbers: one a line, or as `asn` in JSON Lines.
     url: Option<Secret>,
-    /// The AS numbers in this local file are chosen too.
+    /// A local file with more AS numbers.
     path: Option<FilePath>,
     #[serde(skip)]
     access: Access,

@@ -43,27 +43,27 @@ const FULL_READING_INTERVAL: Duration = Duration::from_hours(23);
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Taxii {
-    /// This is the URL of a collection, an API root or the server's discovery. It may be a secret.
+    /// The URL of a collection, an API root or discovery. It may be a secret.
     url: Secret,
-    /// Under an API root or a discovery URL, the source reads the collection with this id, alias or title.
+    /// The collection's id, alias or title.
     #[cfg_attr(test, schemars(extend("x-default" = "the only one")))]
     collection: Option<String>,
-    /// An indicator that gives no confidence gets this grade.
+    /// The grade of an indicator without one.
     #[cfg_attr(test, schemars(extend("default" = "medium")))]
     confidence: Option<Confidence>,
-    /// These tags are added to every indicator.
+    /// Tags for every indicator.
     #[serde(default)]
     tags: Vec<String>,
-    /// An indicator that has no [TLP marking](events.md#tlp) gets this one.
+    /// The [marking](events.md#tlp) for unmarked indicators.
     tlp: Option<Tlp>,
-    /// The source takes indicators of these types. `ip` and `hash` each stand for several.
+    /// The indicator types to take.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all")))]
     types: Types,
-    /// A held change is applied once it has lasted this long, over three polls.
+    /// How long a [hold](blocklists.md#guards) lasts.
     #[cfg_attr(test, schemars(extend("x-default" = "`guard.hold`")))]
     hold: Option<Period>,
-    /// If a poll other than the first adds more indicators than this, its additions are held.
+    /// Holds the additions of a poll, after the first, that adds more.
     max_added: Option<u64>,
     #[serde(skip)]
     access: Access,

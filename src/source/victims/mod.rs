@@ -27,16 +27,16 @@ const CREDIT_WEIGHT: f64 = 1.25;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Victims {
-    /// The source reaches this far back from its first poll. If you raise it, the next poll fetches the [history](backfill.md).
+    /// How far back the first poll reaches. Raising it fetches [history](backfill.md).
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
-    /// This is sent as the endpoint's filter on the ransomware group.
+    /// The endpoint's ransomware group filter.
     group: Option<String>,
-    /// This is sent as the endpoint's filter on the sector.
+    /// The endpoint's sector filter.
     sector: Option<String>,
-    /// This is sent as the endpoint's filter on the country.
+    /// The endpoint's country filter.
     country: Option<String>,
-    /// This [filter](#filters) selects the victims whose detail is fetched, at 10 credits each.
+    /// A [filter](#filters) for the victims whose details are fetched, at 10 credits each.
     #[cfg_attr(test, schemars(extend("x-default" = "none")))]
     detail_filter: Option<Filter>,
 }

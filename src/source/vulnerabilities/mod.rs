@@ -33,24 +33,24 @@ const TYPICAL_NARROW_CVES_PER_DAY: f64 = 10.0;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Vulnerabilities {
-    /// The source reaches this far back from its first poll. If you raise it, the next poll fetches the [history](backfill.md).
+    /// How far back the first poll reaches. Raising it fetches [history](backfill.md).
     #[cfg_attr(test, schemars(extend("default" = Period(DEFAULT_INITIAL))))]
     initial: Option<Period>,
-    /// The source fetches the detail of KEV and unscored CVEs, as credits allow.
+    /// Fetches the details of KEV and unscored CVEs, as credits allow.
     #[cfg_attr(test, schemars(extend("default" = true)))]
     details: Option<bool>,
-    /// This is sent as the endpoint's filter on severity.
+    /// The endpoint's severity filter.
     #[serde(default)]
     severity: Vec<Severity>,
-    /// This asks the endpoint for only the CVEs in the KEV catalogue.
+    /// Asks only for CVEs in KEV.
     #[serde(default)]
     kev_only: bool,
-    /// This asks the endpoint for only the CVEs that have an exploit.
+    /// Asks only for CVEs with an exploit.
     #[serde(default)]
     has_exploit: bool,
-    /// This is sent as the endpoint's filter on the vendor.
+    /// The endpoint's vendor filter.
     vendor: Option<String>,
-    /// This is sent as the endpoint's filter on the product.
+    /// The endpoint's product filter.
     product: Option<String>,
 }
 

@@ -9,19 +9,19 @@ use super::{Product, Role, Rule};
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Fields {
-    /// This field has the address or the name of the machine that began the contact.
+    /// The field with the machine that began the contact.
     client: Option<String>,
-    /// This field has the address or the name that was contacted.
+    /// The field with the contacted address or name.
     destination: Option<String>,
-    /// These fields have names, addresses, URLs or hashes that the client asked for.
+    /// Fields with names, addresses, URLs or hashes that the client asked for.
     values: Vec<String>,
-    /// This field has the user's name.
+    /// The field with the user's name.
     user: Option<String>,
-    /// This field has the time.
+    /// The field with the time.
     time: Option<String>,
-    /// A contact was blocked if `field` has one of `values`, and got through if it has any other.
+    /// A contact was blocked if `field` has one of `values`, and got through if it has another.
     blocked: Option<Blocked>,
-    /// These fields are not searched.
+    /// Fields that are not searched.
     ignore: Vec<String>,
 }
 
@@ -29,9 +29,9 @@ pub struct Fields {
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(deny_unknown_fields)]
 struct Blocked {
-    /// This field tells the outcome.
+    /// The field with the outcome.
     field: String,
-    /// These values mean that the contact was blocked.
+    /// The values that mean that the contact was blocked.
     values: Vec<String>,
 }
 

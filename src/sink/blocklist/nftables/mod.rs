@@ -33,46 +33,45 @@ const MAX_INTERFACE_BYTES: usize = 15;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Keys {
-    /// The firewall stops traffic from listed addresses, to them, or both. It covers this host and what it routes.
+    /// The [connections](enforcement.md#nftables) to stop.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("default" = "both")))]
     direction: Direction,
-    /// The firewall does this with a matching packet. `count` lets the packet pass, for a trial.
+    /// What happens to a matching packet. `count` lets it pass.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("default" = "drop")))]
     action: Action,
-    /// Only inbound packets that arrive on these interfaces, and outbound packets that leave by them, are checked. A
-    /// name may end in `*`.
+    /// The interfaces by which checked packets arrive (inbound) or leave (outbound). A name may end in `*`.
     #[serde(default)]
     #[cfg_attr(test, schemars(extend("x-default" = "all but loopback")))]
     interfaces: Vec<String>,
-    /// Only connections to these ports are checked, such as `udp/51820` or `tcp/8000-8080`.
+    /// The only ports to check, such as `udp/51820` or `tcp/8000-8080`.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>", extend("x-default" = "all traffic")))]
     ports: Vec<Ports>,
-    /// Connections to these ports are never checked.
+    /// Ports that are never checked.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     except_ports: Vec<Ports>,
-    /// The traffic of these machines of yours, by address or range, is never checked.
+    /// Your addresses or ranges whose traffic is never checked.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     except_hosts: Vec<Hosts>,
-    /// The kernel logs up to ten matching packets a second in each direction.
+    /// Logs ten matching packets a second in each direction, after a burst of 20.
     #[serde(default)]
     log: bool,
-    /// These protection files apply to this list alone.
+    /// Protection files for this list alone.
     #[serde(default)]
     protect: Vec<FilePath>,
-    /// These built-in [groups](blocklists.md#protection) are switched off for this list alone.
+    /// The built-in [groups](blocklists.md#protection) to switch off for this list.
     #[serde(default)]
     disable_protection: Vec<protect::Group>,
-    /// An indicator needs this many independent reports, where a feed gives a number in `source_count`.
+    /// The fewest independent reports, where a feed gives a `source_count`.
     min_reports: Option<u32>,
-    /// The list holds at most this many entries, and keeps the best by confidence, reports, last sighting, then value.
+    /// The most entries. The best stay, by confidence, reports, last sighting, then value.
     #[cfg_attr(test, schemars(extend("default" = 250_000)))]
     max_entries: Option<NonZeroUsize>,
-    /// Each run of `nft` may take this long.
+    /// The time limit for each run of `nft`.
     #[cfg_attr(test, schemars(extend("default" = "1m")))]
     timeout: Option<Period>,
 }
