@@ -2,6 +2,9 @@
 //!
 //! This library is the `iocsync` program, and [`main`] is its only supported interface. The `sim` module is public but
 //! hidden: the integration tests use it, and it may change in any release. `docs/architecture.md` describes the code.
+//!
+//! In a doc comment, "This blocks" means that the function does blocking I/O, and must not run on the async runtime.
+//! "The service" is the vendor's API, and a cluster is its word for a group of articles about one threat.
 
 mod api;
 mod cli;

@@ -1,4 +1,6 @@
 //! Which records a client of the server may see.
+//!
+//! A clearance covers marked data, the private kinds of record, and the customers whose records are allowed.
 
 use super::{Entry, Tlp};
 

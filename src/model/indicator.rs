@@ -1,4 +1,6 @@
 //! An indicator: what each source says about a value, and the one record that is made from that.
+//!
+//! Its standing says whether it is live, removed, or historical, which means known only from a backfill.
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};

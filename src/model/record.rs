@@ -1,4 +1,6 @@
 //! The record, which is of any kind, and the questions that can be asked of every kind.
+//!
+//! An entry is a record with its sources and its customer.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -1,6 +1,20 @@
 //! A hold keeps a suspect change back until the operator approves it, time confirms it, or its cause ends.
 //!
 //! Whatever is about to make such a change describes it as a new [`Hold`], and asks [`review`] whether to go on.
+//!
+//! A hold's subject is the source, sink or protection that has it, and its proposal is what it would change. A subject
+//! has at most one hold. `approve` only sets a flag, which lasts while the reason and the proposal stay the same, and
+//! the subject's next review acts on it.
+//!
+//! | Subject | Reviewed by | Its proposal is identified by |
+//! |---|---|---|
+//! | A source's poll | The merge | The held rows, each of which time confirms by its own age |
+//! | A stream sink's edit | The reconcile | The new filter, and the indicators that would enter and leave |
+//! | A list's edit or flood | The list's next rendering | Its settings, and the entries that would enter and leave |
+//! | A list's shared path | The same | The other install's state folder, and the list's settings |
+//! | A protection file | The reconcile | The file's text |
+//! | Protection in the config | The reconcile | Everything that the config says about protection |
+//! | A suspected rename | The reconcile | The old name |
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;

@@ -1,4 +1,6 @@
 //! How a source's row changes an indicator, and whether that change makes an event.
+//!
+//! A regrade is a change to the confidence or the tags of an existing listing.
 
 use crate::model::{
     Action, Cause, IndicatorState, Listing, Listings, Observable, Protected, RowStatus, Standing,

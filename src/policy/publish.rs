@@ -2,6 +2,8 @@
 //!
 //! A new store knows too little to overrule a list that is in force. After a lost database, the old list must go on
 //! blocking until the sources have been polled again.
+//!
+//! The generation is a number that rises when a list's contents change. A DNS zone uses it as its serial.
 
 use super::Counts;
 use super::guard::{Limits, Share, Suspicion, judge_edit};

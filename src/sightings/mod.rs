@@ -3,6 +3,9 @@
 //! Both take the same path. `lines` cuts bytes into chunks of whole records, and `contact` parses them. `index` tells
 //! which indicators a value may match, and `lookup` asks the store about those. `join` counts the lines about one
 //! query once. `match` also has a `prefilter`, since it wants only the hits.
+//!
+//! The daemon keeps what it learns in a second database, so that a flood of lines never takes the lock that polls need.
+//! A file's position is stored in the same transaction as what its lines gave.
 
 mod announce;
 mod batch;

@@ -2,6 +2,8 @@
 //!
 //! It knows no format. It looks up every word that could be a value, and passes any line that it is unsure of. Every
 //! name and IPv4 address has a dot, and every hash and IPv6 address is a run of hex digits and colons.
+//!
+//! It must know every escape that a reader undoes, or `match` would miss the value.
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Range;

@@ -1,4 +1,12 @@
 //! Feeds a transport from the journal. The sink's position moves only past the events that the transport has taken.
+//!
+//! A sink reads a change through the filter that it had when the change was made, which is how entering a filter
+//! becomes `added`. A stored filter includes the entries of its watchlists, so an edit of that file is an edit of the
+//! filter.
+//!
+//! A load sends the live records to one sink: at its start, after an edit of its filter, or as a replay or a refresh.
+//! It reserves a seq for each record. The sink reads the records as they were at that seq and keeps a bookmark, so a
+//! load survives a crash and copies nothing. A checkpoint is what a transport remembers between runs.
 
 use std::time::Duration;
 

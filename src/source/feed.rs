@@ -1,5 +1,12 @@
 //! What all sources that fetch a whole feed of indicators share: skip an unchanged feed, read the rows that are new,
 //! and merge them into the store.
+//!
+//! A feed that the server or the file's change time shows to be unchanged is not read, unless something is held or
+//! retained. Nor is a body parsed if it has the last one's bytes. Neither shortcut, nor the row index, applies to what
+//! another release has read.
+//!
+//! A `list` source's `retain` needs the time at which a value left the feed, which the store has in `departures`.
+//! `max_stale` is a merge too, of a snapshot in which each address has expired.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,6 +1,8 @@
 //! Defines the [`Source`] trait and the source types. A source fetches records and commits them to the store.
 //!
 //! To add a source type, add a file, a variant of [`Type`] and a line in [`Type::registration`].
+//!
+//! A source's role is to enforce, to be on trial or to protect. Its cursor is what it remembers between polls.
 
 mod access;
 mod alerts;

@@ -1,5 +1,8 @@
 //! What the sources share that get their indicators in parts, each of which is fetched once: STIX objects, MISP events
 //! and the IOCs of clusters. `store::parts` keeps the parts.
+//!
+//! A source stores each part as it arrives, and marks the values that it touches. Its snapshot has only those values,
+//! each with the rows of all its parts, and is merged and judged like any other.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

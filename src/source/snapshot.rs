@@ -1,4 +1,7 @@
 //! Turns a feed's body into a snapshot. A row whose hash the store knows is not normalised again.
+//!
+//! A snapshot is all that a feed says in one poll. A rejected row cannot be read, and an ignored row is valid but asks
+//! for no whole value to be blocked.
 
 use std::sync::Arc;
 

@@ -1,6 +1,8 @@
 //! Defines indicator values and their types.
 //!
 //! Each value has one canonical form. Every output prints that form, and never the feed's own text.
+//!
+//! A family is a group of indicator types: addresses, names, URLs or hashes.
 
 mod normalise;
 

@@ -2,6 +2,9 @@
 //!
 //! A poll is judged before it reaches the store, by what it would do to its source and to each output. So one hold
 //! protects lists, stream sinks and TAXII collections alike. `edit` judges edits of a sink's settings.
+//!
+//! A view is the indicators that one filter admits. The guards watch each view once, however many sinks have that
+//! filter.
 
 mod edit;
 mod effect;

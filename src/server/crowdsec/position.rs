@@ -1,6 +1,9 @@
 //! Remembers what each bouncer has been sent, because its polls carry no cursor. A position is a file in the state
 //! folder: one line of JSON, a line for each decision, and a line for each change that is yet to be repeated.
 //! Everything here blocks.
+//!
+//! The journal would not do, because merging and protection change a list's entries without an event for each. The
+//! files are in `bouncers/`. If they are lost, each bouncer gets every decision again.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -1,6 +1,9 @@
 //! Chooses a list's entries. A paused or held list uses the indicators of its basis, and any other list the live ones.
 //!
 //! Either way it is selected under the present protection and blocks, so `allow` and `block` always reach it.
+//!
+//! The basis is the seq and the settings from which the list was last rendered while it was neither paused nor held.
+//! The journal is kept from that seq on.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,5 +1,7 @@
 //! The `networks` source, which chooses countries and autonomous systems. A list looks their addresses up when it is
 //! rendered, in the database that `[networks]` keeps fresh.
+//!
+//! The source stores only what it has chosen, so a country costs no rows in the journal and cannot become an event.
 
 mod database;
 

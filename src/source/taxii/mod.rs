@@ -1,6 +1,8 @@
 //! The `taxii` source, which follows one collection of a TAXII 2.1 server.
 //!
 //! Each page is stored with the cursor that covers it, so a poll that is cut off goes on where it stopped.
+//!
+//! A poll asks for what was added after the last `X-TAXII-Date-Added-Last`.
 
 mod discovery;
 mod hub;

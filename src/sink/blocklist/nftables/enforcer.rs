@@ -1,4 +1,11 @@
 //! Keeps a table in the kernel equal to a published list.
+//!
+//! It compares the list's file with the elements that it last loaded. A second file beside the list gives each value's
+//! direction and end. `tables/` in the state folder has digests of the rules and elements, by which a later run
+//! recognises drift, and the script that restores the table at boot. If that folder is lost, the table is made again.
+//!
+//! Single addresses, and ranges of up to 16, go in plain sets. Wider ranges go in interval sets, which `nft` updates
+//! slowly, so a change that deletes many of those fills that set again.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
