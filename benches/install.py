@@ -97,7 +97,7 @@ def time_routes(origin: str, listed: list[str]) -> None:
 
 def time_commands(site: pathlib.Path, listed: list[str]) -> None:
     commands = [["status"], ["check"], ["once"], ["explain", listed[0]], ["hosts"], ["feeds"], ["report"], ["audit"]]
-    for command in [*commands, ["allow", listed[1]], ["block", "new.example"], ["export"]]:
+    for command in [*commands, ["allow", listed[1]], ["block", "new.example"], ["export", "--format", "csv"]]:
         print(f"  {command[0]:56}{iocsync(site, *command).wall * 1000:7.0f}")
 
 

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::presence::search_list;
 use super::{Question, Setup, State, Verdict, sink_evidence};
 use crate::model::{Confidence, Entry, Observable, Time, Tlp};
-use crate::policy::enforced::Enforced;
-use crate::protect::Protection;
+use crate::policy::enforced::{Enforced, Search};
+use crate::protect::{BY_HAND, Protection};
 use crate::store::Reader;
 
 #[serde_with::skip_serializing_none]
@@ -34,6 +34,9 @@ pub struct ShortAnswer {
     /// Why the value must never be blocked.
     pub protected: Option<String>,
     pub tlp: Option<Tlp>,
+    /// Whether the answer may tell of an indicator that is marked stricter than TLP:CLEAR.
+    #[serde(skip)]
+    pub may_be_marked: bool,
 }
 
 /// Returns an answer for each text, in order. Each list's file is read once.
@@ -65,8 +68,9 @@ pub fn answer_all(
         if control.suspended_until(now).is_some() && !has_error || !questions.iter().any(bears) {
             continue;
         }
-        let evidence = list
-            .published(store)?
+        let published = list.published(store)?;
+        let has_marked = published.as_ref().is_some_and(|published| published.counts.marked > 0);
+        let evidence = published
             .and_then(|published| sink_evidence::of_enforcement(name, list, &published, has_error, setup));
         let is_in_force = evidence.is_none_or(|evidence| evidence.state(now) == State::Ok);
         let searches = search_list(list, setup, store, &questions);
@@ -75,7 +79,10 @@ pub fn answer_all(
             if !bears(&questions[index]) || !list.can_block(answer.protected.is_some()) {
                 continue;
             }
-            match searches.as_ref().map(|searches| searches[index].result()) {
+            let search = searches.as_ref().map(|searches| &searches[index]);
+            let is_hit = |search: &Search| search.result() != Enforced::No;
+            answer.may_be_marked |= has_marked && !answer.listed && search.is_ok_and(is_hit);
+            match search.map(Search::result) {
                 Ok(Enforced::No | Enforced::Exempted(_)) if is_in_force || !answer.listed => {}
                 Ok(found) if is_in_force => answer.add_list(name, found.is_blocked()),
                 _ if answer.verdict == Verdict::NotBlocked => answer.verdict = Verdict::Unknown,
@@ -104,6 +111,7 @@ impl ShortAnswer {
             confidence: indicator.and_then(|indicator| indicator.confidence),
             reason: entry.and_then(|entry| entry.record.description()).map(Into::into),
             tlp: entry.and_then(|entry| entry.record.tlp()),
+            may_be_marked: entry.and_then(|entry| entry.record.tlp()).is_some_and(Tlp::is_restricted),
             sources,
             protected,
         }
@@ -147,12 +155,14 @@ impl Listed {
         [value.clone(), host].into_iter().chain(around.map(|range| (*range).into())).collect()
     }
 
-    /// A protected range or name, such as a public suffix, says nothing about what is inside it.
+    /// A protected range or name, such as a public suffix, says nothing about what is inside it. An allowed one does.
     fn narrowest(&self, question: &Question) -> Option<&Entry> {
+        let is_harmful = |entry: &Entry| {
+            let reason = entry.record.indicator().and_then(|indicator| indicator.protected.as_ref());
+            reason.is_some_and(|reason| !reason.starts_with(BY_HAND))
+        };
         self.candidates(&question.value).iter().find_map(|candidate| {
-            self.entries
-                .get(candidate)
-                .filter(|entry| *candidate == question.value || entry.is_active_indicator())
+            self.entries.get(candidate).filter(|entry| *candidate == question.value || !is_harmful(entry))
         })
     }
 }

@@ -261,6 +261,7 @@ impl Explanation {
         let of_trials =
             self.trials.iter().filter_map(|trial| Tlp::strictest_in(trial.listing.tags.as_deref()?));
         entries.filter_map(|entry| entry.record.tlp()).chain(of_trials).any(Tlp::is_restricted)
+            || self.sinks.values().any(|presence| presence.may_be_marked)
     }
 
     /// Returns the sources of the nearest live record, since they may have switched protection off for the value.

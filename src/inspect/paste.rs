@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Question;
-use crate::model::{IndicatorType, Region, cve_id, has_real_suffix, refang};
+use crate::model::{IndicatorType, Region, cve_id, has_real_suffix, parse_network, refang};
 
 const SEPARATORS: [char; 3] = [',', ';', '|'];
 /// A run of this many hexadecimal digits is meant as a hash.
@@ -21,10 +21,18 @@ impl Paste {
     /// `is_known` says whether the store has a record for a text, which is then not split. Stops at `limit` values.
     pub fn read(text: &str, limit: usize, is_known: &dyn Fn(&str) -> bool) -> Self {
         let lines = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty()));
+        let is_word = |word: &str| {
+            !word.contains(['.', ':'])
+                && word.chars().all(|c| !c.is_numeric())
+                && word.contains(char::is_alphabetic)
+        };
+        let is_prose = text.split_whitespace().any(is_word);
         let mut paste = Self::default();
         let mut seen = HashSet::new();
         for line in &lines {
-            let mut values = values_in(line, is_known).take(limit * 100).peekable();
+            // Markdown joins a link to its text, and some reports put spaces around a defanged dot.
+            let spaced = line.replace("](", "] (").replace(" [.] ", "[.]");
+            let mut values = values_in(&spaced, is_prose, is_known).take(limit * 100).peekable();
             // A line alone may be a name, even one such as `Vorla Co.Ltd`.
             if lines.len() == 1 && (values.peek().is_none() || line.contains(' ') && is_known(line)) {
                 return Self { values: vec![(*line).into()], other_lines: Vec::new() };
@@ -33,7 +41,9 @@ impl Paste {
                 paste.other_lines.push((*line).into());
             }
             let room = limit - paste.values.len();
-            paste.values.extend(values.filter(|value| seen.insert(*value)).take(room).map(Into::into));
+            paste
+                .values
+                .extend(values.filter(|value| seen.insert(value.to_string())).take(room).map(Into::into));
             if paste.values.len() == limit {
                 break;
             }
@@ -42,12 +52,17 @@ impl Paste {
     }
 }
 
-fn values_in<'a>(line: &'a str, is_known: &'a dyn Fn(&str) -> bool) -> impl Iterator<Item = &'a str> {
+fn values_in<'a>(
+    line: &'a str,
+    is_prose: bool,
+    is_known: &'a dyn Fn(&str) -> bool,
+) -> impl Iterator<Item = &'a str> {
     // A range may be written with spaces around its hyphen.
     let is_range = Question::parse(line).is_some_and(|question| question.value.network().is_some());
-    let words = line.split(move |character: char| !is_range && character.is_whitespace());
+    let words = line.split(move |character: char| {
+        !is_range && (character.is_whitespace() || matches!(character, '"' | '<' | '>'))
+    });
     let parts = words.flat_map(move |word| split_word(word, is_known)).filter(|part| !part.is_empty());
-    let is_prose = parts.clone().any(|part| !part.contains(['.', ':']) && part.contains(char::is_alphabetic));
     parts.filter_map(move |part| {
         // A ticket writes `host=bad.example` or `IP:192.0.2.1`.
         let after_label = part.split_once(['=', ':']).map(|(_, value)| value);
@@ -57,30 +72,15 @@ fn values_in<'a>(line: &'a str, is_known: &'a dyn Fn(&str) -> bool) -> impl Iter
     })
 }
 
-/// A URL may have separators in its path, so it ends only where the next URL begins.
+/// A URL may have separators in its path. They end it if an address or another URL follows, or if it is one of a row's cells.
 fn split_word<'a>(word: &'a str, is_known: &dyn Fn(&str) -> bool) -> Vec<&'a str> {
-    if !word.contains(SEPARATORS) || word.starts_with("||") || word.contains("://") && is_known(word) {
-        return vec![word];
-    }
-    let has_scheme = |text: &str| {
-        let text = refang(text.trim_start_matches(['"', '\'', '<']));
-        text.split_once("://")
-            .is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
-    };
-    let mut parts = Vec::new();
-    let (mut start, mut end) = (0, 0);
-    let mut is_in_path = false;
-    for piece in word.split(SEPARATORS) {
-        if has_scheme(piece) || !is_in_path {
-            parts.extend(word.get(start..end.max(1) - 1));
-            start = end;
-            is_in_path =
-                has_scheme(piece) && piece.matches('/').count() > 2 && !piece.ends_with(['"', '\'', '>']);
-        }
-        end += piece.len() + 1;
-    }
-    parts.push(&word[start..]);
-    parts
+    let pieces = Vec::from_iter(word.split(SEPARATORS));
+    let has_scheme = |text: &str| refang(text).contains("://");
+    let has_path = has_scheme(pieces[0]) && pieces[0].matches('/').count() > 2;
+    let is_next_value = |piece: &&str| has_scheme(piece) || parse_network(&refang(piece)).is_some();
+    let is_one_url =
+        has_path && pieces.len() > 1 && (!pieces[1..].iter().any(is_next_value) || is_known(word));
+    if is_one_url || word.starts_with("||") { vec![word] } else { pieces }
 }
 
 /// Prose has words such as `e.g.` and `report.pdf`, so there a name needs a real suffix.
@@ -120,7 +120,10 @@ mod tests {
             ("192.0.2.1, 192.0.2.2;bad[.]example", &["192.0.2.1", "192.0.2.2", "bad[.]example"][..]),
             ("https://a.example/a,hxxps://b.example/b", &["https://a.example/a", "hxxps://b.example/b"]),
             ("192.0.2.1,https://a.example,b.example", &["192.0.2.1", "https://a.example", "b.example"]),
-            ("\"https://a.example/a\",\"b.example\"", &["\"https://a.example/a\"", "\"b.example\""]),
+            (r#"{"url":"http://a.example/a","ip":"192.0.2.1"}"#, &["http://a.example/a", "192.0.2.1"]),
+            ("2027-01-02,10.0.0.5,http://a.example/x.php,deny", &["10.0.0.5", "http://a.example/x.php"]),
+            (r#"<a href="http://a.example/x">see</a> b [.] example"#, &["http://a.example/x", "b[.]example"]),
+            ("[here](http://a.example/x)", &["(http://a.example/x)"]),
             ("https://a.example/x,b.example", &["https://a.example/x,b.example"]),
             ("http://a.example/?u=1,http://b.example/", &["http://a.example/?u=1,http://b.example/"]),
             ("192.0.2.1 - 192.0.2.9", &["192.0.2.1 - 192.0.2.9"]),
@@ -140,9 +143,9 @@ mod tests {
     #[test]
     fn a_ticket_gives_only_its_values() {
         let ticket = "Ticket #4711 (P2), 2026-10-01 10:32\nHi team,\nsince v2.1 we can't open host=bad.example, e.g. \
-                      from 192.0.2.300 (see shot.png).\n--\nThanks, J.Doe\nbad.example";
+                      from 192.0.2.300 (see shot.png).\n--\nThanks,\nJ.Doe\nbad.example";
         let paste = Paste::read(ticket, 50, &|_| false);
         assert_eq!(paste.values, ["bad.example", "192.0.2.300"]);
-        assert_eq!(paste.other_lines.len(), 4);
+        assert_eq!(paste.other_lines.len(), 5);
     }
 }

@@ -12,6 +12,7 @@ use super::own_problems::store_problem;
 use super::{ConfigSummary, LogHealth, Problem, Setup, SinkHealth, SourceHealth};
 use crate::model::{Clearance, MINUTE, Operator, ProblemKind, Subject, Time, format_duration};
 
+use crate::protect::BY_HAND;
 use crate::schedule::{Account, CreditBudget, DailyLimit};
 use crate::store::lock::{self, Holder};
 use crate::store::sightings::SetAside;
@@ -211,10 +212,16 @@ impl Status {
         self
     }
 
-    /// Leaves out the quoted rows that may be marked, or be another customer's.
+    /// Leaves out the quoted rows and reasons that may be marked, or be another customer's.
     pub fn permitted_by(mut self, clearance: &Clearance, setup: &Setup) -> Self {
         if !clearance.sees_marked {
             self.problems.iter_mut().for_each(|problem| problem.sample.clear());
+            for list in self.sinks.values_mut().filter_map(|sink| sink.list.as_mut()) {
+                for (reason, number) in std::mem::take(&mut list.counts.protected) {
+                    let reason = if reason.starts_with(BY_HAND) { BY_HAND.into() } else { reason };
+                    *list.counts.protected.entry(reason).or_default() += number;
+                }
+            }
         }
         for (name, health) in &mut self.sources {
             // Nothing says whose source it was, once it has left the config.

@@ -56,6 +56,7 @@ pub struct Search {
     /// How many entries lie inside a range or beneath a name, and the first few.
     pub inside: u64,
     pub examples: Vec<String>,
+    last_inside: String,
     pub list_has_addresses: bool,
 }
 
@@ -83,6 +84,7 @@ impl Search {
             nearest_parent: None,
             inside: 0,
             examples: Vec::new(),
+            last_inside: String::new(),
             list_has_addresses: false,
         }
     }
@@ -189,9 +191,12 @@ impl Search {
     }
 
     fn note_inside(&mut self, rule: Rule<'_>) {
-        self.inside += 1;
-        if self.examples.len() < MAX_EXAMPLES {
-            self.examples.push(rule.to_string());
+        // A zone has a rule for a name, and then one for its subdomains.
+        let entry = rule.to_string();
+        if entry != self.last_inside {
+            self.inside += 1;
+            self.examples.extend((self.examples.len() < MAX_EXAMPLES).then(|| entry.clone()));
+            self.last_inside = entry;
         }
     }
 }

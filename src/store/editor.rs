@@ -230,8 +230,8 @@ impl<'a> Editor<'a> {
                 self.tx.db.run(sql, (self.now, self.first_head, source.id.0))?;
             }
             if self.head > self.first_head {
-                let sql = "INSERT OR REPLACE INTO daily_sizes VALUES (?, ?, ?)";
-                self.tx.db.run(sql, (source.id.0, self.now.floor(DAY), source.index.len()))?;
+                let sql = "INSERT OR REPLACE INTO daily_sizes SELECT id, ?, coalesce(listings, 0) FROM source_names WHERE id = ?";
+                self.tx.db.run(sql, (self.now.floor(DAY), source.id.0))?;
             }
         }
         for (kind, revisions) in self.revisions {

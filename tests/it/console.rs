@@ -194,8 +194,10 @@ fn an_approval_is_refused_if_the_held_rows_have_changed_although_their_number_ha
 fn a_repeated_idempotency_key_gets_the_first_result_even_after_a_restart() {
     let served = Served::new(CLIENTS);
     let block = |key: &str, target: &str| {
-        let headers = ["x-api-key: soar", &format!("idempotency-key: {key}")];
-        post(&served, "block", &headers, json!({"target": target, "reason": "why"}))
+        let headers =
+            ["x-api-key: soar", "content-type: application/json", &format!("idempotency-key: {key}")];
+        let body = json!({"target": target, "reason": "why"}).to_string();
+        http::send(&served.address, "POST /api/v1/actions/block", &headers, &body)
     };
     let mut daemon = served.site.daemon();
     served.site.sync();
@@ -291,4 +293,25 @@ fn a_source_that_becomes_empty_stays_in_the_past_days_of_the_trend() {
         Vec::from_iter(trends.as_array().unwrap().iter().map(|day| day["entries"].as_u64().unwrap()));
     sizes.dedup();
     assert_eq!(sizes, [0, 5, 0]);
+}
+
+#[test]
+fn a_visitor_without_a_credential_learns_nothing_of_a_marked_value_from_what_is_around_it() {
+    let served = Served::new(&format!("public = true\n{CLIENTS}\n{}\ntlp = 'amber'", local_source("secret")));
+    served.site.write("secret.txt", "x.deep.example\n203.0.113.222\nother.example\n");
+    let _daemon = served.site.daemon();
+    served.site.sync();
+    served.site.run(&["allow", "other.example", "--reason", "an amber reason"]).exits(0);
+    let statuses = |credential: &[&str]| {
+        let headers = [credential, &["content-type: application/json"]].concat();
+        let bulk = http::send(
+            &served.address,
+            "POST /api/v1/lookup",
+            &headers,
+            r#"{"values": ["203.0.113.222/31"]}"#,
+        );
+        let has_reason = get(&served, "/api/v1/status", credential).text().contains("an amber reason");
+        (bulk.status, get(&served, "/api/v1/lookup?q=deep.example", credential).status, has_reason)
+    };
+    assert_eq!([statuses(&[]), statuses(&["x-api-key: plain"])], [(401, 401, false), (200, 200, true)]);
 }

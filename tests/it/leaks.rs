@@ -163,7 +163,7 @@ fn a_customers_rejected_rows_are_shown_only_to_a_client_that_names_the_customer(
     server.site.world().lists.insert("/alerts".into(), vec![alert(1), alert(2), unreadable]);
     let _daemon = server.site.daemon();
     server.site.sync();
-    for path in ["/", "/feeds", "/api/v1/feeds", "/api/v1/status"] {
+    for path in ["/", "/feeds/c1", "/api/v1/feeds", "/api/v1/status"] {
         let is_shown = |token| server.get(path, Some(token)).text().contains("secret");
         assert_eq!(["one", "two"].map(is_shown), [true, false], "{path}");
     }

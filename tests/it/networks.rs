@@ -172,7 +172,7 @@ fn the_report_has_the_same_facts_in_each_format_and_keeps_outside_text_as_text()
             .says("10.0.0.5")
             .says("203[.]0[.]113[.]200 (DE, AS64497 Beispiel)")
             .says("allowed shop[.]example");
-        output.says("still open").says("Other feeds have all its entries now, above all feed.");
+        output.says("still open").says("Other sources have all its entries now, above all feed.");
     }
 }
 

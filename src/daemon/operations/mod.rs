@@ -58,9 +58,14 @@ impl Operations {
                 Request::Rollback { source: source.into(), to, by: self.by.clone(), reviewed },
             )
             .await?;
-        answer.notes.push(format!(
-            "source {source} is rolled back and paused; `iocsync resume {source}` polls it again"
-        ));
+        let has_undone =
+            !matches!(answer.sources.get(source), Some(Outcome::Polled(counts)) if counts.is_empty());
+        let state = if has_undone {
+            "is rolled back and paused"
+        } else {
+            "had no change of its values to undo, and is paused"
+        };
+        answer.notes.push(format!("source {source} {state}; `iocsync resume {source}` polls it again"));
         Ok(Done::new(answer))
     }
 

@@ -163,6 +163,8 @@ pub fn presence_in_list(
         presence.inside =
             Some(format!("{entries} on it or beneath it{such_as} {}", search.examples.join(", ")));
     }
+    presence.may_be_marked =
+        search.inside > 0 && list_state.published.as_ref().is_some_and(|it| it.counts.marked > 0);
     presence.is_only_counted = list.only_counts() && (presence.present || presence.reason == Reason::Partly);
     if let Some(cause) = cause {
         presence.detail += &format!("; {cause}");
@@ -179,7 +181,7 @@ pub fn presence_in_list(
             presence.present && list_state.control.suspended_until(place.now).is_some() && error.is_none()
         }
         Enforcement::Commands(_) => {
-            presence.reason == Reason::Pending && list_state.control.suspension.is_some()
+            presence.reason == Reason::Pending && list_state.control.suspension.is_some() && error.is_none()
         }
     };
     if let Some(suspension) = list_state.control.suspension.as_ref().filter(|_| is_off) {

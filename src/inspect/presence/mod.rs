@@ -30,6 +30,9 @@ pub struct Presence {
     /// The URLs on the value and the names beneath it that a list blocks, in words, if it does not block the value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inside: Option<String>,
+    /// Whether this tells of entries inside the value, in a list that has marked ones.
+    #[serde(skip)]
+    pub may_be_marked: bool,
     /// This is false for a range that is listed without some of its addresses.
     #[serde(skip)]
     pub is_whole: bool,
@@ -88,6 +91,7 @@ impl Presence {
             detail,
             packets: None,
             inside: None,
+            may_be_marked: false,
             is_whole: present,
             is_active_downstream: false,
             unconfirmed: None,
@@ -140,6 +144,9 @@ pub fn presence_in_sink(
     match (&place.sink.output, question) {
         (_, None) if explanation.key.is_none() => {
             Ok(Presence::new(Reason::Unreadable, "the text cannot be read"))
+        }
+        (Output::Collection(_), _) if place.store.fetches().of_list(place.name)?.is_empty() => {
+            Ok(Presence { is_active_downstream: false, ..presence_in_stream(explanation, place)? })
         }
         (Output::Stream(_) | Output::Collection(_), _) => presence_in_stream(explanation, place),
         (Output::List(_), None) => Ok(Presence::new(Reason::Format, "a list holds only indicators")),

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use crate::model::{Family, IndicatorType, Observable, networks_between, refang};
+use crate::model::{Family, IndicatorType, Observable, any_byte, has_real_suffix, networks_between, refang};
 use crate::sys::text::is_undecodable;
 
 /// These end the names of files, and are not top-level domains.
@@ -13,8 +13,6 @@ const FILE_EXTENSIONS: [&str; 30] = [
     "apk", "doc", "docx", "docm", "xls", "xlsx", "xlsm", "pdf", "rtf", "txt", "rar", "7z", "iso", "php",
     "tmp",
 ];
-/// RFC 2606 reserves these top-level domains, so the Public Suffix List lacks them.
-const RESERVED_DOMAINS: [&str; 3] = ["example", "invalid", "test"];
 
 /// Parses an address range, written `first-last`, into CIDR networks.
 pub fn address_range(text: &str) -> Option<Vec<IpNet>> {
@@ -83,12 +81,8 @@ pub fn certain_family(cell: &str) -> Option<Family> {
         return Some(Family::Ip);
     }
     let value = detect(cell).or_else(|| detect(several_values(cell)?.first()?))?;
-    let has_real_suffix = || {
-        psl::suffix(value.value.as_bytes()).is_some_and(|suffix| {
-            suffix.is_known() || RESERVED_DOMAINS.iter().any(|domain| suffix.as_bytes() == domain.as_bytes())
-        })
-    };
-    (value.kind != IndicatorType::Domain || has_real_suffix()).then(|| value.kind.family())
+
+    (value.kind != IndicatorType::Domain || has_real_suffix(&value.value)).then(|| value.kind.family())
 }
 
 /// Splits a cell that holds several values, such as a file's three hashes.

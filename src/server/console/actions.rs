@@ -55,7 +55,7 @@ pub struct Action {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("What you reviewed has changed, so nothing was done. Review it again.")]
+#[error("What you reviewed has changed, so nothing was approved or undone. Review it again.")]
 pub struct ReviewOutdated;
 
 #[derive(Serialize, Deserialize)]

@@ -19,7 +19,7 @@ use super::visitor::Visitor;
 use crate::inspect::{
     Contacts, Explanation, Paste, RegionFacts, ShortAnswer, Verdict, answer_all, parse_value,
 };
-use crate::model::{Allowance, Block, IndicatorType, Observable, Region, Standing, Subject, Time, Tlp};
+use crate::model::{Allowance, Block, IndicatorType, Observable, Region, Standing, Subject, Time};
 
 const MAX_VALUES: usize = 50;
 const MAX_VALUES_IN_BULK: usize = 10_000;
@@ -193,6 +193,7 @@ fn require_clearance(visitor: &Visitor, is_marked: bool) -> Result<(), Refusal> 
 }
 
 pub async fn render_search(visitor: &Visitor, Search { text }: Search) -> Result<Response, Refusal> {
+    let text = text.replace("\r\n", "\n");
     let Paste { mut values, other_lines } = read_paste(visitor, text.clone()).await?;
     let (setup, now) = (visitor.state().setup.clone(), visitor.now);
     let mut page = LookupPage {
@@ -251,7 +252,7 @@ pub async fn bulk_json(
     let _turn = state.shared.lookup_turn.lock().await;
     let (setup, protection, now) = (state.setup.clone(), state.protection.current(), visitor.now);
     let answers = state.store.read(move |store| answer_all(&setup, store, &protection, values, now)).await?;
-    require_clearance(&visitor, answers.iter().any(|answer| answer.tlp.is_some_and(Tlp::is_restricted)))?;
+    require_clearance(&visitor, answers.iter().any(|answer| answer.may_be_marked))?;
     Ok(Json(answers))
 }
 

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::Request;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Serialize;
@@ -84,6 +84,7 @@ pub async fn respond(mut request: Request, next: Next) -> Response {
     };
     let wants_json = request.uri().path().starts_with("/api/");
     let is_browser = context.header(header::ACCEPT).is_some_and(|accept| accept.contains("text/html"));
+    let is_action = request.method() == Method::POST && request.uri().path().starts_with("/actions/");
     let page = page_of(&request, &context);
     let visitor = Visitor::identify(context, page.clone());
     request.extensions_mut().insert(visitor.clone());
@@ -95,7 +96,8 @@ pub async fn respond(mut request: Request, next: Next) -> Response {
         response = if wants_json {
             refusal.with_body("application/json", serde_json::json!(refusal).to_string())
         } else if is_browser && refusal.signing_in_helps {
-            Redirect::to(&layout::sign_in_link(&page)).into_response()
+            Redirect::to(&(layout::sign_in_link(&page) + if is_action { "&dropped=true" } else { "" }))
+                .into_response()
         } else {
             let layout = visitor
                 .as_ref()

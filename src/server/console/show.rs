@@ -141,8 +141,9 @@ fn link_for(command: &str) -> Option<Part> {
         ["allow" | "block", "--list"] => ("what is allowed or blocked by hand", "/lookup".into()),
         ["approve", target] | ["approve", target, "--dry-run"] => ("Approve", action("approve", target)),
         ["resume", target] => ("Resume", action("resume", target)),
-        ["allow", value] => ("Allow", action("allow", value)),
+        ["allow", value] if Observable::detect(value).is_some() => ("Allow", action("allow", value)),
         ["explain", value] => ("its look-up", lookup_link(value)),
+        ["allow", _] => ("Allow in its look-up", "/lookup".into()),
         ["status"] => ("the overview", "/".into()),
         _ => return None,
     };

@@ -23,6 +23,8 @@ pub struct Fields {
     password: String,
     /// The page that asked for the sign-in.
     next: String,
+    /// Whether an action was refused for the lack of a session.
+    dropped: bool,
 }
 
 #[derive(Template)]
@@ -36,12 +38,17 @@ struct SignInPage {
 }
 
 impl SignInPage {
-    fn new(request: &RequestContext, visitor: Option<Visitor>, Fields { user, next, .. }: Fields) -> Self {
+    fn new(
+        request: &RequestContext,
+        visitor: Option<Visitor>,
+        Fields { user, next, dropped, .. }: Fields,
+    ) -> Self {
         let layout = visitor.map_or_else(|| Layout::for_stranger(&next), |visitor| Layout::new("", &visitor));
         Self {
             layout: Layout { title: "Sign in".into(), sign_in_link: None, ..layout },
             has_passwords: request.state.settings.clients.values().any(|client| !client.passwords.is_empty()),
-            error: None,
+            error: dropped
+                .then_some("You were no longer signed in, so nothing was changed. Sign in, and do it again."),
             user,
             next,
         }

@@ -99,7 +99,8 @@ fn the_scorecard_compares_the_sources_as_json_and_as_metrics() {
         ("trial", json!([false, true])),
         ("entries", json!([4, 5])),
         ("ipv4_addresses", json!([255, 1])),
-        ("unique_entries", json!([2, 3])),
+        // The source on trial has two of the other's values, but would not keep them blocked.
+        ("unique_entries", json!([4, 3])),
         ("listed_first", json!([1, 0])),
         ("listed_later", json!([0, 1])),
         ("added", json!([2, 1])),
