@@ -7,7 +7,6 @@ import socket
 import statistics
 import subprocess
 import time
-import urllib.request
 
 from rig import BINARY, figure, iocsync, measure, row
 
@@ -121,22 +120,6 @@ def time_changes(site, daemon, count):
     peak = figure(daemon, "status", "VmHWM") * 1024 / 1e6
     print(f"\nA zone of {count:,} names: BIND loads it in {loaded:.0f} s. It has a `block` after {statistics.median(transferred):.1f} s,")
     print(f"  and answers by it after {statistics.median(applied):.1f} s (medians of 3). The daemon's peak is {peak:.0f} MB.")
-
-
-def console(feed, count=1_000_000):
-    chance = random.Random(1)
-    feed.publish([row(chance) for _ in range(count)])
-    sinks = 'sinks.addresses = { type = "blocklist", filter.types = ["ipv4"] }\nsinks.names = { type = "blocklist", filter.types = ["domain"] }'
-    with feed.daemon("console", sinks) as (site, _, origin):
-        iocsync(site, "once")
-        print(f"\nThe console with {count:,} rows, milliseconds of the first request and the median of 9:")
-        for path in ["/", "/?q=192.0.2.1", "/?q=bad.example", "/outputs", "/sightings", "/matches", "/audit", "/feeds"]:
-            times = []
-            for _ in range(9):
-                began = time.monotonic()
-                urllib.request.urlopen(origin + path).read()
-                times.append((time.monotonic() - began) * 1000)
-            print(f"  {path}: {times[0]:.0f}, {statistics.median(times):.0f}")
 
 
 def countries(feed):

@@ -24,8 +24,8 @@ TARGETS = {
     "One row changes in a small source": 40,
     "29 one-row sources are added": 20,
     "`allow` of one address": 8,
-    "Only `last_seen` moves": 2,
-    "A second source with the same rows": 1.5,
+    "Only `last_seen` moves": 3,
+    "A second source with the same rows": 2,
     "First sync with a bare `[server]`": 2,
 }
 
@@ -33,6 +33,8 @@ BASELINE = """set -e; export LC_ALL=C; touch old
 curl -sf "$0" | jq -r '.iocs[] | [.type, .value, .confidence] | @tsv' | sort -u >new
 comm -13 old new >added; comm -23 old new >removed
 grep ^ipv4 new | cut -f2 | iprange >addresses; grep ^domain new | cut -f2 >domains; mv new old"""
+
+DUCKDB = [os.environ.get("IOCSYNC_TOOLS", "/var/tmp/iocsync-tools") + "/python-dev/bin/python", BINARY.parents[2] / "benches/duckdb_sync.py"]
 
 EVENTS = 'sinks.events = { type = "file", path = "events.jsonl" }\n'
 
@@ -70,14 +72,16 @@ def one_source(feed, rows, chance, results):
     """The cases with events and two lists. The server sends no validators, so every poll downloads the feed."""
     site = feed.site("one-source", EVENTS + TWO_LISTS)
 
-    def run_baseline():
+    def run_baseline(case):
+        results.duckdb[case].append(measure(site, *DUCKDB, f"{feed.url}/iocs/feed"))
+        assert (site / "domains.txt").read_bytes() == (site / "duck-domains").read_bytes()
         results.baseline.append(measure(site, "sh", "-c", BASELINE, f"{feed.url}/iocs/feed"))
         assert (site / "domains.txt").read_bytes() == (site / "domains").read_bytes()
 
     feed.publish(rows)
     results.add("First sync", iocsync(site, "once"))
     results.store_bytes.append((site / "state/iocsync.db").stat().st_size)
-    run_baseline()
+    run_baseline("First sync")
     first_events = count_events(site)
 
     results.add("The same bytes again", iocsync(site, "once"))
@@ -89,7 +93,7 @@ def one_source(feed, rows, chance, results):
     chance.shuffle(changed)
     feed.publish(changed)
     results.add("1% changed", iocsync(site, "once"))
-    run_baseline()
+    run_baseline("1% changed")
     assert count_events(site) > first_events + ROWS // 100
 
     value = json.loads(changed[0])["value"]
@@ -150,6 +154,7 @@ class Results:
         self.cases = collections.defaultdict(list)
         self.commands = collections.defaultdict(list)
         self.baseline = []
+        self.duckdb = collections.defaultdict(list)
         self.store_bytes = []
 
     def add(self, case, usage):
@@ -167,6 +172,9 @@ class Results:
             peak = max(usage.megabytes for usage in usages)
             verdict = "" if baseline / cpu >= target else "  missed"
             print(f"{case:36}{cpu:7.2f}{kernel:15.2f}{baseline / cpu:12.1f}{target:8}{peak:9.0f}{verdict}")
+        for case, usages in self.duckdb.items():
+            theirs, ours = (statistics.median(usage.cpu for usage in each) for each in [usages, self.cases[case]])
+            print(f"{case} in DuckDB: {theirs:.2f} s of CPU and {max(usage.megabytes for usage in usages):.0f} MB; {theirs / ours:.1f} times as much")
         print(f"The store after the first sync: {max(self.store_bytes) / 1e6:.0f} MB")
         for command, seconds in self.commands.items():
             print(f"{command}: {statistics.median(seconds) * 1000:.0f} ms")
@@ -180,6 +188,24 @@ def syncs(feed):
         many_sources(feed, rows, results)
         with_server(feed, rows, results)
     results.print()
+
+
+def names(feed):
+    """A first sync of plain names into one list, beside `sort -u`."""
+    chance, site = random.Random(6), feed.folder / "names"
+    site.mkdir()
+    (site / "names.txt").write_text("".join(f"{chance.choice(['', 'www.', 'a.'])}{chance.getrandbits(48):x}.example\n" for _ in range(ROWS)))
+    source = 'sources.names = { type = "list", path = "names.txt", confidence = "high" }'
+    (site / "iocsync.toml").write_text(f'state_dir = "state"\n{source}\nsinks.list = {{ type = "blocklist", path = "list.txt" }}')
+    ours, sort = [], []
+    for _ in range(ROUNDS):
+        shutil.rmtree(site / "state", ignore_errors=True)
+        (site / "list.txt").unlink(missing_ok=True)
+        ours.append(iocsync(site, "once").cpu)
+        sort.append(measure(site, "env", "LC_ALL=C", "sort", "-uo", "sorted.txt", "names.txt").cpu)
+    assert (site / "list.txt").read_bytes() == (site / "sorted.txt").read_bytes()
+    ours, sort = statistics.median(ours), statistics.median(sort)
+    print(f"\n{ROWS:,} plain names: {ours:.2f} s of CPU, and {sort:.2f} s for `sort -u`; {ours / sort:.1f} times as much, where the target is 7")
 
 
 def idle(feed):

@@ -10,13 +10,15 @@ import sys
 
 import enforcing
 import following
+import growth
+import install
 import matching
 import outputs
 import polling
 import rig
 
-BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.idle, polling.idle_with_defaults, following.taxii, matching.match,
-    outputs.stix, outputs.syslog, outputs.nftables, outputs.server, enforcing.firewall, enforcing.countries, enforcing.zone, enforcing.console]}
+BENCHMARKS = {run.__name__: run for run in [polling.syncs, polling.names, polling.idle, polling.idle_with_defaults, following.taxii, matching.match,
+    outputs.stix, outputs.syslog, outputs.nftables, outputs.server, enforcing.firewall, enforcing.countries, enforcing.zone, install.install, growth.growth]}
 
 names = sys.argv[1:] or BENCHMARKS
 if not set(names) <= set(BENCHMARKS):

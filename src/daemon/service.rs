@@ -211,15 +211,15 @@ impl Service {
     }
 
     async fn tick(&mut self) -> Result<()> {
-        // The request is read first, so that any allowance which was stored before it is seen too.
-        let posted = Mailbox::new(&self.engine.store).next_request::<Request>(self.last_request).await?;
+        // The requests are read first, so that any allowance which was stored before them is seen too. They share one reconcile.
+        let posted = Mailbox::new(&self.engine.store).requests_after::<Request>(self.last_request).await?;
         self.notify_sinks_of_progress().await?;
         self.show_store_error().await;
         // These requests follow something that their command has stored, such as an approval.
-        let needs_reconcile = posted.as_ref().is_some_and(|posted| {
+        let needs_reconcile = posted.iter().any(|posted| {
             matches!(posted.request, Ok(Request::Deliver | Request::Reconcile | Request::Poll(_)))
         });
-        if posted.is_some() {
+        if !posted.is_empty() {
             // A command acts on the config that its user has just saved.
             self.reload_if_edited().await;
         }
@@ -233,8 +233,9 @@ impl Service {
             tracing::error!("cannot apply the allowances and blocks: {error:#}");
         }
         self.reconcile_is_failing = reconciled.is_err();
-        if let Some(posted) = posted {
+        for posted in posted {
             self.last_request = posted.id;
+            let reconciled = reconciled.as_ref().map_err(|error| anyhow!("{error:#}"));
             self.spawn_answer(posted.id, reconciled.and_then(|()| Ok(posted.request?)));
         }
         if self.housekeeping.is_due(self.engine.clock.now()) {

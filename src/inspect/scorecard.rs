@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Setup;
 use super::composition::{Composition, Compositions};
-use crate::model::{Kind, Observable, Time};
+use crate::model::{Allowance, Kind, Observable, Time};
 use crate::store::Reader;
 use crate::store::sightings::{Activity, Database, SourceHits};
 
@@ -131,18 +131,22 @@ fn share(part: u64, whole: u64) -> Option<f64> {
 
 /// A source caused an allowance if it lists the value or something around it, and that was live before the allowance.
 fn allowances_by_source(store: &Reader<'_>, now: Time) -> Result<BTreeMap<String, u64>> {
+    let allowances = store.allowances().in_force(now)?;
+    let around = |allowance: &Allowance| {
+        Observable::from_key(&allowance.key).into_iter().flat_map(|value| value.covering())
+    };
+    // Many allowances may lie in one range, whose record names them all.
+    let mut listed = BTreeMap::new();
+    for (value, entry) in store.indicators().live_among(allowances.iter().flat_map(around))? {
+        listed.insert(value.clone(), (store.indicators().live_since(&value)?, entry.sources));
+    }
     let mut counts = BTreeMap::new();
-    for allowance in store.allowances().in_force(now)? {
-        let mut sources = BTreeSet::new();
-        for value in Observable::from_key(&allowance.key).iter().flat_map(Observable::covering) {
-            if let Some(state) = store.indicators().get(&value)?
-                && store.indicators().live_since(&value)? <= Some(allowance.created)
-            {
-                sources.extend(state.listings.iter().map(|(source, _)| source.clone()));
-            }
-        }
-        for source in sources {
-            *counts.entry(source).or_default() += 1;
+    for allowance in &allowances {
+        let earlier = around(allowance)
+            .filter_map(|value| listed.get(&value))
+            .filter(|(since, _)| *since <= Some(allowance.created));
+        for source in BTreeSet::from_iter(earlier.flat_map(|(_, sources)| sources)) {
+            *counts.entry(source.clone()).or_default() += 1;
         }
     }
     Ok(counts)

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use foldhash::HashMap;
+use memchr::memmem::Finder;
 
 use super::enforced::Search;
 use crate::format::list::Rule;
@@ -17,6 +18,7 @@ pub struct Searches {
     by_text: Texts,
     /// The names and addresses whose entries inside are counted.
     by_host: Texts,
+    only_host: Option<Finder<'static>>,
     /// The single addresses, in order.
     addresses: Vec<(IpAddr, usize)>,
     /// Few searches are for ranges, so those see every network.
@@ -42,6 +44,12 @@ impl Searches {
             }
         }
         all.addresses.sort();
+        all.only_host = all
+            .by_host
+            .keys()
+            .next()
+            .filter(|_| all.by_host.len() == 1)
+            .map(|host| Finder::new(host).into_owned());
         Self { searches, ..all }
     }
 
@@ -60,7 +68,10 @@ impl Searches {
             }
             Rule::Exact(text) | Rule::Subtree(text) | Rule::Exemption(text) => {
                 affected.extend(self.by_text.get(text).into_iter().flatten());
-                if !self.by_host.is_empty() {
+                // With one value, as on most look-ups, a search for it is quicker than finding each rule's host.
+                let may_be_hosted =
+                    self.only_host.as_ref().is_none_or(|host| host.find(text.as_bytes()).is_some());
+                if !self.by_host.is_empty() && may_be_hosted {
                     let host = host_in(text);
                     let hosts = parents(host).chain([host]);
                     affected.extend(hosts.filter_map(|host| self.by_host.get(host)).flatten());

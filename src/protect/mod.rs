@@ -4,6 +4,7 @@ mod choices;
 mod file;
 mod fingerprint;
 mod group;
+mod name_filter;
 mod patterns;
 mod popular;
 mod rule;

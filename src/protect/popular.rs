@@ -1,8 +1,9 @@
-//! The `popular` group. Its 20,000 names are searched where they lie in the program, so they take no heap.
+//! The `popular` group. Its 20,000 names are searched where they lie in the program, so they take little heap.
 
 use std::cmp::Ordering;
 use std::sync::LazyLock;
 
+use super::name_filter::NameFilter;
 use super::rule_set::compare_names;
 
 pub const REASON: &str = "one of the world's most popular names";
@@ -11,13 +12,15 @@ pub const REASON: &str = "one of the world's most popular names";
 const FILE: &str = include_str!("builtin/compiled/popular.txt");
 static PARTS: LazyLock<(&str, &str)> = LazyLock::new(|| FILE.split_once("\n\n").unwrap_or_default());
 
+static FILTER: LazyLock<NameFilter> = LazyLock::new(|| NameFilter::new(PARTS.1.lines()));
+
 /// Returns the file's header, which has a digest of the names.
 pub fn header() -> &'static str {
     PARTS.0
 }
 
 pub fn contains(name: &str) -> bool {
-    let is_ranked = |name| names_from(name).next() == Some(name);
+    let is_ranked = |name| FILTER.may_have(name) && names_from(name).next() == Some(name);
     is_ranked(name) || name.strip_prefix("www.").is_some_and(is_ranked)
 }
 

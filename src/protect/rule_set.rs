@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::fingerprint::{FingerprintBuilder, Fingerprints};
+use super::name_filter::NameFilter;
 use super::patterns::Patterns;
 use super::rule::{Entry, Rule};
 use crate::model::{AddressSet, Observable, parents};
@@ -34,6 +35,7 @@ pub struct RuleSet {
     touched_blocks: Vec<u64>,
     /// These are in the order of [`compare_names`], and a rule with subdomains comes after one without.
     names: Vec<NameRule>,
+    name_filter: NameFilter,
     values: HashMap<String, Reason>,
     patterns: Option<(Patterns, Reason)>,
     pub(super) fingerprints: Fingerprints,
@@ -98,6 +100,9 @@ impl RuleSet {
 
     /// Finds the nearest rule that protects `name` together with its subdomains.
     pub(super) fn find_subtree(&self, name: &str) -> Option<Match<'_>> {
+        if self.names.is_empty() {
+            return None;
+        }
         let rules = std::iter::once(name).chain(parents(name)).filter_map(|name| self.name_rule(name));
         rules.filter(|rule| rule.has_subdomains).map(NameRule::as_match).next()
     }
@@ -109,7 +114,9 @@ impl RuleSet {
 
     /// Returns why a rule for a single value, or a pattern, protects `value`.
     pub(super) fn find_value(&self, value: &Observable) -> Option<&str> {
-        if let Some(reason) = self.values.get(value.without_scheme()) {
+        if !self.values.is_empty()
+            && let Some(reason) = self.values.get(value.without_scheme())
+        {
             return Some(reason);
         }
         let (patterns, reason) = self.patterns.as_ref()?;
@@ -130,6 +137,9 @@ impl RuleSet {
     }
 
     fn name_rule(&self, name: &str) -> Option<&NameRule> {
+        if !self.name_filter.may_have(name) {
+            return None;
+        }
         let end = self.names.partition_point(|rule| compare_names(&rule.name, name).is_le());
         self.names[..end].last().filter(|rule| *rule.name == *name)
     }
@@ -189,6 +199,7 @@ impl RuleSetBuilder {
             compare_names(&first.name, &second.name).then(first.has_subdomains.cmp(&second.has_subdomains))
         });
         rules.names.shrink_to_fit();
+        rules.name_filter = NameFilter::new(rules.names.iter().map(|rule| &*rule.name));
         rules.addresses = rules.networks.iter().map(|(network, _)| *network).collect();
         rules.touched_blocks = touched_blocks(&rules.addresses);
         rules.fingerprints = self.hasher.finish();

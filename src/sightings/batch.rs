@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Found;
 use crate::model::{DAY, Observable, Tally, Time};
 use crate::policy::sighting::Hits;
-use crate::store::sightings::{Activity, ContactKey, SourceHits};
+use crate::store::sightings::{Activity, ContactKey, Contacted, SourceHits};
 
 /// A batch takes about this much memory at most.
 const MAX_BYTES: usize = 16 << 20;
@@ -42,7 +42,7 @@ type SightingKey = (Observable, Option<String>, Option<String>);
 #[derive(Default)]
 pub struct Batch {
     /// These are by log, and then by value and client.
-    contacts: BTreeMap<String, BTreeMap<(ContactKey, Option<String>), Tally>>,
+    contacts: BTreeMap<String, foldhash::HashMap<Contacted, Tally>>,
     hits: BTreeMap<SightingKey, (Hits, Days)>,
     /// These are by day, and then by source, with `None` for the total.
     counts: BTreeMap<(Time, Option<String>), SourceHits>,
@@ -123,10 +123,10 @@ impl Batch {
     }
 
     pub fn save(mut self, activity: &Activity<'_>, now: Time) -> Result<()> {
-        for (log, contacts) in &self.contacts {
-            for ((key, client), tally) in contacts {
-                activity.remember(key, client.as_deref(), log, tally)?;
-            }
+        for (log, contacts) in std::mem::take(&mut self.contacts) {
+            let mut contacts = Vec::from_iter(contacts);
+            contacts.sort_unstable_by(|(first, _), (second, _)| first.cmp(second));
+            activity.remember(&log, &contacts)?;
         }
         let hits = std::mem::take(&mut self.hits);
         for (hits, days) in hits.values() {

@@ -112,6 +112,23 @@ impl Coded for IndicatorType {
     ];
 }
 
+/// Has serde write an enum as its number.
+pub struct AsCode;
+
+impl<T: Coded> serde_with::SerializeAs<T> for AsCode {
+    fn serialize_as<S: serde::Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
+        Code(*value).serialize(serializer)
+    }
+}
+
+impl<'de, T: Coded> serde_with::DeserializeAs<'de, T> for AsCode {
+    fn deserialize_as<D: serde::Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+        Code::deserialize(deserializer).map(|code| code.0)
+    }
+}
+
+serde_with::serde_conv!(pub AsMicros, Time, |time: &Time| time.micros(), |micros: i64| Ok::<_, std::convert::Infallible>(Time::from_micros(micros)));
+
 /// An enum that is kept as its number.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Code<T>(pub T);

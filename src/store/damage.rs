@@ -67,7 +67,7 @@ impl Store {
         }
     }
 
-    /// Reads every page, and builds again any source's index that differs from the indicators.
+    /// Reads every page, builds again any source's index that differs from the indicators, and deletes unused long fields.
     pub async fn check(&self, now: Time) -> Result<()> {
         self.check_pages().await?;
         let damaged = self.read(|store| row_index::sources_with_wrong_index(store.db)).await?;
@@ -77,6 +77,7 @@ impl Store {
                 // Values that the index had lost may have left the feed since.
                 tx.source_writer(&name, now).update_control(|control| control.differs_from_feed = true)?;
             }
+            super::long_fields::delete_unused(tx.db)?;
             tx.db.set_meta(Meta::Checked, &now)
         });
         repaired.await

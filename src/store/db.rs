@@ -177,7 +177,7 @@ impl<'a> Db<'a> {
     }
 
     /// Inserts many rows, several to a statement. `insert` is the statement up to `VALUES`.
-    pub fn insert_all<R: InsertRow>(self, insert: &str, rows: &[R]) -> Result<()> {
+    pub fn insert_all<R: InsertRow>(self, insert: &str, on_conflict: &str, rows: &[R]) -> Result<()> {
         let (whole_groups, rest) = rows.split_at(rows.len() - rows.len() % ROWS_PER_INSERT);
         for (rows, group_size) in [(whole_groups, ROWS_PER_INSERT), (rest, 1)] {
             if rows.is_empty() {
@@ -185,7 +185,7 @@ impl<'a> Db<'a> {
             }
             let one_row = format!("({})", vec!["?"; R::COLUMNS].join(","));
             let values = vec![one_row.as_str(); group_size].join(",");
-            let mut statement = self.prepare(&format!("{insert} VALUES {values}"))?;
+            let mut statement = self.prepare(&format!("{insert} VALUES {values} {on_conflict}"))?;
             for group in rows.chunks(group_size) {
                 let mut binder = Binder { statement: &mut statement, bound: 0 };
                 for row in group {
@@ -238,7 +238,7 @@ proptest::proptest! {
         let connection = Connection::open_in_memory().unwrap();
         let db = Db(&connection);
         db.run("CREATE TABLE numbers (n INTEGER PRIMARY KEY)", []).unwrap();
-        db.insert_all("INSERT INTO numbers", &Vec::from_iter(stored.iter().copied().map(Number))).unwrap();
+        db.insert_all("INSERT INTO numbers", "", &Vec::from_iter(stored.iter().copied().map(Number))).unwrap();
 
         let keys = Vec::from_iter(wanted.iter().copied());
         let mut found = Vec::new();

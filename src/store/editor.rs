@@ -6,15 +6,17 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
 
+use super::chunks::NewRows;
 use super::column::Code;
 use super::db::Meta;
 use super::indicators::{self, IndicatorRow, NewIndicatorRow};
-use super::journal::{Content, IndicatorChange, NewSegment};
+use super::journal::{CHANGES, Content, IndicatorChange, NewSegment};
 use super::key::Key;
 use super::listings::{
-    self, ListingColumns, ListingRef, NewListing, RefersToListings, SourceId, SourceNames, StateRef,
-    StoredListing, with_listings,
+    self, LISTINGS, ListingColumns, ListingEdit, ListingRef, RefersToListings, SourceId, SourceNames,
+    StateRef, with_listings,
 };
+use super::long_fields::Field;
 use super::revisions::Revisions;
 use super::row_index::{RowHash, RowIndex};
 use super::turnover::TurnoverCounter;
@@ -40,13 +42,13 @@ pub struct EditedSource {
     turnover: TurnoverCounter,
 }
 
-/// Rows that wait to be inserted together.
+/// What waits to be written together.
 #[derive(Default)]
 struct Pending {
-    listings: Vec<NewListing>,
-    listing_bytes: usize,
+    listings: NewRows,
+    listing_edits: BTreeMap<u64, ListingEdit>,
     indicators: Vec<NewIndicatorRow>,
-    changes: Vec<IndicatorChange>,
+    changes: NewRows,
 }
 
 pub struct Editor<'a> {
@@ -163,7 +165,7 @@ impl<'a> Editor<'a> {
         else {
             return Ok(());
         };
-        let summary = state.listings.summary();
+        let mut summary = state.listings.summary();
         let last_seen = state.listings.last_seen();
 
         let replaced = if brings_listing || cause.is_some() { self.unindex(before.as_ref())? } else { None };
@@ -186,7 +188,7 @@ impl<'a> Editor<'a> {
                 if !is_cover {
                     self.tx.count_change(action);
                 }
-                self.pending.changes.push(IndicatorChange {
+                let change = IndicatorChange {
                     seq: self.head,
                     action,
                     cause: cause.filter(|_| action == Action::Removed),
@@ -196,7 +198,8 @@ impl<'a> Editor<'a> {
                     after: after.clone(),
                     before: before.map(|before| before.state).filter(|before| needs_before(action, before)),
                     id: None,
-                });
+                };
+                self.pending.changes.push(self.head, &change)?;
                 self.head
             }
             (None, before) => {
@@ -205,19 +208,20 @@ impl<'a> Editor<'a> {
                 last_seq
             }
         };
+        summary.tags.stow(self.tx.db)?;
         let row = IndicatorRow { key, state: after, created, last_seq };
         self.pending.indicators.push(NewIndicatorRow { row, summary });
-        if self.pending.listing_bytes >= MAX_PENDING_BYTES { self.flush() } else { Ok(()) }
+        if self.pending.listings.bytes >= MAX_PENDING_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Writes what is pending, the source's index and the revisions.
     pub fn finish(self) -> Result<()> {
-        let Self { tx, now, protection, .. } = self;
+        let Self { tx, now, protection, first_head, .. } = self;
         let has_events = |revisions: &Revisions| revisions.members + revisions.sources > 0;
         let changed = self.revisions.iter().filter(|(_, revisions)| has_events(revisions));
         let changed: Vec<IndicatorType> = changed.map(|(kind, _)| *kind).collect();
         self.finish_without_agreement()?;
-        agreement::follow_changes(tx, &changed, protection, now)
+        agreement::follow_changes(tx, &changed, first_head, protection, now)
     }
 
     pub fn finish_without_agreement(mut self) -> Result<()> {
@@ -260,7 +264,6 @@ impl<'a> Editor<'a> {
     /// Updates the listing in place if only its `last_seen` differs, as it does on most rows of some feeds in every
     /// poll. Returns whether that was all.
     fn move_last_seen(&mut self, known: &Known, listing: &Listing, hash: Option<RowHash>) -> Result<bool> {
-        let db = self.tx.db;
         let source = self.source()?;
         let stored = known.state.listings.get(&source.name).filter(|_| known.row.state.is_live());
         let (Some(stored), Some(id)) = (stored, known.row.state.listing_of(source.id)) else {
@@ -269,8 +272,8 @@ impl<'a> Editor<'a> {
         if !stored.equals_apart_from_last_seen(listing) {
             return Ok(false);
         }
-        db.run("UPDATE listings SET last_seen = ? WHERE id = ?", (listing.last_seen, id))?;
         source.index.set_hash(id, hash);
+        self.pending.listing_edits.insert(id, ListingEdit::LastSeen(listing.last_seen));
         self.count_revision(known.row.key.kind()?, None, false);
         Ok(true)
     }
@@ -302,10 +305,7 @@ impl<'a> Editor<'a> {
         let listing = state.listings.get_mut(&source.name).context("the edit left no listing")?;
         let columns = ListingColumns::pack(std::mem::take(listing))?;
         let source = source.id;
-        self.pending.listing_bytes += columns.size();
-        self.pending
-            .listings
-            .push(NewListing { source, listing: StoredListing { id, key: key.clone(), columns } });
+        listings::push(self.tx.db, &mut self.pending.listings, id, key, columns)?;
         Ok(ListingRef { source, id })
     }
 
@@ -336,13 +336,14 @@ impl<'a> Editor<'a> {
     }
 
     /// Deletes a listing that was replaced without an event, unless the indicator's latest change refers to it.
-    fn delete_unless_journalled(&self, replaced: Option<u64>, last_seq: u64) -> Result<()> {
+    fn delete_unless_journalled(&mut self, replaced: Option<u64>, last_seq: u64) -> Result<()> {
         let Some(replaced) = replaced else { return Ok(()) };
         let latest = IndicatorChange::find(self.tx.db, last_seq)?;
         if latest.is_some_and(|change| change.after.listing_ids().any(|id| id == replaced)) {
             return Ok(());
         }
-        listings::delete(self.tx.db, replaced)
+        self.pending.listing_edits.insert(replaced, ListingEdit::Delete);
+        Ok(())
     }
 
     fn count_revision(&mut self, kind: IndicatorType, action: Option<Action>, members_changed: bool) {
@@ -356,22 +357,19 @@ impl<'a> Editor<'a> {
 
     fn flush(&mut self) -> Result<()> {
         let db = self.tx.db;
-        let pending = &mut self.pending;
-        if !pending.listings.is_empty() {
-            listings::insert(db, &pending.listings)?;
+        let Pending { listings, listing_edits, indicators, changes } = std::mem::take(&mut self.pending);
+        if listings.count > 0 {
+            LISTINGS.append(db, listings)?;
             db.set_meta(Meta::LastListing, &self.last_listing)?;
         }
-        indicators::save(db, &pending.indicators)?;
-        if !pending.changes.is_empty() {
+        listings::edit(db, listing_edits)?;
+        indicators::save(db, &indicators)?;
+        if changes.count > 0 {
             let segment =
                 NewSegment { content: Content::Indicators, backfill: self.is_backfill, audience: None };
-            self.tx.extend_journal(segment, pending.changes.len() as u64, self.now)?;
-            IndicatorChange::insert_all(db, &pending.changes)?;
+            self.tx.extend_journal(segment, changes.count, self.now)?;
+            CHANGES.append(db, changes)?;
         }
-        pending.listings.clear();
-        pending.listing_bytes = 0;
-        pending.indicators.clear();
-        pending.changes.clear();
         Ok(())
     }
 }

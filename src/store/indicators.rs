@@ -10,9 +10,10 @@ use rusqlite::Row;
 use super::column::Coded;
 use super::column::{Code, Columns, Packed};
 use super::db::{Binder, Db, InsertRow};
-use super::journal::{Journal, indicator_as_of};
+use super::journal::{IndicatorChange, Segment, indicator_as_of};
 use super::key::{self, Key};
 use super::listings::{ListingRef, RefersToListings, Resolved, SourceNames, StateRef, with_listings};
+use super::long_fields::{self, Field};
 use crate::model::{
     Action, Entry, Indicator, IndicatorState, IndicatorType, Listing, Observable, Protected, Record,
     Standing, Summary, Time, Tlp,
@@ -103,7 +104,17 @@ impl InsertRow for NewIndicatorRow {
 }
 
 pub fn save(db: Db<'_>, rows: &[NewIndicatorRow]) -> Result<()> {
-    db.insert_all("INSERT OR REPLACE INTO indicators", rows)
+    // With OR FAIL, SQLite need not copy pages aside to undo this statement alone. Any error ends the transaction.
+    let update = "ON CONFLICT DO UPDATE SET (standing, protected, listings, confidence, tags, source_count, created, last_seq, covered_by)
+                  = (excluded.standing, excluded.protected, excluded.listings, excluded.confidence, excluded.tags,
+                     excluded.source_count, excluded.created, excluded.last_seq, excluded.covered_by)";
+    db.insert_all("INSERT OR FAIL INTO indicators", update, rows)
+}
+
+fn read_tags(db: Db<'_>, column: &[u8]) -> Result<Vec<String>> {
+    let mut tags: Vec<String> = if column.is_empty() { Vec::new() } else { postcard::from_bytes(column)? };
+    tags.fetch(db)?;
+    Ok(tags)
 }
 
 /// A record, with what an event needs beside it.
@@ -179,7 +190,7 @@ impl Indicators<'_> {
             }
             let passes = match verdicts.get(tags) {
                 Some(passes) => *passes,
-                None => *verdicts.entry(tags.into()).or_insert(test(&row.packed::<Vec<String>>(1)?)),
+                None => *verdicts.entry(tags.into()).or_insert(test(&read_tags(self.0, tags)?)),
             };
             if passes {
                 visit(row.get::<_, Key>(0)?.value()?);
@@ -193,9 +204,18 @@ impl Indicators<'_> {
         let Some(row) = IndicatorRow::find(self.0, &Key::of(value))?.filter(|row| row.state.is_live()) else {
             return Ok(None);
         };
-        let chain = Journal(self.0).chain(Some(row.last_seq), 0)?;
-        let added = chain.iter().rev().find(|(_, change)| change.event.action == Action::Added);
-        Ok(Some(added.map_or(row.created, |(segment, _)| segment.time)))
+        let mut next = Some(row.last_seq);
+        while let Some(seq) = next
+            && let Some(change) = IndicatorChange::find(self.0, seq)?
+        {
+            if change.action == Action::Added
+                && let Some(segment) = Segment::at_or_after(self.0, seq)?
+            {
+                return Ok(Some(segment.time));
+            }
+            next = change.prior;
+        }
+        Ok(Some(row.created))
     }
 
     /// Returns the first `limit` live values of one type that begin with `prefix` and pass the test. It cannot find hashes.
@@ -238,9 +258,9 @@ impl Indicators<'_> {
     pub fn each_marked(&self, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
         let sql = "SELECT key FROM indicators WHERE tags IS NOT NULL AND standing = ?
                    AND (instr(tags, CAST('tlp' AS BLOB)) OR instr(tags, CAST('TLP' AS BLOB))
-                        OR instr(tags, CAST('Tlp' AS BLOB)))";
+                        OR instr(tags, CAST('Tlp' AS BLOB)) OR instr(tags, CAST(? AS BLOB)))";
         let mut statement = self.0.prepare(sql)?;
-        let mut rows = statement.query([Standing::Live.code()])?;
+        let mut rows = statement.query((Standing::Live.code(), long_fields::MARK))?;
         while let Some(row) = rows.next()? {
             let value = row.get::<_, Key>(0)?.value()?;
             self.get(&value)?.and_then(|state| state.into_entry(value)).iter().for_each(&mut *visit);
@@ -335,19 +355,28 @@ impl Indicators<'_> {
         )?;
         let [after, end] = Key::bounds(kind);
         let mut rows = statement.query((after, end, Code(Standing::Live)))?;
+        let mut last_tags = Vec::new();
         while let Some(row) = rows.next()? {
             if let Record::Indicator(indicator) = &mut entry.record {
                 key::unpack(row.get_ref(0)?.as_blob()?, &mut indicator.value)?;
                 indicator.set_protection(row.get(1)?);
                 indicator.confidence = row.optional_code(3)?;
-                indicator.tags = row.optional_packed(4)?.unwrap_or_default();
-                indicator.tlp = Tlp::strictest_in(&indicator.tags);
+                let tags = row.get_ref(4)?.as_blob_or_null()?.unwrap_or_default();
+                // Neighbours often have the same tags.
+                if tags != last_tags {
+                    tags.clone_into(&mut last_tags);
+                    indicator.tags = read_tags(self.0, tags)?;
+                    indicator.tlp = Tlp::strictest_in(&indicator.tags);
+                }
                 indicator.source_count = row.get(5)?;
-                indicator.covered_by = names.names(&row.optional_packed::<Vec<_>>(6)?.unwrap_or_default())?;
+                indicator.covered_by =
+                    row.optional_packed::<Vec<_>>(6)?.map_or(Ok(Vec::new()), |ids| names.names(&ids))?;
             }
-            let references: Vec<ListingRef> = row.packed(2)?;
-            entry.sources.resize(references.len(), String::new());
-            for (source, reference) in entry.sources.iter_mut().zip(references) {
+            let (count, mut references) = postcard::take_from_bytes::<u16>(row.get_ref(2)?.as_blob()?)?;
+            entry.sources.resize(count.into(), String::new());
+            for source in &mut entry.sources {
+                let reference: ListingRef;
+                (reference, references) = postcard::take_from_bytes(references)?;
                 names.name(reference.source)?.clone_into(source);
             }
             visit(&entry);

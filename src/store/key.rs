@@ -10,8 +10,9 @@ use crate::model::{IndicatorType, Observable};
 
 const MALFORMED: &str = "the store holds a malformed key";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(Vec<u8>);
+#[serde_with::serde_as]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Key(#[serde_as(as = "serde_with::Bytes")] Vec<u8>);
 
 impl Key {
     /// `value` must be normalised, as every parsed value is.

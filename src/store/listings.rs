@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
-use rusqlite::Row;
+
 use serde::{Deserialize, Serialize};
 
-use super::column::{Code, Columns, Packed};
-use super::db::{Binder, Db, InsertRow};
+use super::chunks::{Chunks, NewRows};
+use super::column::Code;
+use super::db::Db;
 use super::key::Key;
+use super::long_fields::Field;
 use crate::model::{Confidence, IndicatorState, Listing, Listings, Protected, Standing, Time};
 
 /// Listings are loaded in groups of at most this size, unless those of one indicator are larger.
 const MAX_BYTES_LOADED: usize = 2 << 20;
-const SELECT_FROM_ID: &str =
-    "SELECT id, key, confidence, reason, first_seen, last_seen, tags, publishers, source_count, extra
-                              FROM listings WHERE id >= ? ORDER BY id";
+pub const LISTINGS: Chunks = Chunks("listing_chunks");
 
 /// A row of `source_names`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -93,15 +93,15 @@ impl StateRef {
 /// A listing as its columns hold it. Unlike a [`Listing`], it can be encoded with postcard.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListingColumns {
-    confidence: Option<Code<Confidence>>,
-    reason: Option<String>,
-    first_seen: Option<i64>,
-    last_seen: Option<i64>,
-    tags: Option<Vec<String>>,
-    publishers: Option<Vec<String>>,
-    source_count: Option<u32>,
+    pub(super) confidence: Option<Code<Confidence>>,
+    pub(super) reason: Option<String>,
+    pub(super) first_seen: Option<i64>,
+    pub(super) last_seen: Option<i64>,
+    pub(super) tags: Option<Vec<String>>,
+    pub(super) publishers: Option<Vec<String>>,
+    pub(super) source_count: Option<u32>,
     /// The unmodelled fields as JSON, if there are any.
-    extra: Option<String>,
+    pub(super) extra: Option<String>,
 }
 
 impl ListingColumns {
@@ -131,6 +131,20 @@ impl ListingColumns {
         })
     }
 
+    /// Readies the listing for a table, by keeping its long fields apart.
+    pub fn stow(mut self, db: Db<'_>) -> Result<Self> {
+        self.reason.iter_mut().chain(&mut self.extra).try_for_each(|text| text.stow(db))?;
+        self.tags.iter_mut().chain(&mut self.publishers).try_for_each(|names| names.stow(db))?;
+        Ok(self)
+    }
+
+    /// Undoes [`Self::stow`].
+    pub fn fetch(mut self, db: Db<'_>) -> Result<Self> {
+        self.reason.iter_mut().chain(&mut self.extra).try_for_each(|text| text.fetch(db))?;
+        self.tags.iter_mut().chain(&mut self.publishers).try_for_each(|names| names.fetch(db))?;
+        Ok(self)
+    }
+
     /// Estimates how much memory the listing takes.
     pub fn size(&self) -> usize {
         let names = self.tags.iter().chain(&self.publishers).flatten();
@@ -142,59 +156,26 @@ impl ListingColumns {
 /// A row of the table.
 #[derive(Clone, Default)]
 pub struct StoredListing {
-    pub id: u64,
     pub key: Key,
     pub columns: ListingColumns,
 }
 
-impl StoredListing {
-    fn read(id: u64, row: &Row<'_>) -> rusqlite::Result<Self> {
-        let columns = ListingColumns {
-            confidence: row.get(2)?,
-            reason: row.get(3)?,
-            first_seen: row.get(4)?,
-            last_seen: row.get(5)?,
-            tags: row.optional_packed(6)?,
-            publishers: row.optional_packed(7)?,
-            source_count: row.get(8)?,
-            extra: row.get(9)?,
-        };
-        Ok(Self { id, key: row.get(1)?, columns })
-    }
+pub enum ListingEdit {
+    LastSeen(Option<Time>),
+    Delete,
 }
 
-/// A listing that is about to be inserted.
-pub struct NewListing {
-    pub source: SourceId,
-    pub listing: StoredListing,
+pub fn push(db: Db<'_>, rows: &mut NewRows, id: u64, key: &Key, columns: ListingColumns) -> Result<()> {
+    rows.push(id, &(key, columns.stow(db)?))
 }
 
-impl InsertRow for NewListing {
-    const COLUMNS: usize = 11;
-
-    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
-        let StoredListing { id, key, columns } = &self.listing;
-        binder.push(id)?;
-        binder.push(self.source.0)?;
-        binder.push(key)?;
-        binder.push(columns.confidence)?;
-        binder.push(&columns.reason)?;
-        binder.push(columns.first_seen)?;
-        binder.push(columns.last_seen)?;
-        binder.push(columns.tags.as_ref().map(Packed))?;
-        binder.push(columns.publishers.as_ref().map(Packed))?;
-        binder.push(columns.source_count)?;
-        binder.push(&columns.extra)
-    }
-}
-
-pub fn insert(db: Db<'_>, listings: &[NewListing]) -> Result<()> {
-    // With OR FAIL, SQLite need not copy pages aside to undo this statement alone. Any error ends the transaction.
-    db.insert_all("INSERT OR FAIL INTO listings", listings)
-}
-
-pub fn delete(db: Db<'_>, id: u64) -> Result<()> {
-    db.run("DELETE FROM listings WHERE id = ?", [id])
+pub fn edit(db: Db<'_>, edits: BTreeMap<u64, ListingEdit>) -> Result<()> {
+    LISTINGS.edit(db, edits, |edit, row| {
+        let ListingEdit::LastSeen(time) = edit else { return Ok(None) };
+        let (key, columns): (Key, ListingColumns) = postcard::from_bytes(row)?;
+        let edited = (key, ListingColumns { last_seen: time.map(Time::micros), ..columns });
+        Ok(Some(postcard::to_io(&edited, Vec::with_capacity(row.len()))?))
+    })
 }
 
 /// Visits the listings with these ids, which must be sorted and distinct. `visit` returns whether to go on.
@@ -203,8 +184,11 @@ pub fn each_with_id(
     ids: &[u64],
     mut visit: impl FnMut(StoredListing) -> Result<bool>,
 ) -> Result<()> {
-    let compare = |id: &u64, row: &Row<'_>| Ok(id.cmp(&row.get(0)?));
-    db.each_wanted(SELECT_FROM_ID, ids, compare, |index, row| visit(StoredListing::read(ids[index], row)?))
+    LISTINGS.each_with_id(db, ids, &mut |_, row| {
+        let (key, columns): (Key, ListingColumns) = postcard::from_bytes(row)?;
+        let goes_on = visit(StoredListing { key, columns: columns.fetch(db)? })?;
+        Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    })
 }
 
 /// Something that refers to listings.
@@ -252,7 +236,12 @@ impl<'a> LoadedListings<'a> {
     }
 
     fn take(&mut self, id: u64) -> Result<StoredListing> {
-        let position = self.ids.binary_search(&id).ok().filter(|position| self.uses[*position] > 0);
+        // The ids are often consecutive.
+        let guess = self.ids.first().and_then(|first| usize::try_from(id.checked_sub(*first)?).ok());
+        let position = guess
+            .filter(|guess| self.ids.get(*guess) == Some(&id))
+            .or_else(|| self.ids.binary_search(&id).ok());
+        let position = position.filter(|position| self.uses[*position] > 0);
         let position = position.context("a listing was used more often than it is referred to")?;
         self.uses[position] -= 1;
         let listing = &mut self.listings[position];

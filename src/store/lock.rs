@@ -98,7 +98,8 @@ pub async fn acquire(folder: &Path, command: &'static str) -> Result<Attempt> {
         let place = folder.to_owned();
         let attempt = blocking(move || try_acquire(&place, command)).await?;
         let Attempt::HeldBy(holder) = &attempt else { return Ok(attempt) };
-        if started.elapsed() >= SETTLE_TIME {
+        // The console's actions run inside the daemon.
+        if started.elapsed() >= SETTLE_TIME || holder.is_daemon() && holder.pid == std::process::id() {
             if holder.is_daemon() {
                 return Ok(attempt);
             }

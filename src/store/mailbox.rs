@@ -31,12 +31,16 @@ impl Mailbox {
         posted.await
     }
 
-    /// Returns the oldest unanswered request whose id is above `after`.
-    pub async fn next_request<T: DeserializeOwned>(&self, after: i64) -> Result<Option<Posted<T>>> {
+    /// Returns the unanswered requests whose ids are above `after`, oldest first.
+    pub async fn requests_after<T: DeserializeOwned>(&self, after: i64) -> Result<Vec<Posted<T>>> {
         let sql = "SELECT id, request FROM requests WHERE answer IS NULL AND id > ? ORDER BY id";
         let found =
-            self.0.read(move |reader| reader.db.one(sql, [after], |row| <(i64, String)>::try_from(row)));
-        Ok(found.await?.map(|(id, text)| Posted { id, request: serde_json::from_str(&text) }))
+            self.0.read(move |reader| reader.db.all(sql, [after], |row| <(i64, String)>::try_from(row)));
+        Ok(found
+            .await?
+            .into_iter()
+            .map(|(id, text)| Posted { id, request: serde_json::from_str(&text) })
+            .collect())
     }
 
     pub async fn post_answer(&self, id: i64, answer: impl Serialize + Send + 'static) -> Result<()> {

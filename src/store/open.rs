@@ -23,13 +23,14 @@ struct Migration {
 }
 
 /// A released step is never edited: a change to the schema is a new step at the end.
-const MIGRATIONS: [Migration; 6] = [
+const MIGRATIONS: [Migration; 7] = [
     Migration { sql: include_str!("schema.sql"), move_data: None },
     Migration { sql: include_str!("schema-2.sql"), move_data: None },
     Migration { sql: include_str!("schema-3.sql"), move_data: Some(migrate::to_format_3) },
     Migration { sql: include_str!("schema-4.sql"), move_data: Some(migrate::to_format_4) },
     Migration { sql: include_str!("schema-5.sql"), move_data: None },
     Migration { sql: include_str!("schema-6.sql"), move_data: None },
+    Migration { sql: include_str!("schema-7.sql"), move_data: Some(migrate::to_format_7) },
 ];
 
 /// The format that this release writes.
@@ -177,7 +178,8 @@ fn migrate(db: &mut Connection) -> Result<()> {
             move_data(Db(&tx))?;
         }
     }
-    tx.pragma_update(None, "application_id", APPLICATION_ID)?;
+    migrate::copy_refused_events(Db(&tx))?;
+tx.pragma_update(None, "application_id", APPLICATION_ID)?;
     tx.pragma_update(None, "user_version", FORMAT)?;
     Ok(tx.commit()?)
 }

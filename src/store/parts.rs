@@ -46,7 +46,7 @@ pub struct PartWriter<'a> {
 impl PartWriter<'_> {
     pub fn add(&self, value: &Observable, listing: Listing) -> Result<()> {
         let key = Key::of(value);
-        let listing = Packed(ListingColumns::pack(listing)?);
+        let listing = Packed(ListingColumns::pack(listing)?.stow(self.db)?);
         self.db.run("INSERT INTO part_rows VALUES (?, ?, ?)", (self.number, &key, listing))?;
         if self.marks_changes {
             self.db.run("INSERT OR IGNORE INTO changed_keys VALUES (?, ?, 0)", (self.source, &key))?;
@@ -204,7 +204,7 @@ impl<'a> SourceWriter<'a> {
         let mut rows = statement.query([self.name])?;
         while let Some(row) = rows.next()? {
             let value = row.get::<_, Key>(0)?.value()?;
-            if let Some(listing) = prepare(&value, row.packed::<ListingColumns>(1)?.unpack()?) {
+            if let Some(listing) = prepare(&value, row.packed::<ListingColumns>(1)?.fetch(db)?.unpack()?) {
                 builder.push(&value, RowStatus::Listed(listing), None)?;
             }
         }

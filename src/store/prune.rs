@@ -1,6 +1,6 @@
 //! Keeps the database from growing for ever.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::db::{Db, Meta};
 use super::indicators::IndicatorRow;
-use super::journal::IndicatorChange;
-use super::listings::{self, StateRef};
+use super::journal::{CHANGES, IndicatorChange};
+use super::listings::{self, ListingEdit, StateRef};
 use super::{Store, Tx};
 use crate::format::stix;
 use crate::model::{Action, DAY, Period, Time};
@@ -22,7 +22,7 @@ const CVES_KEPT: Duration = days(760);
 const LEDGER_KEPT: Duration = days(2);
 const FETCHES_KEPT: Duration = days(30);
 const STATISTICS_KEPT: Duration = days(366);
-const REQUESTS_KEPT: u32 = 100;
+const REQUESTS_KEPT: u32 = 1000;
 /// One transaction prunes at most this many pages of changes, so that other writers need not wait long.
 const PAGES_PER_STEP: usize = 40;
 
@@ -149,18 +149,20 @@ fn collect_step(db: Db<'_>, up_to: u64) -> Result<Collected> {
     for _ in 0..PAGES_PER_STEP {
         let page = IndicatorChange::page(db, collected + 1..=up_to)?;
         collected = page.last().map_or(up_to, |change| change.seq);
-        for change in &page {
-            delete_superseded(db, change)?;
+        let mut garbage = Garbage::default();
+        for change in page {
+            garbage.add_superseded(db, &change)?;
             if change.action == Action::Removed {
-                delete_if_still_removed(db, change)?;
+                garbage.add_if_still_removed(db, &change)?;
             }
         }
+        garbage.delete(db)?;
     }
     db.set_meta(Meta::Collected, &collected)?;
     if collected == up_to {
         db.run(
             "DELETE FROM segments WHERE first_seq <= ?1 AND last_seq <= ?1
-             AND NOT EXISTS (SELECT 1 FROM indicator_changes WHERE seq BETWEEN first_seq AND last_seq)
+             AND NOT EXISTS (SELECT 1 FROM change_chunks WHERE last BETWEEN first_seq AND last_seq)
              AND NOT EXISTS (SELECT 1 FROM copied_changes WHERE seq BETWEEN first_seq AND last_seq)",
             [up_to],
         )?;
@@ -168,35 +170,65 @@ fn collect_step(db: Db<'_>, up_to: u64) -> Result<Collected> {
     Ok(Collected { has_more: collected < up_to })
 }
 
-/// Deletes the change before this one, and the listings that only the earlier state refers to.
-fn delete_superseded(db: Db<'_>, change: &IndicatorChange) -> Result<()> {
-    let Some(prior_seq) = change.prior else { return Ok(()) };
-    let prior = IndicatorChange::find(db, prior_seq)?;
-    let earlier_states = prior.iter().map(|prior| &prior.after).chain(&change.before);
-    let earlier: BTreeSet<u64> = earlier_states.flat_map(StateRef::listing_ids).collect();
-    for id in &earlier - &change.after.listing_ids().collect() {
-        listings::delete(db, id)?;
-    }
-    db.run("DELETE FROM indicator_changes WHERE seq = ?", [prior_seq])?;
-    // What is left of this change says only that the indicator was in this state from then on.
-    db.run("UPDATE indicator_changes SET prior = NULL, before = NULL WHERE seq = ?", [change.seq])
+/// What one page of old changes makes needless. It is deleted together, since neighbours share a chunk.
+#[derive(Default)]
+struct Garbage {
+    listings: BTreeMap<u64, ListingEdit>,
+    changes: BTreeMap<u64, ChangeEdit>,
 }
 
-/// Forgets an indicator whose last change is this removal.
-fn delete_if_still_removed(db: Db<'_>, removal: &IndicatorChange) -> Result<()> {
-    let key = db.value("SELECT key FROM listings WHERE id = ?", [removal.after.listing_ids().next()])?;
-    let Some(key) = key else { return Ok(()) };
-    let Some(row) = IndicatorRow::find(db, &key)?.filter(|row| row.last_seq == removal.seq) else {
-        return Ok(());
-    };
-    for id in row.state.listing_ids().chain(removal.after.listing_ids()) {
-        listings::delete(db, id)?;
+enum ChangeEdit {
+    /// What is left of the change says only that the indicator was in this state from then on.
+    ForgetEarlier,
+    Delete,
+}
+
+impl Garbage {
+    /// Adds the change before this one, and the listings that only the earlier state refers to.
+    fn add_superseded(&mut self, db: Db<'_>, change: &IndicatorChange) -> Result<()> {
+        let Some(prior_seq) = change.prior else { return Ok(()) };
+        let prior = IndicatorChange::find(db, prior_seq)?;
+        let earlier_states = prior.iter().map(|prior| &prior.after).chain(&change.before);
+        let earlier: BTreeSet<u64> = earlier_states.flat_map(StateRef::listing_ids).collect();
+        self.add_listings(&earlier - &change.after.listing_ids().collect());
+        self.changes.extend([(prior_seq, ChangeEdit::Delete), (change.seq, ChangeEdit::ForgetEarlier)]);
+        Ok(())
     }
-    db.run("DELETE FROM indicators WHERE key = ?", [&key])?;
-    db.run("DELETE FROM indicator_changes WHERE seq = ?", [removal.seq])?;
-    // A stored version would otherwise become the latest again.
-    db.run(
-        "DELETE FROM objects WHERE sink IN (SELECT name FROM sinks WHERE collection IS NOT NULL) AND id = ?",
-        [stix::id("indicator", &key.value()?.key())],
-    )
+
+    /// Forgets an indicator whose last change is this removal.
+    fn add_if_still_removed(&mut self, db: Db<'_>, removal: &IndicatorChange) -> Result<()> {
+        let mut key = None;
+        listings::each_with_id(db, removal.after.listing_ids().next().as_slice(), |stored| {
+            key = Some(stored.key);
+            Ok(false)
+        })?;
+        let Some(key) = key else { return Ok(()) };
+        let Some(row) = IndicatorRow::find(db, &key)?.filter(|row| row.last_seq == removal.seq) else {
+            return Ok(());
+        };
+        self.add_listings(row.state.listing_ids().chain(removal.after.listing_ids()));
+        self.changes.insert(removal.seq, ChangeEdit::Delete);
+        db.run("DELETE FROM indicators WHERE key = ?", [&key])?;
+        // A stored version would otherwise become the latest again.
+        db.run(
+            "DELETE FROM objects WHERE sink IN (SELECT name FROM sinks WHERE collection IS NOT NULL) AND id = ?",
+            [stix::id("indicator", &key.value()?.key())],
+        )
+    }
+
+    fn add_listings(&mut self, ids: impl IntoIterator<Item = u64>) {
+        self.listings.extend(ids.into_iter().map(|id| (id, ListingEdit::Delete)));
+    }
+
+    fn delete(self, db: Db<'_>) -> Result<()> {
+        listings::edit(db, self.listings)?;
+        CHANGES.edit(db, self.changes, |edit, row| {
+            let ChangeEdit::ForgetEarlier = edit else { return Ok(None) };
+            Ok(Some(postcard::to_stdvec(&IndicatorChange {
+                prior: None,
+                before: None,
+                ..postcard::from_bytes(row)?
+            })?))
+        })
+    }
 }

@@ -9,7 +9,7 @@ use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use hashbrown::HashTable;
+
 use serde::{Deserialize, Serialize};
 
 use super::column::{Code, Columns, Packed};
@@ -204,36 +204,50 @@ pub(super) fn stored_revision(db: Db<'_>, source: &str) -> Result<u64> {
 }
 
 /// A [`RowIndex`] that can be searched by hash while a feed is read.
+///
+/// Each search misses the processor's cache, which is most of what an unchanged row costs. A general hash table would miss
+/// three times, so this one has the hash and its mark in one word, and probes linearly.
 pub struct KnownRows {
     index: RowIndex,
-    positions: HashTable<u32>,
+    /// A slot is zero, or a hash whose two lowest bits are [`USED`] and [`SEEN`].
+    slots: Vec<u64>,
 }
+
+const USED: u64 = 1;
+const SEEN: u64 = 2;
 
 impl KnownRows {
     pub fn new(index: RowIndex) -> Self {
-        let hash_at = |position: &u32| index.hashes[*position as usize].map_or(0, RowHash::get);
-        let mut positions = HashTable::with_capacity(index.len());
-        for (position, hash) in (0..).zip(&index.hashes) {
-            if let Some(hash) = hash {
-                positions.insert_unique(hash.get(), position, hash_at);
-            }
+        let mut known = Self { slots: vec![0; index.len() * 4 / 3 + 1], index: RowIndex::default() };
+        for hash in index.hashes.iter().flatten() {
+            *known.slot_for(*hash) = hash.get() & !SEEN | USED;
         }
-        Self { index, positions }
+        Self { index, ..known }
+    }
+
+    /// Returns the hash's slot, or else the free one where it belongs.
+    fn slot_for(&mut self, hash: RowHash) -> &mut u64 {
+        let mut place = ((u128::from(hash.get()) * self.slots.len() as u128) >> 64) as usize;
+        while self.slots[place] != 0 && (self.slots[place] ^ hash.get()) & !(USED | SEEN) != 0 {
+            place = if place + 1 < self.slots.len() { place + 1 } else { 0 };
+        }
+        &mut self.slots[place]
     }
 
     /// Returns whether a listing came from a row with this hash, and if so marks it as unchanged.
     pub fn recognise(&mut self, hash: RowHash) -> bool {
-        let hashes = &self.index.hashes;
-        let Some(position) =
-            self.positions.find(hash.get(), |position| hashes[*position as usize] == Some(hash))
-        else {
-            return false;
-        };
-        self.index.marks[*position as usize] = Mark::Unchanged;
-        true
+        let slot = self.slot_for(hash);
+        *slot |= if *slot == 0 { 0 } else { SEEN };
+        *slot != 0
     }
 
-    pub fn into_index(self) -> RowIndex {
-        self.index
+    pub fn into_index(mut self) -> RowIndex {
+        let mut index = std::mem::take(&mut self.index);
+        for (hash, mark) in index.hashes.iter().zip(&mut index.marks) {
+            if hash.is_some_and(|hash| *self.slot_for(hash) & SEEN != 0) {
+                *mark = Mark::Unchanged;
+            }
+        }
+        index
     }
 }

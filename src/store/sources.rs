@@ -176,9 +176,12 @@ impl SourceReader<'_> {
 
     /// Whether any of the source's listings says how many parties have reported its value.
     pub fn gives_report_counts(&self) -> Result<bool> {
-        let sql = "SELECT 1 FROM listings WHERE source = (SELECT id FROM source_names WHERE name = ?)
-                   AND (source_count IS NOT NULL OR publishers IS NOT NULL) LIMIT 1";
-        Ok(self.db.value::<bool>(sql, [self.name])?.is_some())
+        let mut gives_counts = false;
+        listings::each_with_id(self.db, RowIndex::load(self.db, self.name)?.ids(), |stored| {
+            gives_counts = stored.columns.source_count.is_some() || stored.columns.publishers.is_some();
+            Ok(!gives_counts)
+        })?;
+        Ok(gives_counts)
     }
 
     /// Returns the progress of each of the source's backfills.

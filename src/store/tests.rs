@@ -54,9 +54,14 @@ async fn poll(store: &Store, names: &[&str], confidence: Confidence, now: Time) 
     merge(store, snapshot(store, names, confidence).await, now).await.unwrap();
 }
 
-async fn count_rows(store: &Store, table: &str) -> u64 {
-    let sql = format!("SELECT count(*) FROM {table}");
-    store.read(move |store| store.db.value(&sql, [])).await.unwrap().unwrap()
+async fn count_rows(store: &Store, table: &'static str) -> usize {
+    let count = move |store: &super::Reader<'_>| match table {
+        "listing_chunks" | "change_chunks" => {
+            Ok(super::chunks::Chunks(table).last_ids(store.db, usize::MAX)?.len())
+        }
+        _ => Ok(store.db.value(&format!("SELECT count(*) FROM {table}"), [])?.unwrap()),
+    };
+    store.read(count).await.unwrap()
 }
 
 async fn register_sink(store: &Store, now: Time) {
@@ -106,10 +111,10 @@ async fn pruning_leaves_one_listing_and_one_change_for_each_live_indicator() {
     poll(&store, &["kept", "regraded", "removed", "returned"], Confidence::High, day(-50)).await;
     poll(&store, &["kept", "regraded", "removed"], Confidence::Low, day(-49)).await;
     poll(&store, &["kept", "regraded", "returned"], Confidence::Medium, day(-48)).await;
-    assert_eq!(count_rows(&store, "listings").await, 10);
+    assert_eq!(count_rows(&store, "listing_chunks").await, 10);
 
     store.prune(&Retention::default(), day(0)).await.unwrap();
-    for table in ["indicators", "listings", "indicator_changes"] {
+    for table in ["indicators", "listing_chunks", "change_chunks"] {
         assert_eq!(count_rows(&store, table).await, 3, "in {table}");
     }
     register_sink(&store, day(0)).await;
@@ -124,7 +129,7 @@ async fn an_initial_load_copies_nothing_and_shows_the_records_as_they_were() {
     let (_folder, store) = new_store().await;
     poll(&store, &["a", "b", "c"], Confidence::High, day(-50)).await;
     register_sink(&store, day(-49)).await;
-    assert_eq!(count_rows(&store, "indicator_changes").await, 3);
+    assert_eq!(count_rows(&store, "change_chunks").await, 3);
     assert_eq!(count_rows(&store, "copied_changes").await, 0);
 
     poll(&store, &["a", "c", "d"], Confidence::High, day(-48)).await;

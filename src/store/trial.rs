@@ -46,7 +46,12 @@ impl Reader<'_> {
         let rows =
             self.db.all(sql, [Key::of(value)], |row| Ok((row.get(0)?, row.get(1)?, row.packed(2)?)))?;
         let unpack = |(source, since, columns)| {
-            Ok(TrialListing { key: value.key(), source, since, listing: ListingColumns::unpack(columns)? })
+            Ok(TrialListing {
+                key: value.key(),
+                source,
+                since,
+                listing: ListingColumns::fetch(columns, self.db)?.unpack()?,
+            })
         };
         rows.into_iter().map(unpack).collect()
     }
@@ -122,7 +127,7 @@ struct TrialMerge<'a> {
 impl TrialMerge<'_> {
     fn list(&mut self, key: &Key, listing: Listing) -> Result<()> {
         let db = self.writer.tx.db;
-        let listing = Packed(ListingColumns::pack(listing)?);
+        let listing = Packed(ListingColumns::pack(listing)?.stow(db)?);
         let sql = "INSERT OR IGNORE INTO trial_entries VALUES (?, ?, ?, ?)";
         if db.count_changed(sql, (key, self.source.0, self.writer.now, &listing))? == 0 {
             let sql =
@@ -157,7 +162,9 @@ impl TrialMerge<'_> {
             if named.contains(&xxh3_64(key.as_bytes())) {
                 continue;
             }
-            match departures.judge(&key, &row.packed::<ListingColumns>(1)?.unpack()?)? {
+            match departures
+                .judge(&key, &row.packed::<ListingColumns>(1)?.fetch(self.writer.tx.db)?.unpack()?)?
+            {
                 Absence::Retained => retains_none = false,
                 Absence::AgedOut | Absence::Dropped(_) => gone.push(key),
             }

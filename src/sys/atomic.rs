@@ -1,5 +1,6 @@
 //! Replaces files atomically. A reader sees either the old contents or the new, even after a power cut.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
@@ -97,18 +98,21 @@ impl Staged {
     /// Creates a temporary file at `path`, and has `fill` write it.
     pub fn filled_by(path: PathBuf, target: &Path, access: Access, fill: Fill<'_>) -> Result<Self> {
         let staged = Self { path, target: resolve(target) };
-        staged.write(fill, access).with_context(|| format!("cannot write {}", target.display()))?;
+        staged
+            .write(fill, access)
+            .and_then(|file| file.sync_all())
+            .with_context(|| format!("cannot write {}", target.display()))?;
         Ok(staged)
     }
 
-    fn write(&self, fill: Fill<'_>, access: Access) -> std::io::Result<()> {
+    fn write(&self, fill: Fill<'_>, access: Access) -> std::io::Result<File> {
         fs::create_dir_all(folder_of(&self.path))?;
         // Remove any leftover and create the file anew, so that a symbolic link planted here is never followed.
         let _ = fs::remove_file(&self.path);
         let mut file = File::options().write(true).create_new(true).mode(OWNER_ONLY).open(&self.path)?;
         fill(&mut file)?;
         access.apply(&file)?;
-        file.sync_all()
+        Ok(file)
     }
 
     pub fn path(&self) -> &Path {
@@ -131,6 +135,28 @@ impl Drop for Staged {
 
 pub fn write(target: &Path, bytes: &[u8], access: Access) -> Result<()> {
     Staged::new(target, bytes, access)?.publish()
+}
+
+/// Replaces many files beneath `folder`, each atomically. It waits for the disk twice, and not twice for each file.
+pub fn write_many(folder: &Path, files: &BTreeMap<PathBuf, String>, access: Access) -> Result<()> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    let failed = |path: &Path| format!("cannot write {}", path.display());
+    // A descriptor reports only the errors that came after it was opened.
+    let opened =
+        fs::create_dir_all(folder).and_then(|()| File::open(folder)).with_context(|| failed(folder))?;
+    let sync = || nix::unistd::syncfs(&opened).with_context(|| failed(folder));
+    let mut all = Vec::new();
+    for (target, text) in files {
+        let staged = all.push_mut(Staged { path: temporary_name(target), target: target.clone() });
+        staged.write(&mut |file| file.write_all(text.as_bytes()), access).with_context(|| failed(target))?;
+    }
+    sync()?;
+    for Staged { path, target } in &all {
+        fs::rename(path, target).with_context(|| failed(target))?;
+    }
+    sync()
 }
 
 /// Returns a hidden name that ends in `.tmp`, so that the globs of log shippers and importers do not match the file.

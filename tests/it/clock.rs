@@ -200,20 +200,27 @@ fn day_after_day_the_process_stays_flat_and_what_it_keeps_is_bounded() {
     let now = site.world().now();
     for (oldest, max_days) in [
         ("min(time) FROM segments JOIN copied_changes ON seq BETWEEN first_seq AND last_seq", keep),
-        // An indicator keeps its last change, unless that change is an old removal.
-        (
-            "min(time) FROM segments JOIN indicator_changes ON seq BETWEEN first_seq AND last_seq WHERE prior IS NOT NULL",
-            keep,
-        ),
-        (
-            "min(time) FROM segments JOIN indicator_changes ON seq BETWEEN first_seq AND last_seq WHERE cause IS NOT NULL",
-            keep,
-        ),
         ("min(time) FROM ledger", 2),
         ("min(created) FROM reports WHERE kind = 'victim'", 120),
     ] {
         let oldest: i64 = database.query_row(&format!("SELECT {oldest}"), [], |row| row.get(0)).unwrap();
         assert!((now.as_microsecond() - oldest) / 86_400_000_000 <= max_days + 1, "{max_days}: {oldest}");
+    }
+    // An indicator keeps its last change, unless that change is an old removal.
+    let sql =
+        "SELECT rows FROM segments JOIN change_chunks ON last BETWEEN first_seq AND last_seq WHERE time < ?";
+    let mut old_chunks = database.prepare(sql).unwrap();
+    for chunk in
+        old_chunks.query_map([now.as_microsecond() - (keep + 2) * 86_400_000_000], |row| row.get(0)).unwrap()
+    {
+        let chunk: Vec<u8> = chunk.unwrap();
+        let mut rest = chunk.as_slice();
+        while let Ok(((seq, change), later)) = postcard::take_from_bytes::<(u64, &[u8])>(rest) {
+            let (_action, cause, prior): (u8, Option<u8>, Option<u64>) =
+                postcard::from_bytes(change).unwrap();
+            assert_eq!((cause, prior), (None, None), "{seq}");
+            rest = later;
+        }
     }
     let ended =
         stix_objects(&site).into_iter().filter_map(|object| object["valid_until"].as_str()?.parse().ok());

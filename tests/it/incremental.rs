@@ -19,7 +19,7 @@ fn rendered_by(site: &Site, arguments: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn a_list_is_rendered_only_when_its_own_members_have_changed() {
+fn a_list_is_rendered_only_when_indicators_of_its_types_have_changed() {
     let site = Site::new(&[]);
     site.write("iocsync.toml", format!("state_dir = 'state'\n{CONFIG}"));
     site.write("first.txt", "192.0.2.1\n192.0.2.5\na.example\n");
@@ -36,7 +36,7 @@ fn a_list_is_rendered_only_when_its_own_members_have_changed() {
     assert!(rendered_by(&site, &["once"]).is_empty(), "a second source lists a member");
 
     site.write("doubtful.txt", "192.0.2.9\n192.0.2.11\n");
-    assert!(rendered_by(&site, &["once"]).is_empty(), "the new address is outside the filter");
+    assert_eq!(rendered_by(&site, &["once"]), ["addresses"]);
 
     assert!(rendered_by(&site, &["allow", "192.0.2.5"]).contains(&"addresses".to_owned()));
     assert_eq!(site.lines("addresses.txt"), ["192.0.2.1"]);

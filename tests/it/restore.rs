@@ -131,7 +131,7 @@ fn only_an_iocsync_backup_is_overwritten_or_restored() {
     }
     site.run(&["backup", "state/iocsync.db"]).exits(1).says("it is the database itself");
     site.run(&["backup", "damaged.db"]).exits(0);
-    site.zero_page("damaged.db", "listings");
+    site.zero_page("damaged.db", "listing_chunks");
     for file in ["gravity.db", "empty.db", "iocsync.toml", "damaged.db"] {
         site.run(&["restore", file]).exits(1).says("is not a valid backup, so nothing was restored");
     }

@@ -46,16 +46,26 @@ pub struct Companion {
 }
 
 pub fn each_rule(mut file: impl BufRead, read: LineReader, visit: RuleVisitor<'_>) -> io::Result<()> {
-    let mut line = Vec::new();
-    while file.read_until(b'\n', &mut line)? > 0 {
-        // Every value is ASCII, so only a remark can be changed here. The strict conversion is much the quicker one.
-        match str::from_utf8(&line) {
-            Ok(text) => read(text.trim_ascii(), visit),
-            Err(_) => read(String::from_utf8_lossy(&line).trim_ascii(), visit),
+    let mut lines = Vec::new();
+    loop {
+        lines.clear();
+        let buffered = file.fill_buf()?;
+        lines.extend_from_slice(buffered);
+        file.consume(lines.len());
+        if lines.is_empty() {
+            return Ok(());
         }
-        line.clear();
+        file.read_until(b'\n', &mut lines)?;
+        // Every value is ASCII, so only a remark can be changed here. The strict conversion is much the quicker one.
+        let text = str::from_utf8(&lines).map_or_else(|_| String::from_utf8_lossy(&lines), Into::into);
+        let mut start = 0;
+        for end in
+            memchr::memchr_iter(b'\n', text.as_bytes()).chain((!text.ends_with('\n')).then_some(text.len()))
+        {
+            read(text[start..end].trim_ascii(), visit);
+            start = end + 1;
+        }
     }
-    Ok(())
 }
 
 /// Reads a text that is one address, range or other value.

@@ -15,7 +15,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use url::Url;
 
 pub use self::normalise::{normalise_name, parse_network};
-use super::refang;
+use super::{any_byte, refang};
 
 const MAX_VALUE_BYTES: usize = 8192;
 
@@ -121,36 +121,36 @@ impl Observable {
         if text.len() > MAX_VALUE_BYTES {
             return Err("longer than 8192 bytes");
         }
-        let text = refang(text);
+        let text = &*refang(text);
         match family {
             // The parser accepts an IPv4 address only in canonical form, so the text need not be printed again.
             Family::Ip if text.parse::<Ipv4Addr>().is_ok() => {
                 Ok(Self { kind: IndicatorType::Ipv4, value: text.into() })
             }
-            Family::Ip => parse_network(&text).map(Self::from).ok_or("not an IP address or range"),
+            Family::Ip => parse_network(text).map(Self::from).ok_or("not an IP address or range"),
             Family::Domain => {
-                let value = normalise_name(&text).ok_or("not a domain name")?;
+                let value = normalise_name(text).ok_or("not a domain name")?;
                 Ok(Self { kind: IndicatorType::Domain, value })
             }
             Family::Url => {
-                let value = normalise::url(&text).ok_or("not a URL")?;
+                let value = normalise::url(text).ok_or("not a URL")?;
                 Ok(Self { kind: IndicatorType::Url, value })
             }
             Family::Email => {
-                let value = normalise::email(&text).ok_or("not an email address")?;
+                let value = normalise::email(text).ok_or("not an email address")?;
                 Ok(Self { kind: IndicatorType::Email, value })
             }
-            Family::Hash => normalise::hash(&text).ok_or("not an MD5, SHA-1, SHA-256 or SHA-512 hash"),
+            Family::Hash => normalise::hash(text).ok_or("not an MD5, SHA-1, SHA-256 or SHA-512 hash"),
             Family::Btc => {
-                let value = normalise::bitcoin(&text).ok_or("not a Bitcoin address")?;
+                let value = normalise::bitcoin(text).ok_or("not a Bitcoin address")?;
                 Ok(Self { kind: IndicatorType::Btc, value })
             }
             Family::Eth => {
-                let value = normalise::ethereum(&text).ok_or("not an Ethereum address")?;
+                let value = normalise::ethereum(text).ok_or("not an Ethereum address")?;
                 Ok(Self { kind: IndicatorType::Eth, value })
             }
             Family::Xmr => {
-                let value = normalise::monero(&text).ok_or("not a Monero address")?;
+                let value = normalise::monero(text).ok_or("not a Monero address")?;
                 Ok(Self { kind: IndicatorType::Xmr, value })
             }
         }
@@ -158,6 +158,14 @@ impl Observable {
 
     /// Parses a value of unknown type, such as one that the operator pasted. The port of `host:port` is dropped.
     pub fn detect(text: &str) -> Option<Self> {
+        // No other type can be written like a bare name, which most values are.
+        let is_other = |byte: u8| !(byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_'));
+        if text.ends_with(|last: char| last.is_ascii_alphabetic())
+            && !any_byte(text, is_other)
+            && text.contains('.')
+        {
+            return normalise_name(text).map(|value| Self { kind: IndicatorType::Domain, value });
+        }
         let text = refang(text);
         let parse_as = |family| Self::parse(family, &text).ok();
         if text.contains("://") {
@@ -294,7 +302,7 @@ impl fmt::Display for Observable {
 
 /// Returns a name's parent domains, nearest first. For `a.b.example` they are `b.example` and `example`.
 pub fn parents(name: &str) -> impl Iterator<Item = &str> {
-    name.match_indices('.').map(|(dot, _)| &name[dot + 1..])
+    name.bytes().enumerate().filter(|(_, byte)| *byte == b'.').map(|(dot, _)| &name[dot + 1..])
 }
 
 /// Whether a lower-case name ends in a public suffix, or in one that is reserved for examples. `node.js` does not.

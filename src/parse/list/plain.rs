@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
 use super::values::{self, is_value};
-use crate::model::{Family, Observable, networks_between};
+use crate::model::{Family, Observable, any_byte, networks_between};
 use crate::parse::cells::{DELIMITERS, unquote};
 use crate::parse::lines::is_comment;
 use crate::sys::text::is_undecodable;
@@ -29,6 +29,10 @@ pub fn parse(text: &str) -> Option<Line<'_>> {
     let text = text.trim();
     if is_comment(unquote(text)) {
         return None;
+    }
+    // Most lines are one name or one address.
+    if !any_byte(text, |byte| !(byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-'))) {
+        return Some(Line { values: vec![text], ..Line::default() });
     }
     let has_url = text.contains("://");
     // In a URL, `#` starts the fragment. So on a line with a URL, a comment needs a space before its `#`.

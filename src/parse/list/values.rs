@@ -16,6 +16,9 @@ const FILE_EXTENSIONS: [&str; 30] = [
 
 /// Parses an address range, written `first-last`, into CIDR networks.
 pub fn address_range(text: &str) -> Option<Vec<IpNet>> {
+    if !any_byte(text, |byte| byte == b'-' || !byte.is_ascii()) {
+        return None;
+    }
     let (first, last) = text.split_once(['-', '–'])?;
     let first = address(first)?;
     // In `192.0.2.10-20`, the end has only its last octet.
@@ -88,7 +91,7 @@ pub fn certain_family(cell: &str) -> Option<Family> {
 /// Splits a cell that holds several values, such as a file's three hashes.
 pub fn several_values(cell: &str) -> Option<Vec<&str>> {
     let is_separator = |c: char| matches!(c, ',' | ';' | '|' | '\n');
-    if !cell.contains(|c: char| is_separator(c) || c == ' ') || cell.contains("://") {
+    if !any_byte(cell, |byte| is_separator(byte.into()) || byte == b' ') || cell.contains("://") {
         return None;
     }
     let pieces: Vec<&str> =

@@ -321,17 +321,6 @@ impl Policy<'_> {
         }
     }
 
-    /// Returns what shapes a listed record's rule and its file, beside its value.
-    fn rule_inputs(&self, entry: &Entry) -> (Option<Direction>, Option<Vec<String>>, bool, bool) {
-        let direction = entry
-            .record
-            .indicator()
-            .filter(|_| self.format.has_scopes)
-            .map(|it| self.direction_of(it, entry));
-        let sources = (!self.reaches.is_empty()).then(|| entry.sources.clone());
-        (direction, sources, self.wide_reaches(entry).next().is_some(), entry.is_private())
-    }
-
     /// Whether it can matter which sources list a value.
     pub fn depends_on_sources(&self) -> bool {
         self.selection.filter.tests_sources()
@@ -344,19 +333,6 @@ impl Policy<'_> {
     /// Whether a change that makes no event, such as a new reason or date, can change the list.
     pub fn depends_on_details(&self, counts: &Counts) -> bool {
         self.format.detailed || self.selection.min_reports.is_some() || counts.cut_from.is_some()
-    }
-
-    /// Whether a change of one record can change the list, or its counts. A record that is not live is `None`.
-    pub fn is_affected_by(&self, before: Option<&Entry>, after: Option<&Entry>, counts: &Counts) -> bool {
-        let effect = |entry: Option<&Entry>| match self.judge(entry?, None) {
-            Decision::OtherType | Decision::Filtered | Decision::TooFewReports | Decision::OtherDirection => {
-                None
-            }
-            decision => Some((decision, self.rule_inputs(entry?))),
-        };
-        let effect_after = effect(after);
-        let is_listed = effect_after.as_ref().is_some_and(|(decision, _)| decision.is_listed());
-        effect(before) != effect_after || is_listed && self.depends_on_details(counts)
     }
 
     /// Visits each record of the list's types with the decision on it, and the values that it puts in the list.

@@ -131,26 +131,3 @@ fn a_block_passes_the_filter_and_outranks_the_rest_but_yields_to_protection() {
     let (list, _) = case.select(&["a.example", "z.example"].map(|name| case.entry(name, tagged.clone())));
     assert_eq!(names(&list), [("z.example", false)]);
 }
-
-proptest::proptest! {
-    #![proptest_config(crate::testing::seeded(300))]
-
-    #[test]
-    fn a_change_that_does_not_affect_a_list_leaves_it_the_same(
-        format in proptest::sample::select(vec!["plain", "rpz", "hosts", "csv"]),
-        text in proptest::sample::select(vec!["a.example", "ours.example", "192.0.2.0/30", "http://a.example/x"]),
-        grades in [0..4usize, 0..4usize],
-    ) {
-        let case = Case::new(format, &["ours.example", "192.0.2.1"]);
-        let [before, after] = grades.map(|grade| {
-            let confidence = [Confidence::Low, Confidence::Medium, Confidence::High].get(grade)?;
-            Some(case.entry(text, graded(*confidence)))
-        });
-        let (list_before, counts_before) = case.select(before.as_slice());
-        let (list_after, counts_after) = case.select(after.as_slice());
-        let is_same = format!("{list_before:?}") == format!("{list_after:?}") && counts_before == counts_after;
-        let is_affected = case.policy().is_affected_by(before.as_ref(), after.as_ref(), &counts_before);
-        proptest::prop_assert!(is_same || is_affected);
-        proptest::prop_assert!(format == "csv" || is_same != is_affected);
-    }
-}

@@ -11,15 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::Drafter;
 use super::{Blocklist, Published};
-use crate::model::{Action, Change};
-use crate::policy::{Counts, Policy};
+
 use crate::protect::Protection;
 use crate::store::{Reader, Revisions};
 use crate::sys::atomic::FileStamp;
 use crate::sys::{RELEASE, sha256};
-
-/// With more changes than this, rendering the list costs little more than looking at each.
-const MAX_CHANGES_EXAMINED: u64 = 2000;
 
 /// A file and how it looked, or `None` if it did not exist.
 ///
@@ -105,23 +101,17 @@ impl Inputs {
 
 impl Rendering {
     /// Whether rendering the list from the inputs `now` would give the same files and counts. This blocks.
-    pub fn is_current(
-        &self,
-        now: &Inputs,
-        drafter: &Drafter<'_>,
-        protection: &Protection,
-        store: &Reader<'_>,
-    ) -> Result<bool> {
+    pub fn is_current(&self, now: &Inputs, drafter: &Drafter<'_>, protection: &Protection) -> bool {
         let then = &self.inputs;
         let is_same_apart_from_records =
             *then == Inputs { revisions: then.revisions, head: then.head, ..now.clone() };
         if !is_same_apart_from_records
             || self.outputs.iter().any(|file| FileStamp::at(&file.path) != file.stamp)
         {
-            return Ok(false);
+            return false;
         }
         if then.revisions == now.revisions || now.is_stopped {
-            return Ok(true);
+            return true;
         }
 
         let counts =
@@ -129,16 +119,11 @@ impl Rendering {
         let policy = drafter.list.policy(protection, drafter.list_state);
         let depends_on_details = policy.depends_on_details(counts);
         if depends_on_details && then.revisions.details != now.revisions.details {
-            return Ok(false);
+            return false;
         }
         let sources_matter = depends_on_details || policy.depends_on_sources();
         let sources_changed = then.revisions.sources != now.revisions.sources;
-        if then.revisions.members == now.revisions.members && !(sources_matter && sources_changed) {
-            return Ok(true);
-        }
-        let affects_list = |change: &Change| affects(&policy, counts, change);
-        Ok(store.journal().any_indicator_change(then.head, MAX_CHANGES_EXAMINED, affects_list)?
-            == Some(false))
+        then.revisions.members == now.revisions.members && !(sources_matter && sources_changed)
     }
 }
 
@@ -177,18 +162,5 @@ impl Blocklist {
     pub fn is_behind_store(&self, published: &Published, store: &Reader<'_>) -> Result<bool> {
         let revisions = store.revisions(&self.selection.types)?;
         Ok(published.rendering.as_ref().is_none_or(|rendering| rendering.inputs.revisions != revisions))
-    }
-}
-
-fn affects(policy: &Policy<'_>, counts: &Counts, change: &Change) -> bool {
-    let entry = &change.event.entry;
-    let is_historical = entry.record.indicator().is_some_and(|indicator| indicator.historical);
-    match change.event.action {
-        _ if is_historical => false,
-        Action::Added => policy.is_affected_by(None, Some(entry), counts),
-        Action::Removed => policy.is_affected_by(Some(entry), None, counts),
-        Action::Updated | Action::Refreshed => {
-            policy.is_affected_by(change.before.as_ref(), Some(entry), counts)
-        }
     }
 }

@@ -251,7 +251,7 @@ fn look(drafter: &Drafter<'_>, last_rendering: Option<Rendering>, store: &Reader
         _ => None,
     };
     if let Some(last) = last_rendering.or(stored_rendering)
-        && last.is_current(&inputs, drafter, &protection, store)?
+        && last.is_current(&inputs, drafter, &protection)
     {
         return Ok(if inputs.has_other_revisions_than(&last.inputs) {
             ListCheck::Unaffected(Rendering { inputs, ..last })

@@ -1,5 +1,6 @@
 //! Reads and writes a folder of STIX objects, laid out as `TYPE/ID/MODIFIED.json`. Every method blocks.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -31,27 +32,34 @@ impl Folder {
     }
 
     /// Writes each object as a new version, unless the object is unchanged since its latest version.
-    pub fn write_objects(&self, objects: Vec<Object>) -> Result<()> {
-        for object in objects {
-            let versions = version_files(&self.object_folder(&object));
-            let Some(object) = object.into_next_version(read_latest(&versions).as_ref()) else { continue };
-            let file = self.version_path(&object);
-            self.write_json(&file, &object)?;
-            let folder_is_new = versions.is_empty();
-            if folder_is_new {
-                atomic::sync_folder_of(atomic::folder_of(&file))?;
-            }
-            let older_versions = versions.iter().rev().filter(|version| **version != file);
-            for version in older_versions.skip(self.keep_versions - 1) {
-                fs::remove_file(version)?;
-            }
+    pub fn write_objects(&self, mut objects: Vec<Object>) -> Result<()> {
+        // A later version of an object is compared with the one before it, so it waits for the next round.
+        while !objects.is_empty() {
+            let mut ids = BTreeSet::new();
+            let first_versions;
+            (first_versions, objects) = objects.into_iter().partition(|object| ids.insert(object.id.clone()));
+            self.write_distinct(first_versions)?;
         }
         Ok(())
     }
 
+    fn write_distinct(&self, objects: Vec<Object>) -> Result<()> {
+        let (mut files, mut outdated) = (BTreeMap::new(), Vec::new());
+        for object in objects {
+            let versions = version_files(&self.object_folder(&object));
+            let Some(object) = object.into_next_version(read_latest(&versions).as_ref()) else { continue };
+            let file = self.version_path(&object);
+            outdated.extend(
+                versions.into_iter().rev().filter(|version| *version != file).skip(self.keep_versions - 1),
+            );
+            files.insert(file, to_json(&object)?);
+        }
+        atomic::write_many(&self.path, &files, self.access)?;
+        Ok(outdated.iter().try_for_each(fs::remove_file)?)
+    }
+
     pub fn write_json(&self, file: &Path, value: &impl serde::Serialize) -> Result<()> {
-        let text = crate::format::escape_controls(serde_json::to_string_pretty(value)?) + "\n";
-        atomic::write(file, text.as_bytes(), self.access)
+        atomic::write(file, to_json(value)?.as_bytes(), self.access)
     }
 
     /// Visits the latest version of each object that `producer_id` created. `only_type` limits the visit to one type.
@@ -109,6 +117,10 @@ impl Folder {
             None => folder.with_extension("json"),
         }
     }
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(crate::format::escape_controls(serde_json::to_string_pretty(value)?) + "\n")
 }
 
 /// Returns the paths in a folder. A folder that cannot be read counts as empty.

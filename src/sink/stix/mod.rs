@@ -19,7 +19,7 @@ use crate::sys::blocking;
 const DEFAULT_KEEP_VERSIONS: usize = 3;
 const DEFAULT_KEEP: Duration = DAY.saturating_mul(180);
 /// Batches are smaller in the `objects` layout, because each object is a file that must be synced.
-const OBJECTS_BATCH_EVENTS: usize = 200;
+const OBJECTS_BATCH_EVENTS: usize = 1000;
 const BUNDLES_BATCH_EVENTS: usize = 1000;
 pub(super) const VALID_UNTIL_IS_GONE: &str = "can no longer be false; delete the key";
 

@@ -73,6 +73,9 @@ enum Health {
     Failing(String),
 }
 
+/// This many requests to catch up share one step.
+const FLUSHES_AT_ONCE: usize = 256;
+
 pub struct Worker {
     context: Context,
     sink: Box<dyn Sink>,
@@ -109,7 +112,7 @@ impl Worker {
         notifier: &Notifier,
         stop: CancellationToken,
     ) -> (Handle, impl Future<Output = ()> + use<>) {
-        let (sender, flush_requests) = mpsc::channel(8);
+        let (sender, flush_requests) = mpsc::channel(FLUSHES_AT_ONCE);
         (Handle(sender), self.keep_following(notifier.0.subscribe(), flush_requests, stop))
     }
 
@@ -123,19 +126,19 @@ impl Worker {
             self.context.refresh.map_or(IDLE_CHECK_INTERVAL, |every| (every / 4).min(IDLE_CHECK_INTERVAL));
         let idle_wait = self.sink.check_interval().unwrap_or(idle_wait);
         let settling_time = self.sink.settling_time();
-        let mut flush_request: Option<FlushRequest> = None;
+        let mut flushes: Vec<FlushRequest> = Vec::new();
         while !stop.is_cancelled() {
             changes.mark_unchanged();
             let mut outcome = DeliveryOutcome::default();
             let retry_after = self.catch_up(&mut outcome, DAEMON_STALL_TIMEOUT, &stop).await;
-            if let Some(request) = flush_request.take() {
-                let _ = request.send(outcome);
+            for request in flushes.drain(..) {
+                let _ = request.send(outcome.clone());
             }
             tokio::select! {
                 () = stop.cancelled() => {}
                 () = self.context.clock.sleep(retry_after.unwrap_or(idle_wait)) => {}
                 () = settled_changes(&mut changes, settling_time), if retry_after.is_none() => {}
-                Some(request) = flush_requests.recv() => flush_request = Some(request),
+                1.. = flush_requests.recv_many(&mut flushes, FLUSHES_AT_ONCE) => {}
             }
         }
     }

@@ -3,14 +3,15 @@
 use std::ops::{ControlFlow, RangeInclusive};
 
 use anyhow::Result;
-use rusqlite::Row;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{ChangeVisitor, Segment};
 use crate::model::{Action, Cause, Change, Entry, Event, Previous, Record, Time};
-use crate::store::column::{Code, Columns, Json, Packed};
-use crate::store::db::{Binder, Db, InsertRow};
+use crate::store::chunks::Chunks;
+use crate::store::column::{AsCode, AsMicros, Code, Columns, Json};
+use crate::store::db::Db;
 use crate::store::indicators::{KeyedEntry, PAGE_ROWS};
 use crate::store::listings::{LoadedListings, RefersToListings, SourceNames, StateRef, with_listings};
 
@@ -40,48 +41,46 @@ impl Segment {
     }
 }
 
-/// A row of `indicator_changes`. `schema-3.sql` describes the fields.
+pub const CHANGES: Chunks = Chunks("change_chunks");
+
+/// A row of [`CHANGES`]. An indicator's latest change is kept for as long as the indicator is. The order of the fields
+/// is part of the store's format.
+#[serde_with::serde_as]
+#[derive(Serialize, Deserialize)]
 pub struct IndicatorChange {
+    #[serde(skip)]
     pub seq: u64,
+    #[serde_as(as = "AsCode")]
     pub action: Action,
+    #[serde_as(as = "Option<AsCode>")]
     pub cause: Option<Cause>,
+    /// The same indicator's previous change.
     pub prior: Option<u64>,
+    /// This is `None` if it is the segment's version.
+    #[serde_as(as = "Option<AsMicros>")]
     pub created: Option<Time>,
+    /// This is as it was then, since that of the listings may have moved.
+    #[serde_as(as = "Option<AsMicros>")]
     pub last_seen: Option<Time>,
     pub after: StateRef,
     pub before: Option<StateRef>,
+    /// This is set only if an earlier format gave the event its id.
     pub id: Option<Uuid>,
 }
 
 impl IndicatorChange {
-    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self {
-            seq: row.get(0)?,
-            action: row.code(1)?,
-            cause: row.optional_code(2)?,
-            prior: row.get(3)?,
-            created: row.get(4)?,
-            last_seen: row.get(5)?,
-            after: row.packed(6)?,
-            before: row.optional_packed(7)?,
-            id: row.get::<_, Option<_>>(8)?.map(Uuid::from_bytes),
-        })
-    }
-
     pub fn find(db: Db<'_>, seq: u64) -> Result<Option<Self>> {
-        db.one("SELECT * FROM indicator_changes WHERE seq = ?", [seq], Self::read)
+        Ok(Self::page(db, seq..=seq)?.pop())
     }
 
     /// Reads the first page of the rows within `seqs`.
     pub fn page(db: Db<'_>, seqs: RangeInclusive<u64>) -> Result<Vec<Self>> {
-        let sql = format!(
-            "SELECT * FROM indicator_changes WHERE seq BETWEEN ? AND ? ORDER BY seq LIMIT {PAGE_ROWS}"
-        );
-        db.all(&sql, [seqs.start(), seqs.end()], Self::read)
-    }
-
-    pub fn insert_all(db: Db<'_>, changes: &[Self]) -> Result<()> {
-        db.insert_all("INSERT OR FAIL INTO indicator_changes", changes)
+        let mut page = Vec::with_capacity(seqs.size_hint().0.min(PAGE_ROWS));
+        CHANGES.each_within(db, seqs, &mut |seq, row| {
+            page.push(Self { seq, ..postcard::from_bytes(row)? });
+            Ok(if page.len() < PAGE_ROWS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(page)
     }
 
     pub(super) fn each_in(
@@ -132,22 +131,6 @@ impl RefersToListings for IndicatorChange {
         if let Some(before) = &self.before {
             ids.extend(before.listing_ids());
         }
-    }
-}
-
-impl InsertRow for IndicatorChange {
-    const COLUMNS: usize = 9;
-
-    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
-        binder.push(self.seq)?;
-        binder.push(Code(self.action))?;
-        binder.push(self.cause.map(Code))?;
-        binder.push(self.prior)?;
-        binder.push(self.created)?;
-        binder.push(self.last_seen)?;
-        binder.push(Packed(&self.after))?;
-        binder.push(self.before.as_ref().map(Packed))?;
-        binder.push(self.id.as_ref().map(Uuid::as_bytes))
     }
 }
 

@@ -10,7 +10,7 @@ mod segment;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-pub(super) use changes::{CopiedChange, IndicatorChange, event_id};
+pub(super) use changes::{CHANGES, CopiedChange, IndicatorChange, event_id};
 pub(super) use load::{Bookmark, Load, indicator_as_of};
 pub(super) use segment::{Content, NewSegment, Segment};
 
@@ -111,9 +111,10 @@ impl Journal<'_> {
             let Some(segment) = Segment::at_or_after(self.0, seq)? else { break };
             let Some(change) = segment.changes(self.0, seq..=seq)?.pop() else { break };
             chain.push((segment, change));
-            let sql = "SELECT prior FROM indicator_changes WHERE seq = ?1
-                       UNION ALL SELECT prior FROM copied_changes WHERE seq = ?1";
-            next = self.0.value(sql, [seq])?;
+            next = match IndicatorChange::find(self.0, seq)? {
+                Some(change) => change.prior,
+                None => self.0.value("SELECT prior FROM copied_changes WHERE seq = ?", [seq])?,
+            };
         }
         chain.reverse();
         Ok(chain)
@@ -122,11 +123,13 @@ impl Journal<'_> {
     /// Returns the newest events of indicators and reports, newest first.
     pub fn latest(&self, limit: usize) -> Result<Vec<Event>> {
         // Sightings share `copied_changes` with the reports, and may outnumber them by far.
-        let sql = "SELECT * FROM (SELECT seq FROM indicator_changes WHERE seq > ?1 ORDER BY seq DESC LIMIT ?2)
-                   UNION SELECT * FROM (SELECT last_seq FROM reports WHERE last_seq > ?1 ORDER BY rowid DESC LIMIT ?2)
-                   ORDER BY 1 DESC LIMIT ?2";
-        let mut events = Vec::new();
-        for seq in self.0.all(sql, (self.pruned()?, limit), |row| row.get(0))? {
+        let mut seqs =
+            self.0
+                .all("SELECT last_seq FROM reports ORDER BY rowid DESC LIMIT ?", [limit], |row| row.get(0))?;
+        seqs.extend(CHANGES.last_ids(self.0, limit)?);
+        seqs.sort_unstable();
+        let (pruned, mut events) = (self.pruned()?, Vec::new());
+        for seq in seqs.into_iter().rev().take(limit).take_while(|seq| *seq > pruned) {
             let Some(segment) = Segment::at_or_after(self.0, seq)? else { continue };
             let changes = segment.changes(self.0, seq..=seq)?.into_iter();
             events.extend(changes.filter_map(|change| change.seen_through(&Filter::default())));
@@ -134,37 +137,20 @@ impl Journal<'_> {
         Ok(events)
     }
 
-    /// Returns whether any change of an indicator after `position` passes the test. Returns `None` if there are more
-    /// than `limit` such changes, or if some have been pruned.
-    pub fn any_indicator_change(
-        &self,
-        position: u64,
-        limit: u64,
-        test: impl Fn(&Change) -> bool,
-    ) -> Result<Option<bool>> {
-        if !self.has_few_indicator_changes(position, limit)? {
-            return Ok(None);
-        }
-        let found = self.each_indicator_change(position + 1, |_, change| {
-            Ok(if test(&change) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })?;
-        Ok(Some(found.is_break()))
-    }
-
-    /// Returns the value of each indicator that has changed after `position`, or `None` as above.
+    /// Returns the value of each indicator that has changed after `position`. Returns `None` if there are more than `limit`
+    /// such changes, or if some have been pruned.
     pub fn changed_indicators(&self, position: u64, limit: u64) -> Result<Option<Vec<Observable>>> {
-        if !self.has_few_indicator_changes(position, limit)? {
+        let mut changes = 0;
+        CHANGES.each_within(self.0, position + 1..=u64::MAX, &mut |_, _| {
+            changes += 1;
+            Ok(if changes > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        if changes > limit || position < self.pruned()? {
             return Ok(None);
         }
         let mut changed = Vec::new();
         self.each_indicator_after(position, |_, key| changed.extend(Observable::from_key(key)))?;
         Ok(Some(changed))
-    }
-
-    fn has_few_indicator_changes(&self, position: u64, limit: u64) -> Result<bool> {
-        let sql = "SELECT count(*) FROM (SELECT 1 FROM indicator_changes WHERE seq > ? LIMIT ?)";
-        let changes: u64 = self.0.value(sql, [position, limit + 1])?.unwrap_or(0);
-        Ok(position >= self.pruned()? && changes <= limit)
     }
 
     /// Visits each change of an indicator from the seq `first` on that is still stored, with its segment.

@@ -21,7 +21,7 @@ const SELECT: &str =
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
-    /// They are in `indicator_changes`.
+    /// They are in `change_chunks`.
     Indicators,
     /// They are in `copied_changes`.
     Copies,

@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use super::Activity;
 use crate::model::{Family, IndicatorType, Observable, Tally, Time};
 use crate::store::column::{Coded, Json};
+use crate::store::db::{Binder, InsertRow};
 
 /// When the contacts take too much room, one in this many is forgotten.
 const EVICTED_SHARE: u64 = 8;
@@ -18,12 +19,13 @@ const AFTER_TEXT: u8 = 0xff;
 
 /// A value, written so that the values inside one indicator are neighbours: an address as its bytes, a name from its
 /// last label on, and a URL with its scheme at the end.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ContactKey(Vec<u8>);
 
 impl ContactKey {
     pub fn of(value: &Observable) -> Self {
-        let mut key = vec![value.kind.code()];
+        let mut key = Vec::with_capacity(value.value.len() + 2);
+        key.push(value.kind.code());
         match value.kind.family() {
             Family::Ip => {
                 key.extend(value.network().map(|network| octets(network.addr())).unwrap_or_default())
@@ -88,35 +90,52 @@ pub struct StoredContact {
     pub tally: Tally,
 }
 
+/// A value, and the client that contacted it.
+pub type Contacted = (ContactKey, Option<String>);
+
+struct ContactRow<'a> {
+    contacted: &'a Contacted,
+    log: &'a str,
+    tally: &'a Tally,
+}
+
+impl InsertRow for ContactRow<'_> {
+    const COLUMNS: usize = 10;
+
+    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
+        let Self { contacted: (key, client), log, tally } = self;
+        binder.push(&key.0)?;
+        binder.push(client.as_deref().unwrap_or_default())?;
+        binder.push(log)?;
+        [tally.count, tally.blocked, tally.got_through, tally.inbound]
+            .iter()
+            .try_for_each(|count| binder.push(count))?;
+        binder.push(tally.first_seen)?;
+        binder.push(tally.last_seen)?;
+        binder.push(tally.undated)
+    }
+}
+
 impl Activity<'_> {
-    pub fn remember(&self, key: &ContactKey, client: Option<&str>, log: &str, tally: &Tally) -> Result<()> {
-        let Tally { count, blocked, got_through, inbound, undated, first_seen, last_seen } = tally;
+    /// Adds to the tallies of one log's contacts. They should be in the order of their keys.
+    pub fn remember(&self, log: &str, contacts: &[(Contacted, Tally)]) -> Result<()> {
+        let rows = contacts.iter().map(|(contacted, tally)| ContactRow { contacted, log, tally });
+        let (counted, verdicts): (Vec<_>, Vec<_>) = rows.partition(|row| row.tally.count > 0);
+        let add = "ON CONFLICT DO UPDATE
+                   SET count = count + excluded.count, blocked = blocked + excluded.blocked,
+                       got_through = got_through + excluded.got_through, inbound = inbound + excluded.inbound,
+                       first_seen = min(first_seen, excluded.first_seen), last_seen = max(last_seen, excluded.last_seen),
+                       undated = undated + excluded.undated";
+        self.db.insert_all("INSERT OR FAIL INTO contacts", add, &counted)?;
         // A reply that was read after its query had been stored adds only a verdict.
-        if *count == 0 {
-            return self.db.run(
+        for ContactRow { contacted: (key, client), tally, .. } in verdicts {
+            self.db.run(
                 "UPDATE contacts SET blocked = blocked + ?, got_through = got_through + ?
                  WHERE key = ? AND client = ? AND log = ?",
-                (blocked, got_through, &key.0, client.unwrap_or_default(), log),
-            );
+                (tally.blocked, tally.got_through, &key.0, client.as_deref().unwrap_or_default(), log),
+            )?;
         }
-        self.db.run(
-            "INSERT INTO contacts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO UPDATE
-             SET count = count + ?4, blocked = blocked + ?5, got_through = got_through + ?6,
-                 inbound = inbound + ?7, first_seen = min(first_seen, ?8), last_seen = max(last_seen, ?9),
-                 undated = undated + ?10",
-            (
-                &key.0,
-                client.unwrap_or_default(),
-                log,
-                count,
-                blocked,
-                got_through,
-                inbound,
-                first_seen,
-                last_seen,
-                undated,
-            ),
-        )
+        Ok(())
     }
 
     pub fn forget(&self, contact: &StoredContact) -> Result<()> {

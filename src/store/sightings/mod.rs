@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::brief::Brief;
-pub use self::contacts::{ContactKey, StoredContact};
+pub use self::contacts::{ContactKey, Contacted, StoredContact};
 pub use self::grouped::{Announcement, Announcements};
 use super::column::{Columns, Json};
 use super::db::Db;

@@ -124,5 +124,5 @@ fn a_backup_and_a_dry_run_leave_a_released_store_as_it_is() {
     }
     assert_eq!([format("state/iocsync.db"), format("copy.db")], [2, 2]);
     site.run(&["restore", "copy.db"]).exits(0);
-    assert_eq!(format("state/iocsync.db"), 6);
+    assert_eq!(format("state/iocsync.db"), 7);
 }

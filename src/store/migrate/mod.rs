@@ -3,6 +3,8 @@
 //! They run inside the one transaction that changes the format, so a crash or a full disk leaves the old store as it was.
 //! Like every released migration, they must go on giving the same result.
 
+mod chunked;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
@@ -10,15 +12,15 @@ use rusqlite::Row;
 use serde::Deserialize;
 use uuid::Uuid;
 
+pub use self::chunked::to_format_7;
+use self::chunked::{write_change_row, write_listing_row};
 use super::collections::CollectionStart;
 use super::column::{Code, Columns, Json, Packed, Word};
 use super::db::{Db, Meta};
 use super::indicators::{self, IndicatorRow, NewIndicatorRow};
 use super::journal::{Content, CopiedChange, IndicatorChange, NewSegment, Segment, event_id};
 use super::key::Key;
-use super::listings::{
-    self, ListingColumns, ListingRef, NewListing, SourceId, SourceNames, StateRef, StoredListing,
-};
+use super::listings::{ListingColumns, ListingRef, SourceId, SourceNames, StateRef};
 use super::refused::StoredEvent;
 use super::row_index::RowIndex;
 use super::sinks::SinkReader;
@@ -36,7 +38,6 @@ pub fn to_format_3(db: Db<'_>) -> Result<()> {
     for source in migration.sources.values() {
         source.index.save(db, source.id)?;
     }
-    copy_refused_events(db)?;
     move_parts_out_of_cursors(db)?;
 
     // A collection has stored every indicator up to its position, and reads the later ones from the journal.
@@ -150,7 +151,7 @@ impl Migration<'_> {
                 before: None,
                 id: None,
             };
-            IndicatorChange::insert_all(self.db, &[change])?;
+            write_change_row(self.db, &change)?;
             indicators::save(self.db, &[NewIndicatorRow { row, summary: listings.summary() }])?;
         }
         Ok(())
@@ -227,7 +228,7 @@ impl Migration<'_> {
             before,
             id: Some(old.id),
         };
-        self.db.insert_all("INSERT OR REPLACE INTO indicator_changes", &[change])
+        write_change_row(self.db, &change)
     }
 
     /// Returns the record that the old store would make for an indicator now.
@@ -266,9 +267,7 @@ impl Migration<'_> {
     fn add_listing(&mut self, source: &str, key: &Key, listing: Listing) -> Result<ListingRef> {
         self.last_listing += 1;
         let reference = ListingRef { source: self.source(source)?.id, id: self.last_listing };
-        let listing =
-            StoredListing { id: reference.id, key: key.clone(), columns: ListingColumns::pack(listing)? };
-        listings::insert(self.db, &[NewListing { source: reference.source, listing }])?;
+        write_listing_row(self.db, reference, key, &ListingColumns::pack(listing)?)?;
         Ok(reference)
     }
 
@@ -363,9 +362,10 @@ fn standing_of(entry: &Entry) -> Result<Standing> {
     Ok(if indicator_of(entry)?.historical { Standing::Historical } else { Standing::Live })
 }
 
-/// A refused event used to be read from the journal, through the sink's filter.
-fn copy_refused_events(db: Db<'_>) -> Result<()> {
-    for (sink, seq) in db.all("SELECT sink, seq FROM refused", [], |row| <(String, u64)>::try_from(row))? {
+/// Before format 3, a refused event was read from the journal, through the sink's filter. This reads the journal as the
+/// present release does, so it runs after the last step.
+pub fn copy_refused_events(db: Db<'_>) -> Result<()> {
+    for (sink, seq) in db.all("SELECT sink, seq FROM refused WHERE event IS NULL", [], |row| <(String, u64)>::try_from(row))? {
         let filters = SinkReader { db, name: &sink }.require()?.filters;
         let change = match Segment::at_or_after(db, seq)? {
             Some(segment) => segment.changes(db, seq..=seq)?.pop(),
