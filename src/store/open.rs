@@ -179,7 +179,7 @@ fn migrate(db: &mut Connection) -> Result<()> {
         }
     }
     migrate::copy_refused_events(Db(&tx))?;
-tx.pragma_update(None, "application_id", APPLICATION_ID)?;
+    tx.pragma_update(None, "application_id", APPLICATION_ID)?;
     tx.pragma_update(None, "user_version", FORMAT)?;
     Ok(tx.commit()?)
 }

@@ -365,7 +365,9 @@ fn standing_of(entry: &Entry) -> Result<Standing> {
 /// Before format 3, a refused event was read from the journal, through the sink's filter. This reads the journal as the
 /// present release does, so it runs after the last step.
 pub fn copy_refused_events(db: Db<'_>) -> Result<()> {
-    for (sink, seq) in db.all("SELECT sink, seq FROM refused WHERE event IS NULL", [], |row| <(String, u64)>::try_from(row))? {
+    for (sink, seq) in
+        db.all("SELECT sink, seq FROM refused WHERE event IS NULL", [], |row| <(String, u64)>::try_from(row))?
+    {
         let filters = SinkReader { db, name: &sink }.require()?.filters;
         let change = match Segment::at_or_after(db, seq)? {
             Some(segment) => segment.changes(db, seq..=seq)?.pop(),

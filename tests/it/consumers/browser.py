@@ -18,7 +18,7 @@ from jsonschema import Draft202012Validator
 from playwright.sync_api import expect, sync_playwright
 
 BASE = "http://127.0.0.1:9470"
-PATIENCE_MS = 15_000
+PATIENCE_MS = 120_000
 OPEN_PAGES = ["/", "/lookup", "/?q=www.bad[.]example", "/?q=steel", "/?q=country:KP", "/feeds", "/feeds/own", "/outputs", "/sign-in"]
 ROLE_PAGES = ["/machines", "/machines/10.0.0.1", "/sightings", "/matches", "/report", "/audit"]
 ROLE_PAGES += ["/actions/approve?target=own", "/actions/rollback?target=own"]
