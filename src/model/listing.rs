@@ -153,6 +153,15 @@ pub struct Summary {
     pub source_count: Option<u32>,
 }
 
+/// The sources must be distinct.
+impl FromIterator<(String, Listing)> for Listings {
+    fn from_iter<I: IntoIterator<Item = (String, Listing)>>(listings: I) -> Self {
+        let mut listings = Vec::from_iter(listings);
+        listings.sort_by(|(first, _), (second, _)| first.cmp(second));
+        Self(listings)
+    }
+}
+
 impl Listings {
     pub fn of(source: &str, listing: Listing) -> Self {
         Self(vec![(source.into(), listing)])

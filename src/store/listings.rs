@@ -251,17 +251,17 @@ impl<'a> LoadedListings<'a> {
     /// Replaces a state's references with the listings.
     pub fn resolve(&mut self, state: &StateRef) -> Result<Resolved> {
         let mut key = Key::default();
-        let mut listings = Listings::default();
+        let mut listings = Vec::with_capacity(state.listings.len());
         let mut bytes = 0;
         for reference in &state.listings {
             let stored = self.take(reference.id)?;
             key = stored.key;
             bytes += stored.columns.size();
-            listings.insert(self.names.name(reference.source)?, stored.columns.unpack()?);
+            listings.push((self.names.name(reference.source)?.into(), stored.columns.unpack()?));
         }
         let state = IndicatorState {
             standing: state.standing.0,
-            listings,
+            listings: Listings::from_iter(listings),
             protected: state.protected.clone(),
             covered_by: self.names.names(&state.covered_by)?,
         };

@@ -20,12 +20,15 @@ async fn new_store() -> (tempfile::TempDir, Store) {
 }
 
 async fn snapshot(store: &Store, names: &[&str], confidence: Confidence) -> Snapshot {
+    snapshot_of(store, names, &Listing { confidence: Some(confidence), ..Listing::default() }).await
+}
+
+async fn snapshot_of(store: &Store, names: &[&str], listing: &Listing) -> Snapshot {
     let folder = store.folder().to_owned();
     let mut builder = store.read(move |store| store.source(SOURCE).begin_snapshot(&folder)).await.unwrap();
     for name in names {
         let value = Observable::detect(&format!("{name}.example")).unwrap();
-        let listing = Listing { confidence: Some(confidence), ..Listing::default() };
-        builder.push(&value, RowStatus::Listed(listing), None).unwrap();
+        builder.push(&value, RowStatus::Listed(listing.clone()), None).unwrap();
     }
     builder.finish().unwrap()
 }
@@ -150,4 +153,22 @@ async fn a_snapshot_is_refused_if_its_source_changed_while_the_feed_was_read() {
     assert!(error.is::<ReadAgain>(), "{error}");
     let events = store.read(|store| store.journal().latest(10)).await.unwrap();
     assert!(events.iter().all(|event| event.action == Action::Added));
+}
+
+#[tokio::test]
+async fn a_long_field_is_stored_once_and_for_as_long_as_it_is_used() {
+    let (_folder, store) = new_store().await;
+    let long = Vec::from_iter((100..300).map(|number| format!("tag{number}")));
+    let look_alike = vec![format!("{}{}", long_fields::MARK, "0".repeat(32))];
+    for (offset, tags) in [(-50, long), (-49, look_alike)] {
+        let listing = Listing { tags: Some(tags.clone()), ..Listing::default() };
+        merge(&store, snapshot_of(&store, &["a", "b", "c"], &listing).await, day(offset)).await.unwrap();
+        store.prune(&Retention::default(), day(0)).await.unwrap();
+        store.write(|tx| long_fields::delete_unused(tx.db)).await.unwrap();
+
+        assert_eq!(count_rows(&store, "long_fields").await, 1);
+        let value = Observable::detect("b.example").unwrap();
+        let live = store.read(|store| store.indicators().live_among([value].into_iter())).await.unwrap();
+        assert_eq!(live.values().next().unwrap().record.indicator().unwrap().tags, tags);
+    }
 }

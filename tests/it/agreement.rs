@@ -1,5 +1,7 @@
 //! `min_sources`, in lists, streams and exports.
 
+use std::collections::BTreeSet;
+
 use crate::support::*;
 
 const AGREED: &str = "filter = { min_sources = 2 }";
@@ -59,4 +61,49 @@ fn check_warns_where_min_reports_does_nothing() {
     site.run(&["check"])
         .exits(0)
         .says("none is known from b; to require that feeds agree, use `min_sources`");
+}
+
+#[test]
+#[ignore = "is slow"]
+fn agreement_that_follows_single_changes_is_what_an_install_without_history_finds() {
+    let values = [
+        "bad.example",
+        "a.bad.example",
+        "x.a.bad.example",
+        "b.bad.example",
+        "192.0.2.0/24",
+        "192.0.2.0/28",
+        "192.0.2.1",
+        "192.0.2.200",
+    ];
+    let sources = local_source("a") + &local_source("b");
+    let site = Site::without_api(&[&sources, EVENTS, AGREED]);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut listed = [BTreeSet::new(), BTreeSet::new()];
+    let write_feeds = |site: &Site, listed: &[BTreeSet<&str>; 2]| {
+        // In a store of this size, one change is followed without reading the rest.
+        for (name, others, listed) in [("a", 0..100, &listed[0]), ("b", 100..200, &listed[1])] {
+            site.write(
+                &format!("{name}.txt"),
+                listed.iter().fold(names(others), |text, value| text + value + "\n"),
+            );
+        }
+    };
+    for step in 0..30 {
+        let (source, value) = (random.usize(..2), values[random.usize(..values.len())]);
+        if !listed[source].remove(value) {
+            listed[source].insert(value);
+        }
+        write_feeds(&site, &listed);
+        site.run(&["once"]).exits(0);
+        let fresh = Site::without_api(&[&sources]);
+        write_feeds(&fresh, &listed);
+        fresh.run(&["once"]).exits(0);
+        let [followed, found] = [&site, &fresh].map(|site| {
+            let export =
+                site.run(&["export", "--format", "jsonl", "--filter", "{ min_sources = 2 }"]).exits(0);
+            distinct(&json_lines(&export.stdout), "key")
+        });
+        assert_eq!(followed, found, "at step {step}, with {listed:?}");
+    }
 }

@@ -140,6 +140,17 @@ fn a_suspended_list_is_empty_until_the_daemon_brings_it_back_unheld() {
 }
 
 #[test]
+fn a_list_whose_suspension_was_refused_is_still_said_to_block() {
+    let site = Site::without_api(&[&local_source("feed"), LIST, "validate = ['test', '!', '-e', 'refuse']"]);
+    site.write("feed.txt", names(0..5));
+    site.run(&["once"]).exits(0);
+    site.write("refuse", "");
+    site.run(&["suspend", "list", "--for", "1h"]).exits(1);
+    assert_eq!(site.list().len(), 5);
+    site.run(&["explain", "host1.example"]).says("is blocked by list");
+}
+
+#[test]
 fn the_report_has_the_same_facts_in_each_format_and_keeps_outside_text_as_text() {
     let site = site(&[&local_source("feed"), &local_source("copy"), "[logs.fw]\npath = 'fw.log'"]);
     site.write("feed.txt", "203.0.113.200\n203.0.113.201\n");

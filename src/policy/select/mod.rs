@@ -1,9 +1,9 @@
 //! Decides what goes in a list. The same records, protection and settings always give the same list.
 
+mod cap;
 mod reach;
 mod regions;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -11,13 +11,14 @@ use anyhow::Result;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::cap::Rank;
 pub use self::reach::wide_reaches;
 pub use self::regions::Regions;
 use super::guard::Admitted;
 use crate::format::list::{Format, List, Renderer, Scope, Subdomains};
 use crate::model::{
-    AddressSet, Confidence, Direction, Entry, Family, Filter, Indicator, IndicatorType, Observable,
-    Protected, Reach, Record, Time, parents,
+    AddressSet, Direction, Entry, Family, Filter, Indicator, IndicatorType, Observable, Protected, Reach,
+    Record, Time, parents,
 };
 use crate::protect::Protection;
 use crate::sys::text::count;
@@ -87,15 +88,6 @@ impl Decision {
     pub fn is_listed(&self) -> bool {
         matches!(self, Self::Listed | Self::ListedInPart(_))
     }
-}
-
-/// An indicator's place when a list is capped. A greater rank is kept first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Rank {
-    confidence: Option<Confidence>,
-    reports: u32,
-    last_seen: Option<Time>,
-    value: Reverse<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -184,42 +176,7 @@ struct Gathered {
     bytes: usize,
 }
 
-/// What one indicator takes of a list's cap.
-struct Claim {
-    rank: Rank,
-    entries: usize,
-    bytes: usize,
-}
-
 impl Policy<'_> {
-    pub fn select(&self, records: Records<'_>) -> Result<(List, Counts)> {
-        let max_entries = self.selection.max_entries.or(self.format.max_entries).unwrap_or(usize::MAX);
-        // `max_entries` replaces all of the format's limits.
-        let max_bytes =
-            self.format.max_bytes.filter(|_| self.selection.max_entries.is_none()).unwrap_or(usize::MAX);
-        let fits = |it: &Gathered, other_bytes| {
-            it.counts.entries <= max_entries as u64 && it.bytes + other_bytes <= max_bytes
-        };
-        let whole = self.gather(records, None, &self.regions)?;
-        if fits(&whole, if max_bytes == usize::MAX { 0 } else { self.bytes_of_regions() }) {
-            return Ok((whole.list, whole.counts));
-        }
-        drop(whole);
-
-        // No country pushes an indicator out.
-        let indicators_fit = !self.regions.is_empty() && fits(&self.gather(records, None, &[])?, 0);
-        let cut_from =
-            if indicators_fit { None } else { self.first_rank_beyond(records, max_entries, max_bytes)? };
-        let mut capped = self.gather(records, cut_from.as_ref(), &[])?;
-        if !self.regions.is_empty() {
-            let room = max_entries.saturating_sub(capped.counts.entries as usize);
-            let (regions, regions_cut) = self.regions_within(room, max_bytes.saturating_sub(capped.bytes));
-            capped = self.gather(records, cut_from.as_ref(), &regions)?;
-            capped.counts.regions_cut = regions_cut;
-        }
-        Ok((capped.list, Counts { cut_from, ..capped.counts }))
-    }
-
     /// Decides on one record. `cut_from` is the best rank that the list's cap leaves out.
     pub fn judge(&self, entry: &Entry, cut_from: Option<&Rank>) -> Decision {
         match entry.record.indicator() {
@@ -311,16 +268,6 @@ impl Policy<'_> {
             .admits(&Entry { record: Record::Indicator(Box::new(unprotected)), ..entry.clone() })
     }
 
-    fn rank(&self, value: &Observable, indicator: &Indicator, entry: &Entry) -> Rank {
-        let reports = reports(indicator, entry).unwrap_or(entry.sources.len() as u32);
-        Rank {
-            confidence: indicator.confidence,
-            reports: if self.blocks.contains_key(value) { u32::MAX } else { reports },
-            last_seen: indicator.last_seen,
-            value: Reverse(indicator.value.clone()),
-        }
-    }
-
     /// Whether it can matter which sources list a value.
     pub fn depends_on_sources(&self) -> bool {
         self.selection.filter.tests_sources()
@@ -366,34 +313,6 @@ impl Policy<'_> {
             decide(value, entry);
         }
         Ok(())
-    }
-
-    /// Returns the best rank that does not fit within these limits.
-    fn first_rank_beyond(
-        &self,
-        records: Records<'_>,
-        max_entries: usize,
-        max_bytes: usize,
-    ) -> Result<Option<Rank>> {
-        let mut claims = Vec::new();
-        self.each_decision(records, Detail::Whole, None, |entry, decision, values| {
-            if let Some(indicator) = entry.record.indicator().filter(|_| decision.is_listed()) {
-                let entries = values.iter().map(self.format.entry_count).sum();
-                let rank = self.rank(&indicator.observable(), indicator, entry);
-                claims.push(Claim { rank, entries, bytes: size(values) });
-            }
-        })?;
-        claims.sort_unstable_by(|first, second| second.rank.cmp(&first.rank));
-        let mut entries = 0;
-        let mut bytes = 0;
-        for claim in claims {
-            entries += claim.entries;
-            bytes += claim.bytes;
-            if entries > max_entries || bytes > max_bytes {
-                return Ok(Some(claim.rank));
-            }
-        }
-        Ok(None)
     }
 
     fn gather(&self, records: Records<'_>, cut_from: Option<&Rank>, regions: &[Regions]) -> Result<Gathered> {

@@ -1,7 +1,7 @@
 //! Tests of what goes in a list.
 
 use super::*;
-use crate::model::{Listing, Listings};
+use crate::model::{Confidence, Listing, Listings};
 
 struct Case {
     format: &'static str,
