@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::faults::replayed;
 use crate::support::*;
 
-const WRITES: &str = "write,pwrite64,fsync,fdatasync,rename,renameat,renameat2";
+const WRITES: &str = "write,pwrite64,fsync,fdatasync,syncfs,rename,renameat,renameat2";
 
 /// Runs `once` under strace, and returns the trace too.
 fn traced(site: &Site, options: &[String]) -> (Ran, String) {
@@ -86,6 +86,7 @@ fn nothing_is_acknowledged_before_it_is_synced() {
             let is_store = file.ends_with("iocsync.db-wal");
             match call {
                 "fsync" | "fdatasync" => drop(unsynced.remove(file)),
+                "syncfs" => unsynced.retain(|it| !it.starts_with(file)),
                 "write" | "pwrite64" if file.starts_with(&out) => {
                     assert!(
                         unsynced.iter().all(|it| it.starts_with(&out)),
