@@ -50,22 +50,22 @@ pub fn answer_all(
     let readings = Vec::from_iter(texts.iter().map(|text| Question::readings(text.trim())));
     let listed = Listed::read(store, readings.iter().flatten())?;
     let mut answers = Vec::new();
-    let (mut questions, mut places) = (Vec::new(), Vec::new());
+    let (mut questions, mut answer_indexes) = (Vec::new(), Vec::new());
     for (text, readings) in texts.into_iter().zip(readings) {
         let known = readings.iter().find(|reading| listed.entries.contains_key(&reading.value));
         let question = known.or(readings.first());
         answers.push(ShortAnswer::new(text, question, &listed, protection));
         if let Some(question) = question {
             questions.push(question.clone());
-            places.push(answers.len() - 1);
+            answer_indexes.push(answers.len() - 1);
         }
     }
 
     for (name, list) in setup.sinks.lists() {
         let (control, sink) = (store.sink(name).control()?, store.sink(name).get()?);
-        let bears = |question: &Question| list.may_bear_on(&question.value, control.basis.as_ref());
+        let may_be_in_list = |question: &Question| list.may_bear_on(&question.value, control.basis.as_ref());
         let has_error = sink.is_some_and(|sink| sink.status.error.is_some());
-        if control.suspended_until(now).is_some() && !has_error || !questions.iter().any(bears) {
+        if control.suspended_until(now).is_some() && !has_error || !questions.iter().any(may_be_in_list) {
             continue;
         }
         let published = list.published(store)?;
@@ -74,9 +74,9 @@ pub fn answer_all(
             .and_then(|published| sink_evidence::of_enforcement(name, list, &published, has_error, setup));
         let is_in_force = evidence.is_none_or(|evidence| evidence.state(now) == State::Ok);
         let searches = search_list(list, setup, store, &questions);
-        for (index, place) in places.iter().enumerate() {
-            let answer = &mut answers[*place];
-            if !bears(&questions[index]) || !list.can_block(answer.protected.is_some()) {
+        for (index, answer_index) in answer_indexes.iter().enumerate() {
+            let answer = &mut answers[*answer_index];
+            if !may_be_in_list(&questions[index]) || !list.can_block(answer.protected.is_some()) {
                 continue;
             }
             let search = searches.as_ref().map(|searches| &searches[index]);
@@ -157,12 +157,14 @@ impl Listed {
 
     /// A protected range or name, such as a public suffix, says nothing about what is inside it. An allowed one does.
     fn narrowest(&self, question: &Question) -> Option<&Entry> {
-        let is_harmful = |entry: &Entry| {
+        let is_protected_by_rule = |entry: &Entry| {
             let reason = entry.record.indicator().and_then(|indicator| indicator.protected.as_ref());
             reason.is_some_and(|reason| !reason.starts_with(BY_HAND))
         };
         self.candidates(&question.value).iter().find_map(|candidate| {
-            self.entries.get(candidate).filter(|entry| *candidate == question.value || !is_harmful(entry))
+            self.entries
+                .get(candidate)
+                .filter(|entry| *candidate == question.value || !is_protected_by_rule(entry))
         })
     }
 }

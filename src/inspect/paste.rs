@@ -32,7 +32,8 @@ impl Paste {
         for line in &lines {
             // Markdown joins a link to its text, and some reports put spaces around a defanged dot.
             let spaced = line.replace("](", "] (").replace(" [.] ", "[.]");
-            let mut values = values_in(&spaced, is_prose, is_known).take(limit * 100).peekable();
+            // A repeat is dropped before the store is asked about it, so a long line of them costs little.
+            let mut values = values_in(&spaced, is_prose, is_known).peekable();
             // A line alone may be a name, even one such as `Vorla Co.Ltd`.
             if lines.len() == 1 && (values.peek().is_none() || line.contains(' ') && is_known(line)) {
                 return Self { values: vec![(*line).into()], other_lines: Vec::new() };
@@ -62,7 +63,11 @@ fn values_in<'a>(
     let words = line.split(move |character: char| {
         !is_range && (character.is_whitespace() || matches!(character, '"' | '<' | '>'))
     });
-    let parts = words.flat_map(move |word| split_word(word, is_known)).filter(|part| !part.is_empty());
+    let (mut seen_words, mut seen_parts) = (HashSet::new(), HashSet::new());
+    let parts = words
+        .filter(move |word| seen_words.insert(*word))
+        .flat_map(move |word| split_word(word, is_known))
+        .filter(move |part| !part.is_empty() && seen_parts.insert(*part));
     parts.filter_map(move |part| {
         // A ticket writes `host=bad.example` or `IP:192.0.2.1`.
         let after_label = part.split_once(['=', ':']).map(|(_, value)| value);
@@ -131,6 +136,11 @@ mod tests {
         ] {
             assert_eq!(values(text), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn no_number_of_repeats_hides_a_later_value() {
+        assert_eq!(values(&("a.example,".repeat(9000) + "b.example")), ["a.example", "b.example"]);
     }
 
     #[test]

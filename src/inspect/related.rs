@@ -63,6 +63,7 @@ impl Found {
             } else {
                 found.left_out += 1;
             }
+            Ok(())
         })?;
         Ok(found)
     }

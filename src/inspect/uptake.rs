@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -15,6 +15,7 @@ use crate::protect::{BY_HAND, Fingerprints, Groups};
 use crate::sink::blocklist::Blocklist;
 use crate::source::Role;
 use crate::store::Reader;
+use crate::sys::locked;
 
 /// Most sources are settled by the small sample.
 const SAMPLE_SIZES: [usize; 2] = [32, 1000];
@@ -73,7 +74,7 @@ impl Uptake {
     ) -> Result<Self> {
         let protection = store.applied_protection()?;
 
-        let mut cache = setup.uptakes.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = locked(&setup.uptakes.0);
         if let Some((.., uptake)) =
             cache.get(source).filter(|known| known.0 == revision && known.1 == protection)
         {

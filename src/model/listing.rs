@@ -1,5 +1,7 @@
 //! A listing is what one source says about one indicator.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Confidence, Extra, Time};
@@ -116,33 +118,47 @@ impl Listing {
     }
 
     /// Joins two listings of one value. The text comes from the more confident one, and from `self` on a tie.
-    pub fn join(self, other: Self) -> Self {
-        let (best, rest) = if other.confidence > self.confidence { (other, self) } else { (self, other) };
-        Self {
-            first_seen: best.first_seen.into_iter().chain(rest.first_seen).min(),
-            last_seen: best.last_seen.max(rest.last_seen),
-            tags: union(&best.tags, &rest.tags),
-            publishers: union(&best.publishers, &rest.publishers),
-            source_count: best.source_count.max(rest.source_count),
-            ..best.over(&rest)
+    pub fn join(mut self, other: Self) -> Self {
+        self.absorb(&other);
+        self
+    }
+
+    /// Does what [`Self::join`] does, and copies only what `other` adds.
+    fn absorb(&mut self, other: &Self) {
+        let is_outranked = other.confidence > self.confidence;
+        if other.reason.is_some() && (is_outranked || self.reason.is_none()) {
+            self.reason.clone_from(&other.reason);
         }
+        for (name, value) in &other.extra {
+            if is_outranked || !self.extra.contains_key(name) {
+                self.extra.insert(name.clone(), value.clone());
+            }
+        }
+        self.confidence = self.confidence.max(other.confidence);
+        self.first_seen = self.first_seen.into_iter().chain(other.first_seen).min();
+        self.last_seen = self.last_seen.max(other.last_seen);
+        self.source_count = self.source_count.max(other.source_count);
+        unite(&mut self.tags, &other.tags);
+        unite(&mut self.publishers, &other.publishers);
     }
 }
 
-fn union(first: &Option<Vec<String>>, second: &Option<Vec<String>>) -> Option<Vec<String>> {
-    if first.is_none() && second.is_none() {
-        return None;
+/// Adds `more` to `all`, which is left sorted and without repeats.
+fn unite(all: &mut Option<Vec<String>>, more: &Option<Vec<String>>) {
+    if more.is_some() && all != more {
+        all.get_or_insert_default().extend(more.iter().flatten().cloned());
     }
-    let mut all: Vec<String> = first.iter().chain(second).flatten().cloned().collect();
-    all.sort();
-    all.dedup();
-    Some(all)
+    if let Some(all) = all.as_mut().filter(|all| all.len() > 1) {
+        all.sort();
+        all.dedup();
+    }
 }
 
-/// The listings of one indicator, in the order of their sources' names. There are few, so a vector beats a map.
+/// The listings of one indicator, in the order of their sources' names. There are few, so a vector beats a map. Many
+/// values have the same listing, and share it.
 #[serde_with::serde_as]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Listings(#[serde_as(as = "serde_with::Map<_, _>")] Vec<(String, Listing)>);
+pub struct Listings(#[serde_as(as = "serde_with::Map<_, _>")] Vec<(Arc<str>, Arc<Listing>)>);
 
 /// The parts of an indicator's listings that filters and lists test.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -154,8 +170,8 @@ pub struct Summary {
 }
 
 /// The sources must be distinct.
-impl FromIterator<(String, Listing)> for Listings {
-    fn from_iter<I: IntoIterator<Item = (String, Listing)>>(listings: I) -> Self {
+impl FromIterator<(Arc<str>, Arc<Listing>)> for Listings {
+    fn from_iter<I: IntoIterator<Item = (Arc<str>, Arc<Listing>)>>(listings: I) -> Self {
         let mut listings = Vec::from_iter(listings);
         listings.sort_by(|(first, _), (second, _)| first.cmp(second));
         Self(listings)
@@ -164,7 +180,7 @@ impl FromIterator<(String, Listing)> for Listings {
 
 impl Listings {
     pub fn of(source: &str, listing: Listing) -> Self {
-        Self(vec![(source.into(), listing)])
+        Self(vec![(source.into(), listing.into())])
     }
 
     pub fn is_empty(&self) -> bool {
@@ -175,37 +191,36 @@ impl Listings {
         self.0.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(String, Listing)> {
-        self.0.iter()
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Listing)> {
+        self.0.iter().map(|(source, listing)| (&**source, &**listing))
+    }
+
+    /// Returns where a source's listing is, or else where it belongs.
+    pub fn position(&self, source: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(name, _)| (**name).cmp(source))
     }
 
     pub fn get(&self, source: &str) -> Option<&Listing> {
-        self.0.iter().find(|(name, _)| name == source).map(|(_, listing)| listing)
-    }
-
-    pub fn get_mut(&mut self, source: &str) -> Option<&mut Listing> {
-        self.0.iter_mut().find(|(name, _)| name == source).map(|(_, listing)| listing)
+        Some(&self.0[self.position(source).ok()?].1)
     }
 
     pub fn insert(&mut self, source: &str, listing: Listing) {
-        match self.0.binary_search_by(|(name, _)| name.as_str().cmp(source)) {
-            Ok(position) => self.0[position].1 = listing,
-            Err(position) => {
-                self.0.reserve_exact(1);
-                self.0.insert(position, (source.into(), listing));
-            }
+        match self.position(source) {
+            Ok(position) => self.0[position].1 = listing.into(),
+            Err(position) => self.0.insert(position, (source.into(), listing.into())),
         }
     }
 
     pub fn remove(&mut self, source: &str) -> Option<Listing> {
-        let position = self.0.iter().position(|(name, _)| name == source)?;
-        Some(self.0.remove(position).1)
+        Some(Arc::unwrap_or_clone(self.0.remove(self.position(source).ok()?).1))
     }
 
     /// Returns the sources' names and the join of their listings, or `None` if there is no listing.
-    pub fn join(mut self) -> Option<(Vec<String>, Listing)> {
-        let sources = self.0.iter_mut().map(|(source, _)| std::mem::take(source)).collect();
-        let joined = self.0.into_iter().map(|(_, listing)| listing).reduce(Listing::join)?;
+    pub fn join(self) -> Option<(Vec<String>, Listing)> {
+        let sources = self.0.iter().map(|(source, _)| String::from(&**source)).collect();
+        let mut listings = self.0.into_iter().map(|(_, listing)| listing);
+        let mut joined = Arc::unwrap_or_clone(listings.next()?);
+        listings.for_each(|listing| joined.absorb(&listing));
         Some((sources, joined))
     }
 
@@ -215,17 +230,19 @@ impl Listings {
 
     /// Gives the same values as [`Self::join`], without copying the text that no filter tests.
     pub fn summary(&self) -> Summary {
-        let listings = || self.0.iter().map(|(_, listing)| listing);
-        let joined = |field: fn(&Listing) -> &Option<Vec<String>>| {
-            let each = listings().map(|listing| field(listing).clone());
-            each.reduce(|all, next| union(&all, &next)).flatten().unwrap_or_default()
-        };
-        let publishers = joined(|listing| &listing.publishers).len() as u32;
-        let stated = listings().filter_map(|listing| listing.source_count).max();
+        let (mut summary, mut tags, mut publishers) = (Summary::default(), None, None);
+        for (index, (_, listing)) in self.0.iter().enumerate() {
+            summary.confidence = summary.confidence.max(listing.confidence);
+            summary.source_count = summary.source_count.max(listing.source_count);
+            for (all, names) in [(&mut tags, &listing.tags), (&mut publishers, &listing.publishers)] {
+                if index == 0 { all.clone_from(names) } else { unite(all, names) }
+            }
+        }
+        let publishers = publishers.map(|names| names.len() as u32).filter(|count| *count > 0);
         Summary {
-            confidence: listings().filter_map(|listing| listing.confidence).max(),
-            tags: joined(|listing| &listing.tags),
-            source_count: stated.max((publishers > 0).then_some(publishers)),
+            tags: tags.unwrap_or_default(),
+            source_count: summary.source_count.max(publishers),
+            ..summary
         }
     }
 }

@@ -35,7 +35,7 @@ pub use listing::{Listing, Listings, RowStatus, Summary};
 pub use networks::{Chosen, Country, Location, Place, Region, Span};
 pub use notice::{Audit, Health, HealthState, Operation, Operator, ProblemKind};
 pub use observable::{
-    Family, IndicatorType, Observable, has_real_suffix, normalise_name, parents, parse_network,
+    Family, IndicatorType, NetworkText, Observable, has_real_suffix, normalise_name, parents, parse_network,
 };
 pub use reach::{Direction, Reach};
 pub use record::{Entry, Extra, Fields, Kind, Previous, Record};

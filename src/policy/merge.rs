@@ -54,7 +54,7 @@ pub fn apply(
     // A source can switch a group of protection off for the values that it lists.
     let with_other_sources = |mut state: IndicatorState| {
         if protection.depends_on_sources() {
-            state.protected = judge(&Vec::from_iter(state.listings.iter().map(|(source, _)| source.clone())));
+            state.protected = judge(&Vec::from_iter(state.listings.iter().map(|(source, _)| source.into())));
         }
         Edited { state, action: Some(Action::Updated) }
     };
@@ -71,12 +71,15 @@ pub fn apply(
         // Only the sinks whose filter the record enters or leaves get an event for this.
         (Edit::Cover(covered_by), Some(state)) => Some(updated(IndicatorState { covered_by, ..state }, true)),
         (Edit::List(listing) | Edit::Backfill(listing, _), Some(mut state)) => {
-            let is_new_source = state.listings.get(source).is_none();
+            if state.listings.get(source).is_none() {
+                state.listings.insert(source, listing);
+                return Some(with_other_sources(state));
+            }
             let before = state.listings.summary();
             state.listings.insert(source, listing);
             let after = state.listings.summary();
             let is_regraded = before.confidence != after.confidence || before.tags != after.tags;
-            Some(if is_new_source { with_other_sources(state) } else { updated(state, is_regraded) })
+            Some(updated(state, is_regraded))
         }
         (Edit::Unlist(_), Some(mut state)) => {
             state.listings.get(source)?;

@@ -1,7 +1,7 @@
 //! The rules from one origin, such as a file or a built-in group, indexed for lookup.
 
 use std::cmp::Ordering;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub struct RuleSet {
     /// These are in the order of [`compare_names`], and a rule with subdomains comes after one without.
     names: Vec<NameRule>,
     name_filter: NameFilter,
-    values: HashMap<String, Reason>,
+    values: foldhash::HashMap<String, Reason>,
     patterns: Option<(Patterns, Reason)>,
     pub(super) fingerprints: Fingerprints,
     /// How many entries the rules were made from.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,7 +17,7 @@ use crate::model::Time;
 use crate::sink::blocklist::Published;
 use crate::store::{Fetch, Store};
 use crate::sys::atomic::FileStamp;
-use crate::sys::blocking;
+use crate::sys::{blocking, locked};
 
 /// `Last-Modified` has this resolution.
 const SECOND: Duration = Duration::from_secs(1);
@@ -74,12 +74,12 @@ impl ListCache {
             return Ok(None);
         };
         let list = Arc::new(CachedList { is_marked: published.counts.marked > 0, ..list });
-        self.files.lock().unwrap_or_else(PoisonError::into_inner).insert(path, list.clone());
+        locked(&self.files).insert(path, list.clone());
         Ok(Some(list))
     }
 
     fn cached(&self, path: &Path) -> Option<Arc<CachedList>> {
-        self.files.lock().unwrap_or_else(PoisonError::into_inner).get(path).cloned()
+        locked(&self.files).get(path).cloned()
     }
 }
 
@@ -130,7 +130,7 @@ struct FetchKey {
 
 impl FetchLog {
     pub fn add(&self, list: &str, client: String, remark: Option<String>, seq: Option<u64>, now: Time) {
-        let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut fetches = locked(&self.fetches);
         if fetches.len() >= MAX_FETCH_LOG_ENTRIES {
             return;
         }
@@ -152,7 +152,7 @@ impl FetchLog {
 
     /// Returns the fetches, and empties the log.
     pub fn take(&self) -> Vec<Fetch> {
-        let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut fetches = locked(&self.fetches);
         std::mem::take(&mut *fetches).into_values().collect()
     }
 }

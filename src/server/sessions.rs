@@ -1,7 +1,7 @@
 //! Keeps the sessions of the people who have signed in to the console. They are in memory, so a restart ends them.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use super::RequestContext;
 use super::access::Presented;
 use crate::model::{HOUR, Time};
 use crate::settings::allows_address;
-use crate::sys::{random_token, sha256};
+use crate::sys::{locked, random_token, sha256};
 
 const COOKIE: &str = "iocsync_session";
 /// A browser never forgets a Basic password, so this cookie says that it is not to be used.
@@ -61,7 +61,7 @@ impl Sessions {
     }
 
     fn locked(&self) -> MutexGuard<'_, BTreeMap<String, (Time, Session)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }
 

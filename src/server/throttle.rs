@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use crate::sys::locked;
 
 const FREE_GUESSES: usize = 5;
 /// The wait doubles with each further guess, from one second to 2^6 seconds.
@@ -37,7 +39,7 @@ impl Throttle {
     /// Notes a guess, and returns whether its sender may be told if it is right.
     pub fn admit(&self, peer: IpAddr, user: &str, digest: &[u8], is_right: bool, now: Instant) -> bool {
         let guesser = (network_of(peer), user.to_owned());
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = locked(&self.0);
         let is_recent = |guesses: &Guesses| now - guesses.last < FORGOTTEN_AFTER;
         if all.get(&guesser).is_some_and(|guesses| now - guesses.last < guesses.wait()) {
             return false;

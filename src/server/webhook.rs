@@ -2,7 +2,7 @@
 //! poll of the source.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use super::settings::Webhook;
 use super::{HttpError, PollTrigger, RequestContext};
 use crate::model::MINUTE;
+use crate::sys::locked;
 
 const DEFAULT_SIGNATURE_HEADER: &str = "x-threatcluster-signature";
 const DEFAULT_MIN_INTERVAL: Duration = MINUTE;
@@ -53,7 +54,7 @@ impl Receiver {
     /// Deliveries within `min_interval` of the last poll share one later poll. So no delivery is lost, and a flood of
     /// deliveries costs no extra credits.
     fn schedule_poll(&self, source: String) {
-        let mut poll_times = self.poll_times.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut poll_times = locked(&self.poll_times);
         let now = Instant::now();
         let poll_time = match poll_times.get(&source) {
             Some(pending) if *pending > now => return,

@@ -7,11 +7,10 @@ use anyhow::Result;
 use super::Found;
 use crate::model::{DAY, Observable, Tally, Time};
 use crate::policy::sighting::Hits;
-use crate::store::sightings::{Activity, ContactKey, Contacted, SourceHits};
+use crate::store::sightings::{Activity, NewContacts, SourceHits};
 
 /// A batch takes about this much memory at most.
 const MAX_BYTES: usize = 16 << 20;
-const CONTACT_OVERHEAD_BYTES: usize = 200;
 const HIT_OVERHEAD_BYTES: usize = 900;
 
 /// Who contacted which value, as one log tells it.
@@ -41,17 +40,16 @@ type SightingKey = (Observable, Option<String>, Option<String>);
 
 #[derive(Default)]
 pub struct Batch {
-    /// These are by log, and then by value and client.
-    contacts: BTreeMap<String, foldhash::HashMap<Contacted, Tally>>,
+    contacts: NewContacts,
     hits: BTreeMap<SightingKey, (Hits, Days)>,
     /// These are by day, and then by source, with `None` for the total.
     counts: BTreeMap<(Time, Option<String>), SourceHits>,
-    bytes: usize,
+    bytes_of_hits: usize,
 }
 
 impl Batch {
     pub fn is_full(&self) -> bool {
-        self.bytes >= MAX_BYTES
+        self.bytes_of_hits + self.contacts.bytes() >= MAX_BYTES
     }
 
     pub fn has_hits(&self) -> bool {
@@ -59,12 +57,7 @@ impl Batch {
     }
 
     pub fn remember(&mut self, Visit { value, client, log, tally }: Visit<'_>) {
-        let contacts = self.contacts.entry(log.into()).or_default();
-        let known = contacts.entry((ContactKey::of(value), client)).or_insert_with(|| {
-            self.bytes += CONTACT_OVERHEAD_BYTES + value.value.len();
-            Tally::default()
-        });
-        known.add(tally);
+        self.contacts.add(value, log, client.as_deref(), tally);
     }
 
     pub fn add_hit(
@@ -80,7 +73,7 @@ impl Batch {
         let Found { indicator, sources, reason, tlp, trial, protected, location, .. } = found;
         let (known, days) =
             self.hits.entry((indicator.clone(), client.clone(), site.clone())).or_insert_with(|| {
-                self.bytes += HIT_OVERHEAD_BYTES + 2 * value.value.len();
+                self.bytes_of_hits += HIT_OVERHEAD_BYTES + 2 * value.value.len();
                 Default::default()
             });
         days.entry(time.floor(DAY)).or_default().add(tally);
@@ -123,11 +116,7 @@ impl Batch {
     }
 
     pub fn save(mut self, activity: &Activity<'_>, now: Time) -> Result<()> {
-        for (log, contacts) in std::mem::take(&mut self.contacts) {
-            let mut contacts = Vec::from_iter(contacts);
-            contacts.sort_unstable_by(|(first, _), (second, _)| first.cmp(second));
-            activity.remember(&log, &contacts)?;
-        }
+        activity.remember(std::mem::take(&mut self.contacts))?;
         let hits = std::mem::take(&mut self.hits);
         for (hits, days) in hits.values() {
             days.iter()

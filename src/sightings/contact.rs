@@ -1,7 +1,6 @@
 //! Turns a chunk of a log into contacts.
 
 use std::collections::VecDeque;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -156,8 +155,6 @@ impl Contact {
         line: u64,
         calendar: &Calendar,
     ) -> Self {
-        let mut exchange = DefaultHasher::new();
-        facts.exchange.hash(&mut exchange);
         let client = valid_client(facts.client);
         Self {
             value,
@@ -173,7 +170,7 @@ impl Contact {
             candidates,
             is_origin: facts.is_origin,
             line_kind: facts.line_kind,
-            exchange: exchange.finish(),
+            exchange: facts.exchange.digest(),
         }
     }
 }
@@ -185,6 +182,8 @@ fn valid_client(text: &str) -> Option<String> {
     // A link-local address may name its interface, as in `fe80::1%eth0`.
     let address = text.split_once('%').map_or(text, |(address, _)| address);
     match address.parse::<IpAddr>() {
+        // Only one spelling of an IPv4 address parses.
+        Ok(IpAddr::V4(_)) => Some(address.into()),
         Ok(address) => Some(address.to_canonical().to_string()),
         Err(_) if text.is_ascii() && text.starts_with(|c: char| c.is_ascii_alphanumeric()) => {
             normalise_name(text)

@@ -89,8 +89,8 @@ pub struct Followed {
     /// The name under which the file was opened, which is a rotated one if it was found again.
     pub opened_as: PathBuf,
     target: Option<PathBuf>,
-    /// The bytes that came before the first chunk, if the file was opened in the middle.
-    pub earlier: Option<Samples>,
+    /// The bytes that came before the first chunk, and how many lines, if the file was opened in the middle.
+    pub earlier: Option<(Samples, u64)>,
     path: PathBuf,
     file: File,
     identity: FileIdentity,
@@ -148,7 +148,7 @@ impl Files {
             reader: ChunkReader::new(&self.parser, self.encoding),
             opened_as: path.into(),
             target: link_target(path),
-            earlier: (offset > 0).then(|| samples.clone()),
+            earlier: (offset > 0).then(|| (samples.clone(), lines.0)),
             path: path.into(),
             file,
             identity: FileIdentity::of(&metadata),

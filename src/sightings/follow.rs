@@ -113,12 +113,12 @@ pub async fn prune(context: Context) -> Result<()> {
         SetAside::prune(context.store.folder(), now);
         let Some(mut database) = Database::existing_to_change(context.store.folder())? else { return Ok(()) };
         database.write(|activity| {
-            let names = context.logs.iter().flat_map(|(name, log)| log.renamed_from.iter().chain([name]));
-            activity.forget_contacts_of_other_logs(&Vec::from_iter(names))?;
+            let mut kept_from = BTreeMap::new();
             for (name, log) in context.logs.iter() {
-                let old = if log.remember().is_zero() { Time::MAX } else { now - log.remember() };
-                activity.forget_contacts_before(name, old)?;
+                let from = if log.remember().is_zero() { Time::MAX } else { now - log.remember() };
+                kept_from.extend(log.renamed_from.iter().chain([name]).map(|name| (name.as_str(), from)));
             }
+            activity.forget_contacts_but(&kept_from)?;
             activity.prune(now)
         })
     };

@@ -3,10 +3,12 @@
 //! No line says which earlier line it belongs to, and identical queries share an exchange. But a query has at most one
 //! request and one reply, so the most frequent kind of line gives the number of queries. `Part` lines together count once.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::VecDeque;
 
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use strum::EnumCount;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Contact;
 use crate::model::{HOUR, Observable, Tally, Time};
@@ -15,23 +17,39 @@ use crate::parse::log::LineKind;
 /// At least this many of the latest exchanges are remembered, and at most twice as many.
 const EXCHANGES_KEPT: usize = 25_000;
 
+/// So many of the latest exchanges outlive a restart, and so many more of those that may be long connections.
+const LATEST_SAVED: usize = 256;
+const LASTING_SAVED: usize = 1024;
+
 #[derive(Default)]
 pub struct Joiner {
     recent: HashMap<u64, Lines>,
     older: HashMap<u64, Lines>,
+    latest: VecDeque<u64>,
+    /// No number of other exchanges makes these be forgotten.
+    lasting: VecDeque<u64>,
 }
 
-/// The lines so far about contacts that are alike.
-#[derive(Default)]
+/// What a [`Joiner`] needs in order to go on after a restart. An id is a hash, so this names no client and no value.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Exchanges {
+    latest: Vec<(u64, Lines)>,
+    lasting: Vec<(u64, Lines)>,
+}
+
+/// The lines so far about contacts that are alike. The order of the fields is part of the format of `sightings.db`.
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Lines {
     by_kind: [u64; LineKind::COUNT],
     contacts: u64,
     verdicts: u64,
     has_got_through: bool,
-    last_time: Option<Time>,
+    /// In microseconds.
+    last_time: Option<i64>,
     /// A blocked query may still get a reply that looks like success.
     blocks_awaiting_reply: u64,
     /// The number of the last record that was counted.
+    #[serde(skip)]
     last_record: Option<u64>,
 }
 
@@ -44,16 +62,52 @@ pub struct Joined {
 }
 
 impl Joiner {
+    pub fn resume(Exchanges { latest, lasting }: Exchanges) -> Self {
+        let ids = |exchanges: &[(u64, Lines)]| exchanges.iter().map(|(id, _)| *id).collect();
+        Self {
+            latest: ids(&latest),
+            lasting: ids(&lasting),
+            recent: latest.into_iter().chain(lasting).collect(),
+            older: HashMap::default(),
+        }
+    }
+
+    pub fn exchanges(&self) -> Exchanges {
+        let copy = |id: &u64| Some((*id, self.recent.get(id).or_else(|| self.older.get(id))?.clone()));
+        let [latest, lasting] =
+            [&self.latest, &self.lasting].map(|ids| ids.iter().filter_map(copy).collect());
+        Exchanges { latest, lasting }
+    }
+
     /// `subject` is the indicator that the contact has hit, or else its value.
     pub fn join(&mut self, contact: &Contact, subject: &Observable) -> Joined {
-        let mut hasher = DefaultHasher::new();
-        (contact.exchange, &contact.client, subject).hash(&mut hasher);
-        let id = hasher.finish();
+        let parts = [contact.client.as_deref().unwrap_or_default(), &subject.value];
+        let id = parts.iter().fold(contact.exchange, |id, part| xxh3_64_with_seed(part.as_bytes(), id));
         if self.recent.len() >= EXCHANGES_KEPT {
-            self.older = std::mem::take(&mut self.recent);
+            let lasting = self.exchanges().lasting;
+            std::mem::swap(&mut self.older, &mut self.recent);
+            self.recent.clear();
+            self.recent.extend(lasting);
         }
+        note(&mut self.latest, id, LATEST_SAVED);
         let lines = self.recent.entry(id).or_insert_with(|| self.older.remove(&id).unwrap_or_default());
         Joined { id, tally: lines.count(contact) }
+    }
+
+    /// Keeps an exchange for long, since its last line may come hours later, as that of an SSH session does.
+    pub fn keep(&mut self, id: u64) {
+        if !self.lasting.contains(&id) {
+            note(&mut self.lasting, id, LASTING_SAVED);
+        }
+    }
+}
+
+fn note(ids: &mut VecDeque<u64>, id: u64, limit: usize) {
+    if ids.back() != Some(&id) {
+        ids.push_back(id);
+    }
+    if ids.len() > limit {
+        ids.pop_front();
     }
 }
 
@@ -62,7 +116,11 @@ impl Lines {
     fn is_over_by(&self, contact: &Contact) -> bool {
         let may_be_end = contact.line_kind == LineKind::Flow
             || contact.line_kind == LineKind::Part && contact.blocked.is_none() && self.has_got_through;
-        let gap = self.last_time.zip(contact.time).map(|(last, time)| last.max(time).since(last.min(time)));
+        let gap = self
+            .last_time
+            .map(Time::from_micros)
+            .zip(contact.time)
+            .map(|(last, time)| last.max(time).since(last.min(time)));
         !may_be_end && gap > Some(HOUR)
     }
 
@@ -70,7 +128,7 @@ impl Lines {
         if self.is_over_by(contact) {
             *self = Self::default();
         }
-        self.last_time = contact.time.or(self.last_time);
+        self.last_time = contact.time.map(Time::micros).or(self.last_time);
         // One line may name the same indicator twice, as a reply with two addresses in one range does.
         if self.last_record.replace(contact.record) == Some(contact.record) {
             return Tally::default();

@@ -81,8 +81,9 @@ impl Splitter {
         Self { parser: parser.fresh(), framing: parser.framing(head), lines, ..Self::default() }
     }
 
+    /// Splits a stream that has no beginning. A line's number may name its query, so each run begins at another.
     pub fn of_lines() -> Self {
-        Self { framing: Some(Framing::Lines), ..Self::default() }
+        Self { framing: Some(Framing::Lines), lines: fastrand::u64(..u64::MAX / 2), ..Self::default() }
     }
 
     pub fn lines(&self) -> u64 {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::settings::{Endpoint, Settings};
-use crate::sys::blocking;
 use crate::sys::connections::{Activity, Connections, Limits, Slot};
+use crate::sys::{blocking, locked};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_WAITING_BYTES: usize = 16 << 20;
@@ -42,7 +42,7 @@ pub struct Inbox(Arc<Mutex<Received>>);
 
 impl Inbox {
     pub fn lock(&self) -> MutexGuard<'_, Received> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub fn take(&self) -> Received {

@@ -9,9 +9,9 @@ use jiff::tz::TimeZone;
 use super::batch::{Batch, Details, Visit};
 use super::contact::{ChunkReader, Selector};
 use super::files::Samples;
-use super::lines::Chunk;
+use super::lines::{Chunk, count_lines};
 use super::matcher::Matcher;
-use super::{Contact, Joiner, LineCounts, Settings};
+use super::{Contact, Joined, Joiner, LineCounts, Settings};
 use crate::model::{Observable, Tally, Time};
 use crate::parse::log::{Calendar, Value};
 use crate::store::sightings::LogStatus;
@@ -24,7 +24,7 @@ pub struct Recorder {
     pub name: String,
     pub status: LogStatus,
     settings: Settings,
-    joiner: Joiner,
+    pub joiner: Joiner,
 }
 
 /// Where a chunk came from.
@@ -55,8 +55,8 @@ impl Selector for EveryValue {
 }
 
 impl Recorder {
-    pub fn new(name: &str, settings: &Settings, status: LogStatus) -> Self {
-        Self { name: name.into(), status, settings: settings.clone(), joiner: Joiner::default() }
+    pub fn new(name: &str, settings: &Settings, status: LogStatus, joiner: Joiner) -> Self {
+        Self { name: name.into(), status, settings: settings.clone(), joiner }
     }
 
     pub fn set_error(&mut self, error: Option<String>) {
@@ -64,23 +64,6 @@ impl Recorder {
             tracing::warn!(log = self.name, "{error}");
         }
         self.status.error = error;
-    }
-
-    /// Reads a file's header and its last lines again without counting them, for the sake of the lines that follow.
-    pub fn recall(
-        &mut self,
-        reader: &mut ChunkReader,
-        earlier: &Samples,
-        matcher: &mut Matcher,
-    ) -> Result<()> {
-        let calendar = Calendar { zone: TimeZone::UTC, latest: Time::EPOCH };
-        reader.read(&Chunk { bytes: earlier.head.clone(), ..Chunk::default() }, &calendar, &EveryValue);
-        let tail = Chunk { bytes: earlier.tail.clone(), lines_before: u64::MAX / 2, ..Chunk::default() };
-        for contact in reader.read(&tail, &calendar, &EveryValue).0 {
-            let found = matcher.find(&contact.value)?.filter(|found| found.is_hit(contact.is_origin));
-            self.joiner.join(&contact, found.as_ref().map_or(&contact.value, |found| &found.indicator));
-        }
-        Ok(())
     }
 
     pub fn record(
@@ -108,8 +91,11 @@ impl Recorder {
             if found.is_none() && !is_listed && !is_remembered {
                 continue;
             }
-            let mut tally =
-                self.joiner.join(&contact, found.as_ref().map_or(&contact.value, |it| &it.indicator)).tally;
+            let Joined { id, mut tally } =
+                self.joiner.join(&contact, found.as_ref().map_or(&contact.value, |it| &it.indicator));
+            if found.is_some() && tally.count + tally.got_through > 0 && tally.blocked == 0 {
+                self.joiner.keep(id);
+            }
             if stated.is_none() && origin.written != Written::JustNow {
                 tally.undated = tally.count;
             }
@@ -156,6 +142,15 @@ impl Recorder {
             status.rhythm.note_line(latest);
         }
     }
+}
+
+/// Reads a file's header and its last lines again without counting them, for the sake of the lines that follow.
+/// `lines` have been read so far. Each keeps its number, which may name its query.
+pub fn recall(reader: &mut ChunkReader, Samples { head, tail }: Samples, lines: u64) {
+    let calendar = Calendar { zone: TimeZone::UTC, latest: Time::EPOCH };
+    let lines_before = lines.saturating_sub(count_lines(&tail));
+    reader.read(&Chunk { bytes: head, ..Chunk::default() }, &calendar, &EveryValue);
+    reader.read(&Chunk { bytes: tail, lines_before, ..Chunk::default() }, &calendar, &EveryValue);
 }
 
 /// Every connection from inside names a local address, which no feed will list.

@@ -37,8 +37,8 @@ impl Matcher {
             {
                 let is_all = matches.len() < MAX_CONTACTS_AT_ONCE;
                 let mut batch = Batch::default();
+                activity.forget(matches.iter().map(|(contact, _)| contact))?;
                 for (contact, found) in matches {
-                    activity.forget(&contact)?;
                     let StoredContact { value, client, log, tally } = contact;
                     let site = logs.get(&log).and_then(|log| log.site.clone());
                     let details = Details {

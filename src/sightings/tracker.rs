@@ -16,8 +16,8 @@ use super::journal::Journal;
 use super::lines::Splitter;
 use super::listener::Inbox;
 use super::matcher::Matcher;
-use super::recorder::{Origin, Recorder, Written};
-use super::{Context, Settings};
+use super::recorder::{Origin, Recorder, Written, recall};
+use super::{Context, Joiner, Settings};
 use crate::model::Time;
 use crate::parse::log::Parser;
 use crate::store::sightings::{Database, LogStatus};
@@ -25,7 +25,8 @@ use crate::store::sightings::{Database, LogStatus};
 const LOCK_FILE: &str = "sightings.lock";
 /// One step reads at most this many chunks of each file.
 const CHUNKS_PER_STEP: usize = 8;
-const SAVE_HITS_AFTER: Duration = Duration::from_secs(1);
+/// This is for hits, and for what was received, which cannot be read again after a crash.
+const SAVE_URGENT_AFTER: Duration = Duration::from_secs(1);
 /// Saving less often spares an appliance's flash memory, since most contacts repeat.
 const SAVE_CONTACTS_AFTER: Duration = Duration::from_secs(10);
 
@@ -90,8 +91,9 @@ impl Tracker {
                 };
                 let mut status = activity.log_statuses()?.remove(name).unwrap_or_default();
                 status.rhythm.followed_since.get_or_insert(context.clock.now());
-                activity.save_log(name, &status, &bookmark)?;
-                let recorder = Recorder::new(name, settings, status.clone());
+                let exchanges = activity.log_exchanges(name)?.unwrap_or_default();
+                activity.save_log(name, &status, &bookmark, &exchanges)?;
+                let recorder = Recorder::new(name, settings, status.clone(), Joiner::resume(exchanges));
                 logs.push(Log { input, recorder, saved: (status, bookmark) });
             }
             Ok(())
@@ -140,7 +142,8 @@ impl Tracker {
             }
         }
         let has_new_error = self.logs.iter().any(|log| log.recorder.status.error != log.saved.0.error);
-        let wait = if self.batch.has_hits() { SAVE_HITS_AFTER } else { SAVE_CONTACTS_AFTER };
+        let is_urgent = self.batch.has_hits() || self.logs.iter().any(Log::has_unsaved_messages);
+        let wait = if is_urgent { SAVE_URGENT_AFTER } else { SAVE_CONTACTS_AFTER };
         if has_new_error || !(now - wait..=now).contains(&self.last_save) {
             self.save()?;
         }
@@ -170,8 +173,15 @@ impl Tracker {
             let evicted = activity.evict_contacts(max_bytes)?;
             for log in &mut self.logs {
                 log.recorder.status.evicted_contacts += evicted.get(&log.recorder.name).unwrap_or(&0);
-                let (status, bookmark) = log.progress();
-                activity.save_log(&log.recorder.name, &status, &bookmark)?;
+                let progress @ (status, bookmark) = &log.progress();
+                if *progress != log.saved {
+                    activity.save_log(
+                        &log.recorder.name,
+                        status,
+                        bookmark,
+                        &log.recorder.joiner.exchanges(),
+                    )?;
+                }
             }
             Ok(())
         })?;
@@ -209,6 +219,10 @@ impl Input {
 }
 
 impl Log {
+    fn has_unsaved_messages(&self) -> bool {
+        matches!(self.input, Input::Syslog { .. }) && self.recorder.status.lines != self.saved.0.lines
+    }
+
     fn progress(&self) -> (LogStatus, Bookmark) {
         let bookmark = match &self.input {
             Input::Files(files) => Bookmark::Files(files.positions()),
@@ -229,8 +243,8 @@ impl Log {
             Input::Files(files) => {
                 error = files.refresh(now).err();
                 for file in &mut files.open {
-                    if let Some(earlier) = file.earlier.take() {
-                        recorder.recall(&mut file.reader, &earlier, matcher)?;
+                    if let Some((earlier, lines)) = file.earlier.take() {
+                        recall(&mut file.reader, earlier, lines);
                     }
                     for chunks_left in (0..CHUNKS_PER_STEP).rev() {
                         let chunk = file.read(now).unwrap_or_else(|failure| error.replace(failure).and(None));

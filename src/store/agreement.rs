@@ -7,14 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::column::{Code, Columns};
 use super::db::{Db, Meta};
 use super::editor::Editor;
-use super::indicators::PAGE_ROWS;
+use super::indicator_rows::{Fields, each_live, until_full};
 use super::key::Key;
 use super::listings::SourceNames;
 use super::{Reader, Tx};
-use crate::model::{Filter, IndicatorType, Observable, Standing, Time, parents};
+use crate::model::{Filter, IndicatorType, Observable, Time, parents};
 use crate::policy::Detail;
 use crate::policy::agreement::{Containers, NESTING_TYPES};
 use crate::policy::merge::Edit;
@@ -161,21 +160,16 @@ fn outdated(
     parents: &mut BTreeSet<i64>,
 ) -> Result<Vec<(Key, Edit)>> {
     let names = SourceNames::load(tx.db)?;
-    let sql =
-        "SELECT key, covered_by FROM indicators WHERE key > ? AND key < ? AND standing = ? ORDER BY key";
-    let mut statement = tx.db.prepare(sql)?;
-    let mut rows = statement.query((after, end, Code(Standing::Live)))?;
     let mut edits = Vec::new();
-    while edits.len() < PAGE_ROWS
-        && let Some(row) = rows.next()?
-    {
-        let key: Key = row.get(0)?;
+    each_live(tx.db, [&after.next(), end], &mut |key, fields| {
+        let key = Key::from_bytes(key);
         let value = key.value()?;
         parents.extend(parent_hashes(&value));
         let sources = containers.sources_around(&value);
-        if sources != names.names(&row.optional_packed::<Vec<_>>(1)?.unwrap_or_default())? {
+        if sources != names.names(&Fields::decode(fields)?.covered_by)? {
             edits.push((key, Edit::Cover(sources)));
         }
-    }
+        Ok(until_full(&edits))
+    })?;
     Ok(edits)
 }

@@ -133,16 +133,17 @@ impl Chunks {
     pub fn edit<E>(
         self,
         db: Db<'_>,
-        mut edits: BTreeMap<u64, E>,
+        edits: BTreeMap<u64, E>,
         apply: impl Fn(E, &[u8]) -> Result<Option<Vec<u8>>>,
     ) -> Result<()> {
-        let select = self.select_from();
-        while let Some((first, _)) = edits.first_key_value()
+        let (select, mut edits) = (self.select_from(), edits.into_iter().peekable());
+        while let Some((first, _)) = edits.peek()
             && let Some((last, old)) = db.one(&select, [first], |row| <(u64, Vec<u8>)>::try_from(row))?
         {
             let (mut rest, mut new) = (old.as_slice(), Vec::with_capacity(old.len()));
             while let Some((id, value)) = take_row(&mut rest)? {
-                match edits.remove(&id) {
+                while edits.next_if(|(edited, _)| *edited < id).is_some() {}
+                match edits.next_if(|(edited, _)| *edited == id).map(|(_, edit)| edit) {
                     Some(edit) => {
                         apply(edit, value)?.map_or(Ok(()), |value| write_row(&mut new, id, &value))?
                     }
@@ -150,8 +151,7 @@ impl Chunks {
                 }
             }
             // These are for rows that have gone already.
-            while edits.first_entry().filter(|edit| *edit.key() <= last).map(|edit| edit.remove()).is_some() {
-            }
+            while edits.next_if(|(edited, _)| *edited <= last).is_some() {}
             if new.is_empty() {
                 db.run(&format!("DELETE FROM {} WHERE last = ?", self.0), [last])?;
             } else {

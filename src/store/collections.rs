@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::column::Json;
 use super::db::{Db, Meta};
-use super::indicators::IndicatorRow;
+use super::indicator_rows::IndicatorRow;
 use super::journal::{Journal, Segment};
 use super::key::Key;
 use super::sinks::{Filters, SinkReader, SinkWriter};

@@ -86,7 +86,6 @@ impl Coded for Cause {
 }
 
 impl Coded for Confidence {
-    /// SQLite keeps 0 and 1 in no bytes at all, so the usual grades come first.
     const VARIANTS: &[Self] = &[Self::High, Self::Medium, Self::Low];
 }
 

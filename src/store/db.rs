@@ -4,16 +4,11 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 use rusqlite::types::FromSql;
-use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, Statement, ToSql};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::column::Json;
-
-/// A statement has a fixed cost, which this many rows share.
-const ROWS_PER_INSERT: usize = 64;
-/// Stepping over more rows than this costs more than a new seek.
-const MAX_ROWS_SKIPPED: usize = 3;
 
 /// The names in the table `meta`, which holds single values.
 #[derive(Clone, Copy, strum::IntoStaticStr)]
@@ -137,116 +132,5 @@ impl<'a> Db<'a> {
 
     pub fn set_meta(self, name: Meta, value: &impl Serialize) -> Result<()> {
         self.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", (<&str>::from(name), Json(value)))
-    }
-
-    /// Visits the rows that have the `wanted` keys, which must be sorted and distinct, each with its index in `wanted`.
-    /// `sql` selects from the key `?` on, in key order. Keys that lie close together share one seek. `compare` orders
-    /// a wanted key against a row's, and `visit` returns whether to go on.
-    pub fn each_wanted<K: ToSql>(
-        self,
-        sql: &str,
-        wanted: &[K],
-        compare: impl Fn(&K, &Row<'_>) -> rusqlite::Result<std::cmp::Ordering>,
-        mut visit: impl FnMut(usize, &Row<'_>) -> Result<bool>,
-    ) -> Result<()> {
-        let mut statement = self.prepare(sql)?;
-        let mut next = 0;
-        while let Some(first) = wanted.get(next) {
-            let mut rows = statement.query([first])?;
-            let mut skipped = 0;
-            while next < wanted.len() && skipped <= MAX_ROWS_SKIPPED {
-                let Some(row) = rows.next()? else { return Ok(()) };
-                skipped += 1;
-                while let Some(key) = wanted.get(next) {
-                    let order = compare(key, row)?;
-                    if order.is_gt() {
-                        break;
-                    }
-                    next += 1;
-                    if order.is_eq() {
-                        if !visit(next - 1, row)? {
-                            return Ok(());
-                        }
-                        skipped = 0;
-                        break;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Inserts many rows, several to a statement. `insert` is the statement up to `VALUES`.
-    pub fn insert_all<R: InsertRow>(self, insert: &str, on_conflict: &str, rows: &[R]) -> Result<()> {
-        let (whole_groups, rest) = rows.split_at(rows.len() - rows.len() % ROWS_PER_INSERT);
-        for (rows, group_size) in [(whole_groups, ROWS_PER_INSERT), (rest, 1)] {
-            if rows.is_empty() {
-                continue;
-            }
-            let one_row = format!("({})", vec!["?"; R::COLUMNS].join(","));
-            let values = vec![one_row.as_str(); group_size].join(",");
-            let mut statement = self.prepare(&format!("{insert} VALUES {values} {on_conflict}"))?;
-            for group in rows.chunks(group_size) {
-                let mut binder = Binder { statement: &mut statement, bound: 0 };
-                for row in group {
-                    row.bind(&mut binder)?;
-                }
-                statement.raw_execute()?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// A row for [`Db::insert_all`].
-pub trait InsertRow {
-    const COLUMNS: usize;
-
-    /// Binds a value for each column, in order.
-    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()>;
-}
-
-/// Binds a statement's parameters one after another.
-pub struct Binder<'s, 'c> {
-    statement: &'s mut Statement<'c>,
-    bound: usize,
-}
-
-impl Binder<'_, '_> {
-    pub fn push(&mut self, value: impl ToSql) -> rusqlite::Result<()> {
-        self.bound += 1;
-        self.statement.raw_bind_parameter(self.bound, value)
-    }
-}
-
-#[cfg(test)]
-proptest::proptest! {
-    #![proptest_config(crate::testing::seeded(200))]
-
-    #[test]
-    fn each_wanted_finds_exactly_the_rows_that_exist(
-        stored in proptest::collection::btree_set(0..300u64, 0..150),
-        wanted in proptest::collection::btree_set(0..300u64, 0..40),
-    ) {
-        struct Number(u64);
-        impl InsertRow for Number {
-            const COLUMNS: usize = 1;
-            fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
-                binder.push(self.0)
-            }
-        }
-        let connection = Connection::open_in_memory().unwrap();
-        let db = Db(&connection);
-        db.run("CREATE TABLE numbers (n INTEGER PRIMARY KEY)", []).unwrap();
-        db.insert_all("INSERT INTO numbers", "", &Vec::from_iter(stored.iter().copied().map(Number))).unwrap();
-
-        let keys = Vec::from_iter(wanted.iter().copied());
-        let mut found = Vec::new();
-        let sql = "SELECT n FROM numbers WHERE n >= ? ORDER BY n";
-        db.each_wanted(sql, &keys, |key, row| Ok(key.cmp(&row.get(0)?)), |index, _| {
-            found.push(keys[index]);
-            Ok(true)
-        }).unwrap();
-        proptest::prop_assert_eq!(found, Vec::from_iter(&wanted & &stored));
     }
 }

@@ -9,19 +9,18 @@ use anyhow::{Context, Result};
 use super::chunks::NewRows;
 use super::column::Code;
 use super::db::Meta;
-use super::indicators::{self, IndicatorRow, NewIndicatorRow};
+use super::indicator_rows::{IndicatorRow, RowEdits};
 use super::journal::{CHANGES, Content, IndicatorChange, NewSegment};
 use super::key::Key;
 use super::listings::{
     self, LISTINGS, ListingColumns, ListingEdit, ListingRef, RefersToListings, SourceId, SourceNames,
     StateRef, with_listings,
 };
-use super::long_fields::Field;
 use super::revisions::Revisions;
 use super::row_index::{RowHash, RowIndex};
 use super::turnover::TurnoverCounter;
 use super::{Tx, agreement};
-use crate::model::{Action, DAY, IndicatorState, IndicatorType, Listing, Standing, Summary, Time};
+use crate::model::{Action, DAY, IndicatorState, IndicatorType, Standing, Summary, Time};
 use crate::policy::merge::{self, Edit, Edited};
 use crate::protect::Protection;
 
@@ -47,7 +46,7 @@ pub struct EditedSource {
 struct Pending {
     listings: NewRows,
     listing_edits: BTreeMap<u64, ListingEdit>,
-    indicators: Vec<NewIndicatorRow>,
+    indicators: RowEdits,
     changes: NewRows,
 }
 
@@ -146,9 +145,12 @@ impl<'a> Editor<'a> {
 
     /// Applies one edit, from within [`Self::each_known`]. `hash` is that of the row that gave the edit's listing.
     pub fn apply(&mut self, key: Key, known: Option<Known>, edit: Edit, hash: Option<RowHash>) -> Result<()> {
-        if let (Some(known), Edit::List(listing)) = (&known, &edit)
-            && self.move_last_seen(known, listing, hash)?
+        if let Some(id) = self.listing_whose_last_seen_moves(known.as_ref(), &edit)
+            && let Edit::List(listing) = edit
         {
+            self.source()?.index.set_hash(id, hash);
+            self.pending.listing_edits.insert(id, ListingEdit::replace(self.tx.db, &key, listing)?);
+            self.count_revision(key.kind()?, None, false);
             return Ok(());
         }
         self.count_turnover(&key, known.as_ref(), &edit)?;
@@ -165,7 +167,7 @@ impl<'a> Editor<'a> {
         else {
             return Ok(());
         };
-        let mut summary = state.listings.summary();
+        let summary = state.listings.summary();
         let last_seen = state.listings.last_seen();
 
         let replaced = if brings_listing || cause.is_some() { self.unindex(before.as_ref())? } else { None };
@@ -208,9 +210,9 @@ impl<'a> Editor<'a> {
                 last_seq
             }
         };
-        summary.tags.stow(self.tx.db)?;
+
         let row = IndicatorRow { key, state: after, created, last_seq };
-        self.pending.indicators.push(NewIndicatorRow { row, summary });
+        self.pending.indicators.put(self.tx.db, row, summary)?;
         if self.pending.listings.bytes >= MAX_PENDING_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -261,21 +263,13 @@ impl<'a> Editor<'a> {
         Ok(())
     }
 
-    /// Updates the listing in place if only its `last_seen` differs, as it does on most rows of some feeds in every
-    /// poll. Returns whether that was all.
-    fn move_last_seen(&mut self, known: &Known, listing: &Listing, hash: Option<RowHash>) -> Result<bool> {
-        let source = self.source()?;
-        let stored = known.state.listings.get(&source.name).filter(|_| known.row.state.is_live());
-        let (Some(stored), Some(id)) = (stored, known.row.state.listing_of(source.id)) else {
-            return Ok(false);
-        };
-        if !stored.equals_apart_from_last_seen(listing) {
-            return Ok(false);
-        }
-        source.index.set_hash(id, hash);
-        self.pending.listing_edits.insert(id, ListingEdit::LastSeen(listing.last_seen));
-        self.count_revision(known.row.key.kind()?, None, false);
-        Ok(true)
+    /// Returns the id of the source's listing if the edit changes only its `last_seen`, as some feeds do on most rows in
+    /// every poll. Such a listing is updated in place.
+    fn listing_whose_last_seen_moves(&self, known: Option<&Known>, edit: &Edit) -> Option<u64> {
+        let (Edit::List(listing), source) = (edit, self.source.as_ref()?) else { return None };
+        let known = known.filter(|known| known.row.state.is_live())?;
+        let is_alike = known.state.listings.get(&source.name)?.equals_apart_from_last_seen(listing);
+        known.row.state.listing_of(source.id).filter(|_| is_alike)
     }
 
     /// Takes the source's listing of an indicator that is not removed out of its index, and returns the listing's id.
@@ -289,7 +283,7 @@ impl<'a> Editor<'a> {
         Ok(id)
     }
 
-    /// Queues the source's listing in `state` as a new row, and leaves an empty one in its place.
+    /// Queues the source's listing in `state` as a new row, and takes it out of `state`.
     fn add_listing(
         &mut self,
         key: &Key,
@@ -302,8 +296,8 @@ impl<'a> Editor<'a> {
         if state.standing == Standing::Live {
             source.index.add(id, hash);
         }
-        let listing = state.listings.get_mut(&source.name).context("the edit left no listing")?;
-        let columns = ListingColumns::pack(std::mem::take(listing))?;
+        let columns =
+            ListingColumns::pack(state.listings.remove(&source.name).context("the edit left no listing")?)?;
         let source = source.id;
         listings::push(self.tx.db, &mut self.pending.listings, id, key, columns)?;
         Ok(ListingRef { source, id })
@@ -319,7 +313,7 @@ impl<'a> Editor<'a> {
         new_listing: Option<ListingRef>,
     ) -> Result<StateRef> {
         let earlier = before.map_or(&[][..], |before| &before.state.listings);
-        let mut listings = Vec::with_capacity(state.listings.len());
+        let mut listings = Vec::with_capacity(state.listings.len() + 1);
         match action {
             Some(Action::Added) => {}
             // A removed indicator keeps its last listing, so that it can be explained.
@@ -327,8 +321,7 @@ impl<'a> Editor<'a> {
             _ => listings.extend(earlier.iter().filter(|listing| Some(listing.id) != replaced)),
         }
         if let Some(new_listing) = new_listing {
-            let name = &self.source()?.name;
-            let position = state.listings.iter().take_while(|(other, _)| other < name).count();
+            let (Ok(position) | Err(position)) = state.listings.position(&self.source()?.name);
             listings.insert(position, new_listing);
         }
         let covered_by = state.covered_by.iter().filter_map(|name| self.names.id(name)).collect();
@@ -363,7 +356,7 @@ impl<'a> Editor<'a> {
             db.set_meta(Meta::LastListing, &self.last_listing)?;
         }
         listings::edit(db, listing_edits)?;
-        indicators::save(db, &indicators)?;
+        indicators.save(db)?;
         if changes.count > 0 {
             let segment =
                 NewSegment { content: Content::Indicators, backfill: self.is_backfill, audience: None };

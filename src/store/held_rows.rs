@@ -5,7 +5,7 @@ use rusqlite::Row;
 
 use super::column::{Columns, Json, Word};
 use super::holds::Holds;
-use super::indicators::PAGE_ROWS;
+use super::indicator_rows::PAGE_ROWS;
 use super::key::Key;
 use super::{Role, SourceWriter};
 use crate::model::{Cause, Listing, Time};

@@ -5,117 +5,17 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use rusqlite::Row;
 
-use super::column::Coded;
-use super::column::{Code, Columns, Packed};
-use super::db::{Binder, Db, InsertRow};
+use super::db::Db;
+use super::indicator_rows::{Fields, IndicatorRow, PAGE_ROWS, each_live, each_with_standing};
 use super::journal::{IndicatorChange, Segment, indicator_as_of};
 use super::key::{self, Key};
-use super::listings::{ListingRef, RefersToListings, Resolved, SourceNames, StateRef, with_listings};
-use super::long_fields::{self, Field};
+use super::listings::{ListingRef, Resolved, SourceNames, with_listings};
 use crate::model::{
     Action, Entry, Indicator, IndicatorState, IndicatorType, Listing, Observable, Protected, Record,
-    Standing, Summary, Time, Tlp,
+    Standing, Time, Tlp,
 };
 use crate::policy::Detail;
-
-/// Scans read this many rows at a time.
-pub const PAGE_ROWS: usize = 512;
-const SELECT: &str =
-    "SELECT key, standing, protected, listings, created, last_seq, covered_by FROM indicators";
-
-/// A row of the table, without its summary.
-#[derive(Clone)]
-pub struct IndicatorRow {
-    pub key: Key,
-    pub state: StateRef,
-    pub created: Time,
-    pub last_seq: u64,
-}
-
-impl IndicatorRow {
-    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let state = StateRef {
-            standing: row.get(1)?,
-            protected: row.get(2)?,
-            listings: row.packed(3)?,
-            covered_by: row.optional_packed(6)?.unwrap_or_default(),
-        };
-        Ok(Self { key: row.get(0)?, state, created: row.get(4)?, last_seq: row.get(5)? })
-    }
-
-    pub fn find(db: Db<'_>, key: &Key) -> Result<Option<Self>> {
-        db.one(&format!("{SELECT} WHERE key = ?"), [key], Self::read)
-    }
-
-    /// Looks up keys that are sorted and distinct.
-    pub fn find_all(db: Db<'_>, keys: &[&Key]) -> Result<Vec<Option<Self>>> {
-        let mut found = vec![None; keys.len()];
-        let compare = |key: &&Key, row: &Row<'_>| Ok(key.as_bytes().cmp(row.get_ref(0)?.as_blob()?));
-        db.each_wanted(&format!("{SELECT} WHERE key >= ? ORDER BY key"), keys, compare, |index, row| {
-            found[index] = Some(Self::read(row)?);
-            Ok(true)
-        })?;
-        Ok(found)
-    }
-
-    /// Reads the next page of rows whose keys lie between these two.
-    pub fn page(db: Db<'_>, after: &Key, before: &Key) -> Result<Vec<Self>> {
-        let sql = format!("{SELECT} WHERE key > ? AND key < ? ORDER BY key LIMIT {PAGE_ROWS}");
-        db.all(&sql, [after, before], Self::read)
-    }
-
-    /// Reads the next page of the rows that have changed after a seq.
-    pub fn page_changed_after(db: Db<'_>, after: &Key, seq: u64) -> Result<Vec<Self>> {
-        let sql = format!("{SELECT} WHERE key > ? AND last_seq > ? ORDER BY key LIMIT {PAGE_ROWS}");
-        db.all(&sql, (after, seq), Self::read)
-    }
-}
-
-impl RefersToListings for IndicatorRow {
-    fn listing_ids(&self, ids: &mut Vec<u64>) {
-        ids.extend(self.state.listing_ids());
-    }
-}
-
-/// A row that is about to be written.
-pub struct NewIndicatorRow {
-    pub row: IndicatorRow,
-    pub summary: Summary,
-}
-
-impl InsertRow for NewIndicatorRow {
-    const COLUMNS: usize = 10;
-
-    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
-        let Self { row, summary } = self;
-        binder.push(&row.key)?;
-        binder.push(row.state.standing)?;
-        binder.push(&row.state.protected)?;
-        binder.push(Packed(&row.state.listings))?;
-        binder.push(summary.confidence.map(Code))?;
-        binder.push((!summary.tags.is_empty()).then_some(Packed(&summary.tags)))?;
-        binder.push(summary.source_count)?;
-        binder.push(row.created)?;
-        binder.push(row.last_seq)?;
-        binder.push((!row.state.covered_by.is_empty()).then_some(Packed(&row.state.covered_by)))
-    }
-}
-
-pub fn save(db: Db<'_>, rows: &[NewIndicatorRow]) -> Result<()> {
-    // With OR FAIL, SQLite need not copy pages aside to undo this statement alone. Any error ends the transaction.
-    let update = "ON CONFLICT DO UPDATE SET (standing, protected, listings, confidence, tags, source_count, created, last_seq, covered_by)
-                  = (excluded.standing, excluded.protected, excluded.listings, excluded.confidence, excluded.tags,
-                     excluded.source_count, excluded.created, excluded.last_seq, excluded.covered_by)";
-    db.insert_all("INSERT OR FAIL INTO indicators", update, rows)
-}
-
-fn read_tags(db: Db<'_>, column: &[u8]) -> Result<Vec<String>> {
-    let mut tags: Vec<String> = if column.is_empty() { Vec::new() } else { postcard::from_bytes(column)? };
-    tags.fetch(db)?;
-    Ok(tags)
-}
 
 /// A record, with what an event needs beside it.
 pub struct KeyedEntry {
@@ -167,33 +67,39 @@ impl Indicators<'_> {
 
     /// Returns the live ranges of one type of address.
     pub fn ranges(&self, kind: IndicatorType) -> Result<Vec<IpNet>> {
-        let sql =
-            "SELECT key FROM indicators WHERE key > ? AND key < ? AND instr(key, x'2f') AND standing = ?";
-        let [after, end] = Key::bounds(kind);
-        let keys = self.0.all(sql, (after, end, Code(Standing::Live)), |row| row.get::<_, Key>(0))?;
-        keys.iter().filter_map(|key| key.value().map(|value| value.range()).transpose()).collect()
+        let mut ranges = Vec::new();
+        each_live(self.0, Key::bounds(kind).each_ref(), &mut |key, _| {
+            if key.contains(&b'/') {
+                ranges.extend(Key::from_bytes(key).value()?.range());
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(ranges)
     }
 
     /// Visits the value of each live indicator whose tags pass a test.
     pub fn each_tagged(
         &self,
         test: impl Fn(&[String]) -> bool,
-        visit: &mut dyn FnMut(Observable),
+        visit: &mut dyn FnMut(Observable) -> Result<()>,
     ) -> Result<()> {
         // Very many indicators share a few sets of tags.
         let mut verdicts = foldhash::HashMap::<Vec<u8>, bool>::default();
-        let sql = "SELECT key, tags FROM indicators WHERE tags IS NOT NULL AND standing = ?";
-        self.0.each(sql, [Code(Standing::Live)], &mut |row| {
-            let tags = row.get_ref(1)?.as_blob()?;
-            if verdicts.len() > PAGE_ROWS {
-                verdicts.clear();
+        let mut last = (Vec::new(), false);
+        each_live(self.0, Key::all().each_ref(), &mut |key, value| {
+            let fields = Fields::decode(value)?;
+            if fields.tags != last.0 {
+                if verdicts.len() > PAGE_ROWS {
+                    verdicts.clear();
+                }
+                fields.tags.clone_into(&mut last.0);
+                last.1 = match verdicts.get(fields.tags) {
+                    Some(passes) => *passes,
+                    None => *verdicts.entry(fields.tags.into()).or_insert(test(&fields.tags(self.0)?)),
+                };
             }
-            let passes = match verdicts.get(tags) {
-                Some(passes) => *passes,
-                None => *verdicts.entry(tags.into()).or_insert(test(&read_tags(self.0, tags)?)),
-            };
-            if passes {
-                visit(row.get::<_, Key>(0)?.value()?);
+            if last.1 {
+                visit(Key::from_bytes(key).value()?)?;
             }
             Ok(ControlFlow::Continue(()))
         })
@@ -228,44 +134,33 @@ impl Indicators<'_> {
         let first = Key::of(prefix);
         // No text holds this byte.
         let end = Key::from_bytes(&[first.as_bytes(), &[0xff]].concat());
-        let mut statement =
-            self.0.prepare("SELECT key FROM indicators WHERE key >= ? AND key < ? AND standing = ?")?;
-        let mut rows = statement.query((first, end, Code(Standing::Live)))?;
         let mut found = Vec::new();
-        while found.len() < limit
-            && let Some(row) = rows.next()?
-        {
-            found.extend(Some(row.get::<_, Key>(0)?.value()?).filter(&test));
-        }
+        each_live(self.0, [&first, &end], &mut |key, _| {
+            if found.len() == limit {
+                return Ok(ControlFlow::Break(()));
+            }
+            found.extend(Some(Key::from_bytes(key).value()?).filter(&test));
+            Ok(ControlFlow::Continue(()))
+        })?;
         Ok(found)
     }
 
     /// Visits the value of every indicator that has one of these standings. This is the quickest way to read them all.
     pub fn each_value(&self, standings: &[Standing], visit: &mut dyn FnMut(&Observable)) -> Result<()> {
-        let mut statement = self.0.prepare("SELECT key FROM indicators WHERE standing = ?")?;
         let mut value = Observable { kind: IndicatorType::Ipv4, value: String::new() };
-        for standing in standings {
-            let mut rows = statement.query([standing.code()])?;
-            while let Some(row) = rows.next()? {
-                value.kind = key::unpack(row.get_ref(0)?.as_blob()?, &mut value.value)?;
-                visit(&value);
-            }
-        }
-        Ok(())
+        each_with_standing(self.0, Key::all().each_ref(), standings, &mut |key, _| {
+            value.kind = key::unpack(key, &mut value.value)?;
+            visit(&value);
+            Ok(ControlFlow::Continue(()))
+        })
     }
 
-    /// Visits the live indicators that may have a TLP marking. SQLite passes over the others far faster than we could.
+    /// Visits the live indicators that have a TLP marking.
     pub fn each_marked(&self, visit: &mut dyn FnMut(&Entry)) -> Result<()> {
-        let sql = "SELECT key FROM indicators WHERE tags IS NOT NULL AND standing = ?
-                   AND (instr(tags, CAST('tlp' AS BLOB)) OR instr(tags, CAST('TLP' AS BLOB))
-                        OR instr(tags, CAST('Tlp' AS BLOB)) OR instr(tags, CAST(? AS BLOB)))";
-        let mut statement = self.0.prepare(sql)?;
-        let mut rows = statement.query((Standing::Live.code(), long_fields::MARK))?;
-        while let Some(row) = rows.next()? {
-            let value = row.get::<_, Key>(0)?.value()?;
+        self.each_tagged(|tags| Tlp::strictest_in(tags).is_some(), &mut |value| {
             self.get(&value)?.and_then(|state| state.into_entry(value)).iter().for_each(&mut *visit);
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Visits the indicators of one type that were live at the seq `as_of`, as they were then.
@@ -349,38 +244,31 @@ impl Indicators<'_> {
         let mut entry =
             Entry { sources: Vec::new(), customer: None, record: Record::Indicator(Box::new(blank)) };
 
-        let mut statement = self.0.prepare(
-            "SELECT key, protected, listings, confidence, tags, source_count, covered_by FROM indicators
-             WHERE key > ? AND key < ? AND standing = ? ORDER BY key",
-        )?;
-        let [after, end] = Key::bounds(kind);
-        let mut rows = statement.query((after, end, Code(Standing::Live)))?;
         let mut last_tags = Vec::new();
-        while let Some(row) = rows.next()? {
-            if let Record::Indicator(indicator) = &mut entry.record {
-                key::unpack(row.get_ref(0)?.as_blob()?, &mut indicator.value)?;
-                indicator.set_protection(row.get(1)?);
-                indicator.confidence = row.optional_code(3)?;
-                let tags = row.get_ref(4)?.as_blob_or_null()?.unwrap_or_default();
-                // Neighbours often have the same tags.
-                if tags != last_tags {
-                    tags.clone_into(&mut last_tags);
-                    indicator.tags = read_tags(self.0, tags)?;
-                    indicator.tlp = Tlp::strictest_in(&indicator.tags);
-                }
-                indicator.source_count = row.get(5)?;
-                indicator.covered_by =
-                    row.optional_packed::<Vec<_>>(6)?.map_or(Ok(Vec::new()), |ids| names.names(&ids))?;
-            }
-            let (count, mut references) = postcard::take_from_bytes::<u16>(row.get_ref(2)?.as_blob()?)?;
+        each_live(self.0, Key::bounds(kind).each_ref(), &mut |key, value| {
+            let fields = Fields::decode(value)?;
+            let (count, mut references) = postcard::take_from_bytes::<u16>(fields.listings)?;
             entry.sources.resize(count.into(), String::new());
             for source in &mut entry.sources {
                 let reference: ListingRef;
                 (reference, references) = postcard::take_from_bytes(references)?;
                 names.name(reference.source)?.clone_into(source);
             }
+            if let Record::Indicator(indicator) = &mut entry.record {
+                key::unpack(key, &mut indicator.value)?;
+                // Neighbours often have the same tags.
+                if fields.tags != last_tags {
+                    fields.tags.clone_into(&mut last_tags);
+                    indicator.tags = fields.tags(self.0)?;
+                    indicator.tlp = Tlp::strictest_in(&indicator.tags);
+                }
+                indicator.confidence = fields.confidence.map(|code| code.0);
+                indicator.source_count = fields.source_count;
+                indicator.covered_by = names.names(&fields.covered_by)?;
+                indicator.set_protection(fields.protected);
+            }
             visit(&entry);
-        }
-        Ok(())
+            Ok(ControlFlow::Continue(()))
+        })
     }
 }

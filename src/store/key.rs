@@ -44,6 +44,16 @@ impl Key {
         [Self(vec![kind.code()]), Self(vec![kind.code() + 1])]
     }
 
+    /// Returns the keys between which all lie.
+    pub fn all() -> [Self; 2] {
+        [Self::default(), Self(vec![u8::MAX])]
+    }
+
+    /// Returns the first key after this one.
+    pub fn next(&self) -> Self {
+        Self([&self.0[..], &[0]].concat())
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

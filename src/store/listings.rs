@@ -1,10 +1,10 @@
 //! The table of listings, and the references to its rows that indicators and the journal hold.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
-
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::chunks::{Chunks, NewRows};
@@ -19,16 +19,17 @@ const MAX_BYTES_LOADED: usize = 2 << 20;
 pub const LISTINGS: Chunks = Chunks("listing_chunks");
 
 /// A row of `source_names`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceId(pub u32);
 
 /// The names of the sources, by id.
-pub struct SourceNames(BTreeMap<SourceId, String>);
+pub struct SourceNames(foldhash::HashMap<SourceId, Arc<str>>);
 
 impl SourceNames {
     pub fn load(db: Db<'_>) -> Result<Self> {
-        let rows =
-            db.all("SELECT id, name FROM source_names", [], |row| Ok((SourceId(row.get(0)?), row.get(1)?)))?;
+        let rows = db.all("SELECT id, name FROM source_names", [], |row| {
+            Ok((SourceId(row.get(0)?), row.get::<_, String>(1)?.into()))
+        })?;
         Ok(Self(rows.into_iter().collect()))
     }
 
@@ -40,11 +41,15 @@ impl SourceNames {
     }
 
     pub fn id(&self, name: &str) -> Option<SourceId> {
-        self.0.iter().find(|(_, known)| *known == name).map(|(id, _)| *id)
+        self.0.iter().find(|(_, known)| ***known == *name).map(|(id, _)| *id)
     }
 
     /// Returns the names in order.
+    #[inline]
     pub fn names(&self, sources: &[SourceId]) -> Result<Vec<String>> {
+        if sources.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut names: Vec<String> =
             sources.iter().map(|source| Ok(self.name(*source)?.into())).collect::<Result<_>>()?;
         names.sort();
@@ -52,7 +57,11 @@ impl SourceNames {
     }
 
     pub fn name(&self, source: SourceId) -> Result<&str> {
-        self.0.get(&source).map(String::as_str).context("the store refers to a source that it does not have")
+        Ok(self.shared_name(source)?)
+    }
+
+    fn shared_name(&self, source: SourceId) -> Result<&Arc<str>> {
+        self.0.get(&source).context("the store refers to a source that it does not have")
     }
 }
 
@@ -154,15 +163,22 @@ impl ListingColumns {
 }
 
 /// A row of the table.
-#[derive(Clone, Default)]
 pub struct StoredListing {
     pub key: Key,
     pub columns: ListingColumns,
 }
 
 pub enum ListingEdit {
-    LastSeen(Option<Time>),
+    /// The row gets this encoded value.
+    Replace(Vec<u8>),
     Delete,
+}
+
+impl ListingEdit {
+    pub fn replace(db: Db<'_>, key: &Key, listing: Listing) -> Result<Self> {
+        let columns = ListingColumns::pack(listing)?.stow(db)?;
+        Ok(Self::Replace(postcard::to_io(&(key, &columns), Vec::with_capacity(columns.size()))?))
+    }
 }
 
 pub fn push(db: Db<'_>, rows: &mut NewRows, id: u64, key: &Key, columns: ListingColumns) -> Result<()> {
@@ -170,12 +186,8 @@ pub fn push(db: Db<'_>, rows: &mut NewRows, id: u64, key: &Key, columns: Listing
 }
 
 pub fn edit(db: Db<'_>, edits: BTreeMap<u64, ListingEdit>) -> Result<()> {
-    LISTINGS.edit(db, edits, |edit, row| {
-        let ListingEdit::LastSeen(time) = edit else { return Ok(None) };
-        let (key, columns): (Key, ListingColumns) = postcard::from_bytes(row)?;
-        let edited = (key, ListingColumns { last_seen: time.map(Time::micros), ..columns });
-        Ok(Some(postcard::to_io(&edited, Vec::with_capacity(row.len()))?))
-    })
+    LISTINGS
+        .edit(db, edits, |edit, _| Ok(if let ListingEdit::Replace(row) = edit { Some(row) } else { None }))
 }
 
 /// Visits the listings with these ids, which must be sorted and distinct. `visit` returns whether to go on.
@@ -193,71 +205,77 @@ pub fn each_with_id(
 
 /// Something that refers to listings.
 pub trait RefersToListings {
-    /// Appends the id of each listing, once for each time that it is referred to.
+    /// Appends the id of each listing, once for each time that it is referred to, in the order in which they are resolved.
     fn listing_ids(&self, ids: &mut Vec<u64>);
 }
 
 /// Listings that were loaded together.
 pub struct LoadedListings<'a> {
     names: &'a SourceNames,
-    ids: Vec<u64>,
-    /// How many references to each listing are left. The last one takes the listing, so that most are never copied.
-    uses: Vec<usize>,
-    listings: Vec<StoredListing>,
+    /// The references that have not been resolved yet, in order.
+    references: std::vec::IntoIter<Reference>,
+    keys: Vec<u8>,
+}
+
+struct Reference {
+    id: u64,
+    listing: Option<Arc<Listing>>,
+    /// Where its key is in `keys`.
+    key: Range<u32>,
+    bytes: usize,
 }
 
 impl<'a> LoadedListings<'a> {
     /// Returns `None` if the listings of several items are too large to hold at once.
     fn load(db: Db<'_>, names: &'a SourceNames, items: &[impl RefersToListings]) -> Result<Option<Self>> {
-        let mut wanted = Vec::with_capacity(items.len());
+        let mut ids = Vec::with_capacity(items.len());
         for item in items {
-            item.listing_ids(&mut wanted);
+            item.listing_ids(&mut ids);
         }
-        wanted.sort();
-        let uses = wanted.chunk_by(|first, second| first == second).map(<[u64]>::len).collect();
-        wanted.dedup();
+        let mut references =
+            Vec::from_iter(ids.iter().map(|id| Reference { id: *id, listing: None, key: 0..0, bytes: 0 }));
+        let mut by_id = Vec::from_iter(ids.iter().copied().zip(0..));
+        by_id.sort_unstable_by_key(|(id, _)| *id);
+        ids.clear();
+        ids.extend(by_id.iter().map(|(id, _)| *id));
+        ids.dedup();
 
-        let mut listings = Vec::with_capacity(wanted.len());
-        let mut bytes = 0;
-        let fits = |bytes| bytes <= MAX_BYTES_LOADED || items.len() == 1;
-        each_with_id(db, &wanted, |listing| {
-            bytes += listing.columns.size();
-            listings.push(listing);
-            Ok(fits(bytes))
+        let (mut by_id, mut keys, mut total) = (by_id.into_iter().peekable(), Vec::new(), 0);
+        let (mut last_encoded, mut last, mut bytes) = (Vec::new(), Arc::default(), 0);
+        let fits = |total| total <= MAX_BYTES_LOADED || items.len() == 1;
+        LISTINGS.each_with_id(db, &ids, &mut |id, row| {
+            let (key, encoded): (&[u8], _) = postcard::take_from_bytes(row)?;
+            // Many feeds say the same of each of their values.
+            if encoded != last_encoded {
+                let columns = postcard::from_bytes::<ListingColumns>(encoded)?.fetch(db)?;
+                encoded.clone_into(&mut last_encoded);
+                bytes = columns.size();
+                last = Arc::new(columns.unpack()?);
+                total += bytes;
+            }
+            let start = keys.len() as u32;
+            keys.extend_from_slice(key);
+            while let Some((_, index)) = by_id.next_if(|(wanted, _)| *wanted == id) {
+                references[index] =
+                    Reference { id, listing: Some(last.clone()), key: start..keys.len() as u32, bytes };
+            }
+            total += key.len();
+            Ok(if fits(total) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
-        if !fits(bytes) {
-            return Ok(None);
-        }
-        anyhow::ensure!(
-            listings.len() == wanted.len(),
-            "the store refers to a listing that it does not have"
-        );
-        Ok(Some(Self { names, ids: wanted, uses, listings }))
-    }
-
-    fn take(&mut self, id: u64) -> Result<StoredListing> {
-        // The ids are often consecutive.
-        let guess = self.ids.first().and_then(|first| usize::try_from(id.checked_sub(*first)?).ok());
-        let position = guess
-            .filter(|guess| self.ids.get(*guess) == Some(&id))
-            .or_else(|| self.ids.binary_search(&id).ok());
-        let position = position.filter(|position| self.uses[*position] > 0);
-        let position = position.context("a listing was used more often than it is referred to")?;
-        self.uses[position] -= 1;
-        let listing = &mut self.listings[position];
-        Ok(if self.uses[position] == 0 { std::mem::take(listing) } else { listing.clone() })
+        Ok(fits(total).then(|| Self { names, references: references.into_iter(), keys }))
     }
 
     /// Replaces a state's references with the listings.
     pub fn resolve(&mut self, state: &StateRef) -> Result<Resolved> {
-        let mut key = Key::default();
+        let (mut key, mut bytes) = (0..0, 0);
         let mut listings = Vec::with_capacity(state.listings.len());
-        let mut bytes = 0;
-        for reference in &state.listings {
-            let stored = self.take(reference.id)?;
-            key = stored.key;
-            bytes += stored.columns.size();
-            listings.push((self.names.name(reference.source)?.into(), stored.columns.unpack()?));
+        for ListingRef { source, id } in &state.listings {
+            let found = self.references.find(|reference| reference.id == *id);
+            let Some(Reference { listing: Some(listing), key: its_key, bytes: its_bytes, .. }) = found else {
+                bail!("the store refers to a listing that it does not have");
+            };
+            (key, bytes) = (its_key.start as usize..its_key.end as usize, bytes + its_bytes);
+            listings.push((self.names.shared_name(*source)?.clone(), listing));
         }
         let state = IndicatorState {
             standing: state.standing.0,
@@ -265,7 +283,7 @@ impl<'a> LoadedListings<'a> {
             protected: state.protected.clone(),
             covered_by: self.names.names(&state.covered_by)?,
         };
-        Ok(Resolved { key, state, bytes })
+        Ok(Resolved { key: Key::from_bytes(&self.keys[key]), state, bytes })
     }
 }
 

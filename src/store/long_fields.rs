@@ -20,7 +20,7 @@ const MAX_SHORT_BYTES: usize = 400;
 /// Each of these selects every column that may have a reference.
 const USES: [&str; 4] = [
     "SELECT rows FROM listing_chunks",
-    "SELECT tags FROM indicators WHERE tags IS NOT NULL",
+    "SELECT rows FROM indicator_chunks",
     "SELECT listing FROM part_rows",
     "SELECT listing FROM trial_entries",
 ];

@@ -24,6 +24,7 @@ mod handles;
 mod held_rows;
 mod high_water;
 mod holds;
+mod indicator_rows;
 mod indicators;
 mod journal;
 mod key;
@@ -42,7 +43,6 @@ mod packets;
 mod parts;
 mod protecting;
 mod protection;
-
 mod prune;
 mod receipts;
 mod refused;
@@ -56,6 +56,7 @@ pub mod sightings;
 mod sign_ins;
 mod sinks;
 mod snapshot;
+mod sorted_chunks;
 mod sorter;
 mod sources;
 #[cfg(test)]
@@ -66,7 +67,7 @@ mod turnover;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use accepted_protection::AcceptedFile;
@@ -107,7 +108,7 @@ pub use trial::{Trial, TrialListing};
 use self::db::Db;
 use self::lock::Lock;
 use crate::sys::atomic::FileIdentity;
-use crate::sys::{atomic, blocking, memory, user};
+use crate::sys::{atomic, blocking, locked, memory, user};
 
 pub const FILE_NAME: &str = "iocsync.db";
 /// SQLite keeps a database in these files: itself, its write-ahead log, and that log's index.
@@ -393,9 +394,4 @@ pub fn create_folder(folder: &Path) -> Result<()> {
         std::fs::DirBuilder::new().recursive(true).mode(0o750).create(folder)
     };
     create().with_context(|| format!("cannot create the state folder {}", folder.display()))
-}
-
-/// A panic inside a transaction has rolled it back, so the connection is still good.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

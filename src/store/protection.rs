@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use super::column::{Code, Coded, Columns};
+use super::column::Coded;
 use super::db::{Db, Meta};
 use super::editor::Editor;
-use super::indicators::PAGE_ROWS;
+use super::indicator_rows::{Fields, PAGE_ROWS, each_live, until_full};
 use super::key::{self, Key};
-use super::listings::{ListingRef, SourceNames};
+use super::listings::SourceNames;
 use super::{Reader, Tx};
-use crate::model::{IndicatorType, Observable, Standing, Time};
+use crate::model::{IndicatorType, Observable, Time};
 use crate::policy::merge::Edit;
 use crate::protect::{Fingerprints, Protection};
 
@@ -51,27 +51,24 @@ pub(super) fn apply(tx: &Tx<'_>, protection: &Protection, now: Time) -> Result<(
 
 /// Returns the edits for the next page of live indicators between two keys whose protection has changed.
 fn misjudged(db: Db<'_>, protection: &Protection, after: &Key, end: &Key) -> Result<Vec<(Key, Edit)>> {
-    let sql = "SELECT key, protected, listings FROM indicators WHERE key > ? AND key < ? AND standing = ? ORDER BY key";
-    let mut statement = db.prepare(sql)?;
-    let mut rows = statement.query((after, end, Code(Standing::Live)))?;
     let mut value = Observable { kind: IndicatorType::Ipv4, value: String::new() };
     let names = SourceNames::load(db)?;
     let mut sources = Vec::new();
     let mut edits = Vec::new();
-    while edits.len() < PAGE_ROWS
-        && let Some(row) = rows.next()?
-    {
-        value.kind = key::unpack(row.get_ref(0)?.as_blob()?, &mut value.value)?;
+    each_live(db, [&after.next(), end], &mut |key, fields| {
+        let fields = Fields::decode(fields)?;
+        value.kind = key::unpack(key, &mut value.value)?;
         if protection.depends_on_sources() {
             sources.clear();
-            for listing in row.packed::<Vec<ListingRef>>(2)? {
+            for listing in fields.listings()? {
                 sources.push(names.name(listing.source)?.into());
             }
         }
         let protected = protection.judge(&value, &sources);
-        if protected != row.get(1)? {
-            edits.push((row.get(0)?, Edit::Protect(protected)));
+        if protected != fields.protected {
+            edits.push((Key::from_bytes(key), Edit::Protect(protected)));
         }
-    }
+        Ok(until_full(&edits))
+    })?;
     Ok(edits)
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::db::{Db, Meta};
-use super::indicators::IndicatorRow;
+use super::indicator_rows::{IndicatorRow, RowEdits};
 use super::journal::{CHANGES, IndicatorChange};
+use super::key::Key;
 use super::listings::{self, ListingEdit, StateRef};
 use super::{Store, Tx};
 use crate::format::stix;
@@ -175,6 +176,7 @@ fn collect_step(db: Db<'_>, up_to: u64) -> Result<Collected> {
 struct Garbage {
     listings: BTreeMap<u64, ListingEdit>,
     changes: BTreeMap<u64, ChangeEdit>,
+    indicators: BTreeSet<Key>,
 }
 
 enum ChangeEdit {
@@ -208,11 +210,12 @@ impl Garbage {
         };
         self.add_listings(row.state.listing_ids().chain(removal.after.listing_ids()));
         self.changes.insert(removal.seq, ChangeEdit::Delete);
-        db.run("DELETE FROM indicators WHERE key = ?", [&key])?;
+        let id = stix::id("indicator", &key.value()?.key());
+        self.indicators.insert(key);
         // A stored version would otherwise become the latest again.
         db.run(
             "DELETE FROM objects WHERE sink IN (SELECT name FROM sinks WHERE collection IS NOT NULL) AND id = ?",
-            [stix::id("indicator", &key.value()?.key())],
+            [id],
         )
     }
 
@@ -221,6 +224,9 @@ impl Garbage {
     }
 
     fn delete(self, db: Db<'_>) -> Result<()> {
+        let mut indicators = RowEdits::default();
+        self.indicators.into_iter().for_each(|key| indicators.delete(key));
+        indicators.save(db)?;
         listings::edit(db, self.listings)?;
         CHANGES.edit(db, self.changes, |edit, row| {
             let ChangeEdit::ForgetEarlier = edit else { return Ok(None) };

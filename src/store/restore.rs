@@ -13,7 +13,8 @@ use uuid::Uuid;
 
 use super::column::{Coded, Json};
 use super::db::{Db, Meta};
-use super::indicators::{IndicatorRow, KeyedEntry};
+use super::indicator_rows::IndicatorRow;
+use super::indicators::KeyedEntry;
 use super::journal::{Content, CopiedChange, NewSegment};
 use super::key::Key;
 use super::{Reader, Tx};

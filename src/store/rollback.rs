@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::db::{Db, Meta};
-use super::indicators::IndicatorRow;
+use super::indicator_rows::IndicatorRow;
 use super::journal::indicator_as_of;
 use super::key::Key;
 use super::listings::{self, SourceId, SourceNames};
@@ -122,9 +122,9 @@ impl Rollback<'_> {
     fn each_page(&self, mut visit: impl FnMut(Vec<Undo>) -> Result<()>) -> Result<()> {
         let listing_in =
             |row: &IndicatorRow| row.state.listing_of(self.source).filter(|_| row.state.is_live());
-        let mut after = Key::default();
+        let [mut after, end] = Key::all();
         loop {
-            let page = IndicatorRow::page_changed_after(self.db, &after, self.target)?;
+            let page = IndicatorRow::page_changed_after(self.db, [&after, &end], Some(self.target))?;
             let Some(last) = page.last() else { return Ok(()) };
             after = last.key.clone();
             let mut undos = Vec::new();

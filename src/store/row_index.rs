@@ -12,10 +12,11 @@ use anyhow::Result;
 
 use serde::{Deserialize, Serialize};
 
-use super::column::{Code, Columns, Packed};
+use super::column::{Columns, Packed};
 use super::db::Db;
-use super::listings::{ListingRef, SourceId, SourceNames};
-use crate::model::Standing;
+use super::indicator_rows::{Fields, each_live};
+use super::key::Key;
+use super::listings::{SourceId, SourceNames};
 
 const ENTRIES_PER_PART: usize = 4096;
 
@@ -61,26 +62,30 @@ impl RowIndex {
     }
 
     fn load_if_whole(db: Db<'_>, source: &str) -> Result<Option<Self>> {
-        let mut index = Self { revision: stored_revision(db, source)?, ..Self::default() };
-        let mut statement = db.prepare(
-            "SELECT entries FROM row_index WHERE source = (SELECT id FROM source_names WHERE name = ?) ORDER BY part",
-        )?;
-        let mut rows = statement.query([source])?;
-        let mut id = 0_u64;
-        while let Some(row) = rows.next()? {
-            let Ok(entries) = row.packed::<Vec<PackedEntry>>(0) else { return Ok(None) };
-            for entry in entries {
-                if entry.id_step == 0 {
-                    return Ok(None);
-                }
-                id = id.saturating_add(entry.id_step);
-                index.ids.push(id);
-                index.hashes.push(RowHash::new(entry.hash));
+        let (mut ids, mut hashes) = (Vec::new(), Vec::new());
+        let is_whole = each_entry(db, source, |id, hash| {
+            ids.push(id);
+            hashes.push(hash);
+        })?;
+        let (marks, revision) = (vec![Mark::Absent; ids.len()], stored_revision(db, source)?);
+        Ok(is_whole.then_some(Self { ids, hashes, marks, revision, is_edited: false }))
+    }
+
+    /// Returns the ids of at most `size` of the source's listings, evenly spread, without loading the index.
+    pub(super) fn sample(db: Db<'_>, source: &str, size: usize) -> Result<Vec<u64>> {
+        let step = stored_count(db, source)?.unwrap_or(0).div_ceil(size).max(1);
+        let (mut ids, mut until_next) = (Vec::new(), 0);
+        let is_whole = each_entry(db, source, |id, _| {
+            if until_next == 0 {
+                ids.push(id);
+                until_next = step;
             }
+            until_next -= 1;
+        })?;
+        if !is_whole {
+            ids = Self::rebuild(db, source)?.ids;
         }
-        index.marks = vec![Mark::Absent; index.ids.len()];
-        let count: Option<usize> = db.value("SELECT listings FROM source_names WHERE name = ?", [source])?;
-        Ok(count.is_none_or(|count| count == index.len()).then_some(index))
+        Ok(ids.iter().copied().step_by(ids.len().div_ceil(size).max(1)).collect())
     }
 
     /// The hashes are lost, so the next poll normalises every row.
@@ -171,12 +176,37 @@ impl RowIndex {
     }
 }
 
+/// Visits the stored entries of a source's index in order. Returns whether they make sense.
+fn each_entry(db: Db<'_>, source: &str, mut visit: impl FnMut(u64, Option<RowHash>)) -> Result<bool> {
+    let mut statement = db.prepare(
+        "SELECT entries FROM row_index WHERE source = (SELECT id FROM source_names WHERE name = ?) ORDER BY part",
+    )?;
+    let mut rows = statement.query([source])?;
+    let (mut id, mut count) = (0_u64, 0);
+    while let Some(row) = rows.next()? {
+        let Ok(entries) = row.packed::<Vec<PackedEntry>>(0) else { return Ok(false) };
+        count += entries.len();
+        for entry in entries {
+            if entry.id_step == 0 {
+                return Ok(false);
+            }
+            id = id.saturating_add(entry.id_step);
+            visit(id, RowHash::new(entry.hash));
+        }
+    }
+    Ok(stored_count(db, source)?.is_none_or(|stored| stored == count))
+}
+
+fn stored_count(db: Db<'_>, source: &str) -> Result<Option<usize>> {
+    db.value("SELECT listings FROM source_names WHERE name = ?", [source])
+}
+
 /// Returns the ids of each source's live listings in order, as the indicators have them.
 fn live_listings(db: Db<'_>) -> Result<BTreeMap<String, Vec<u64>>> {
     let names = SourceNames::load(db)?;
     let mut listings: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
-    db.each("SELECT listings FROM indicators WHERE standing = ?", [Code(Standing::Live)], &mut |row| {
-        for listing in row.packed::<Vec<ListingRef>>(0)? {
+    each_live(db, Key::all().each_ref(), &mut |_, fields| {
+        for listing in Fields::decode(fields)?.listings()? {
             listings.entry(names.name(listing.source)?).or_default().push(listing.id);
         }
         Ok(ControlFlow::Continue(()))

@@ -1,4 +1,4 @@
--- Listings and changes move into chunks, which `chunks.rs` describes. `migrate/chunked.rs` moves them.
+-- Listings, changes and indicators move into chunks, which `chunks.rs` describes. `migrate/chunked.rs` moves them.
 
 -- Each row in a chunk is a listing's Key and its ListingColumns. Only `last_seen` changes in place. Any other change
 -- makes a new listing, and the old one stays for as long as the journal refers to it.
@@ -21,4 +21,10 @@ CREATE TABLE long_fields (
 -- While a filter has `min_sources`, this has the hash of every name that may have a listed name beneath it.
 CREATE TABLE parents (
     hash INTEGER PRIMARY KEY
+);
+
+-- Each row in a chunk is an indicator's Key and its Fields, as `sorted_chunks.rs` describes.
+CREATE TABLE indicator_chunks (
+    last BLOB UNIQUE,
+    rows BLOB
 );

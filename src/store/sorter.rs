@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tempfile::SpooledTempFile;
 
 use super::key::Key;
-use super::locked;
+use crate::sys::locked;
 
 const RUN_BYTES: usize = 4 << 20;
 /// The runs stay in memory until they are larger than this.
@@ -174,43 +174,54 @@ impl<T: DeserializeOwned> Sorted<T> {
     pub fn next_batch(&mut self, join: impl Fn(T, T) -> Result<T>) -> Result<Option<Vec<(Key, T)>>> {
         let mut batch = Vec::with_capacity(BATCH_ITEMS);
         let mut bytes = 0;
-        // Each entry is the join of this many items of one key. Joining only equal numbers keeps the cost at n log n
-        // when a join takes as long as its result.
-        let mut joins: Vec<(usize, T)> = Vec::new();
         while batch.len() < BATCH_ITEMS
             && bytes < BATCH_BYTES
             && let Some(Reverse(head)) = self.heads.peek()
         {
             let key = Key::from_bytes(&head.key);
-            while let Some(mut item) = self.next_with_key(&key, &mut bytes)? {
-                let mut count = 1;
-                while let Some((_, earlier)) = joins.pop_if(|(earlier_count, _)| *earlier_count == count) {
-                    item = join(earlier, item)?;
-                    count *= 2;
-                }
-                joins.push((count, item));
-            }
-            let (_, mut item) = joins.pop().context("a key has no item")?;
-            while let Some((_, earlier)) = joins.pop() {
-                item = join(earlier, item)?;
-            }
+            let item = self.pop(&mut bytes)?;
+            let item = if self.is_next(&key) { self.join_rest(item, &key, &mut bytes, &join)? } else { item };
             batch.push((key, item));
         }
         Ok((!batch.is_empty()).then_some(batch))
     }
 
-    /// Takes the least item if it has this key, and adds its size to `bytes`.
-    fn next_with_key(&mut self, key: &Key, bytes: &mut usize) -> Result<Option<T>> {
-        let Some(mut least) = self.heads.peek_mut().filter(|least| least.0.key == key.as_bytes()) else {
-            return Ok(None);
-        };
+    fn join_rest(
+        &mut self,
+        first: T,
+        key: &Key,
+        bytes: &mut usize,
+        join: impl Fn(T, T) -> Result<T>,
+    ) -> Result<T> {
+        // Each entry is the join of this many items. Joining only equal numbers keeps the cost at n log n when a join
+        // takes as long as its result.
+        let mut joins = vec![(1_usize, first)];
+        while self.is_next(key) {
+            let (mut count, mut item) = (1, self.pop(bytes)?);
+            while let Some((_, earlier)) = joins.pop_if(|(earlier_count, _)| *earlier_count == count) {
+                item = join(earlier, item)?;
+                count *= 2;
+            }
+            joins.push((count, item));
+        }
+        let (_, last) = joins.pop().context("a key has no item")?;
+        joins.into_iter().try_rfold(last, |later, (_, earlier)| join(earlier, later))
+    }
+
+    fn is_next(&self, key: &Key) -> bool {
+        self.heads.peek().is_some_and(|least| least.0.key == key.as_bytes())
+    }
+
+    /// Takes the least item, and adds its size to `bytes`.
+    fn pop(&mut self, bytes: &mut usize) -> Result<T> {
+        let mut least = self.heads.peek_mut().context("no item is left")?;
         let Reverse(head) = &mut *least;
         let item = postcard::from_bytes(&head.payload)?;
         *bytes += head.payload.len();
         if !head.read_next(&mut self.runs[head.run])? {
             PeekMut::pop(least);
         }
-        Ok(Some(item))
+        Ok(item)
     }
 }
 

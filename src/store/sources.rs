@@ -164,8 +164,7 @@ impl SourceReader<'_> {
     }
 
     fn sample_listings(&self, size: usize) -> Result<Vec<(Observable, Listing)>> {
-        let index = RowIndex::load(self.db, self.name)?;
-        let ids = Vec::from_iter(index.ids().iter().copied().step_by(index.len().div_ceil(size).max(1)));
+        let ids = RowIndex::sample(self.db, self.name, size)?;
         let mut sample = Vec::new();
         listings::each_with_id(self.db, &ids, |stored| {
             sample.push((stored.key.value()?, stored.columns.unpack()?));

@@ -62,6 +62,10 @@ async fn count_rows(store: &Store, table: &'static str) -> usize {
         "listing_chunks" | "change_chunks" => {
             Ok(super::chunks::Chunks(table).last_ids(store.db, usize::MAX)?.len())
         }
+        "indicators" => {
+            let [first, end] = super::key::Key::all();
+            Ok(super::indicator_rows::IndicatorRow::page(store.db, &first, &end)?.len())
+        }
         _ => Ok(store.db.value(&format!("SELECT count(*) FROM {table}"), [])?.unwrap()),
     };
     store.read(count).await.unwrap()

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::column::{Columns, Packed};
 use super::db::{Db, Meta};
-use super::indicators::IndicatorRow;
+use super::indicator_rows::IndicatorRow;
 use super::key::Key;
 use super::lifetime::Departures;
 use super::listings::{ListingColumns, SourceId, SourceNames};

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
+use super::locked;
 use crate::model::{DAY, Time};
 
 /// The second file has the servers behind systemd-resolved.
@@ -47,7 +48,7 @@ impl Host {
             return Self::default();
         }
         let mut peers = earlier.peers.clone();
-        for (address, when) in RESOLVED.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for (address, when) in locked(&RESOLVED).iter() {
             peers.insert(*address, (now - when.elapsed()).floor(DAY));
         }
         let mut peers = Vec::from_iter(peers);
@@ -80,7 +81,7 @@ impl Host {
 /// Resolves the host of a source or a receiver, and notes its addresses before any connection is tried.
 pub async fn resolve(name: &str, port: u16) -> std::io::Result<Vec<SocketAddr>> {
     let found = Vec::from_iter(tokio::net::lookup_host((name, port)).await?);
-    let mut resolved = RESOLVED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut resolved = locked(&RESOLVED);
     let addresses = found.iter().map(SocketAddr::ip).filter(is_routed).take(MAX_PEERS_OF_A_NAME);
     resolved.extend(addresses.map(|address| (address, std::time::Instant::now())));
     while resolved.len() > MAX_PEERS {

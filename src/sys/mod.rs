@@ -17,6 +17,7 @@ pub mod user;
 pub mod writing;
 
 use std::any::Any;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Another release may read the same feed differently, so nothing that it has read is skipped as known.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -56,4 +57,9 @@ pub fn random_token() -> anyhow::Result<String> {
     let mut bytes = [0; 24];
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system gives no random numbers"))?;
     Ok(hex::encode(bytes))
+}
+
+/// Locks a mutex even if a thread has panicked while holding it. None of ours guards a value that a panic leaves unusable.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -12,7 +12,7 @@ fn site_with_names(count: usize, more: &[&str]) -> Site {
 #[test]
 fn a_zeroed_page_is_a_problem_until_the_database_is_replaced() {
     let site = site_with_names(20, &[]);
-    site.zero_page("state/iocsync.db", "indicators");
+    site.zero_page("state/iocsync.db", "indicator_chunks");
     site.run(&["status"]).exits(1).says("Needs attention").says("is corrupt");
     site.run(&["once"]).exits(1).says("is corrupt");
     assert_eq!(site.json(&["status"])["problem_details"][0]["kind"], "store_damaged");

@@ -34,7 +34,7 @@ fn every_sink_gets_the_difference_and_later_decisions_are_kept() {
         site.new_events();
         site.write("feed.txt", names(0..4));
         if is_damaged {
-            site.zero_page("state/iocsync.db", "indicators");
+            site.zero_page("state/iocsync.db", "indicator_chunks");
         }
         site.run(&["restore", "copy.db"]).exits(0).says("Kept 1 later allowance: domain:host2.example");
         site.run(&["status"]).exits(1).says("nothing is running");

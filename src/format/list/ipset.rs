@@ -4,7 +4,7 @@
 
 use super::{ADDRESS_TYPES, DEFAULTS, Format, Identity, List, Output, Renderer, RuleVisitor, read};
 use crate::model::IndicatorType::{Ipv4, Ipv6};
-use crate::model::Observable;
+use crate::model::NetworkText;
 
 /// This value must never change, because ipset fails to create a set that already exists with another size.
 const MAXELEM: usize = 1 << 22;
@@ -32,7 +32,7 @@ impl Renderer for Ipset {
             }
             output.line(format_args!("flush {new_set}"));
             for network in list.networks_of(kind) {
-                output.line(format_args!("add {new_set} {}", Observable::from(network)));
+                output.line(format_args!("add {new_set} {}", NetworkText(network)));
             }
             output.line(format_args!("swap {new_set} {live_set}"));
             output.line(format_args!("destroy {new_set}"));

@@ -7,7 +7,7 @@ use super::{
     with_keys,
 };
 use crate::model::IndicatorType::{Ipv4, Ipv6};
-use crate::model::Observable;
+use crate::model::NetworkText;
 use crate::settings::InvalidKey;
 
 pub static FORMAT: Format = Format {
@@ -54,7 +54,7 @@ impl Renderer for Keys {
             if list.networks_of(kind).next().is_some() {
                 output.line(format_args!("add element {set} {{"));
                 for network in list.networks_of(kind) {
-                    output.line(format_args!("  {},", Observable::from(network)));
+                    output.line(format_args!("  {},", NetworkText(network)));
                 }
                 output.line("}");
             }

@@ -2,7 +2,7 @@
 
 use super::{DEFAULTS, Format, Identity, List, Output, Renderer, placeholder, with_keys};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
-use crate::model::Observable;
+use crate::model::{NetworkText, Observable};
 
 pub static FORMAT: Format = Format {
     name: "plain",
@@ -34,20 +34,16 @@ impl Renderer for Keys {
 /// Writes the addresses, then the names, then the other values. `text_of` gives the text of each of those others.
 pub(super) fn write_values(list: &List, output: &mut Output, text_of: fn(&Observable) -> &str) {
     for network in list.all_networks() {
-        if network.prefix_len() == network.max_prefix_len() {
-            output.line(network.addr());
-        } else {
-            output.line(network);
-        }
+        output.line(NetworkText(network));
     }
     for (name, _) in list.names.iter() {
-        output.line(name);
+        output.line_of(&[name]);
     }
     // Two values can have the same text, such as URLs that differ only in a scheme that `text_of` drops.
     let mut others: Vec<&str> = list.others.iter().map(text_of).collect();
     others.sort_unstable();
     others.dedup();
     for text in others {
-        output.line(text);
+        output.line_of(&[text]);
     }
 }

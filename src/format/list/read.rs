@@ -5,7 +5,7 @@ use std::io::{self, BufRead};
 
 use ipnet::IpNet;
 
-use crate::model::parse_network;
+use crate::model::{NetworkText, parse_network};
 
 /// What a line of a list tells its consumer.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,10 +22,7 @@ pub enum Rule<'a> {
 impl Display for Rule<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Network(network) if network.prefix_len() == network.max_prefix_len() => {
-                network.addr().fmt(f)
-            }
-            Self::Network(network) => network.fmt(f),
+            Self::Network(network) => NetworkText(*network).fmt(f),
             Self::Exact(text) | Self::Subtree(text) => f.write_str(text),
             Self::Exemption(name) => write!(f, "an exception for {name}"),
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use url::Url;
 
-pub use self::normalise::{normalise_name, parse_network};
+pub use self::normalise::{NetworkText, normalise_name, parse_network};
 use super::{any_byte, refang};
 
 const MAX_VALUE_BYTES: usize = 8192;
@@ -289,8 +289,7 @@ impl Observable {
 impl From<IpNet> for Observable {
     fn from(network: IpNet) -> Self {
         let kind = if network.addr().is_ipv4() { IndicatorType::Ipv4 } else { IndicatorType::Ipv6 };
-        let is_single_address = network.prefix_len() == network.max_prefix_len();
-        Self { kind, value: if is_single_address { network.addr().to_string() } else { network.to_string() } }
+        Self { kind, value: NetworkText(network).to_string() }
     }
 }
 

@@ -17,8 +17,8 @@ impl Folded {
     fn of(name: &str) -> Self {
         let mut folded = Self { bytes: [0; MAX_NAME_BYTES], length: 0 };
         // A heading such as `First seen (UTC)` ends in a remark.
-        let name = name.split('(').next().unwrap_or_default();
-        for (slot, byte) in folded.bytes.iter_mut().zip(name.bytes().filter(u8::is_ascii_alphanumeric)) {
+        let letters = name.bytes().take_while(|byte| *byte != b'(').filter(u8::is_ascii_alphanumeric);
+        for (slot, byte) in folded.bytes.iter_mut().zip(letters) {
             *slot = byte.to_ascii_lowercase();
             folded.length += 1;
         }

@@ -111,11 +111,19 @@ pub struct Facts<'a> {
 }
 
 /// Names a query or a connection, in whatever terms the log has.
-#[derive(Clone, Copy, Debug, Default, Hash)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Exchange<'a> {
     name: &'a str,
     detail: &'a str,
     number: u64,
+}
+
+impl Exchange<'_> {
+    /// This is stored, so it must stay the same from release to release.
+    pub fn digest(&self) -> u64 {
+        let hash = |seed, text: &str| xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), seed);
+        hash(hash(self.number, self.name), self.detail)
+    }
 }
 
 /// Splits a text into exactly `N` pieces at its first `N - 1` separators.

@@ -50,7 +50,7 @@ impl<T> Paged<T> {
         Self { page, filter: request.filter, warnings: Vec::new(), now: visitor.now }
     }
 
-    async fn of_logs(self, visitor: &Visitor) -> Result<Self, Refusal> {
+    async fn with_gaps_in_logs(self, visitor: &Visitor) -> Result<Self, Refusal> {
         Ok(Self { warnings: gaps_in_logs(visitor).await?, ..self })
     }
 }
@@ -70,7 +70,7 @@ pub async fn sightings_json(visitor: Visitor, Query(request): Query<PageRequest>
 
 pub async fn sightings_page(visitor: Visitor, request: Query<PageRequest>) -> Rendered {
     let page = sightings_json(visitor.clone(), request.clone()).await?;
-    let paged = Paged::new(page, request.0, &visitor).of_logs(&visitor).await?;
+    let paged = Paged::new(page, request.0, &visitor).with_gaps_in_logs(&visitor).await?;
     render(&SightingsPage { layout: Layout::new("Sightings", &visitor), paged })
 }
 
@@ -87,7 +87,7 @@ pub async fn machines_json(visitor: Visitor, Query(request): Query<PageRequest>)
 
 pub async fn machines_page(visitor: Visitor, request: Query<PageRequest>) -> Rendered {
     let page = machines_json(visitor.clone(), request.clone()).await?;
-    let paged = Paged::new(page, request.0, &visitor).of_logs(&visitor).await?;
+    let paged = Paged::new(page, request.0, &visitor).with_gaps_in_logs(&visitor).await?;
     render(&MachinesPage { layout: Layout::new("Machines", &visitor), paged })
 }
 
@@ -107,17 +107,17 @@ pub async fn machine_page(
 ) -> Rendered {
     let (layout, asked) = (Layout::new(&label, &visitor), request.clone());
     let (host, page) = read(&visitor, move |setup, _| {
-        let is_its = |brief: &crate::store::sightings::Brief<'_>| Host::has_label(brief, &label);
+        let is_of_host = |brief: &crate::store::sightings::Brief<'_>| Host::has_label(brief, &label);
         Ok((
-            Hosts::read_those(setup, &is_its)?.ranked.pop(),
-            Page::of_sightings_that(setup, &asked, &is_its)?,
+            Hosts::read_those(setup, &is_of_host)?.ranked.pop(),
+            Page::of_sightings_that(setup, &asked, &is_of_host)?,
         ))
     })
     .await?;
     render(&MachinePage {
         layout,
         host,
-        paged: Paged::new(Json(page), request, &visitor).of_logs(&visitor).await?,
+        paged: Paged::new(Json(page), request, &visitor).with_gaps_in_logs(&visitor).await?,
     })
 }
 

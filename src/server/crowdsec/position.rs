@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -21,6 +21,7 @@ use super::Banned;
 use crate::model::{DAY, MINUTE, Time};
 use crate::policy::elements::{ElementChanges, Elements};
 use crate::sys::atomic::{self, Access, FileStamp};
+use crate::sys::locked;
 
 /// No decision lasts this long, so an older position has nothing left to delete.
 const DAYS_KEPT: u32 = 30;
@@ -76,7 +77,7 @@ impl PositionFile {
     }
 
     pub(super) fn update_for(&self, banned: Arc<Banned>, is_startup: bool, now: Time) -> Result<Update> {
-        let unsaved = UNSAVED.lock().unwrap_or_else(PoisonError::into_inner).get(&self.path).cloned();
+        let unsaved = locked(&UNSAVED).get(&self.path).cloned();
         let text: Option<Box<dyn Read>> = match (unsaved, File::open(&self.path)) {
             (Some(text), _) => Some(Box::new(std::io::Cursor::new(text))),
             (None, Ok(file)) => Some(Box::new(file)),
@@ -138,7 +139,7 @@ impl PositionFile {
         for element in to_repeat {
             write!(text, "\n{REPEAT_MARK}{element}")?;
         }
-        let mut unsaved = UNSAVED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unsaved = locked(&UNSAVED);
         unsaved.insert(self.path.clone(), text.clone());
         for other in fs::read_dir(atomic::folder_of(&self.path)).into_iter().flatten().flatten() {
             if FileStamp::at(&other.path()).is_some_and(|file| now.since(file.modified()) > DAY * DAYS_KEPT) {

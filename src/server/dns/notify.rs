@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,6 +18,7 @@ use super::transfer;
 use crate::format::list::ZoneHeader;
 use crate::model::Time;
 use crate::server::listener::CurrentState;
+use crate::sys::locked;
 
 /// The zones' files are looked at this often.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -127,7 +128,7 @@ impl Notifier {
     }
 
     fn notifications(&self) -> MutexGuard<'_, BTreeMap<(Name, SocketAddr), Notification>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use hickory_proto::rr::Name;
@@ -18,7 +18,7 @@ use crate::model::Time;
 use crate::sink::blocklist::Published;
 use crate::store::Store;
 use crate::sys::atomic::FileStamp;
-use crate::sys::blocking;
+use crate::sys::{blocking, locked};
 
 /// The history for IXFR holds this many lines and versions. A resolver that is further behind gets the whole zone.
 const MAX_HISTORY_LINES: usize = 100_000;
@@ -53,7 +53,7 @@ pub struct Step {
 impl Zones {
     /// Returns the zones of the config. A zone that the last config had too keeps its history.
     pub(super) fn configured(&self, setup: &Setup) -> Vec<Arc<Zone>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = locked(&self.0);
         let mut zones = Vec::new();
         for (list_name, list) in setup.sinks.lists() {
             let Some(Ok(name)) = list.zone().map(|zone| Name::from_labels(labels(zone))) else { continue };

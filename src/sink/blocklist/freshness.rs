@@ -1,7 +1,7 @@
 //! Tells whether a published list is still right, without rendering it.
 //!
 //! A list is rendered again only if the revisions, which count the changes to each type of indicator, have moved for
-//! its types. For up to 2,000 changes it first checks whether any of them alters its members.
+//! its types.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

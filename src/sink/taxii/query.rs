@@ -1,7 +1,7 @@
 //! Finds the objects of a collection that a TAXII request asks for.
 
 use std::ops::ControlFlow;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,6 +12,7 @@ use crate::format::event::json;
 use crate::format::stix;
 use crate::model::{Clearance, Observable, Time};
 use crate::store::{Collection, ENDED_OBJECTS_KEPT, Reader, StoredObject};
+use crate::sys::locked;
 
 /// An empty `ids` or `types` matches every object.
 #[derive(Debug, Default)]
@@ -76,7 +77,7 @@ struct IndexEntry {
 
 impl IdIndex {
     fn find(&self, store: &Reader<'_>, id: &str) -> Result<Option<Observable>> {
-        let mut index = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut index = locked(&self.0);
         index.catch_up(store)?;
         let id_hash = xxh3_64(id.as_bytes());
         let first = index.entries.partition_point(|entry| entry.id_hash < id_hash);

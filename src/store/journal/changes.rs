@@ -12,7 +12,8 @@ use crate::model::{Action, Cause, Change, Entry, Event, Previous, Record, Time};
 use crate::store::chunks::Chunks;
 use crate::store::column::{AsCode, AsMicros, Code, Columns, Json};
 use crate::store::db::Db;
-use crate::store::indicators::{KeyedEntry, PAGE_ROWS};
+use crate::store::indicator_rows::{PAGE_ROWS, until_full};
+use crate::store::indicators::KeyedEntry;
 use crate::store::listings::{LoadedListings, RefersToListings, SourceNames, StateRef, with_listings};
 
 /// Hashes a random UUID and `seed` into an event id, so that every retry sends the same id.
@@ -78,7 +79,7 @@ impl IndicatorChange {
         let mut page = Vec::with_capacity(seqs.size_hint().0.min(PAGE_ROWS));
         CHANGES.each_within(db, seqs, &mut |seq, row| {
             page.push(Self { seq, ..postcard::from_bytes(row)? });
-            Ok(if page.len() < PAGE_ROWS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            Ok(until_full(&page))
         })?;
         Ok(page)
     }

@@ -15,7 +15,8 @@ use crate::model::{Action, Cause, Change, Entry, Event, Filter, IndicatorType, O
 use crate::policy::Detail;
 use crate::store::column::{Coded, Columns};
 use crate::store::db::Db;
-use crate::store::indicators::{IndicatorRow, Indicators, KeyedEntry};
+use crate::store::indicator_rows::IndicatorRow;
+use crate::store::indicators::{Indicators, KeyedEntry};
 use crate::store::key::Key;
 use crate::store::reports::Reports;
 

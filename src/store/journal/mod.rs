@@ -15,7 +15,7 @@ pub(super) use load::{Bookmark, Load, indicator_as_of};
 pub(super) use segment::{Content, NewSegment, Segment};
 
 use super::db::{Db, Meta};
-use super::indicators::IndicatorRow;
+use super::indicator_rows::IndicatorRow;
 use super::key::Key;
 use crate::model::{Change, ChangeCounts, Event, Filter, Observable, Time};
 

@@ -1,18 +1,21 @@
-//! Formats 3 to 6 have a row of SQLite's for each listing and each change. The step to format 3 writes those rows, and
+//! Formats 3 to 6 have a row of SQLite's for each listing, change and indicator. The step to format 3 writes those rows, and
 //! the step to format 7 moves them into chunks.
 
 use std::mem::take;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
+use rusqlite::Row;
 use uuid::Uuid;
 
+use crate::model::Summary;
 use crate::store::chunks::NewRows;
 use crate::store::column::{Code, Columns, Packed};
 use crate::store::db::Db;
+use crate::store::indicator_rows::{IndicatorRow, PAGE_ROWS, RowEdits};
 use crate::store::journal::{CHANGES, IndicatorChange, Segment};
 use crate::store::key::Key;
-use crate::store::listings::{self, LISTINGS, ListingColumns, ListingRef};
+use crate::store::listings::{self, LISTINGS, ListingColumns, ListingRef, StateRef};
 
 const MAX_PENDING_BYTES: usize = 1 << 20;
 
@@ -52,9 +55,45 @@ pub fn write_change_row(db: Db<'_>, change: &IndicatorChange) -> Result<()> {
     )
 }
 
+pub fn write_indicator_row(db: Db<'_>, row: &IndicatorRow, summary: &Summary) -> Result<()> {
+    let IndicatorRow { key, state, created, last_seq } = row;
+    let (confidence, tags) =
+        (summary.confidence.map(Code), (!summary.tags.is_empty()).then_some(Packed(&summary.tags)));
+    db.run(
+        "INSERT INTO indicators VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+        (
+            key,
+            state.standing,
+            &state.protected,
+            Packed(&state.listings),
+            confidence,
+            tags,
+            summary.source_count,
+            created,
+            last_seq,
+        ),
+    )
+}
+
+pub fn find_indicator_row(db: Db<'_>, key: &Key) -> Result<Option<IndicatorRow>> {
+    db.one("SELECT * FROM indicators WHERE key = ?", [key], read_indicator_row)
+}
+
+fn read_indicator_row(row: &Row<'_>) -> rusqlite::Result<IndicatorRow> {
+    let state = StateRef {
+        standing: row.get(1)?,
+        protected: row.get(2)?,
+        listings: row.packed(3)?,
+        covered_by: row.optional_packed(9)?.unwrap_or_default(),
+    };
+    Ok(IndicatorRow { key: row.get(0)?, state, created: row.get(7)?, last_seq: row.get(8)? })
+}
+
 pub fn to_format_7(db: Db<'_>) -> Result<()> {
     move_listings(db)?;
     move_changes(db)?;
+    move_indicators(db)?;
+    db.run("DROP TABLE indicators", [])?;
     db.run("DROP TABLE listings", [])?;
     db.run("DROP TABLE indicator_changes", [])
 }
@@ -103,4 +142,18 @@ fn move_changes(db: Db<'_>) -> Result<()> {
         Ok(ControlFlow::Continue(()))
     })?;
     CHANGES.append(db, rows)
+}
+
+fn move_indicators(db: Db<'_>) -> Result<()> {
+    let mut rows = RowEdits::default();
+    db.each("SELECT * FROM indicators ORDER BY key", [], &mut |row| {
+        let tags = row.optional_packed(5)?.unwrap_or_default();
+        let summary = Summary { confidence: row.optional_code(4)?, tags, source_count: row.get(6)? };
+        rows.put(db, read_indicator_row(row)?, summary)?;
+        if rows.len() >= PAGE_ROWS {
+            take(&mut rows).save(db)?;
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    rows.save(db)
 }

@@ -13,11 +13,11 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 pub use self::chunked::to_format_7;
-use self::chunked::{write_change_row, write_listing_row};
+use self::chunked::{find_indicator_row, write_change_row, write_indicator_row, write_listing_row};
 use super::collections::CollectionStart;
 use super::column::{Code, Columns, Json, Packed, Word};
 use super::db::{Db, Meta};
-use super::indicators::{self, IndicatorRow, NewIndicatorRow};
+use super::indicator_rows::IndicatorRow;
 use super::journal::{Content, CopiedChange, IndicatorChange, NewSegment, Segment, event_id};
 use super::key::Key;
 use super::listings::{ListingColumns, ListingRef, SourceId, SourceNames, StateRef};
@@ -152,7 +152,7 @@ impl Migration<'_> {
                 id: None,
             };
             write_change_row(self.db, &change)?;
-            indicators::save(self.db, &[NewIndicatorRow { row, summary: listings.summary() }])?;
+            write_indicator_row(self.db, &row, &listings.summary())?;
         }
         Ok(())
     }
@@ -207,7 +207,7 @@ impl Migration<'_> {
         let key = Key::from_text(&old.key)?;
         let standing =
             if old.action == Action::Removed { Standing::Removed } else { standing_of(&old.entry)? };
-        let current = IndicatorRow::find(self.db, &key)?;
+        let current = find_indicator_row(self.db, &key)?;
         let is_last = current.as_ref().is_some_and(|row| row.last_seq == old.seq);
         let after = match current {
             Some(row) if is_last && self.current_entry(&key)?.as_ref() == Some(&old.entry) => row.state,

@@ -1,87 +1,22 @@
 //! Remembers the contacts that matched no indicator.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::ops::ControlFlow;
+use std::hash::BuildHasher;
+use std::ops::{ControlFlow, Range};
 
 use anyhow::{Context, Result};
-use ipnet::IpNet;
+use hashbrown::hash_table::{Entry, HashTable};
+use serde::{Deserialize, Serialize};
 
 use super::Activity;
-use crate::model::{Family, IndicatorType, Observable, Tally, Time};
-use crate::store::column::{Coded, Json};
-use crate::store::db::{Binder, InsertRow};
+use super::contact_key::{ContactKey, MALFORMED, split_row_key, write_row_key};
+use crate::model::{Observable, Tally, Time};
+use crate::store::sorted_chunks::SortedChunks;
 
+const CONTACTS: SortedChunks = SortedChunks("contact_chunks");
 /// When the contacts take too much room, one in this many is forgotten.
-const EVICTED_SHARE: u64 = 8;
-/// This byte follows every other in a key of text.
-const AFTER_TEXT: u8 = 0xff;
-
-/// A value, written so that the values inside one indicator are neighbours: an address as its bytes, a name from its
-/// last label on, and a URL with its scheme at the end.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ContactKey(Vec<u8>);
-
-impl ContactKey {
-    pub fn of(value: &Observable) -> Self {
-        let mut key = Vec::with_capacity(value.value.len() + 2);
-        key.push(value.kind.code());
-        match value.kind.family() {
-            Family::Ip => {
-                key.extend(value.network().map(|network| octets(network.addr())).unwrap_or_default())
-            }
-            Family::Domain => {
-                value.value.rsplit('.').for_each(|label| key.extend(label.bytes().chain([b'.'])))
-            }
-            Family::Url => {
-                let scheme = value.value.split(':').next().unwrap_or_default();
-                key.extend([value.request_target(), " ", scheme].concat().bytes());
-            }
-            _ => key.extend(value.value.bytes()),
-        }
-        Self(key)
-    }
-
-    /// Returns the first and the last key that can lie inside an indicator, or inside any if there is none.
-    fn bounds(indicator: Option<&Observable>) -> [Vec<u8>; 2] {
-        let Some(indicator) = indicator else { return [Vec::new(), vec![AFTER_TEXT]] };
-        let Self(mut first) = Self::of(indicator);
-        if let Some(network) = indicator.network() {
-            let last = [&first[..1], &octets(network.broadcast())].concat();
-            return [first, last];
-        }
-        if indicator.kind == IndicatorType::Url {
-            first.truncate(1 + indicator.request_target().len() + 1);
-        }
-        let last = [&first[..], &[AFTER_TEXT]].concat();
-        [first, last]
-    }
-
-    fn value(&self) -> Option<Observable> {
-        let (code, bytes) = self.0.split_first()?;
-        let kind = IndicatorType::from_code(*code)?;
-        let text = || str::from_utf8(bytes).ok();
-        let value = match kind {
-            IndicatorType::Ipv4 => return Some(IpNet::from(IpAddr::from(*bytes.first_chunk::<4>()?)).into()),
-            IndicatorType::Ipv6 => {
-                return Some(IpNet::from(IpAddr::from(*bytes.first_chunk::<16>()?)).into());
-            }
-            IndicatorType::Domain => Vec::from_iter(text()?.strip_suffix('.')?.rsplit('.')).join("."),
-            IndicatorType::Url => {
-                text()?.rsplit_once(' ').map(|(rest, scheme)| format!("{scheme}://{rest}"))?
-            }
-            _ => text()?.into(),
-        };
-        Some(Observable { kind, value })
-    }
-}
-
-fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
-    }
-}
+const EVICTED_SHARE: usize = 8;
+const MAX_MOVED_BYTES: usize = 4 << 20;
 
 pub struct StoredContact {
     pub value: Observable,
@@ -90,58 +25,101 @@ pub struct StoredContact {
     pub tally: Tally,
 }
 
-/// A value, and the client that contacted it.
-pub type Contacted = (ContactKey, Option<String>);
-
-struct ContactRow<'a> {
-    contacted: &'a Contacted,
-    log: &'a str,
-    tally: &'a Tally,
+/// The value of a row. The order of the fields is part of the format.
+#[derive(Serialize, Deserialize)]
+struct PackedTally {
+    counts: [u64; 5],
+    first_seen: i64,
+    until_last_seen: i64,
 }
 
-impl InsertRow for ContactRow<'_> {
-    const COLUMNS: usize = 10;
+fn write_tally(tally: &Tally, value: &mut Vec<u8>) -> Result<()> {
+    let Tally { count, blocked, got_through, inbound, undated, first_seen, last_seen } = *tally;
+    let [first_seen, last_seen] = [first_seen, last_seen].map(|time| time.unwrap_or_default().micros());
+    let counts = [count, blocked, got_through, inbound, undated];
+    postcard::to_io(&PackedTally { counts, first_seen, until_last_seen: last_seen - first_seen }, value)?;
+    Ok(())
+}
 
-    fn bind(&self, binder: &mut Binder<'_, '_>) -> rusqlite::Result<()> {
-        let Self { contacted: (key, client), log, tally } = self;
-        binder.push(&key.0)?;
-        binder.push(client.as_deref().unwrap_or_default())?;
-        binder.push(log)?;
-        [tally.count, tally.blocked, tally.got_through, tally.inbound]
-            .iter()
-            .try_for_each(|count| binder.push(count))?;
-        binder.push(tally.first_seen)?;
-        binder.push(tally.last_seen)?;
-        binder.push(tally.undated)
+fn read_tally(value: &[u8]) -> Result<Tally> {
+    let PackedTally { counts, first_seen, until_last_seen } = postcard::from_bytes(value)?;
+    let [count, blocked, got_through, inbound, undated] = counts;
+    let [first_seen, last_seen] = [first_seen, first_seen.saturating_add(until_last_seen)]
+        .map(|micros| Some(Time::from_micros(micros)));
+    Ok(Tally { count, blocked, got_through, inbound, undated, first_seen, last_seen })
+}
+
+/// Contacts that wait to be stored. Storing a flood of them rewrites most of the table, so as many as possible must fit here.
+#[derive(Default)]
+pub struct NewContacts {
+    row_keys: Vec<u8>,
+    /// Each tally, with the place of its row's key.
+    tallies: Vec<(Range<u32>, Tally)>,
+    /// Finds a place in `tallies` by the key.
+    index: HashTable<u32>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl NewContacts {
+    pub fn add(&mut self, value: &Observable, log: &str, client: Option<&str>, tally: Tally) {
+        self.add_by_key(&ContactKey::of(value).0, log, client, tally);
     }
+
+    fn add_by_key(&mut self, key: &[u8], log: &str, client: Option<&str>, tally: Tally) {
+        let Self { row_keys, tallies, index, hasher } = self;
+        let start = row_keys.len();
+        write_row_key(row_keys, key, log, client);
+        let (new, key_at) = (&row_keys[start..], |place: &u32| slice(row_keys, &tallies[*place as usize].0));
+        match index.entry(
+            hasher.hash_one(new),
+            |place| key_at(place) == new,
+            |place| hasher.hash_one(key_at(place)),
+        ) {
+            Entry::Occupied(place) => {
+                tallies[*place.get() as usize].1.add(tally);
+                row_keys.truncate(start);
+            }
+            Entry::Vacant(place) => {
+                place.insert(tallies.len() as u32);
+                tallies.push((start as u32..row_keys.len() as u32, tally));
+            }
+        }
+    }
+
+    /// Estimates how much memory the contacts take.
+    pub fn bytes(&self) -> usize {
+        self.row_keys.len() + size_of_val(self.tallies.as_slice()) + self.index.allocation_size()
+    }
+}
+
+fn slice<'a>(bytes: &'a [u8], place: &Range<u32>) -> &'a [u8] {
+    &bytes[place.start as usize..place.end as usize]
 }
 
 impl Activity<'_> {
-    /// Adds to the tallies of one log's contacts. They should be in the order of their keys.
-    pub fn remember(&self, log: &str, contacts: &[(Contacted, Tally)]) -> Result<()> {
-        let rows = contacts.iter().map(|(contacted, tally)| ContactRow { contacted, log, tally });
-        let (counted, verdicts): (Vec<_>, Vec<_>) = rows.partition(|row| row.tally.count > 0);
-        let add = "ON CONFLICT DO UPDATE
-                   SET count = count + excluded.count, blocked = blocked + excluded.blocked,
-                       got_through = got_through + excluded.got_through, inbound = inbound + excluded.inbound,
-                       first_seen = min(first_seen, excluded.first_seen), last_seen = max(last_seen, excluded.last_seen),
-                       undated = undated + excluded.undated";
-        self.db.insert_all("INSERT OR FAIL INTO contacts", add, &counted)?;
-        // A reply that was read after its query had been stored adds only a verdict.
-        for ContactRow { contacted: (key, client), tally, .. } in verdicts {
-            self.db.run(
-                "UPDATE contacts SET blocked = blocked + ?, got_through = got_through + ?
-                 WHERE key = ? AND client = ? AND log = ?",
-                (tally.blocked, tally.got_through, &key.0, client.as_deref().unwrap_or_default(), log),
-            )?;
-        }
-        Ok(())
+    /// Adds to the stored tallies.
+    pub fn remember(&self, contacts: NewContacts) -> Result<()> {
+        let NewContacts { row_keys, mut tallies, .. } = contacts;
+        tallies.sort_unstable_by(|(first, _), (second, _)| {
+            slice(&row_keys, first).cmp(slice(&row_keys, second))
+        });
+        let keys = Vec::from_iter(tallies.iter().map(|(place, _)| slice(&row_keys, place)));
+        CONTACTS.edit(self.db, &keys, &mut |index, stored, value| {
+            let mut tally = stored.map(read_tally).transpose()?.unwrap_or_default();
+            tally.add(tallies[index].1);
+            // A verdict alone is about a contact that has been forgotten.
+            if tally.count == 0 { Ok(()) } else { write_tally(&tally, value) }
+        })
     }
 
-    pub fn forget(&self, contact: &StoredContact) -> Result<()> {
-        let client = contact.client.as_deref().unwrap_or_default();
-        let sql = "DELETE FROM contacts WHERE key = ? AND client = ? AND log = ?";
-        self.db.run(sql, (ContactKey::of(&contact.value).0, client, &contact.log))
+    /// The contacts must be in the order in which [`Self::each_contact`] gave them.
+    pub fn forget<'c>(&self, contacts: impl Iterator<Item = &'c StoredContact>) -> Result<()> {
+        let row_keys = Vec::from_iter(contacts.map(|StoredContact { value, client, log, .. }| {
+            let mut row_key = Vec::new();
+            write_row_key(&mut row_key, &ContactKey::of(value).0, log, client.as_deref());
+            row_key
+        }));
+        CONTACTS.edit(self.db, &Vec::from_iter(row_keys.iter().map(Vec::as_slice)), &mut |_, _, _| Ok(()))
     }
 
     /// Visits the contacts inside an indicator, or all of them.
@@ -150,30 +128,75 @@ impl Activity<'_> {
         indicator: Option<&Observable>,
         mut visit: impl FnMut(StoredContact) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let mut statement = self.db.prepare("SELECT * FROM contacts WHERE key BETWEEN ? AND ?")?;
-        let mut rows = statement.query(ContactKey::bounds(indicator))?;
-        while let Some(row) = rows.next()? {
-            let (key, client, log, count, blocked, got_through, inbound, first_seen, last_seen, undated) =
-                row.try_into()?;
-            let contact = StoredContact {
-                value: ContactKey(key).value().context("a contact has a malformed key")?,
-                client: Some(client).filter(|client: &String| !client.is_empty()),
-                log,
-                tally: Tally { count, blocked, got_through, inbound, undated, first_seen, last_seen },
-            };
-            if visit(contact)?.is_break() {
-                break;
+        let [first, end] = ContactKey::bounds(indicator);
+        CONTACTS.each_within(self.db, &first[..]..&end[..], &mut |row_key, tally| {
+            let (key, log, client) = split_row_key(row_key)?;
+            let value = ContactKey(key.into()).value().context(MALFORMED)?;
+            visit(StoredContact {
+                value,
+                client: client.map(Into::into),
+                log: log.into(),
+                tally: read_tally(tally)?,
+            })
+        })
+    }
+
+    /// Keeps only the contacts of these logs, each from its time on.
+    pub fn forget_contacts_but(&self, kept_from: &BTreeMap<&str, Time>) -> Result<()> {
+        CONTACTS.retain(self.db, &mut |row_key, tally| {
+            let ((_, log, _), last_seen) = (split_row_key(row_key)?, read_tally(tally)?.last_seen);
+            Ok(kept_from.get(log).is_some_and(|from| last_seen >= Some(*from)))
+        })
+    }
+
+    pub(super) fn move_contacts(&self, old_log: &str, new_log: &str) -> Result<()> {
+        let [mut next, end] = ContactKey::bounds(None);
+        loop {
+            let (mut moved, first) = (NewContacts::default(), next.clone());
+            CONTACTS.each_within(self.db, &first[..]..&end[..], &mut |row_key, tally| {
+                let (key, log, client) = split_row_key(row_key)?;
+                if log == old_log {
+                    moved.add_by_key(key, new_log, client, read_tally(tally)?);
+                    next = [row_key, &[0]].concat();
+                }
+                Ok(if moved.bytes() < MAX_MOVED_BYTES {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                })
+            })?;
+            if next == first {
+                return CONTACTS.retain(self.db, &mut |row_key, _| Ok(split_row_key(row_key)?.1 != old_log));
             }
+            self.remember(moved)?;
         }
-        Ok(())
     }
 
-    pub fn forget_contacts_before(&self, log: &str, old: Time) -> Result<()> {
-        self.db.run("DELETE FROM contacts WHERE log = ? AND last_seen < ?", (log, old))
-    }
-
-    pub fn forget_contacts_of_other_logs(&self, kept: &[&String]) -> Result<()> {
-        self.db.run("DELETE FROM contacts WHERE log NOT IN (SELECT value FROM json_each(?))", [Json(kept)])
+    /// Formats 1 to 3 have a row of SQLite's for each contact.
+    pub(super) fn move_contacts_into_chunks(&self) -> Result<()> {
+        let mut moved = NewContacts::default();
+        self.db.each("SELECT * FROM contacts", [], &mut |row| {
+            let (key, client, log, count, blocked, got_through, inbound, first_seen, last_seen, undated): (
+                Vec<u8>,
+                String,
+                String,
+                _,
+                _,
+                _,
+                _,
+                _,
+                _,
+                _,
+            ) = row.try_into()?;
+            let tally = Tally { count, blocked, got_through, inbound, undated, first_seen, last_seen };
+            moved.add_by_key(&key, &log, Some(&client), tally);
+            if moved.bytes() >= MAX_MOVED_BYTES {
+                self.remember(std::mem::take(&mut moved))?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        self.remember(moved)?;
+        self.db.run("DROP TABLE contacts", [])
     }
 
     /// Forgets contacts until the database fits in `max_bytes`: those of scanners, and then the oldest. Returns how many
@@ -183,38 +206,36 @@ impl Activity<'_> {
                     FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
         let mut evicted = BTreeMap::new();
         while self.db.value::<u64>(used, [])? > Some(max_bytes)
-            && let Some(contacts @ 1..) = self.db.value::<u64>("SELECT count(*) FROM contacts", [])?
+            && let Some((highest, mut ties)) = self.share_to_evict()?
         {
-            // A burst gives many contacts the same time, so the time alone cannot pick a share of them.
-            let sql = "DELETE FROM contacts WHERE (key, client, log) IN
-                           (SELECT key, client, log FROM contacts ORDER BY inbound < count OR got_through > 0, last_seen LIMIT ?)
-                       RETURNING log";
-            let mut statement = self.db.prepare(sql)?;
-            for log in statement.query_map([contacts.div_ceil(EVICTED_SHARE)], |row| row.get(0))? {
-                *evicted.entry(log?).or_default() += 1;
-            }
+            CONTACTS.retain(self.db, &mut |row_key, tally| {
+                let worth = worth(&read_tally(tally)?);
+                let is_evicted = worth < highest || worth == highest && ties > 0;
+                if is_evicted {
+                    ties -= usize::from(worth == highest);
+                    *evicted.entry(split_row_key(row_key)?.1.into()).or_default() += 1;
+                }
+                Ok(!is_evicted)
+            })?;
         }
         Ok(evicted)
     }
+
+    /// Returns the highest worth that is evicted next, and how many of that worth are, since a burst gives many the same.
+    fn share_to_evict(&self) -> Result<Option<(i64, usize)>> {
+        let ([first, end], mut worths) = (ContactKey::bounds(None), Vec::new());
+        CONTACTS.each_within(self.db, &first[..]..&end[..], &mut |_, tally| {
+            worths.push(worth(&read_tally(tally)?));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        let Some(last) = worths.len().div_ceil(EVICTED_SHARE).checked_sub(1) else { return Ok(None) };
+        let (lower, highest, _) = worths.select_nth_unstable(last);
+        Ok(Some((*highest, 1 + lower.iter().filter(|worth| *worth == highest).count())))
+    }
 }
 
-#[cfg(test)]
-proptest::proptest! {
-    #![proptest_config(crate::testing::seeded(2000))]
-
-    #[test]
-    fn a_key_reads_back_and_lies_within_the_bounds_of_exactly_the_indicators_around_it(
-        value in r"192\.0\.2\.[0-9]|2001:db8::[0-9]|([ab]{1,2}\.){1,3}example|https?://a\.example/a{0,2}",
-        indicator in r"192\.0\.2\.[0-8](/(29|30))?|2001:db8::[048]/12[5-8]|([ab]{1,2}\.){1,2}example|https?://a\.example/a{0,2}",
-    ) {
-        let [value, indicator] = [value, indicator].map(|text| Observable::detect(&text).unwrap());
-        let key = ContactKey::of(&value);
-        proptest::prop_assert_eq!(key.value(), Some(value.clone()));
-        let is_inside = match value.kind {
-            IndicatorType::Url => value.without_scheme() == indicator.without_scheme(),
-            _ => value.covering().contains(&indicator),
-        };
-        let [first, last] = ContactKey::bounds(Some(&indicator));
-        proptest::prop_assert_eq!((first..=last).contains(&key.0), is_inside);
-    }
+/// A scanner's contact is worth less than any other, and an older one less than a later one.
+fn worth(tally: &Tally) -> i64 {
+    let is_from_scanner = tally.inbound >= tally.count && tally.got_through == 0;
+    tally.last_seen.unwrap_or_default().micros() - if is_from_scanner { Time::MAX.micros() } else { 0 }
 }

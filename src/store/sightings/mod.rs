@@ -4,6 +4,7 @@
 //! what it says about people is in no backup and can be deleted alone. Everything here blocks.
 
 mod brief;
+mod contact_key;
 mod contacts;
 mod grouped;
 
@@ -19,9 +20,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::brief::Brief;
-pub use self::contacts::{ContactKey, Contacted, StoredContact};
+pub use self::contacts::{NewContacts, StoredContact};
 pub use self::grouped::{Announcement, Announcements};
-use super::column::{Columns, Json};
+use super::column::{Columns, Json, Packed};
 use super::db::Db;
 use super::open;
 use crate::model::{DAY, Time};
@@ -37,8 +38,13 @@ const SIGHTINGS_KEPT: Duration = DAY.saturating_mul(90);
 /// The daily counts name nobody.
 pub const COUNTS_KEPT: Duration = DAY.saturating_mul(366);
 /// The format is the number of these that have run. Never edit a released one.
-const MIGRATIONS: [&str; 3] =
-    [include_str!("schema.sql"), include_str!("schema-2.sql"), include_str!("schema-3.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("schema.sql"),
+    include_str!("schema-2.sql"),
+    include_str!("schema-3.sql"),
+    include_str!("schema-4.sql"),
+];
+const FORMAT_WITH_CHUNKS: u32 = 4;
 /// The table `hits` has the totals under this name, which no source can have.
 const ALL_SOURCES: &str = "";
 
@@ -151,6 +157,9 @@ impl Database {
         self.write(|activity| {
             for (format, migration) in (1..).zip(MIGRATIONS).skip(activity.format()?) {
                 activity.db.0.execute_batch(migration)?;
+                if format == FORMAT_WITH_CHUNKS {
+                    activity.move_contacts_into_chunks()?;
+                }
                 activity.db.0.pragma_update(None, "user_version", format)?;
             }
             activity.add_missing_briefs()
@@ -185,7 +194,7 @@ impl Database {
 
     /// Whether a file is a database of sightings. Nothing is written beside it.
     pub fn is_at(path: &Path) -> bool {
-        let sql = "SELECT count(*) = 3 FROM sqlite_schema WHERE name IN ('contacts', 'sightings', 'outbox')";
+        let sql = "SELECT count(*) = 3 FROM sqlite_schema WHERE name IN ('logs', 'sightings', 'outbox')";
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .and_then(|db| db.query_row(sql, [], |row| row.get(0)))
             .unwrap_or(false)
@@ -277,14 +286,30 @@ impl Activity<'_> {
         self.db.json("SELECT position FROM logs WHERE name = ?", [log])
     }
 
-    pub fn save_log(&self, log: &str, status: &LogStatus, position: &impl Serialize) -> Result<()> {
-        self.db.run("INSERT OR REPLACE INTO logs VALUES (?, ?, ?)", (log, Json(status), Json(position)))
+    pub fn log_exchanges<T: DeserializeOwned>(&self, log: &str) -> Result<Option<T>> {
+        Ok(self
+            .db
+            .value::<Packed<T>>("SELECT exchanges FROM logs WHERE name = ?", [log])?
+            .map(|packed| packed.0))
+    }
+
+    pub fn save_log(
+        &self,
+        log: &str,
+        status: &LogStatus,
+        position: &impl Serialize,
+        exchanges: &impl Serialize,
+    ) -> Result<()> {
+        self.db.run(
+            "INSERT OR REPLACE INTO logs VALUES (?, ?, ?, ?)",
+            (log, Json(status), Json(position), Packed(exchanges)),
+        )
     }
 
     /// Moves a log's state to its new name, unless that name has state already.
     pub fn rename_log(&self, old: &str, new: &str) -> Result<()> {
         if self.db.count_changed("UPDATE OR IGNORE logs SET name = ?2 WHERE name = ?1", [old, new])? > 0 {
-            self.db.run("UPDATE contacts SET log = ?2 WHERE log = ?1", [old, new])?;
+            self.move_contacts(old, new)?;
         }
         Ok(())
     }

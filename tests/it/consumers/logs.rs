@@ -395,17 +395,19 @@ until_true() { for _ in $(seq 1800); do eval "$1" && return; sleep 0.1; done; ec
 until_true '[ -S /dev/log ]'
 for key in host good wrong; do ssh-keygen -q -t ed25519 -N '' -f $key; done
 /usr/sbin/sshd -f /dev/null -h $PWD/host -o ListenAddress=127.0.0.1 -o StrictModes=no -o AuthorizedKeysFile=$PWD/good.pub
-sign_in() { ssh -F /dev/null -b 192.0.2.$1 -i $2 -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null root@127.0.0.1 true; }
+sign_in() { ssh -F /dev/null -b 192.0.2.$1 -i $2 -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null root@127.0.0.1 "${3:-true}"; }
 has_logged() { until_true "[ \$(journalctl | grep -c '$1') = $2 ]"; }
 until_true 'sign_in 9 good'
 sign_in 7 good; sign_in 8 wrong || true
 has_logged '192.0.2.8.*preauth' 1
 $IOCSYNC once
-sign_in 7 good; has_logged 'Accepted.*192.0.2.7' 2
+sign_in 7 good "until [ -e $PWD/leave ]; do sleep 0.1; done" &
+has_logged 'Accepted.*192.0.2.7' 2
 $IOCSYNC run & daemon=$!
 sign_in 7 good
 until_true '$IOCSYNC once; grep -q \"count\":3 out/sightings.jsonl'
 kill $daemon; wait $daemon
+touch leave; has_logged 'Disconnected.*192.0.2.7' 3
 $IOCSYNC once
 for output in json short short-iso; do journalctl -o $output >journal.$output; done
 "#;

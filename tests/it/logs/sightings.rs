@@ -86,7 +86,14 @@ fn a_log_that_remembers_nothing_stores_no_contact_and_forgets_those_it_had() {
 fn the_oldest_contacts_are_forgotten_to_stay_within_the_size() {
     let site = site_listing("bad.example", &[DNS_LOG, "max_size = '1MB'"]);
     let contacts = |days: i64| {
-        (0..15_000).map(move |n| old_query(days, "10.0.0.5", &format!("{n}.day{days}.example")).0)
+        (0..15_000).map(move |n| {
+            old_query(
+                days,
+                "10.0.0.5",
+                &format!("a-label-that-is-stored-for-each-contact.{n}.day{days}.example"),
+            )
+            .0
+        })
     };
     append(&site, "log/dns.log", &String::from_iter(contacts(2).chain(contacts(1))));
     append(&site, "log/dns.log", &query("10.0.0.5", "newest.example"));
@@ -104,6 +111,23 @@ fn a_connection_from_an_indicator_is_marked_as_inbound() {
     assert_eq!(sighting_events(&site)[0]["record"]["inbound"], true);
     site.run(&["explain", "192.0.2.7"]).says("10.0.0.1 was contacted by 192.0.2.7 once, and got through");
     site.run(&["match", "log/dns.log"]).says("1 contact, 1 inbound, 1 got through");
+}
+
+#[test]
+fn a_session_is_one_contact_whatever_comes_between_its_first_line_and_its_last() {
+    let site = site_listing("192.0.2.7", &[DNS_LOG]);
+    append(&site, "log/dns.log", "sshd[9]: Accepted publickey for ann from 192.0.2.7 port 4711 ssh2\n");
+    site.sync();
+    let others = (0..60_000).map(|number| query("10.0.0.5", &format!("{number}.example")));
+    append(&site, "log/dns.log", &String::from_iter(others));
+    site.sync();
+    append(&site, "log/dns.log", "sshd[9]: Disconnected from user ann 192.0.2.7 port 4711\n");
+    site.sync();
+    assert_eq!(counts(&site), json!({"ipv4:192.0.2.7:-": 1}));
+
+    append(&site, "log/dns.log", "sshd[11]: Accepted publickey for ann from 192.0.2.7 port 4712 ssh2\n");
+    site.sync();
+    assert_eq!(counts(&site), json!({"ipv4:192.0.2.7:-": 2}));
 }
 
 #[test]

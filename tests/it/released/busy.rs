@@ -76,12 +76,25 @@ fn the_upgrade_cuts_an_allowed_address_out_of_its_range_with_one_event() {
 /// Marks the range as cut already. The release sent no such event, and all else must be exactly as it recorded.
 fn leave_out_the_cut_of_the_range(site: &Site) {
     const PACKED_KEY: &[u8] = b"\x04198.51.100.0/24";
-    const PACKED_PARTS: &[u8] = b"\x01\x0d198.51.100.77";
+    const PROTECTED_IN_PART: &[u8] = b"\x02\x01\x0d198.51.100.77";
     // This upgrades the store, and does no more.
     site.run(&["status"]);
-    site.database()
-        .execute("UPDATE indicators SET protected = ? WHERE key = ?", [PACKED_PARTS, PACKED_KEY])
-        .unwrap();
+    let database = site.database();
+    let sql = "SELECT last, rows FROM indicator_chunks WHERE last >= ? ORDER BY last";
+    let (last, old): (Vec<u8>, Vec<u8>) =
+        database.query_row(sql, [PACKED_KEY], |row| row.try_into()).unwrap();
+    let (mut rest, mut key, mut new) = (old.as_slice(), Vec::new(), Vec::new());
+    while !rest.is_empty() {
+        let (shared, rest_of_key, mut fields): (usize, &[u8], Vec<u8>);
+        ((shared, rest_of_key, fields), rest) = postcard::take_from_bytes(rest).unwrap();
+        key = [&key[..shared], rest_of_key].concat();
+        // A row's second field is its protection.
+        if key == PACKED_KEY && fields[1] == 0 {
+            fields.splice(1..2, PROTECTED_IN_PART.iter().copied());
+        }
+        new = postcard::to_extend(&(shared, rest_of_key, fields), new).unwrap();
+    }
+    database.execute("UPDATE indicator_chunks SET rows = ? WHERE last = ?", [new, last]).unwrap();
 }
 
 /// Removes the fields that later releases have added to an answer, and the sentences that they may reword.

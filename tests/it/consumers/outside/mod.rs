@@ -283,7 +283,7 @@ impl Trial {
     }
 
     fn damage(&mut self, place: Place) -> String {
-        let kind = self.random.choice(["indicators", "row_index", "write-ahead log"]).unwrap();
+        let kind = self.random.choice(["indicator_chunks", "row_index", "write-ahead log"]).unwrap();
         let install = self.at(place);
         if kind == "write-ahead log" {
             if install.is_running() {
