@@ -7,6 +7,7 @@ import random
 import subprocess
 import time
 
+from enforcing import cpu_seconds
 from rig import BINARY, address, figure, iocsync, measure, row
 
 INDICATORS = 1_000_000
@@ -174,8 +175,8 @@ def match(feed):
         grepcidr = median(lambda: measure(site, "grepcidr", "-f", "addresses.txt", log.replace("document", "ecs")))
         megabytes = (site / log).stat().st_size / 1e6
         print(f"  {log}, {megabytes:.0f} MB: {ours.cpu:.2f} s of CPU, {ours.megabytes:.0f} MB at most; grepcidr {grepcidr.cpu:.2f} s; {grepcidr.cpu / ours.cpu:.1f} times less")
-    for remember in ["30d", "0s"]:
-        follow(site, remember)
+    remembering, forgetting = (sorted(follow(site, remember) for _ in range(RUNS))[RUNS // 2] for remember in ["30d", "0s"])
+    print(f"  remembering takes {remembering / forgetting:.1f} times the CPU of not remembering, where the target is 2.5")
 
 
 def follow(site, remember):
@@ -194,7 +195,9 @@ def follow(site, remember):
             seconds = time.monotonic() - began
             assert log["hits"] == LINES // HIT_EVERY, log
             peak = figure(daemon, "status", "VmHWM") * 1024 / 1e6
+            cpu, _ = cpu_seconds(daemon)
         finally:
             daemon.terminate()
     stored = (site / "state/sightings.db").stat().st_size / 1e6
-    print(f"  with remember = {remember}, the daemon follows the Zeek log at {LINES / seconds:,.0f} lines a second, in {peak:.0f} MB, and stores {stored:.0f} MB")
+    print(f"  with remember = {remember}, the daemon follows the Zeek log at {LINES / seconds:,.0f} lines a second, in {cpu:.2f} s of CPU and {peak:.0f} MB, and stores {stored:.0f} MB")
+    return cpu

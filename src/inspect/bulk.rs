@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::presence::search_list;
-use super::{Question, Setup, State, Verdict, sink_evidence};
+use super::{Question, Setup, Verdict, sink_evidence};
 use crate::model::{Confidence, Entry, Observable, Time, Tlp};
 use crate::policy::enforced::{Enforced, Search};
 use crate::protect::{BY_HAND, Protection};
@@ -70,9 +70,9 @@ pub fn answer_all(
         }
         let published = list.published(store)?;
         let has_marked = published.as_ref().is_some_and(|published| published.counts.marked > 0);
-        let evidence = published
-            .and_then(|published| sink_evidence::of_enforcement(name, list, &published, has_error, setup));
-        let is_in_force = evidence.is_none_or(|evidence| evidence.state(now) == State::Ok);
+        let is_in_force =
+            sink_evidence::against_enforcement(name, list, published.as_ref(), has_error, setup, now)
+                .is_none();
         let searches = search_list(list, setup, store, &questions);
         for (index, answer_index) in answer_indexes.iter().enumerate() {
             let answer = &mut answers[*answer_index];

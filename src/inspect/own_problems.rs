@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
+use super::uptake::Uptake;
 use super::{Problem, Setup, Status};
-use crate::model::{Chosen, DAY, Observable, ProblemKind, Standing, Subject};
+use crate::model::{DAY, Observable, ProblemKind, Standing, Subject};
 use crate::protect::Protection;
 use crate::store::{self, Corrupt, HighWater, Reader, lock};
 
@@ -43,7 +44,7 @@ impl Status {
             self.add_problems(&Subject::Watchlist(name.clone()), [Problem::undecodable(place)]);
         }
         self.add_listed_addresses(store)?;
-        self.add_empty_blocks(store)?;
+        self.add_empty_blocks(setup, store)?;
         for hold in store.holds().all()?.iter().filter(|hold| hold.subject.is_protection()) {
             let cause =
                 if hold.subject == Subject::Protection { "undo the edit" } else { "restore the file" };
@@ -55,18 +56,10 @@ impl Status {
         Ok(())
     }
 
-    fn add_empty_blocks(&mut self, store: &Reader<'_>) -> Result<()> {
-        let mut regions =
+    fn add_empty_blocks(&mut self, setup: &Setup, store: &Reader<'_>) -> Result<()> {
+        let regions =
             Vec::from_iter(store.blocks().in_force(self.time)?.iter().filter_map(|block| block.region()));
-        if !regions.is_empty() {
-            let pages = store.networks().pages()?;
-            regions.retain(|region| {
-                let chosen = Chosen::from(*region);
-                pages.spans().all(|span| chosen.reason(span.place).is_none())
-            });
-        }
-        if !regions.is_empty() {
-            let names = Vec::from_iter(regions.iter().map(ToString::to_string)).join(", ");
+        if let Some(names) = Uptake::regions_without_addresses(&regions, store, setup)? {
             let problem = Problem::new(
                 ProblemKind::Unused,
                 format!("no database has an address for {names}, which you have blocked"),

@@ -18,6 +18,19 @@ pub fn is_running(setup: &Setup) -> bool {
     lock::holder(&setup.state_dir).is_some()
 }
 
+/// Returns the evidence for doubting that a list is in force, if there is any.
+pub fn against_enforcement(
+    name: &str,
+    list: &Blocklist,
+    published: Option<&Published>,
+    has_error: bool,
+    setup: &Setup,
+    now: Time,
+) -> Option<Evidence> {
+    of_enforcement(name, list, published?, has_error, setup)
+        .filter(|evidence| evidence.state(now) != State::Ok)
+}
+
 /// Returns the evidence that a list is in force, if it is iocsync that puts it in force.
 pub fn of_enforcement(
     name: &str,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use strum::VariantArray;
 
 use super::Setup;
-use crate::model::{Chosen, Direction, Entry, Filter, IndicatorType, Kind};
+use crate::model::{Chosen, Direction, Entry, Filter, IndicatorType, Kind, MANUAL_SOURCE, Region};
 use crate::policy::{Detail, has_too_few_reports};
 use crate::protect::{BY_HAND, Fingerprints, Groups};
 use crate::sink::blocklist::Blocklist;
@@ -180,6 +180,33 @@ impl Uptake {
             };
             Ok(Self { is_unused: !is_taken || ranges == 0, kept_out, ranges: Some(ranges) })
         })
+    }
+
+    /// Names those of the regions that are blocked by hand for which the database has no address, if there are any.
+    pub(super) fn regions_without_addresses(
+        regions: &[Region],
+        store: &Reader<'_>,
+        setup: &Setup,
+    ) -> Result<Option<String>> {
+        if regions.is_empty() {
+            return Ok(None);
+        }
+        let names = Vec::from_iter(regions.iter().map(ToString::to_string));
+        let revision =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((store.networks().version()?, &names));
+        let uptake = Self::cached(MANUAL_SOURCE, revision, store, setup, || {
+            let pages = store.networks().pages()?;
+            let is_empty = |chosen: Chosen| pages.spans().all(|span| chosen.reason(span.place).is_none());
+            let empty = Vec::from_iter(
+                regions
+                    .iter()
+                    .zip(names)
+                    .filter(|(region, _)| is_empty((**region).into()))
+                    .map(|(_, name)| name),
+            );
+            Ok(Self { kept_out: (!empty.is_empty()).then(|| empty.join(", ")), ..Self::default() })
+        })?;
+        Ok(uptake.kept_out)
     }
 }
 

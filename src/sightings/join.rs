@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use strum::EnumCount;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -20,6 +20,7 @@ const EXCHANGES_KEPT: usize = 25_000;
 /// So many of the latest exchanges outlive a restart, and so many more of those that may be long connections.
 const LATEST_SAVED: usize = 256;
 const LASTING_SAVED: usize = 1024;
+const USUAL_VALUES_IN_RECORD: usize = 32;
 
 #[derive(Default)]
 pub struct Joiner {
@@ -28,6 +29,9 @@ pub struct Joiner {
     latest: VecDeque<u64>,
     /// No number of other exchanges makes these be forgotten.
     lasting: VecDeque<u64>,
+    /// The number of the last record, and the ids that it has had.
+    record: u64,
+    in_record: HashSet<u64>,
 }
 
 /// What a [`Joiner`] needs in order to go on after a restart. An id is a hash, so this names no client and no value.
@@ -48,9 +52,6 @@ struct Lines {
     last_time: Option<i64>,
     /// A blocked query may still get a reply that looks like success.
     blocks_awaiting_reply: u64,
-    /// The number of the last record that was counted.
-    #[serde(skip)]
-    last_record: Option<u64>,
 }
 
 /// What a line adds.
@@ -68,7 +69,7 @@ impl Joiner {
             latest: ids(&latest),
             lasting: ids(&lasting),
             recent: latest.into_iter().chain(lasting).collect(),
-            older: HashMap::default(),
+            ..Self::default()
         }
     }
 
@@ -83,6 +84,22 @@ impl Joiner {
     pub fn join(&mut self, contact: &Contact, subject: &Observable) -> Joined {
         let parts = [contact.client.as_deref().unwrap_or_default(), &subject.value];
         let id = parts.iter().fold(contact.exchange, |id, part| xxh3_64_with_seed(part.as_bytes(), id));
+        // One line may name the same indicator twice, as a reply with two addresses in one range does.
+        if std::mem::replace(&mut self.record, contact.record) != contact.record {
+            self.in_record.clear();
+            self.in_record.shrink_to(USUAL_VALUES_IN_RECORD);
+        }
+        let tally = if !self.in_record.insert(id) {
+            Tally::default()
+        } else if contact.line_kind == LineKind::Only {
+            Lines::default().count(contact)
+        } else {
+            self.lines_of(id).count(contact)
+        };
+        Joined { id, tally }
+    }
+
+    fn lines_of(&mut self, id: u64) -> &mut Lines {
         if self.recent.len() >= EXCHANGES_KEPT {
             let lasting = self.exchanges().lasting;
             std::mem::swap(&mut self.older, &mut self.recent);
@@ -90,13 +107,12 @@ impl Joiner {
             self.recent.extend(lasting);
         }
         note(&mut self.latest, id, LATEST_SAVED);
-        let lines = self.recent.entry(id).or_insert_with(|| self.older.remove(&id).unwrap_or_default());
-        Joined { id, tally: lines.count(contact) }
+        self.recent.entry(id).or_insert_with(|| self.older.remove(&id).unwrap_or_default())
     }
 
     /// Keeps an exchange for long, since its last line may come hours later, as that of an SSH session does.
     pub fn keep(&mut self, id: u64) {
-        if !self.lasting.contains(&id) {
+        if self.recent.contains_key(&id) && !self.lasting.contains(&id) {
             note(&mut self.lasting, id, LASTING_SAVED);
         }
     }
@@ -129,10 +145,6 @@ impl Lines {
             *self = Self::default();
         }
         self.last_time = contact.time.map(Time::micros).or(self.last_time);
-        // One line may name the same indicator twice, as a reply with two addresses in one range does.
-        if self.last_record.replace(contact.record) == Some(contact.record) {
-            return Tally::default();
-        }
         let lines_of_kind = &mut self.by_kind[contact.line_kind as usize];
         *lines_of_kind += contact.repeats;
         let count = match contact.line_kind {

@@ -40,7 +40,7 @@ pub struct Tracker {
     batch: Batch,
     last_save: Time,
     /// Until this time, a log's first reading waits for the first polls. Its old lines would meet no indicator.
-    waits_until: Time,
+    waits_until: Option<Time>,
     /// After a reload, the last tracker may still be finishing a step.
     _lock: File,
 }
@@ -99,7 +99,7 @@ impl Tracker {
             Ok(())
         })?;
         let matcher = Matcher::new(&context.store, context.protection.current());
-        let waits_until = inboxes.map_or(Time::EPOCH, |_| context.clock.now() + MAX_WAIT_FOR_FIRST_POLLS);
+        let waits_until = inboxes.map(|_| context.clock.now() + MAX_WAIT_FOR_FIRST_POLLS);
         Ok(Self {
             logs,
             waits_until,
@@ -118,8 +118,10 @@ impl Tracker {
         if self.database.read(|activity| activity.is_backed_up(now))? {
             return Ok(Step::Waiting);
         }
-        if now < self.waits_until && self.has_every_source_been_polled()? {
-            self.waits_until = Time::EPOCH;
+        if let Some(end) = self.waits_until
+            && (now >= end || self.has_every_source_been_polled()?)
+        {
+            self.waits_until = None;
         }
         if let Some(changed) = self.matcher.refresh(self.context.protection.current())? {
             self.save()?;
@@ -130,7 +132,7 @@ impl Tracker {
         let mut has_more = false;
         for index in 0..self.logs.len() {
             let log = &mut self.logs[index];
-            if now < self.waits_until
+            if self.waits_until.is_some()
                 && matches!(log.input, Input::Files(_))
                 && log.recorder.status.lines == 0
             {

@@ -178,7 +178,7 @@ impl SortedChunks {
     }
 
     /// Deletes the rows that `keep` refuses. What is left of neighbouring chunks is joined, so that pages become free.
-    pub fn retain(self, db: Db<'_>, keep: &mut dyn FnMut(&[u8], &[u8]) -> Result<bool>) -> Result<()> {
+    pub fn retain(self, db: Db<'_>, mut keep: impl FnMut(&[u8], &[u8]) -> Result<bool>) -> Result<()> {
         let after = format!("SELECT last, rows FROM {} WHERE last > ? ORDER BY last", self.0);
         let (mut old, mut key, mut kept, mut packer) =
             (Chunk::default(), Vec::new(), Vec::new(), Packer::default());
@@ -281,7 +281,7 @@ mod tests {
                         new.resize(size.unwrap_or(0), 7);
                         Ok(())
                     }).unwrap();
-                    TABLE.retain(db, &mut |_, value| Ok(value.len() <= largest_kept)).unwrap();
+                    TABLE.retain(db, |_, value| Ok(value.len() <= largest_kept)).unwrap();
                     expected.retain(|_, size| *size <= largest_kept);
                     assert_eq!(rows_within(db, "", "z"), Vec::from_iter(expected.clone()));
                 }

@@ -82,7 +82,7 @@ fn full_list(format: &Format, types: &[IndicatorType]) -> List {
             };
             list.names.push(&value.value, covers_subdomains);
         } else {
-            list.others.push(value);
+            list.others.push(&value.value, value.kind);
         }
     }
     list.addresses = networks.into();
@@ -180,7 +180,9 @@ fn every_format_reads_back_what_it_wrote() {
             each_rule(&bytes[..], read, visit).unwrap();
         }
 
-        let values = || list.items.iter().map(|(value, _)| value).chain(&list.others);
+        let others =
+            Vec::from_iter(list.others.iter().map(|(text, kind)| Observable { kind, value: text.into() }));
+        let values = || list.items.iter().map(|(value, _)| value).chain(&others);
         let written: AddressSet =
             list.addresses.networks().chain(values().filter_map(Observable::network)).collect();
         assert_eq!(AddressSet::from(networks), written, "{}", format.name);

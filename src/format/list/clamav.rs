@@ -17,8 +17,7 @@ pub static FORMAT: Format = Format {
 };
 
 fn render(list: &List, output: &mut Output) {
-    for hash in &list.others {
-        let kind = hash.kind;
+    for (hash, kind) in list.others.iter() {
         output.line(format_args!("{hash}:*:iocsync.{kind}.{hash:.NAME_HASH_DIGITS$}:{MIN_ENGINE_LEVEL}"));
     }
     if list.is_empty() {

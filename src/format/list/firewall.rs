@@ -43,7 +43,7 @@ struct Firewall;
 
 impl Renderer for Firewall {
     fn render(&self, list: &List, identity: &Identity, output: &mut Output) {
-        plain::write_values(list, output, |value| &value.value);
+        plain::write_values(list, output, |text| text);
         let lines = list.scoped.iter().flat_map(|(scope, addresses)| {
             let word = match scope {
                 Scope::Lasting(direction) => direction.to_string(),

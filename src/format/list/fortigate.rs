@@ -26,7 +26,7 @@ fn can_hold_url(url: &Observable) -> bool {
 }
 
 fn render(list: &List, output: &mut Output) {
-    plain::write_values(list, output, |value| &value.value);
+    plain::write_values(list, output, |text| text);
     // Fortinet does not document what the device does with an empty file.
     placeholder::write_if_empty(list, output);
 }

@@ -12,7 +12,6 @@ mod fortigate;
 mod hosts;
 mod ipset;
 mod mikrotik;
-mod names;
 mod nftables;
 mod panos;
 mod placeholder;
@@ -21,6 +20,7 @@ mod read;
 mod rpz;
 mod squid;
 mod suricata;
+mod texts;
 mod unbound;
 mod wazuh;
 mod zeek;
@@ -31,10 +31,10 @@ use std::sync::{Arc, LazyLock};
 
 pub use firewall::{FORMAT as FIREWALL_FORMAT, Scope};
 use ipnet::IpNet;
-pub use names::Names;
 pub use read::{Companion, LineReader, Rule, RuleVisitor, each_rule};
 pub use rpz::{ZoneHeader, ZoneRule};
 use serde::Deserialize;
+pub use texts::{Names, Texts};
 
 use crate::model::{AddressSet, Direction, Entry, IndicatorType, Observable};
 use crate::settings::{self, InvalidKey, Node};
@@ -268,7 +268,7 @@ pub struct List {
     /// The names that are let through, with their subdomains, whatever else is listed.
     pub exceptions: Vec<String>,
     /// The values that are neither addresses nor names.
-    pub others: Vec<Observable>,
+    pub others: Texts<IndicatorType>,
     /// Each value with its record. A detailed format gets these instead of `addresses`, `names` and `others`. A range
     /// that was split around protected addresses has an item for each piece.
     pub items: Vec<(Observable, Entry)>,

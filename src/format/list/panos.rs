@@ -29,7 +29,7 @@ fn can_hold_url(url: &Observable) -> bool {
 }
 
 fn render(list: &List, output: &mut Output) {
-    plain::write_values(list, output, Observable::without_scheme);
+    plain::write_values(list, output, |url| url.split_once("://").map_or(url, |(_, rest)| rest));
     // The device ignores an empty list and keeps enforcing the old entries.
     placeholder::write_if_empty(list, output);
 }

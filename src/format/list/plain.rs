@@ -2,7 +2,7 @@
 
 use super::{DEFAULTS, Format, Identity, List, Output, Renderer, placeholder, with_keys};
 use crate::model::IndicatorType::{Domain, Ipv4, Ipv6};
-use crate::model::{NetworkText, Observable};
+use crate::model::NetworkText;
 
 pub static FORMAT: Format = Format {
     name: "plain",
@@ -24,7 +24,7 @@ struct Keys {
 
 impl Renderer for Keys {
     fn render(&self, list: &List, _: &Identity, output: &mut Output) {
-        write_values(list, output, |value| &value.value);
+        write_values(list, output, |text| text);
         if self.placeholder == Some(true) {
             placeholder::write_if_empty(list, output);
         }
@@ -32,18 +32,20 @@ impl Renderer for Keys {
 }
 
 /// Writes the addresses, then the names, then the other values. `text_of` gives the text of each of those others.
-pub(super) fn write_values(list: &List, output: &mut Output, text_of: fn(&Observable) -> &str) {
+pub(super) fn write_values(list: &List, output: &mut Output, text_of: fn(&str) -> &str) {
     for network in list.all_networks() {
         output.line(NetworkText(network));
     }
     for (name, _) in list.names.iter() {
         output.line_of(&[name]);
     }
+    let others = || list.others.iter().map(|(text, _)| text_of(text));
+    if others().is_sorted_by(|first, second| first < second) {
+        return others().for_each(|text| output.line_of(&[text]));
+    }
     // Two values can have the same text, such as URLs that differ only in a scheme that `text_of` drops.
-    let mut others: Vec<&str> = list.others.iter().map(text_of).collect();
+    let mut others = Vec::from_iter(others());
     others.sort_unstable();
     others.dedup();
-    for text in others {
-        output.line_of(&[text]);
-    }
+    others.into_iter().for_each(|text| output.line_of(&[text]));
 }

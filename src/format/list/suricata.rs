@@ -149,7 +149,8 @@ fn write_name_rules(list: &List, naming: &Naming<'_>, output: &mut Output) {
 fn write_hash_rules(list: &List, naming: &Naming<'_>, output: &mut Output) {
     for (sid_offset, kind) in (FIRST_HASH_SID_OFFSET..).zip([Md5, Sha1, Sha256]) {
         let file = format!("{}-{kind}.lst", naming.stem);
-        let mut hashes = list.others.iter().filter(|value| value.kind == kind).peekable();
+        let mut hashes =
+            list.others.iter().filter(|(_, of_hash)| *of_hash == kind).map(|(hash, _)| hash).peekable();
         let has_hashes = hashes.peek().is_some();
         output.add_companion(&file, hashes);
         // Suricata fails to load a rule whose hash list is empty.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use super::{Presence, Reason, SinkLookup, failed_conditions};
 use crate::inspect::explain::Explanation;
 use crate::inspect::records::{MatchedRecord, Relation};
-use crate::inspect::{Question, Setup, State, sink_evidence};
+use crate::inspect::{Question, Setup, sink_evidence};
 use crate::model::{IndicatorType, MANUAL_SOURCE, Observable, Standing};
 use crate::policy::enforced::{Enforced, Search};
 use crate::policy::searches::Searches;
@@ -202,10 +202,10 @@ fn as_enforced(
     has_error: bool,
     place: &SinkLookup<'_>,
 ) -> Presence {
-    let evidence = list_state.published.as_ref().and_then(|published| {
-        sink_evidence::of_enforcement(place.name, list, published, has_error, place.setup)
-    });
-    let Some(evidence) = evidence.filter(|evidence| evidence.state(place.now) != State::Ok) else {
+    let published = list_state.published.as_ref();
+    let Some(evidence) =
+        sink_evidence::against_enforcement(place.name, list, published, has_error, place.setup, place.now)
+    else {
         return listed;
     };
     let in_kernel = match place.setup.tables.get(place.name) {

@@ -348,8 +348,7 @@ impl Policy<'_> {
             list.addresses = addresses;
         }
         if !self.blocks.is_empty() || self.format.matches_requests {
-            list.others.sort();
-            list.others.dedup();
+            list.others.group_by_tag();
         }
         list.scoped.extend(
             std::mem::take(&mut gathered.scoped)
@@ -394,7 +393,7 @@ impl Policy<'_> {
             }
             gathered.list.names.push(&value.value, covers_subdomains);
         } else if network.is_none() {
-            gathered.list.others.push(value.clone());
+            gathered.list.others.push(&value.value, value.kind);
         }
     }
 }

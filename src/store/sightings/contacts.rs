@@ -143,7 +143,7 @@ impl Activity<'_> {
 
     /// Keeps only the contacts of these logs, each from its time on.
     pub fn forget_contacts_but(&self, kept_from: &BTreeMap<&str, Time>) -> Result<()> {
-        CONTACTS.retain(self.db, &mut |row_key, tally| {
+        CONTACTS.retain(self.db, |row_key, tally| {
             let ((_, log, _), last_seen) = (split_row_key(row_key)?, read_tally(tally)?.last_seen);
             Ok(kept_from.get(log).is_some_and(|from| last_seen >= Some(*from)))
         })
@@ -166,7 +166,7 @@ impl Activity<'_> {
                 })
             })?;
             if next == first {
-                return CONTACTS.retain(self.db, &mut |row_key, _| Ok(split_row_key(row_key)?.1 != old_log));
+                return CONTACTS.retain(self.db, |row_key, _| Ok(split_row_key(row_key)?.1 != old_log));
             }
             self.remember(moved)?;
         }
@@ -208,7 +208,7 @@ impl Activity<'_> {
         while self.db.value::<u64>(used, [])? > Some(max_bytes)
             && let Some((highest, mut ties)) = self.share_to_evict()?
         {
-            CONTACTS.retain(self.db, &mut |row_key, tally| {
+            CONTACTS.retain(self.db, |row_key, tally| {
                 let worth = worth(&read_tally(tally)?);
                 let is_evicted = worth < highest || worth == highest && ties > 0;
                 if is_evicted {

@@ -131,7 +131,8 @@ impl Database {
         // Closing a file drops this process's SQLite locks on it, so an existing one must not be opened here.
         let _ = OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(&path);
         let mut database = Self::open(path)?;
-        let settings = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 4194304";
+        let settings = "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL;
+                        PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 4194304";
         database.connection.execute_batch(settings).map_err(|error| database.explain(error.into()))?;
         database.upgrade()?;
         Ok(database)

@@ -139,13 +139,15 @@ fn a_glob_takes_files_named_after_their_senders_and_no_rotated_copy() {
 }
 
 #[test]
-fn a_renamed_table_reads_nothing_again() {
+fn a_renamed_table_reads_nothing_again_and_keeps_its_contacts() {
     let site = site_listing("bad.example", &[DNS_LOG]);
-    append(&site, "log/dns.log", &queries(0..3));
+    append(&site, "log/dns.log", &(query("10.0.0.9", "later.example") + &queries(0..3)));
     has_counted(&site, 3);
     let renamed = "[logs.resolver]\npath = 'log/dns.log'\nrenamed_from = 'dns'";
     site.configure_without_api(&[&local_source("feed"), SIGHTINGS, renamed]);
     has_counted(&site, 3);
+    let contacts = &site.json(&["explain", "later.example"])["contacts"];
+    assert_eq!(json!([contacts[0]["log"], contacts[0]["count"], contacts[1]]), json!(["resolver", 1, null]));
 }
 
 #[test]

@@ -3,22 +3,20 @@
 //! The indicators and the cursors are the backup's. What operators decided, and what the sinks were sent, cannot be
 //! undone, so that is the replaced store's. That store may be damaged, so each part is taken if it can be read.
 
+mod differences;
+
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
 use rusqlite::params_from_iter;
 use rusqlite::types::Value;
-use uuid::Uuid;
 
-use super::column::{Coded, Json};
+use self::differences::changes_since;
+use super::column::Json;
 use super::db::{Db, Meta};
-use super::indicator_rows::IndicatorRow;
-use super::indicators::KeyedEntry;
-use super::journal::{Content, CopiedChange, NewSegment};
-use super::key::Key;
 use super::{Reader, Tx};
-use crate::model::{Action, Cause, IndicatorType, Standing, Time};
+use crate::model::Time;
 
 /// How the replaced store relates to the backup.
 #[derive(Clone, Copy)]
@@ -34,15 +32,6 @@ pub struct Handover {
     /// What could not be read from the replaced store.
     pub unreadable: Vec<&'static str>,
 }
-
-/// What the replaced store said of a value.
-struct Said {
-    record: KeyedEntry,
-    is_live: bool,
-}
-
-/// The values that the two stores may disagree on. A value is `None` if the replaced store did not know it.
-type Differences = BTreeMap<Key, Option<Box<Said>>>;
 
 impl Tx<'_> {
     /// Readies a backup to be the store, whether it replaces one or not.
@@ -215,77 +204,6 @@ impl Tx<'_> {
         Ok(())
     }
 
-    fn compare_indicators(&self, replaced: &Reader<'_>, lineage: Lineage) -> Result<Differences> {
-        let mut differences = Differences::new();
-        // A collection's stored version is kept, and the later change that superseded it may be only in the other journal.
-        let stored: Option<u64> =
-            replaced.db.value("SELECT 1 FROM objects WHERE type = 'indicator' LIMIT 1", [])?;
-        let may_be_outdated = |had: &Said| {
-            stored.is_some() && had.record.entry.record.indicator().is_some_and(|it| !it.historical)
-        };
-        each_pair(replaced.db, self.db, &mut |old, new| {
-            if lineage.fork.is_some() && new.as_ref().is_some_and(|new| new.last_seq == old.last_seq) {
-                return Ok(());
-            }
-            let (had, has) = (said(replaced, &old.key)?, said(self, &old.key)?);
-            let is_same = had.as_ref().zip(has).is_some_and(|(had, has)| {
-                had.is_live == has.is_live && had.record.entry.compare(&has.record.entry).is_empty()
-            });
-            if !is_same || had.as_deref().is_some_and(may_be_outdated) {
-                differences.insert(old.key, had);
-            }
-            Ok(())
-        })?;
-        each_pair(self.db, replaced.db, &mut |new, old| {
-            if old.is_none() && new.state.is_live() {
-                differences.insert(new.key, None);
-            }
-            Ok(())
-        })?;
-        Ok(differences)
-    }
-
-    fn queue_differences(&self, sink: &str, differences: &Differences, now: Time) -> Result<u64> {
-        let stored = self.sink(sink).require()?;
-        let admitted = |said: &&Said| stored.filter().admits(&said.record.entry);
-        let mut queued = 0;
-        for (key, had) in differences {
-            let has = said(self, key)?;
-            let had = had.as_deref().filter(admitted);
-            let (action, record, before) =
-                match (had, has.as_deref().filter(admitted).filter(|has| has.is_live)) {
-                    (Some(had), Some(has)) if had.is_live && stored.collection.is_none() => {
-                        if had.record.entry.compare(&has.record.entry).is_empty() {
-                            continue;
-                        }
-                        (Action::Updated, &has.record, Some(&had.record.entry))
-                    }
-                    (_, Some(has)) => (Action::Added, &has.record, None),
-                    // A collection's clients may not have fetched a removal that only the other journal has.
-                    (Some(had), None) if had.is_live || stored.collection.is_some() => {
-                        (Action::Removed, &had.record, None)
-                    }
-                    (_, None) => continue,
-                };
-            let segment =
-                NewSegment { content: Content::Copies, backfill: false, audience: Some(sink.into()) };
-            let change = CopiedChange {
-                seq: self.extend_journal(segment, 1, now)?,
-                id: Uuid::new_v4(),
-                action,
-                cause: Some(Cause::Restored),
-                prior: None,
-                created: record.created,
-                key: &record.key,
-                entry: &record.entry,
-                before,
-            };
-            change.insert(self.db)?;
-            queued += 1;
-        }
-        Ok(queued)
-    }
-
     /// Does `take` whole, or else notes that `what` could not be read.
     fn try_part(
         &self,
@@ -320,49 +238,4 @@ fn count(db: Db<'_>, table: &str) -> Result<u64> {
 
 fn stream_sinks(db: Db<'_>) -> Result<Vec<String>> {
     db.all("SELECT name FROM sinks WHERE position IS NOT NULL", [], |row| row.get(0))
-}
-
-fn said(store: &Reader<'_>, key: &Key) -> Result<Option<Box<Said>>> {
-    let value = key.value()?;
-    let (Some(row), Some(state)) = (IndicatorRow::find(store.db, key)?, store.indicators().get(&value)?)
-    else {
-        return Ok(None);
-    };
-    let (key, is_live) = (value.key(), state.standing == Standing::Live);
-    let entry = state.into_entry(value);
-    Ok(entry.map(|entry| Box::new(Said { record: KeyedEntry { key, entry, created: row.created }, is_live })))
-}
-
-/// Visits each indicator of one store, with its row in the other.
-fn each_pair(
-    one: Db<'_>,
-    other: Db<'_>,
-    visit: &mut dyn FnMut(IndicatorRow, Option<IndicatorRow>) -> Result<()>,
-) -> Result<()> {
-    for kind in IndicatorType::VARIANTS {
-        let [mut after, end] = Key::bounds(*kind);
-        loop {
-            let page = IndicatorRow::page(one, &after, &end)?;
-            let Some(last) = page.last() else { break };
-            after = last.key.clone();
-            let others = IndicatorRow::find_all(other, &Vec::from_iter(page.iter().map(|row| &row.key)))?;
-            page.into_iter().zip(others).try_for_each(|(row, other)| visit(row, other))?;
-        }
-    }
-    Ok(())
-}
-
-/// Finds the differences in the journal, for a store whose indicators cannot be read.
-fn changes_since(replaced: &Reader<'_>, fork: u64) -> Result<Differences> {
-    let mut differences = Differences::new();
-    let _ = replaced.journal().each_indicator_change(fork + 1, |_, change| {
-        let event = change.event;
-        let is_historical = event.record().indicator().is_some_and(|indicator| indicator.historical);
-        let is_live = event.action != Action::Removed && !is_historical;
-        let key = Key::from_text(&event.key)?;
-        let record = KeyedEntry { key: event.key, entry: event.entry, created: event.created };
-        differences.insert(key, Some(Box::new(Said { record, is_live })));
-        Ok(ControlFlow::Continue(()))
-    })?;
-    Ok(differences)
 }
