@@ -79,6 +79,10 @@ impl ChunkReader {
         }
     }
 
+    pub fn go_on_from(&mut self, rotated: &Self) {
+        self.parser.go_on_from(&rotated.parser);
+    }
+
     pub fn read<S: Selector>(
         &mut self,
         chunk: &Chunk,

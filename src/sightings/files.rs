@@ -3,7 +3,7 @@
 //! A stored position identifies its file by hashes of the first bytes and of those before the offset, and not by its
 //! inode. So the same search finds the unread lines of a file that was renamed, copied and truncated, or compressed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::contact::ChunkReader;
 use super::lines::{Chunk, Splitter, UNPACKED_ENDINGS, count_lines, decompressed};
+use super::recorder::recall;
 use super::rotation::{is_in_series, matching_files, relatives_of, rotated_from};
 use crate::model::Time;
 use crate::parse::log::Parser;
@@ -31,7 +32,7 @@ const ROTATED_FILE_KEPT: Duration = Duration::from_mins(5);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     /// The name that the file had when the glob last matched it.
-    path: PathBuf,
+    pub path: PathBuf,
     /// The file that `path` pointed to, if it is a link. It is rotated in its own folder.
     target: Option<PathBuf>,
     offset: u64,
@@ -90,7 +91,7 @@ pub struct Followed {
     pub opened_as: PathBuf,
     target: Option<PathBuf>,
     /// The bytes that came before the first chunk, and how many lines, if the file was opened in the middle.
-    pub earlier: Option<(Samples, u64)>,
+    earlier: Option<(Samples, u64)>,
     path: PathBuf,
     file: File,
     identity: FileIdentity,
@@ -230,6 +231,20 @@ impl Files {
         self.open.iter().map(Followed::position).chain(self.lost.iter().cloned()).collect()
     }
 
+    /// Returns an open file, ready to be read. They must be read in order, since a reply may be in the file after its query's.
+    pub fn ready(&mut self, index: usize) -> &mut Followed {
+        let (before, rest) = self.open.split_at_mut(index);
+        let file = &mut rest[0];
+        if let Some((samples, lines)) = file.earlier.take() {
+            recall(&mut file.reader, samples, lines);
+        } else if file.offset == 0
+            && let Some(rotated) = before.iter().rfind(|other| other.path == file.path)
+        {
+            file.reader.go_on_from(&rotated.reader);
+        }
+        file
+    }
+
     /// Opens the files that are new, and closes those that are done with. An error leaves the others open.
     pub fn refresh(&mut self, now: Time) -> Result<()> {
         let truncated = self.open.extract_if(.., |file| !file.is_intact());
@@ -237,12 +252,13 @@ impl Files {
         let mut result = Ok(());
         let mut positions = std::mem::take(&mut self.lost);
         positions.sort_by_key(|position| (position.last_used.is_none(), position.modified));
+        let known_paths = BTreeSet::from_iter(positions.iter().map(|position| position.path.clone()));
         let mut newest_by_path = BTreeMap::new();
         for position in positions {
-            let mut search = self.find_again(&position, now);
+            let mut search = self.find_again(&position, &known_paths, now);
             // The file may have been renamed between the listing of its folder and its opening.
             if matches!(search, Ok(false)) {
-                search = self.find_again(&position, now);
+                search = self.find_again(&position, &known_paths, now);
             }
             match search {
                 Ok(is_found) => drop(newest_by_path.insert(position.path.clone(), (position, is_found))),
@@ -296,13 +312,24 @@ impl Files {
         Ok(())
     }
 
-    /// Opens the file that has a position's bytes, under its old name or a rotated one. Returns whether there is one.
-    fn find_again(&mut self, position: &Position, now: Time) -> Result<bool> {
+    /// Opens the file that has a position's bytes, under its old name, a rotated one, or a new one that the glob matches.
+    /// Returns whether there is one.
+    fn find_again(
+        &mut self,
+        position: &Position,
+        known_paths: &BTreeSet<PathBuf>,
+        now: Time,
+    ) -> Result<bool> {
         if position.offset == 0 {
             return Ok(false);
         }
-        for (path, modified) in self.unopened_relatives(position) {
-            if modified < position.modified && path != position.path {
+        let pattern = self.pattern.clone();
+        let renamed = std::iter::once_with(|| matching_files(&pattern).unwrap_or_default())
+            .flatten()
+            .filter(|path| !known_paths.contains(path))
+            .filter_map(|path| FileStamp::at(&path).map(|stamp| (path, stamp.modified())));
+        for (path, modified) in self.unopened_relatives(position).into_iter().chain(renamed) {
+            if modified < position.modified && path != position.path || self.is_open(&path) {
                 continue;
             }
             match self.open_file(&path, Some(position), now) {
@@ -354,9 +381,13 @@ impl Files {
         let mut relatives = relatives_of(&position.path, false);
         let target = position.target.clone().or_else(|| link_target(&position.path));
         relatives.extend(target.iter().flat_map(|target| relatives_of(target, true)));
+        relatives.retain(|(path, _)| !self.is_open(path));
         relatives
-            .retain(|(path, _)| self.open.iter().all(|file| Some(file.identity) != FileIdentity::at(path)));
-        relatives
+    }
+
+    fn is_open(&self, path: &Path) -> bool {
+        let identity = FileIdentity::at(path);
+        self.open.iter().any(|file| Some(file.identity) == identity)
     }
 
     fn adopt(&mut self, file: Followed, position: &Position) {

@@ -16,11 +16,11 @@ use super::journal::Journal;
 use super::lines::Splitter;
 use super::listener::Inbox;
 use super::matcher::Matcher;
-use super::recorder::{Origin, Recorder, Written, recall};
+use super::recorder::{Origin, Recorder, Written};
 use super::{Context, Joiner, Settings};
 use crate::model::Time;
 use crate::parse::log::Parser;
-use crate::store::sightings::{Database, LogStatus};
+use crate::store::sightings::{Activity, Database, LogStatus};
 
 const LOCK_FILE: &str = "sightings.lock";
 /// One step reads at most this many chunks of each file.
@@ -83,7 +83,9 @@ impl Tracker {
         let mut logs = Vec::new();
         database.write(|activity| {
             for (name, settings) in context.logs.iter() {
-                settings.renamed_from.iter().try_for_each(|old_name| activity.rename_log(old_name, name))?;
+                for old_name in former_names(activity, settings, &context)? {
+                    activity.rename_log(&old_name, name)?;
+                }
                 let bookmark = activity.log_position(name)?.unwrap_or(Bookmark::Files(Vec::new()));
                 let inbox = inboxes.and_then(|inboxes| inboxes.get(name));
                 let Some(input) = Input::open(settings, bookmark.clone(), inbox, inboxes.is_some()) else {
@@ -204,6 +206,26 @@ impl Tracker {
     }
 }
 
+/// Returns `renamed_from`, and then the logs that have left the config and read what this one reads. No line is counted twice
+/// because a table has a new name.
+fn former_names(activity: &Activity<'_>, settings: &Settings, context: &Context) -> Result<Vec<String>> {
+    let mut names = Vec::from_iter(settings.renamed_from.clone());
+    let is_in_config = |name: &String| {
+        context.logs.iter().any(|(other, log)| other == name || log.renamed_from.as_ref() == Some(name))
+    };
+    for name in activity.log_statuses()?.into_keys().filter(|name| !is_in_config(name)) {
+        let has_same_input = match activity.log_position(&name)? {
+            Some(Bookmark::Files(positions)) => {
+                positions.iter().any(|position| settings.follows(&position.path))
+            }
+            Some(Bookmark::Journal(_)) => settings.journal,
+            None => false,
+        };
+        names.extend(has_same_input.then_some(name));
+    }
+    Ok(names)
+}
+
 impl Input {
     fn open(settings: &Settings, bookmark: Bookmark, inbox: Option<&Inbox>, is_daemon: bool) -> Option<Self> {
         let parser = Parser::new(&settings.fields);
@@ -244,10 +266,8 @@ impl Log {
         match &mut self.input {
             Input::Files(files) => {
                 error = files.refresh(now).err();
-                for file in &mut files.open {
-                    if let Some((earlier, lines)) = file.earlier.take() {
-                        recall(&mut file.reader, earlier, lines);
-                    }
+                for index in 0..files.open.len() {
+                    let file = files.ready(index);
                     for chunks_left in (0..CHUNKS_PER_STEP).rev() {
                         let chunk = file.read(now).unwrap_or_else(|failure| error.replace(failure).and(None));
                         let Some(chunk) = chunk else { break };

@@ -14,15 +14,16 @@ const MAX_FIELD_BYTES: usize = 255;
 /// Pi-hole uses one of these words for a query that it has blocked.
 const BLOCKING_WORDS: [&str; 4] = ["blocked", "blacklisted", "denied", "domain"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queries {
     recent: VecDeque<Query>,
     /// This is set if the last line was an answer.
     last_answer: Option<Answer>,
 }
 
+#[derive(Clone)]
 struct Query {
-    line: u64,
+    id: u64,
     /// The number that `log-queries=extra` gives each query.
     serial: Option<u64>,
     name: String,
@@ -33,8 +34,9 @@ struct Query {
     aliases: Vec<String>,
 }
 
+#[derive(Clone)]
 struct Answer {
-    query_line: u64,
+    query_id: u64,
     name: String,
     data: String,
 }
@@ -57,11 +59,16 @@ impl Queries {
         let last_answer = self.last_answer.take();
         match *words {
             [kind, name, "from", client] if kind.starts_with("query[") => {
-                finder.host(name, &Facts { client, exchange: exchange(line), ..facts });
+                // Each file has a line of this number, so the time is needed too.
+                let id = message.time.digest(line);
+                finder.host(
+                    name,
+                    &Facts { client, exchange: exchange(id), line_kind: LineKind::Request, ..facts },
+                );
                 let is_for_ipv6 = kind == "query[AAAA]";
                 let (name, client) = (name.into(), client.into());
                 self.remember(Query {
-                    line,
+                    id,
                     serial,
                     name,
                     is_for_ipv6,
@@ -78,7 +85,7 @@ impl Queries {
                 // Only the end of a chain of aliases tells whether Pi-hole has let it through.
                 let blocked = was_blocked(origin, data).filter(|_| data != "<CNAME>");
 
-                let facts = Facts { client: &query.client, exchange: exchange(query.line), blocked, ..facts };
+                let facts = Facts { client: &query.client, exchange: exchange(query.id), blocked, ..facts };
                 finder.host(name, &facts);
                 if blocked.is_some() {
                     for alias in query.aliases.drain(..) {
@@ -93,8 +100,7 @@ impl Queries {
                 if blocked == Some(false) {
                     finder.address(data, &facts);
                 }
-                self.last_answer =
-                    Some(Answer { query_line: query.line, name: name.into(), data: data.into() });
+                self.last_answer = Some(Answer { query_id: query.id, name: name.into(), data: data.into() });
             }
             _ => {}
         }
@@ -129,7 +135,7 @@ impl Queries {
                 || last.name == name && last.data != data && is_ipv6(&last.data) == is_ipv6(data)
         };
         if let Some(last) = last_answer.filter(is_same_reply) {
-            return newest_first.find(|query| query.line == last.query_line);
+            return newest_first.find(|query| query.id == last.query_id);
         }
         let waiting =
             newest_first.filter(|query| !query.is_answered && query.name.eq_ignore_ascii_case(name));
@@ -137,8 +143,8 @@ impl Queries {
     }
 }
 
-fn exchange(query_line: u64) -> Exchange<'static> {
-    Exchange { number: query_line, ..Exchange::default() }
+fn exchange(query_id: u64) -> Exchange<'static> {
+    Exchange { number: query_id, ..Exchange::default() }
 }
 
 /// `origin` is where the answer came from, such as `reply`, `config`, `gravity blocked` or the path of a hosts file.

@@ -54,6 +54,11 @@ impl Parser {
         Self { own: self.own.clone(), ..Self::default() }
     }
 
+    /// Takes over the queries that were still open when a log was rotated.
+    pub fn go_on_from(&mut self, rotated: &Self) {
+        self.dnsmasq.clone_from(&rotated.dnsmasq);
+    }
+
     /// Returns `None` if more of the log's first bytes are needed.
     pub fn framing(&self, head: &[u8]) -> Option<Framing> {
         Framing::of(head, |line| self.table_header(line).map(|columns| columns.delimiter))

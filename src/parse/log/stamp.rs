@@ -61,6 +61,14 @@ pub struct Calendar {
 }
 
 impl Stamp<'_> {
+    /// Hashes the time as it is written.
+    pub fn digest(self, seed: u64) -> u64 {
+        let (Self::Text(text) | Self::Parts { time: text, .. } | Self::Local { text, .. }) = self else {
+            return seed;
+        };
+        xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), seed)
+    }
+
     pub fn read(self, calendar: &Calendar) -> Option<Time> {
         match self {
             Self::Missing => None,

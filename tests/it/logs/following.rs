@@ -139,15 +139,55 @@ fn a_glob_takes_files_named_after_their_senders_and_no_rotated_copy() {
 }
 
 #[test]
-fn a_renamed_table_reads_nothing_again_and_keeps_its_contacts() {
+fn a_file_that_is_renamed_within_the_glob_is_not_read_again() {
+    let site = site_listing("bad.example", &["[logs.all]\npath = 'log/*.log'"]);
+    append(&site, "log/dns.log", &queries(0..3));
+    has_counted(&site, 3);
+    std::fs::rename(site.path("log/dns.log"), site.path("log/other.log")).unwrap();
+    append(&site, "log/other.log", &queries(3..4));
+    append(&site, "log/dns.log", &queries(4..6));
+    has_counted(&site, 6);
+    has_counted(&site, 6);
+}
+
+#[test]
+fn queries_on_the_same_line_of_two_files_are_two_contacts() {
+    let site = site_listing("bad.example 192.0.2.7", &["[logs.all]\npath = 'log/*.log'"]);
+    for (file, time) in [("log/a.log", "00:00:01"), ("log/b.log", "00:00:09")] {
+        let lines = ["query[A] bad.example from 10.0.0.5", "reply bad.example is 192.0.2.7"];
+        append(&site, file, &lines.map(|line| format!("Jan  1 {time} dnsmasq[1]: {line}\n")).concat());
+    }
+    site.sync();
+    assert_eq!(counts(&site), json!({KEY: 2, "ipv4:192.0.2.7:10.0.0.5": 2}));
+    site.run(&["match", "log/a.log", "log/b.log"]).says("Found 4 contacts");
+}
+
+#[test]
+fn a_reply_finds_its_query_in_the_rotated_file() {
     let site = site_listing("bad.example", &[DNS_LOG]);
-    append(&site, "log/dns.log", &(query("10.0.0.9", "later.example") + &queries(0..3)));
-    has_counted(&site, 3);
-    let renamed = "[logs.resolver]\npath = 'log/dns.log'\nrenamed_from = 'dns'";
-    site.configure_without_api(&[&local_source("feed"), SIGHTINGS, renamed]);
-    has_counted(&site, 3);
-    let contacts = &site.json(&["explain", "later.example"])["contacts"];
-    assert_eq!(json!([contacts[0]["log"], contacts[0]["count"], contacts[1]]), json!(["resolver", 1, null]));
+    append(&site, "log/dns.log", "dnsmasq[1]: query[A] fine.example from 10.0.0.5\n");
+    site.sync();
+    std::fs::rename(site.path("log/dns.log"), site.path("log/dns.log.1")).unwrap();
+    let replies = "dnsmasq[1]: reply fine.example is <CNAME>\ndnsmasq[1]: reply bad.example is 192.0.2.9\n";
+    append(&site, "log/dns.log", replies);
+    has_counted(&site, 1);
+}
+
+#[test]
+fn a_renamed_table_reads_nothing_again_and_keeps_its_contacts() {
+    for key in ["renamed_from = 'dns'", ""] {
+        let site = site_listing("bad.example", &[DNS_LOG]);
+        append(&site, "log/dns.log", &(query("10.0.0.9", "later.example") + &queries(0..3)));
+        has_counted(&site, 3);
+        let renamed = &format!("[logs.resolver]\npath = 'log/dns.log'\n{key}");
+        site.configure_without_api(&[&local_source("feed"), SIGHTINGS, renamed]);
+        has_counted(&site, 3);
+        let contacts = &site.json(&["explain", "later.example"])["contacts"];
+        assert_eq!(
+            json!([contacts[0]["log"], contacts[0]["count"], contacts[1]]),
+            json!(["resolver", 1, null])
+        );
+    }
 }
 
 #[test]
