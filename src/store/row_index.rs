@@ -239,6 +239,8 @@ pub(super) fn stored_revision(db: Db<'_>, source: &str) -> Result<u64> {
 /// three times, so this one has the hash and its mark in one word, and probes linearly.
 pub struct KnownRows {
     index: RowIndex,
+    /// The index's ids are here meanwhile, each as a varint of its step, since this is when a poll takes the most memory.
+    id_steps: Vec<u8>,
     /// A slot is zero, or a hash whose two lowest bits are [`USED`] and [`SEEN`].
     slots: Vec<u64>,
 }
@@ -247,12 +249,17 @@ const USED: u64 = 1;
 const SEEN: u64 = 2;
 
 impl KnownRows {
-    pub fn new(index: RowIndex) -> Self {
-        let mut known = Self { slots: vec![0; index.len() * 4 / 3 + 1], index: RowIndex::default() };
+    pub fn new(mut index: RowIndex) -> Result<Self> {
+        let (mut id_steps, mut last_id) = (Vec::new(), 0);
+        for id in std::mem::take(&mut index.ids) {
+            postcard::to_io(&(id - std::mem::replace(&mut last_id, id)), &mut id_steps)?;
+        }
+        let mut known =
+            Self { slots: vec![0; index.hashes.len() * 4 / 3 + 1], id_steps, index: RowIndex::default() };
         for hash in index.hashes.iter().flatten() {
             *known.slot_for(*hash) = hash.get() & !SEEN | USED;
         }
-        Self { index, ..known }
+        Ok(Self { index, ..known })
     }
 
     /// Returns the hash's slot, or else the free one where it belongs.
@@ -271,13 +278,22 @@ impl KnownRows {
         *slot != 0
     }
 
-    pub fn into_index(mut self) -> RowIndex {
+    pub fn into_index(mut self) -> Result<RowIndex> {
         let mut index = std::mem::take(&mut self.index);
         for (hash, mark) in index.hashes.iter().zip(&mut index.marks) {
             if hash.is_some_and(|hash| *self.slot_for(hash) & SEEN != 0) {
                 *mark = Mark::Unchanged;
             }
         }
-        index
+        drop(self.slots);
+        index.ids.reserve_exact(index.hashes.len());
+        let (mut rest, mut id) = (self.id_steps.as_slice(), 0);
+        while !rest.is_empty() {
+            let step: u64;
+            (step, rest) = postcard::take_from_bytes(rest)?;
+            id += step;
+            index.ids.push(id);
+        }
+        Ok(index)
     }
 }

@@ -1,4 +1,5 @@
--- Listings, changes and indicators move into chunks, which `chunks.rs` describes. `migrate/chunked.rs` moves them.
+-- Listings, changes and indicators move into chunks, as `chunks.rs` and `sorted_chunks.rs` describe.
+-- `migrate/chunked.rs` moves them.
 
 -- Each row in a chunk is a listing's Key and its ListingColumns. Only `last_seen` changes in place. Any other change
 -- makes a new listing, and the old one stays for as long as the journal refers to it.
@@ -23,7 +24,7 @@ CREATE TABLE parents (
     hash INTEGER PRIMARY KEY
 );
 
--- Each row in a chunk is an indicator's Key and its Fields, as `sorted_chunks.rs` describes.
+-- Each row in a chunk is an indicator's Key and its Fields.
 CREATE TABLE indicator_chunks (
     last BLOB UNIQUE,
     rows BLOB

@@ -57,8 +57,8 @@ impl SnapshotBuilder {
         Self { rows: Sorter::new(folder), known: None }
     }
 
-    pub(super) fn with_index(folder: &Path, index: RowIndex) -> Self {
-        Self { known: Some(KnownRows::new(index)), ..Self::new(folder) }
+    pub(super) fn with_index(folder: &Path, index: RowIndex) -> Result<Self> {
+        Ok(Self { known: Some(KnownRows::new(index)?), ..Self::new(folder) })
     }
 
     /// Returns whether the store has the listing that a row with this hash gives. If so, the row need not be pushed.
@@ -75,7 +75,7 @@ impl SnapshotBuilder {
 
     pub fn finish(self) -> Result<Snapshot> {
         Ok(Snapshot {
-            index: self.known.map(KnownRows::into_index),
+            index: self.known.map(KnownRows::into_index).transpose()?,
             rows: self.rows.finish()?,
             is_partial: false,
         })

@@ -192,7 +192,7 @@ impl SourceReader<'_> {
 
     /// Begins a snapshot that leaves out the rows which the source's listings came from. `folder` is for scratch files.
     pub fn begin_snapshot(&self, folder: &Path) -> Result<SnapshotBuilder> {
-        Ok(SnapshotBuilder::with_index(folder, RowIndex::load(self.db, self.name)?))
+        SnapshotBuilder::with_index(folder, RowIndex::load(self.db, self.name)?)
     }
 
     pub fn gaps(&self) -> Result<Vec<RecordedGap>> {
